@@ -1,0 +1,3 @@
+from stillskip.cli import main
+
+main()

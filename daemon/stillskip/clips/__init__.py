@@ -1,0 +1,1 @@
+"""Collects steps into clips and prunes them, on whatever device the rows are."""

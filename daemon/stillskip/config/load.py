@@ -1,0 +1,129 @@
+"""Reads the file, the variables and the command line into one checked `Config`."""
+
+import codecs
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from stillskip import limits
+from stillskip.config.schema import Camera, CameraOptions, Settings, validate
+from stillskip.errors import ConfigError
+from stillskip.redact import Url
+
+Table = dict[str, Any]
+_LISTS = ("ignore", "privacy", "watch", "cors_origins", "ice_servers")
+
+
+def shard_of(name: str, shards: int) -> int:
+    """Rendezvous hashing: going from N to N+1 shards moves only the cameras that the new shard wins."""
+    return max(range(shards), key=lambda shard: blake3(f"{shard}/{name}".encode()).digest())
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    entries: dict[str, Table]  # each camera's own table
+    overrides: Table  # camera options from variables and flags, which beat the whole file
+    path: Path | None = None
+
+    def camera(self, name: str, entry: Table, changes: Table | None = None) -> Camera:
+        where = f"cameras.{limits.check_name(name)}."
+        if "name" in entry:
+            raise ConfigError(f"unknown setting {where}name: the table's own name is the camera's")
+        defaults = {key: getattr(self.settings, key) for key in CameraOptions.model_fields}
+        validate(Camera, defaults | {"source": "whip"} | entry | {"name": name}, where)  # even what is overridden
+        values = defaults | entry | self.overrides | (changes or {})
+        if "privacy" not in (changes or {}):
+            # A default or a variable adds to what is hidden. It never uncovers a camera's own regions.
+            regions = [*defaults["privacy"], *map(tuple, entry.get("privacy", ()))]
+            values["privacy"] = list(dict.fromkeys(regions))
+        return validate(Camera, values | {"name": name}, where)
+
+    def owns(self, name: str) -> bool:
+        index, count = map(int, (self.settings.shard or "0/1").split("/"))
+        return shard_of(name, count) == index
+
+    def cameras(self) -> dict[str, Camera]:
+        """This shard's cameras. The others are checked too, so that every daemon refuses the same file."""
+        cameras = {name: self.camera(name, entry) for name, entry in self.entries.items()}
+        return {name: camera for name, camera in cameras.items() if self.owns(name)}
+
+
+def _read_file(path: Path) -> Table:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.CONFIG_BYTES + 1)
+        if len(data) > limits.CONFIG_BYTES:
+            raise ConfigError(f"{path} is over the limit of {limits.CONFIG_BYTES} bytes")
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(re.sub("\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig")))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+
+def _variables(environment: Mapping[str, str]) -> Table:
+    values: Table = {}
+    for key in Settings.model_fields:
+        name = f"STILLSKIP_{key.upper()}"
+        if text := environment.get(name):
+            try:
+                values[key] = json.loads(text) if key in _LISTS else text
+            except ValueError:
+                raise ConfigError(f"{name} must be a JSON list") from None
+    return values
+
+
+def name_sources(arguments: Sequence[str]) -> dict[str, str]:
+    """`[NAME=]SOURCE` arguments. A source without a name is called after its file, or its URL's host and path."""
+    named: dict[str, str] = {}
+    for argument in arguments:
+        name, equals, source = argument.partition("=")
+        if equals and not re.search("[:/]", name) and not os.path.exists(argument):
+            if limits.check_name(name) in named:
+                raise ConfigError(f"the camera name {name} is given twice")
+        else:
+            source = argument
+            if "://" in source:
+                shown = repr(Url.parse(source)).partition("://")[2].rpartition("@")[2].partition("?")[0]
+            else:
+                shown = Path(source.rpartition("@")[2]).stem
+            name = stem = re.sub(r"[^\w.]+", "-", shown).strip("-.")[:48] or "camera"
+            while name in named or any(other.startswith(f"{name}=") for other in arguments):
+                name = f"{stem}-{int(name[len(stem) + 1 :] or 1) + 1}"
+        named[name] = source
+    return named
+
+
+def load(
+    path: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    sources: Sequence[str] = (),
+    environment: Mapping[str, str] = os.environ,
+) -> Config:
+    """Flags that are None were not given."""
+    path = path or (Path(environment["STILLSKIP_CONFIG"]) if environment.get("STILLSKIP_CONFIG") else None)
+    table = _read_file(path) if path else {}
+    entries = table.pop("cameras", {})
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
+        raise ConfigError("cameras must be tables named after each camera: [cameras.gate]")
+    for name, source in name_sources(sources).items():
+        entries[name] = entries.get(name, {}) | {"source": source}
+    if len(entries) > limits.CAMERAS:
+        raise ConfigError(f"{len(entries)} cameras are over the limit of {limits.CAMERAS} in one configuration")
+    above = _variables(environment) | {key: value for key, value in (flags or {}).items() if value is not None}
+    values = table | above
+    if isinstance(table.get("privacy"), list) and isinstance(above.get("privacy"), list):
+        values["privacy"] = table["privacy"] + above["privacy"]
+    overrides = {key: value for key, value in above.items() if key in CameraOptions.model_fields}
+    return Config(validate(Settings, values), entries, overrides, path)

@@ -1,0 +1,86 @@
+"""Turns `--device` and `--dtype` into a precision for this machine.
+
+The choice follows the CPU's instruction sets, not a timing, so that it is the same at every start
+and the same video keeps its hashes.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+import psutil
+import torch
+
+from stillskip.errors import ConfigError
+from stillskip.models import Family
+from stillskip.models.layers import Precision
+from stillskip_kernels import int8
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise ConfigError(f"device {name}: torch finds {torch.cuda.device_count()} CUDA devices; use auto or cpu")
+    return torch.device("cuda", index)
+
+
+def cpu_info(key: str) -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith(key):
+                return line.partition(":")[2].strip()
+    return ""
+
+
+def native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & set((cpu_info("flags") or cpu_info("Features")).split()))
+
+
+def choose_precision(device: torch.device, name: str, family: Family, stored: str) -> Precision:
+    """`stored` is the checkpoint's own dtype."""
+    can_int8 = device.type == "cpu" and int8.available()
+    bfloat16 = native_bfloat16(device)
+    if name == "auto":
+        if device.type == "cuda":
+            name = "bfloat16" if bfloat16 and stored != "float16" else "float16"
+        elif can_int8 and family.int8_checked and "amx_bf16" not in cpu_info("flags"):
+            name = "int8"
+        else:
+            name = "bfloat16" if bfloat16 else "float32"
+    if name != "int8":
+        return Precision(device, getattr(torch, name), getattr(torch, name))
+    if not can_int8:
+        raise ConfigError("dtype int8 needs device cpu on an x86 processor with AVX2; use auto")
+    return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, int8=True)
+
+
+def row_dtype(name: str, stored: str) -> torch.dtype:
+    """Rows go out in the dtype that was asked for, or else in the half width nearest the checkpoint's."""
+    if name in ("auto", "int8"):
+        name = "float16" if stored == "float16" else "bfloat16"
+    return getattr(torch, name)
+
+
+def default_threads(device: torch.device) -> int:
+    """Leaves a quarter of the cores to the decoders. A GPU needs only one thread to feed it."""
+    if device.type == "cuda":
+        return 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
+    return cores - cores // 4
+
+
+def free_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+def used_memory(device: torch.device) -> int:
+    return torch.cuda.memory_reserved(device) if device.type == "cuda" else psutil.Process().memory_info().rss
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_info("model name") or "CPU"

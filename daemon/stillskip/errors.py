@@ -1,0 +1,39 @@
+"""Every error that stillskip raises on purpose. Each message is one line that names the cause."""
+
+
+class StillskipError(Exception):
+    exit_code = 1
+
+
+class ConfigError(StillskipError, ValueError):
+    """Bad usage or configuration: trying again cannot help."""
+
+    exit_code = 2
+
+
+class ModelError(StillskipError):
+    """A checkpoint cannot be fetched or read."""
+
+
+class SourceError(StillskipError):
+    """A camera or file cannot be read."""
+
+
+class RedisUnavailable(StillskipError):
+    """Redis cannot be reached, or refuses the work."""
+
+
+class CameraTaken(StillskipError):
+    """Another daemon publishes under this camera name."""
+
+
+class RecordError(StillskipError, ValueError):
+    """A record is damaged, or cannot serve what is asked of it."""
+
+
+class EngineUnavailable(StillskipError):
+    """The LLM engine is down or busy. The work is sound and should wait."""
+
+
+class RequestRefused(StillskipError):
+    """The LLM engine will not take this request."""

@@ -1,0 +1,36 @@
+"""Sizes past which input is refused. docs/configuration.md lists them."""
+
+import re
+
+from stillskip.errors import ConfigError
+
+NAME_LENGTH = 128
+CAMERAS = 20_000
+CAMERAS_PER_DAEMON = 1024
+FRAME_PIXELS = 8192 * 8192
+STEPS = 256
+REGIONS = 64
+URL_LENGTH = 4096
+QUESTION_LENGTH = 4000
+REQUEST_BYTES = 256 * 1024
+CONFIG_BYTES = 16 * 1024**2
+RECORD_BYTES = 256 * 1024**2
+META_BYTES = 8 * 1024**2
+CLIP_TOKENS = 1024**2
+REFILL_BYTES = 4 * 1024**3
+
+_NAME = re.compile(rf"\w[\w.-]{{0,{NAME_LENGTH - 1}}}")
+
+
+def is_name(name: str) -> bool:
+    # Names become Redis hash tags, URL paths and folder names.
+    return bool(_NAME.fullmatch(name)) and len(name.encode()) <= 200
+
+
+def check_name(name: str) -> str:
+    if not is_name(name):
+        raise ConfigError(
+            f"camera name {name[:40]!r} must be 1 to {NAME_LENGTH} letters, digits, '_', '.' or '-', "
+            "and not start with '.' or '-'"
+        )
+    return name

@@ -1,0 +1,128 @@
+"""What a model family tells the rest of stillskip: geometry, preprocessing, tower and prompt layout."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from stillskip.models.checkpoint import Checkpoint
+from stillskip.record import Record
+
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+
+
+@dataclass(frozen=True)
+class NormSpec:
+    name: str
+    eps: float = 1e-6
+    rms: bool = False
+
+
+@dataclass(frozen=True)
+class BlockSpec:
+    """One transformer layer, as names of tensors. Several names in one place are fused into one product."""
+
+    norm1: NormSpec
+    qkv: tuple[str, ...]
+    out: str
+    norm2: NormSpec
+    up: tuple[str, ...]  # two names are a gate and its values
+    down: str
+    windowed: bool = False
+    scales: tuple[str, str] = ("", "")  # per-channel factors after `out` and `down`, if the checkpoint has them
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """Turns a cell's patches, as they are after layer `after`, into part of its row."""
+
+    after: int
+    linears: tuple[str, ...]
+    patch_norm: NormSpec | None = None
+    cell_norm: NormSpec | None = None
+    activation: str = "gelu"
+
+
+@dataclass(frozen=True)
+class TowerSpec:
+    prefixes: tuple[str, ...]  # every tensor of the tower starts with one of these
+    embedding: str
+    blocks: list[BlockSpec]
+    heads: list[HeadSpec]
+    attention_heads: int
+    activation: str
+    positions: str = ""  # a learned square table
+    crop_positions: bool = False  # scale the table to the longer side and crop it, in place of stretching it
+    rotary_base: float = 0
+    window_cells: int = 0
+    registers: str = ""  # learned tokens that attend along with the patches
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Stands in a prompt for the retained rows of steps `[first, end)` of a clip."""
+
+    first: int
+    end: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family(ABC):
+    name: ClassVar[str]
+    model_types: ClassVar[tuple[str, ...]]
+    placeholder: ClassVar[str]
+    resample: ClassVar[str] = "bicubic"
+    int8_checked: ClassVar[bool] = False  # int8 holds the fidelity bars with this family's real weights
+    mrope: ClassVar[bool] = False
+
+    patch: int
+    merge: int
+    hidden: int  # of the language model
+    frames_per_step: int = 1
+    levels: int = 0  # deepstack levels
+    mean: Sequence[float] = (0.5, 0.5, 0.5)
+    std: Sequence[float] = (0.5, 0.5, 0.5)
+
+    @property
+    def cell(self) -> int:
+        return self.patch * self.merge
+
+    @property
+    def width(self) -> int:
+        return self.hidden * (1 + self.levels)
+
+    def preprocessing(self, width: int, height: int) -> str:
+        """What is done to a picture before the tower, as one string for a record's `meta` and hash."""
+        mean, std = (",".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
+        return f"rgb {width}x{height} {self.resample} mean={mean} std={std}"
+
+    @classmethod
+    @abstractmethod
+    def load(cls, checkpoint: Checkpoint) -> Self: ...
+
+    @abstractmethod
+    def frame_size(self, width: int, height: int, frames: int, max_pixels: int | None) -> tuple[int, int]:
+        """The (width, height) at which the tower sees a clip of `frames` frames."""
+
+    @abstractmethod
+    def image_tokens(self, width: int, height: int, max_pixels: int | None) -> int:
+        """What the family's own processor would spend on a still image."""
+
+    @abstractmethod
+    def tower(self, config: dict[str, Any]) -> TowerSpec: ...
+
+    @abstractmethod
+    def layout(self, record: Record) -> list[str | Steps]:
+        """A clip as it stands in a prompt."""
+
+    def time_stride(self, record: Record) -> float:
+        """mRoPE time positions per step."""
+        return 1
+
+
+def mean_and_std(settings: dict[str, Any], kind: type[Family]) -> dict[str, Any]:
+    return {
+        "mean": tuple(settings.get("image_mean") or settings.get("norm_mean") or kind.mean),
+        "std": tuple(settings.get("image_std") or settings.get("norm_std") or kind.std),
+    }

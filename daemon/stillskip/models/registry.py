@@ -1,0 +1,35 @@
+"""Chooses a family by name or from a checkpoint's config."""
+
+from stillskip.errors import ConfigError
+from stillskip.models.checkpoint import Checkpoint
+from stillskip.models.family import Family
+from stillskip.models.nemotron import Nemotron
+from stillskip.models.qwen2 import Qwen2VL, Qwen25VL
+from stillskip.models.qwen3 import Qwen3VL
+from stillskip.models.smolvlm import SmolVLM
+
+FAMILIES: dict[str, Family] = {f.name: f for f in (SmolVLM(), Qwen2VL(), Qwen25VL(), Qwen3VL(), Nemotron())}
+_SUPPORTED = "SmolVLM2 (256M, 500M), Qwen2-VL, Qwen2.5-VL, Qwen3-VL (also MoE and Qwen3.5), Nemotron Nano VL"
+
+
+def family_named(name: str) -> Family:
+    """A family with its usual geometry, for arithmetic that has no checkpoint at hand."""
+    if name not in FAMILIES:
+        raise ConfigError(f"unknown family {name!r}; choose from {', '.join(FAMILIES)}, or mllama for counts")
+    return FAMILIES[name]
+
+
+def family_of(checkpoint: Checkpoint) -> Family:
+    model_type = checkpoint.config.get("model_type")
+    reason = f"its type is {model_type!r}"
+    for usual in FAMILIES.values():
+        if model_type in usual.model_types:
+            try:
+                family = usual.load(checkpoint)
+                family.tower(checkpoint.config)
+                return family
+            except KeyError as missing:
+                reason = f"its config lacks {missing}"
+            except (ValueError, TypeError, AttributeError) as error:
+                reason = str(error)
+    raise ConfigError(f"unsupported model {checkpoint.name}: {reason}. Supported: {_SUPPORTED}")

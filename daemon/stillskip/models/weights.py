@@ -1,0 +1,39 @@
+"""Reads single tensors from the shards that hold a tower."""
+
+from collections.abc import Sequence
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from stillskip.errors import ConfigError, ModelError
+from stillskip.models.checkpoint import Checkpoint, bare
+
+
+class Weights:
+    def __init__(self, checkpoint: Checkpoint, prefixes: Sequence[str]) -> None:
+        self._model = checkpoint.name
+        self._where: dict[str, tuple[str, str]] = {}
+        for path in checkpoint.shards(prefixes):
+            try:
+                with safe_open(path, "pt") as shard:
+                    self._where |= {bare(key): (str(path), key) for key in shard.keys()}  # noqa: SIM118 (no dict)
+            except (SafetensorError, OSError) as error:
+                raise ModelError(f"model {self._model}: {path.name} is damaged: {error}") from None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._where
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        """The tensor in float32."""
+        if name not in self._where:
+            raise ConfigError(f"model {self._model} lacks the tensor {name}")
+        path, key = self._where[name]
+        # Opened anew and copied out, so that no pages of a large file stay mapped.
+        with safe_open(path, "pt") as shard:
+            tensor = shard.get_tensor(key)
+        if not tensor.is_floating_point() or tensor.element_size() < 2:
+            raise ConfigError(f"model {self._model} has a quantised tower ({name} is {tensor.dtype})")
+        return tensor.to(torch.float32, copy=True)
+
+    def get(self, name: str) -> torch.Tensor | None:
+        return self[name] if name in self else None

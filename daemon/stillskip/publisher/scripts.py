@@ -1,0 +1,78 @@
+"""The Lua that makes a write, its bookkeeping and its trimming one atomic step.
+
+Keys: clips, events, state, sizes, owner. `sizes` lists "id bytes written-at" for every record, since Redis
+bounds a stream only in entries. Age counts from the write, so a record that was spooled still gets read.
+"""
+
+KEYS = ("clips", "events", "state", "sizes", "owner")
+LEASE_MS = 10_000
+EVENTS_KEPT = 100_000
+
+_COMMON = f"""
+local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local now = tonumber(redis.call('TIME')[1])
+
+local function trim()
+  local bounds = redis.call('HMGET', state, 'bytes', 'max_bytes', 'max_age')
+  if not bounds[2] then return end
+  local held, last = tonumber(bounds[1] or 0), nil
+  while true do
+    local oldest = redis.call('LINDEX', sizes, 0)
+    if not oldest then break end
+    local id, size, written = string.match(oldest, '(%S+) (%S+) (%S+)')
+    local too_big = held > tonumber(bounds[2]) and redis.call('LLEN', sizes) > 1
+    if not too_big and now - tonumber(written) <= tonumber(bounds[3]) then break end
+    redis.call('LPOP', sizes)
+    held, last = held - tonumber(size), id
+  end
+  if last then
+    local ms, serial = string.match(last, '(%d+)-(%d+)')
+    redis.call('XTRIM', clips, 'MINID', ms .. '-' .. (serial + 1))
+    redis.call('HSET', state, 'bytes', string.format('%.0f', held))
+  end
+end
+
+local function take_lease()
+  local holder = redis.call('GET', owner)
+  if holder and holder ~= ARGV[1] then return holder end
+  redis.call('SET', owner, ARGV[1], 'PX', {LEASE_MS})
+  -- An evicted or deleted stream takes its bookkeeping along, so that the loss is noticed.
+  if redis.call('HEXISTS', state, 'bytes') == 1 and redis.call('EXISTS', clips) == 0 then
+    redis.call('DEL', state, sizes)
+  end
+end
+"""
+_EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
+
+# Arguments: owner. Returns {holder} or {'', cursor}.
+CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
+local holder = take_lease()
+if holder then return {{holder}} end
+trim()
+return {{'', redis.call('HGET', state, 'cursor') or ''}}
+"""
+
+TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"
+
+RELEASE = f"{_EVEN_WHEN_FULL}if redis.call('GET', KEYS[5]) == ARGV[1] then redis.call('DEL', KEYS[5]) end"
+
+# Arguments: owner, expected cursor, new cursor, gap, id (none for an event), size, max bytes, max age, fields.
+# Returns 1, or 0 if the lease or the cursor is not what the caller believes. A full Redis refuses it whole.
+PUBLISH = f"""#!lua
+{_COMMON}
+if take_lease() or (redis.call('HGET', state, 'cursor') or '') ~= ARGV[2] then return 0 end
+if ARGV[5] ~= '' then
+  redis.call('XADD', clips, ARGV[5], unpack(ARGV, 9))
+  redis.call('RPUSH', sizes, ARGV[5] .. ' ' .. ARGV[6] .. ' ' .. now)
+  redis.call('HINCRBY', state, 'bytes', ARGV[6])
+end
+if ARGV[4] ~= '' then
+  redis.call('XADD', events, 'MAXLEN', '~', {EVENTS_KEPT}, '*', 'type', 'gap', 'data', ARGV[4])
+end
+if ARGV[5] == '' and #ARGV > 8 then
+  redis.call('XADD', events, 'MAXLEN', '~', {EVENTS_KEPT}, '*', unpack(ARGV, 9))
+end
+redis.call('HSET', state, 'cursor', ARGV[3], 'max_bytes', ARGV[7], 'max_age', ARGV[8])
+trim()
+return 1
+"""

@@ -1,0 +1,26 @@
+"""Redis key names and stream ids."""
+
+from stillskip.errors import ConfigError
+
+CAMERAS = "stillskip:cameras"
+
+Id = tuple[int, int]
+
+
+def key(camera: str, part: str) -> str:
+    """The braces make a Cluster keep all of a camera's keys on one node, so that one script can use them."""
+    return f"stillskip:{{{camera}}}:{part}"
+
+
+def parse_id(entry: str | bytes) -> Id:
+    text = entry.decode() if isinstance(entry, bytes) else entry
+    milliseconds, _, serial = text.partition("-")
+    if not (milliseconds + serial).isascii() or not milliseconds.isdigit() or not (serial or "0").isdigit():
+        raise ConfigError(f"{text[:40]!r} is not a stream id such as 1700000000000-0")
+    return int(milliseconds), int(serial or 0)
+
+
+def next_id(time_ns: int, top: str) -> str:
+    """The id for a record captured at `time_ns`. If the clock went back, ids hold still until it catches up."""
+    milliseconds, serial = parse_id(top)
+    return "{}-{}".format(*max((time_ns // 10**6, 0), (milliseconds, serial + 1)))

@@ -1,0 +1,61 @@
+"""A linear layer on oneDNN's integer kernels, for x86 CPUs.
+
+A vision tower's activations have a few huge channels, which plain int8 rounds everything else away for.
+So inputs are centred, rescaled per channel, and mixed by a block Hadamard rotation that spreads what is
+left of the outliers. The weights carry the inverse of all three, so only the rounding changes the result.
+"""
+
+import math
+from functools import cache
+
+import torch
+
+# Without VNNI the CPU adds pairs of products in 16 bits, which 7-bit weights cannot overflow.
+_WEIGHT_LEVELS = 63
+_ROTATION = 32
+
+
+def available() -> bool:
+    return (
+        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and torch.backends.mkldnn.is_available()
+        and hasattr(torch.ops.onednn, "qlinear_prepack")
+    )
+
+
+@cache
+def _hadamard(size: int) -> torch.Tensor:
+    if size == 1:
+        return torch.ones(1, 1)
+    return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), _hadamard(size // 2))
+
+
+class Int8Linear:
+    """`x @ weight.T + bias` in float32, given `sample`, a batch of typical inputs."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, sample: torch.Tensor) -> None:
+        outputs, inputs = weight.shape
+        mean, spread = sample.mean(0), sample.std(0)
+        norms = weight.norm(dim=0)
+        scale = ((spread + 0.1 * spread.mean() + 1e-6) / (norms + 1e-3 * norms.mean() + 1e-9)).sqrt()
+        self._gain, self._shift = 1 / scale, -mean / scale
+        self._bias = weight @ mean + (0 if bias is None else bias)
+        self._rotation = _hadamard(math.gcd(inputs, _ROTATION))
+        rotated = self._rotate(weight * scale)
+        self._steps = rotated.abs().amax(1).clamp_(min=1e-12) / _WEIGHT_LEVELS
+        levels = rotated.div_(self._steps[:, None]).round_().to(torch.int8)
+        self._packed = torch.ops.onednn.qlinear_prepack(levels, [256, inputs])
+        self._zeros = torch.zeros(outputs, dtype=torch.int64)
+        self._middle = torch.tensor(128.5)  # the zero point, and the half that makes truncation round
+
+    def _rotate(self, x: torch.Tensor) -> torch.Tensor:
+        return (x.view(-1, len(self._rotation)) @ self._rotation).view(x.shape)
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        x = self._rotate(torch.addcmul(self._shift, x, self._gain))
+        step = torch.maximum(x.amax(1, keepdim=True), x.amin(1, keepdim=True).neg_()).add_(1e-12).div_(127)
+        levels = torch.addcmul(self._middle, x, step.reciprocal(), out=x).to(torch.uint8)
+        y = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 128, self._packed, self._steps, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self._bias, y, step, out=y)
