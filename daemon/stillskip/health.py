@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ class View:
     pixels: np.ndarray
     recomputed: np.ndarray  # bool [h, w]
     source_size: tuple[int, int]
+    pts: float
 
 
 class CameraHealth:
@@ -29,6 +31,7 @@ class CameraHealth:
         self.drops: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
         self.view: View | None = None
+        self.on_view: Callable[[View], object] | None = None
         self.retained: list[int] = []  # cells kept after the first step of the latest clip
         self.lag_s: float | None = None
         self.spool_bytes = 0
@@ -40,6 +43,11 @@ class CameraHealth:
         metrics.online.labels(name).set_function(lambda: self.state == "online")
         metrics.spool.labels(name).set_function(lambda: self.spool_bytes)
 
+    def retire(self) -> None:
+        """Takes the camera's series away. What its last records still report goes to a registry nobody reads."""
+        shared, self._metrics = self._metrics, Metrics()
+        shared.forget(self.name)
+
     def set_state(self, state: str, error: str | None = None) -> None:
         self.state, self.error = state, scrub(error) if error else self.error
 
@@ -49,6 +57,11 @@ class CameraHealth:
             self._series[key].inc(amount)
         if "frames" in amounts:
             self._arrivals.append(time.monotonic())
+
+    def show(self, view: View) -> None:
+        self.view = view
+        if self.on_view:
+            self.on_view(view)
 
     def dropped(self, cause: str, frames: int) -> None:
         self.drops[cause] += frames

@@ -11,7 +11,19 @@ import structlog
 from stillskip.redact import scrub
 
 # At DEBUG these print packets, headers and session keys.
-_NOISY = ("aiortc", "aioice", "aiohttp", "asyncio", "httpx", "httpx2", "httpcore", "httpcore2", "huggingface_hub", "redis", "PIL")
+_NOISY = (
+    "aiortc",
+    "aioice",
+    "aiohttp",
+    "asyncio",
+    "httpx",
+    "httpx2",
+    "httpcore",
+    "httpcore2",
+    "huggingface_hub",
+    "redis",
+    "PIL",
+)
 
 
 def _scrubbed(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.metrics import MetricWrapperBase
 
-DROP_CAUSES = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost")
+DROP_CAUSES = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
 COUNTERS = {
     "frames": "Frames sampled.",
     "cells": "Cells in the steps that were processed.",

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 
-# Below this many queries the fused kernel wins on a CPU. Above it, plain products head by head do.
+# In bfloat16 on a CPU, plain products head by head beat the fused kernel from about this many queries.
 _PER_HEAD_FROM = 192
 
 Span = tuple[int, int, int, int]
@@ -32,7 +32,7 @@ def cached_attention(
     queries = qkv[:, 0].transpose(0, 1).to(dtype)
     for first, last, low, high in spans:
         q = queries[:, first:last]
-        if last - first < _PER_HEAD_FROM or qkv.is_cuda:
+        if last - first < _PER_HEAD_FROM or qkv.is_cuda or dtype != torch.bfloat16:
             k, v = cache[:, None, :, low:high].to(dtype)
             out[first:last] = F.scaled_dot_product_attention(q[None], k, v)[0].transpose(0, 1)
             continue

@@ -53,11 +53,7 @@ def top_mask(scores: torch.Tensor, count: int) -> torch.Tensor:
 
 
 def compute_retention_mask(
-    video_embeds: torch.Tensor,
-    video_size: VideoSize,
-    spatial_merge_size: int,
-    q: float,
-    flatten_output: bool = True,
+    video_embeds: torch.Tensor, video_size: VideoSize, spatial_merge_size: int, q: float, flatten_output: bool = True
 ) -> torch.Tensor:
     """Which tokens EVS keeps: the first step, then those least like the same cell one step earlier.
 

@@ -51,11 +51,15 @@ class Int8Linear:
     def _rotate(self, x: torch.Tensor) -> torch.Tensor:
         return (x.view(-1, len(self._rotation)) @ self._rotation).view(x.shape)
 
+    def product(self, levels: torch.Tensor) -> torch.Tensor:
+        """The integer product alone, of uint8 rows whose zero is 128."""
+        return torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 128, self._packed, self._steps, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         x = self._rotate(torch.addcmul(self._shift, x, self._gain))
         step = torch.maximum(x.amax(1, keepdim=True), x.amin(1, keepdim=True).neg_()).add_(1e-12).div_(127)
         levels = torch.addcmul(self._middle, x, step.reciprocal(), out=x).to(torch.uint8)
-        y = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 128, self._packed, self._steps, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
-        )
+        y = self.product(levels)
         return torch.addcmul(self._bias, y, step, out=y)

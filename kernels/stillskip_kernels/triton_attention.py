@@ -128,7 +128,5 @@ def cached_attention(
     block = max(16, triton.next_power_of_2(dim))
     store_keys_kernel[grid](qkv, tiles, patches, angles, layer, *shape, block // 2, TILE, angles is not None)
     stages = 1 if qkv.dtype == torch.float32 else 3  # float32 tiles would not fit in shared memory
-    cached_attention_kernel[grid](
-        qkv, tiles, patches, out, layer, *shape, block, TILE, windowed, num_stages=stages
-    )
+    cached_attention_kernel[grid](qkv, tiles, patches, out, layer, *shape, block, TILE, windowed, num_stages=stages)
     return out

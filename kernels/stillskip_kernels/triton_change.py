@@ -6,9 +6,7 @@ import triton.language as tl
 
 
 @triton.jit
-def _score(
-    now: tl.tensor, mean: tl.tensor, earlier: tl.tensor, SIDE: tl.constexpr, BLOCK: tl.constexpr
-) -> tl.tensor:
+def _score(now: tl.tensor, mean: tl.tensor, earlier: tl.tensor, SIDE: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
     y = tl.arange(0, BLOCK)[:, None]
     x = tl.arange(0, BLOCK)[None, :]
     gain = (mean + 1) / (tl.sum(earlier) / (SIDE * SIDE) + 1)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from stillskip_kernels import compute_retained_tokens_count, compute_retention_mask
 
 from stillskip.clips.pruning import Kept, adaptive_mask
 from stillskip.config import Camera
 from stillskip.media import Stamp
 from stillskip.record import as_array
-from stillskip_kernels import compute_retained_tokens_count, compute_retention_mask
 
 FULL_RECORD_EVERY_S = 60.0
 QUIET_STEPS = 4  # after this many steps without change, the next change is an event
@@ -66,7 +66,7 @@ class Clip:
             "time_ns": [stamp.camera_ns if by_camera else stamp.time_ns for stamp in firsts],
             "clock": "camera" if by_camera else "host" if self.camera.live else "file",
             "frame_times": [[round(s.pts - firsts[0].pts, 6) + 0.0 for s in step.stamps] for step in steps],
-            "changed": sum(int(step.news.sum()) for step in steps),
+            "changed": [int(step.news.sum()) for step in steps],
         }
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-
 from stillskip_kernels.evs import cosine_distance
 
 # The detector tells change from noise better than a cosine can, so a cell that it has not
@@ -27,7 +26,9 @@ class Kept:
         return keep
 
 
-def adaptive_mask(rows: Sequence[torch.Tensor], news: Sequence[torch.Tensor], threshold: float, budget: int) -> torch.Tensor:
+def adaptive_mask(
+    rows: Sequence[torch.Tensor], news: Sequence[torch.Tensor], threshold: float, budget: int
+) -> torch.Tensor:
     """The flat mask for a clip. If more than `budget` tokens qualify, the threshold rises until they fit."""
 
     def mask(level: float) -> torch.Tensor:

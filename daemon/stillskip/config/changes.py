@@ -80,7 +80,9 @@ class Changes:
                 entry = {key: value for key, value in entry.items() if key not in _CREDENTIALS}
             cameras[name] = config.camera(name, entry, changes)
         if len(cameras) > limits.CAMERAS_PER_DAEMON:
-            raise ConfigError(f"{len(cameras)} cameras are over one daemon's limit of {limits.CAMERAS_PER_DAEMON}; use --shard")
+            raise ConfigError(
+                f"{len(cameras)} cameras are over one daemon's limit of {limits.CAMERAS_PER_DAEMON}; use --shard"
+            )
         return cameras
 
     def setting(self, config: Config, name: str, body: Table, replace: bool) -> "Changes":

@@ -5,7 +5,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 
 from stillskip import limits, redact
 from stillskip.errors import ConfigError
@@ -58,7 +67,7 @@ class Strict(BaseModel):
 class Watch(Strict):
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     threshold: Number | None = Field(None, gt=0, lt=1, description="in (0, 1)")
-    cooldown: Seconds = Field(0, ge=0, description="0s or more")
+    cooldown: Seconds = Field(10, ge=0, description="0s or more")
     webhook: WebUrl | None = None
 
 
@@ -142,7 +151,9 @@ class Camera(CameraOptions):
         """The source with its credentials, which are read anew each time."""
         url = redact.Url.parse(self.source.get_secret_value())
         password = read_secret("password", self.password, self.password_file, self.password_env)
-        return redact.Url(url.scheme, self.username or url.user, url.password if password is None else password, url.host, url.rest)
+        return redact.Url(
+            url.scheme, self.username or url.user, url.password if password is None else password, url.host, url.rest
+        )
 
     def bearer(self) -> str | None:
         return read_secret("token", self.token, self.token_file)
@@ -182,6 +193,7 @@ class Settings(CameraOptions):
     ice_servers: tuple[SecretStr, ...] = ()
     whip_sessions: Whole = Field(64, ge=1, le=limits.CAMERAS_PER_DAEMON, description="in [1, 1024]")
     engine: WebUrl | None = None
+    engine_model: str | None = None
     engine_key: Secret | None = None
     engine_key_file: Path | None = None
     engine_timeout: Seconds = Field(120, ge=0.1, description="0.1s or more")

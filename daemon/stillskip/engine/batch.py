@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from stillskip_kernels.attention import Span, cached_attention, rotate
 
 from stillskip.models.tower import SLOT, WINDOW_END, WINDOW_START, Grid, Tower
-from stillskip_kernels.attention import Span, cached_attention, rotate
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -21,11 +21,15 @@ BRIGHTNESS = 4.0  # of a whole cell, against what exposure explains
 EXPOSURE_AT_ONCE, EXPOSURE_GRACE_S = 0.12, 2.0  # a log gain; how long a smaller one is let pass
 # Drift is the RMS difference between the scene's cell means and those a cell attended to, over the scene's
 # contrast: a tower makes more of a small thing in a plain scene than in a rich one.
-DRIFT_LIMIT = 0.2
-GHOST_LEVELS = 12.0  # once movement stops, one cell this far from the remembered scene is enough
+DRIFT_LIMIT = 0.25
+# Once movement stops, one cell this far from the remembered scene is enough: in levels, or in contrasts.
+GHOST_LEVELS, GHOST_CONTRASTS = 12.0, 0.5
 SETTLED_SHARE = 0.05
+# A codec's smear and the exposure go on clearing after movement stops. So a cell that was encoded
+# during movement is held to a tighter drift, once, after this long.
+AFTERMATH_S, AFTERMATH_DRIFT = 1.5, 0.04
 # From this share the whole step is recomputed: little dearer, and exact.
-WHOLE_SHARE = 0.7
+WHOLE_SHARE = 0.8
 _DARK, _FLAT = 16.0, 8.0
 
 
@@ -33,7 +37,6 @@ _DARK, _FLAT = 16.0, 8.0
 class Choice:
     cells: np.ndarray  # bool: recompute these
     news: np.ndarray  # bool: those among them whose rows should say something new
-    active: bool  # pixels changed
 
 
 class Detector:
@@ -46,7 +49,8 @@ class Detector:
         self._exposure_off_since = np.full(cells, np.inf)
         self._scenes = np.zeros((0, cells, channels), np.float32)  # the scenes that cells attended to
         self._scene_of = np.zeros(cells, np.int64)
-        self._now = (self._means, 0.0, 0.0)
+        self._encoded_moving = np.zeros(cells, bool)
+        self._now = (self._means, 0.0, 0.0, False)
 
     def _thresholds(self, motion: np.ndarray) -> np.ndarray:
         self._motion[self._steps % NOISE_STEPS] = motion
@@ -63,23 +67,24 @@ class Detector:
             return float(self._exposures.mean())
         return float(np.median(self._exposures[lit] + np.log(now[lit] / then[lit])))
 
-    def _haunted(self, means: np.ndarray, exposure: float, settled: bool) -> np.ndarray:
+    def _haunted(self, means: np.ndarray, exposure: float, seconds: float, settled: bool) -> np.ndarray:
         scenes = self._scenes * np.float32(np.exp(exposure))
         difference = np.abs(scenes - means).max(2)
         contrast = np.maximum(np.minimum(scenes.std(1).mean(1), means.std(0).mean()), _FLAT)
-        stale = np.sqrt((difference**2).mean(1)) > DRIFT_LIMIT * contrast
-        if settled:
-            stale |= difference.max(1) > GHOST_LEVELS
-        return stale[self._scene_of]
+        drift = (np.sqrt((difference**2).mean(1)) / contrast)[self._scene_of]
+        if not settled:
+            return drift > DRIFT_LIMIT
+        ghost = (difference.max(1) > np.minimum(GHOST_LEVELS, GHOST_CONTRASTS * contrast))[self._scene_of]
+        aftermath = self._encoded_moving & (seconds - self._encoded_at >= AFTERMATH_S - 0.05)
+        return ghost | (drift > np.where(aftermath, AFTERMATH_DRIFT, DRIFT_LIMIT))
 
     def choose(self, scores: np.ndarray, seconds: float, max_age_s: float) -> Choice:
         """`scores` comes from `change_scores`. Call `commit` once the chosen cells are encoded."""
         means = scores[:, 2:]
         if not len(self._scenes):
-            self._now = (means, 0.0, seconds)
-            return Choice(np.ones(len(means), bool), np.ones(len(means), bool), False)
+            self._now = (means, 0.0, seconds, False)
+            return Choice(np.ones(len(means), bool), np.ones(len(means), bool))
         exposure = self._exposure(means)
-        self._now = (means, exposure, seconds)
         gain = exposure - self._exposures
         unexplained = np.abs(means - self._means * np.exp(gain)[:, None]).max(1)
         changed = (scores[:, 0] > self._thresholds(scores[:, 1])) | (unexplained > BRIGHTNESS)
@@ -89,14 +94,17 @@ class Detector:
         lasting = seconds - self._exposure_off_since >= EXPOSURE_GRACE_S
         changed |= off & (lasting | (np.abs(gain) > EXPOSURE_AT_ONCE))
 
-        news = changed | self._haunted(means, exposure, settled=bool(changed.mean() <= SETTLED_SHARE))
+        settled = bool(changed.mean() <= SETTLED_SHARE)
+        self._now = (means, exposure, seconds, settled)
+        news = changed | self._haunted(means, exposure, seconds, settled)
         cells = news | (seconds - self._encoded_at >= max_age_s)
         if cells.mean() >= WHOLE_SHARE:
             cells = np.ones_like(cells)
-        return Choice(cells, news, bool(changed.any()))
+        return Choice(cells, news)
 
     def commit(self, cells: np.ndarray) -> None:
-        means, exposure, seconds = self._now
+        means, exposure, seconds, settled = self._now
+        self._encoded_moving[cells] = not settled
         self._means = np.where(cells[:, None], means, self._means)
         self._exposures[cells], self._encoded_at[cells] = exposure, seconds
         self._exposure_off_since[cells] = np.inf

@@ -8,15 +8,15 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 import torch
 import torch.nn.functional as F
+from stillskip_kernels.change import SAMPLE, change_scores
+from stillskip_kernels.dispatch import use_triton
 
-from stillskip.engine import device as devices
 from stillskip.engine.batch import Job, TorchRunner, to_device
 from stillskip.engine.detector import Choice, Detector
 from stillskip.media import Region, region_slices
 from stillskip.models import Checkpoint, family_of
+from stillskip.models import device as devices
 from stillskip.models.tower import Grid, Tower
-from stillskip_kernels.change import SAMPLE, change_scores
-from stillskip_kernels.dispatch import use_triton
 
 
 class Track:
@@ -106,7 +106,9 @@ class Encoder:
         picture = torch.zeros(1, 3, height, width)
         for side in (3, 5, 9, 16, 33, 64, 128, 512):
             layer = torch.randn(1, 3, side, side, generator=random) * 0.4 + torch.randn(side, side, generator=random)
-            picture += F.interpolate(layer, (height, width), mode="bicubic" if side % 3 else "nearest") * (3 / side) ** 0.6
+            picture += (
+                F.interpolate(layer, (height, width), mode="bicubic" if side % 3 else "nearest") * (3 / side) ** 0.6
+            )
         frame = (picture[0].permute(1, 2, 0) * 35 + 120).clamp(0, 255).byte().numpy()
         pixels = np.ascontiguousarray(np.stack([frame] * self.family.frames_per_step))
         self.encode(self.plan([Request(self.track(width, height), pixels, 0, math.inf)]))
@@ -138,7 +140,7 @@ class Encoder:
             own, scores = scores[: track.grid.cells], scores[track.grid.cells :]
             choice = track.detector.choose(own, request.seconds, request.max_stale_s)
             if not request.reuse or (track.cache is None and choice.cells.any()):
-                choice = Choice(np.ones_like(choice.cells), choice.news, choice.active)
+                choice = Choice(np.ones_like(choice.cells), choice.news)
             track.previous = samples
             plans.append(Plan(track, step, samples, choice))
         return plans

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from stillskip_kernels.triton_attention import TILE, cached_attention
 
 from stillskip.engine.batch import Inputs, Job, split_rows, to_device
 from stillskip.models.tower import IS_PIXELS, SLOT, Tower
-from stillskip_kernels.triton_attention import TILE, cached_attention
 
 
 def bucket(tiles: int) -> int:

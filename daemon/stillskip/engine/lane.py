@@ -96,7 +96,9 @@ class Lane:
             self._track = self._encoder.track(width, height, camera.reuse)
             self._track.ignore(camera.ignore)
             if camera.reuse and self._track.cache is None:
-                log.warning("cache_bytes is used up, so this camera's changed steps are encoded whole", camera=camera.name)
+                log.warning(
+                    "cache_bytes is used up, so this camera's changed steps are encoded whole", camera=camera.name
+                )
         return Request(self._track, pixels, first.stamp.pts, camera.max_stale * self._stagger, camera.reuse)
 
     def _adopt(self, camera: Camera) -> None:
@@ -121,7 +123,7 @@ class Lane:
         clips = self._builder.add(encoded, self.camera)
         self.plan, self._step = None, ()
         black_out(step[-1].pixels, self.camera.privacy)
-        self.health.view = View(step[-1].pixels, choice.cells.reshape(shape), step[-1].source_size)
+        self.health.show(View(step[-1].pixels, choice.cells.reshape(shape), step[-1].source_size, step[0].stamp.pts))
         self.health.count(cells=track.grid.cells, cells_recomputed=int(choice.cells.sum()))
         for clip in clips:
             self._emit(clip)

@@ -46,7 +46,9 @@ def _check(width: int, height: int, frames: int = 1) -> None:
         raise ConfigError(f"frames must be in [1, 1000000], got {frames}")
 
 
-def video_grid(family: Family, width: int, height: int, frames: int, max_pixels: int | None = None) -> tuple[int, int, int]:
+def video_grid(
+    family: Family, width: int, height: int, frames: int, max_pixels: int | None = None
+) -> tuple[int, int, int]:
     """`(T, h, w)` in tokens."""
     _check(width, height, frames)
     width, height = family.frame_size(width, height, frames, max_pixels)
@@ -82,7 +84,13 @@ def token_lengths(
 
 
 def clip_cost(
-    family: Family, size: tuple[int, int], frames: int, ratio: float, fps: float, max_pixels: int | None, itemsize: int = 2
+    family: Family,
+    size: tuple[int, int],
+    frames: int,
+    ratio: float,
+    fps: float,
+    max_pixels: int | None,
+    itemsize: int = 2,
 ) -> dict[str, Any]:
     """What one clip and one camera-hour cost in ratio mode. Bytes are those of the rows."""
     grid = video_grid(family, *size, frames, max_pixels)

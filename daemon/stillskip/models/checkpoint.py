@@ -1,5 +1,6 @@
 """Finds a checkpoint's files, in a folder or on the hub, and fetches only those asked for."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from functools import cached_property
@@ -42,8 +43,11 @@ class Checkpoint:
         return self._download(name)
 
     def _download(self, name: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
+        unknown = ConfigError(
+            f"unknown model {self.name}: not a folder, nor a hub model and revision that you may read"
+        )
         try:
             # The cache goes first, so that a restart needs no network and keeps its revision.
             cached = try_to_load_from_cache(self.name, name, revision=self._pinned)
@@ -51,14 +55,25 @@ class Checkpoint:
                 return Path(cached) if isinstance(cached, str) else None
             return Path(hf_hub_download(self.name, name, revision=self._pinned))
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
-            raise ConfigError(
-                f"unknown model {self.name}: not a folder, nor a hub model and revision that you may read"
-            ) from None
-        except errors.RemoteEntryNotFoundError:
-            return None
+            raise unknown from None
         except Exception as error:  # the hub client lets its HTTP library's own errors through
+            status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+            absent = status == 404 or isinstance(error, errors.RemoteEntryNotFoundError) or constants.HF_HUB_OFFLINE
+            if name == "config.json" and (absent or status in (401, 403)):
+                raise unknown from None
+            if absent:
+                self._note_absent(name, status)
+                return None
             cause = str(error.__cause__ or error).strip().split("\n")[0][:120]
             raise ModelError(f"cannot download {name} of model {self.name}: {cause}") from None
+
+    def _note_absent(self, name: str, status: int | None) -> None:
+        """The client keeps such a note for the hub's own 404s, but not for a mirror's."""
+        if status == 404:
+            with contextlib.suppress(OSError):
+                notes = self.folder.parents[1] / ".no_exist" / self.folder.name
+                notes.mkdir(parents=True, exist_ok=True)
+                (notes / name).touch()
 
     def json(self, name: str) -> dict[str, Any]:
         """A JSON file of the checkpoint, or nothing if it has none of that name."""

@@ -1,7 +1,7 @@
 """What a model family tells the rest of stillskip: geometry, preprocessing, tower and prompt layout."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -72,6 +72,7 @@ class Family(ABC):
     name: ClassVar[str]
     model_types: ClassVar[tuple[str, ...]]
     placeholder: ClassVar[str]
+    markers: ClassVar[Mapping[str, str]]  # the special tokens of the layout, and the config key of each one's id
     resample: ClassVar[str] = "bicubic"
     int8_checked: ClassVar[bool] = False  # int8 holds the fidelity bars with this family's real weights
     mrope: ClassVar[bool] = False

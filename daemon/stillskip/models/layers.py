@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from stillskip_kernels.int8 import Int8Linear
 
 from stillskip.errors import ConfigError
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec
 from stillskip.models.weights import Weights
-from stillskip_kernels.int8 import Int8Linear
 
 Op = Callable[[torch.Tensor], torch.Tensor]
 

@@ -6,6 +6,7 @@ Nano v2 sees each frame as one square tile. The Omni variants take two-frame ste
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Self
 
 from stillskip.errors import ConfigError
@@ -49,6 +50,7 @@ class Nemotron(Family):
     name = "nemotron"
     model_types = ("NemotronH_Nano_VL_V2", "nemotron_h_omni", "NemotronH_Nano_Omni_Reasoning_V3")
     placeholder = "<image>"
+    markers = MappingProxyType({"<img>": "", "</img>": "", "<image>": "img_context_token_id"})
 
     patch: int = 16
     merge: int = 2

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Self
 
 from stillskip.errors import ConfigError
@@ -51,6 +52,14 @@ class Qwen2VL(Family):
     name = "qwen2-vl"
     model_types = ("qwen2_vl",)
     placeholder = "<|video_pad|>"
+    markers = MappingProxyType(
+        {
+            VISION_START: "vision_start_token_id",
+            VISION_END: "vision_end_token_id",
+            "<|video_pad|>": "video_token_id",
+            "<|image_pad|>": "image_token_id",
+        }
+    )
     mrope = True
 
     patch: int = 14

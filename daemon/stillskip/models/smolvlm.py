@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import timedelta
+from types import MappingProxyType
 from typing import Any, Self
 
 from stillskip.models.checkpoint import Checkpoint
@@ -17,6 +18,7 @@ class SmolVLM(Family):
     name = "smolvlm"
     model_types = ("smolvlm",)
     placeholder = "<image>"
+    markers = MappingProxyType({"<fake_token_around_image>": "", "<global-img>": "", "<image>": "image_token_id"})
     resample = "lanczos"
     int8_checked = True
 

@@ -21,6 +21,7 @@ Attend = Callable[[torch.Tensor, int, bool], torch.Tensor]
 """Takes `[tokens, 3, heads, dim]`, the layer, and whether it is windowed. Returns `[tokens, heads, dim]`."""
 
 SLOT, WINDOW_START, WINDOW_END, PATCH_ROW, PATCH_COLUMN, IS_PIXELS = range(6)
+_CPU_ROWS = 512  # the feed-forward's wide rows then stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Tower:
         self.per_cell = family.merge**2
         self._positions = weights[spec.positions].view(-1, self.hidden) if spec.positions else None
         self._registers = weights[spec.registers].view(-1, self.hidden) if spec.registers else None
-        mean, std = (torch.tensor(v, device=precision.device).repeat(self.patch_values // 3) for v in (family.mean, family.std))
+        mean, std = (
+            torch.tensor(v, device=precision.device).repeat(self.patch_values // 3) for v in (family.mean, family.std)
+        )
         self._gain, self._shift = 1 / (255 * std), -mean / std
         exponents = torch.arange(0, self.dim // 2, 2, device=precision.device) / (self.dim // 2)
         self._frequencies = 1 / spec.rotary_base**exponents if spec.rotary_base else None
@@ -129,7 +132,9 @@ class Tower:
         parts = {}
         for layer, block in enumerate(self.blocks):
             qkv = block.qkv(x).view(len(x), 3, -1, self.dim)
-            block.finish(x, attend(qkv, layer, block.windowed).flatten(1))
+            attended = attend(qkv, layer, block.windowed).flatten(1)
+            for start in range(0, len(x), run := len(x) if x.is_cuda else _CPU_ROWS):
+                block.finish(x[start : start + run], attended[start : start + run])
             parts |= {n: head(x) for n, head in enumerate(self.heads) if head.after == layer}
         return torch.cat([parts[n] for n in range(len(parts))], 1)
 

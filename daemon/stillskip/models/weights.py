@@ -36,4 +36,4 @@ class Weights:
         return tensor.to(torch.float32, copy=True)
 
     def get(self, name: str) -> torch.Tensor | None:
-        return self[name] if name in self else None
+        return self[name] if name in self._where else None

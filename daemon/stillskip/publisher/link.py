@@ -98,9 +98,11 @@ class Link:
         expected, self._stored = self._stored, None
         size = sum(map(len, fields.values()))
         head = [self._owner, expected, cursor.dump(), json.dumps(gap) if gap else "", entry, size, max_bytes, max_age_s]
-        if not self._connection.run(scripts.PUBLISH, self._keys, [*head, *(part for pair in fields.items() for part in pair)]):
+        if not self._connection.run(
+            scripts.PUBLISH, self._keys, [*head, *(part for pair in fields.items() for part in pair)]
+        ):
             return False
-        self.cursor, self._stored, self._top, self._redis_lost = cursor, cursor.dump(), entry or self._top, False
+        self.cursor, self._stored, self._top, self._redis_lost = (cursor, cursor.dump(), entry or self._top, False)
         if gap:
             self.gaps += 1
             log.warning("published a gap", camera=self._camera, **gap)

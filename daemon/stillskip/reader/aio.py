@@ -49,7 +49,9 @@ class AsyncGroup:
 class AsyncReader:
     """`Reader`, awaited. `on_problem` is called on a reading thread."""
 
-    def __init__(self, source: str | os.PathLike[str] = "redis://localhost:6379", on_problem: Report = log_problem) -> None:
+    def __init__(
+        self, source: str | os.PathLike[str] = "redis://localhost:6379", on_problem: Report = log_problem
+    ) -> None:
         self._reader = Reader(source, on_problem)
 
     async def __aenter__(self) -> Self:
@@ -71,7 +73,12 @@ class AsyncReader:
         return _iterate(lambda: self._reader.poll(cameras, start, idle_s))
 
     async def group(
-        self, name: str, cameras: Cameras = None, consumer: str | None = None, start: str = "0", reclaim_after_s: float = 60
+        self,
+        name: str,
+        cameras: Cameras = None,
+        consumer: str | None = None,
+        start: str = "0",
+        reclaim_after_s: float = 60,
     ) -> AsyncGroup:
         return AsyncGroup(await asyncio.to_thread(self._reader.group, name, cameras, consumer, start, reclaim_after_s))
 

@@ -29,7 +29,11 @@ def _tensors(record: Record) -> dict[str, np.ndarray]:
         "positions": np.ascontiguousarray(record.positions, np.int64),
         "pts": np.array(record.pts, np.float64),
     }
-    return tensors | {name: np.array(record.meta[name], np.int64) for name in ("grid", "grid_thw", "counts", "time_ns") if name in record.meta}
+    return tensors | {
+        name: np.array(record.meta[name], np.int64)
+        for name in ("grid", "grid_thw", "counts", "time_ns")
+        if name in record.meta
+    }
 
 
 def write_export(records: Iterable[Record], folder: Path, events: Iterable[dict[str, Any]] = ()) -> int:
@@ -111,7 +115,11 @@ class ExportStore:
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         if stream != "events" or camera not in self._lines or not (self._folder / EVENTS).is_file():
             return []
-        return [note for _, note in self._read(EVENTS) if isinstance(note, dict) and note.get("time_ns", 0) >= (since_ns or 0)]
+        return [
+            note
+            for _, note in self._read(EVENTS)
+            if isinstance(note, dict) and note.get("time_ns", 0) >= (since_ns or 0)
+        ]
 
     def close(self) -> None:
         self._lines = {}

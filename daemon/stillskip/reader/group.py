@@ -19,7 +19,15 @@ from stillskip.wire.keys import key, parse_id
 class Membership:
     """The group commands, for any one stream of each camera."""
 
-    def __init__(self, store: RedisStore, name: str, consumer: str | None, start: str, reclaim_after_s: float, stream: str = "clips") -> None:
+    def __init__(
+        self,
+        store: RedisStore,
+        name: str,
+        consumer: str | None,
+        start: str,
+        reclaim_after_s: float,
+        stream: str = "clips",
+    ) -> None:
         self.store, self.name, self._stream = store, name, stream
         self.consumer = consumer or f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self._start, self._reclaim_ms = start, int(reclaim_after_s * 1000)
@@ -51,7 +59,9 @@ class Membership:
         trimmed: list[str] = []
         with self.store.connection.use() as client:
             while True:
-                cursor, found, gone = client.xautoclaim(name, self.name, self.consumer, self._reclaim_ms, cursor, count=1)
+                cursor, found, gone = client.xautoclaim(
+                    name, self.name, self.consumer, self._reclaim_ms, cursor, count=1
+                )
                 trimmed += [entry.decode() for entry in gone]
                 if found or parse_id(cursor) == (0, 0):
                     return [(entry.decode(), fields) for entry, fields in found], trimmed

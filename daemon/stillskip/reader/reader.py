@@ -28,9 +28,13 @@ class Reader:
     Wherever cameras are named, None means all, including those that appear later.
     """
 
-    def __init__(self, source: str | os.PathLike[str] = "redis://localhost:6379", on_problem: Report = log_problem) -> None:
+    def __init__(
+        self, source: str | os.PathLike[str] = "redis://localhost:6379", on_problem: Report = log_problem
+    ) -> None:
         self._report = on_problem
-        self.store = RedisStore(source) if isinstance(source, str) and "://" in source else ExportStore(source, on_problem)
+        self.store = (
+            RedisStore(source) if isinstance(source, str) and "://" in source else ExportStore(source, on_problem)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -83,7 +87,12 @@ class Reader:
         return self._poll(store, chosen, starts, "0" if start == "$" else start, idle_s)
 
     def _poll(
-        self, store: RedisStore, chosen: Callable[[], list[str]], starts: dict[str, str], later: str, idle_s: float | None
+        self,
+        store: RedisStore,
+        chosen: Callable[[], list[str]],
+        starts: dict[str, str],
+        later: str,
+        idle_s: float | None,
     ) -> Iterator[Record | None]:
         now = str(time.time_ns() // 10**6)
         followed = {camera: Continuity(camera, start or now, self._report) for camera, start in starts.items()}
@@ -104,7 +113,12 @@ class Reader:
             yield None
 
     def group(
-        self, name: str, cameras: Cameras = None, consumer: str | None = None, start: str = "0", reclaim_after_s: float = 60
+        self,
+        name: str,
+        cameras: Cameras = None,
+        consumer: str | None = None,
+        start: str = "0",
+        reclaim_after_s: float = 60,
     ) -> Group:
         """Joins a consumer group, creating it at `start` if it is new."""
         if not isinstance(self.store, RedisStore):

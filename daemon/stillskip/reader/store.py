@@ -42,7 +42,9 @@ class RedisStore:
             if len(found) < page:
                 return
 
-    def wait(self, cameras: Mapping[str, str], read: Callable[..., Any], stream: str = "clips") -> list[tuple[str, Entry]]:
+    def wait(
+        self, cameras: Mapping[str, str], read: Callable[..., Any], stream: str = "clips"
+    ) -> list[tuple[str, Entry]]:
         """Runs XREAD or XREADGROUP over several cameras' streams, waiting briefly if none has anything."""
         names = {key(camera, stream).encode(): camera for camera in cameras}
         streams = {name: cameras[camera] for name, camera in names.items()}
@@ -62,13 +64,17 @@ class RedisStore:
                 time.sleep(BLOCK_S / 4)
         return [(names[name], (entry.decode(), fields)) for name, found in replies for entry, fields in found]
 
-    def notes(self, camera: str, stream: str, since_ns: int | None = None, last: int | None = None) -> list[dict[str, Any]]:
+    def notes(
+        self, camera: str, stream: str, since_ns: int | None = None, last: int | None = None
+    ) -> list[dict[str, Any]]:
         """A stream of `type` and `data` entries, oldest first. Entries of any other shape are passed over."""
         if last is None:
             entries = list(self.entries(camera, str((since_ns or 0) // 10**6), "+", stream, page=1000))
         else:
             with self.connection.use() as client:
-                entries = [(entry.decode(), fields) for entry, fields in client.xrevrange(key(camera, stream), count=last)][::-1]
+                entries = [
+                    (entry.decode(), fields) for entry, fields in client.xrevrange(key(camera, stream), count=last)
+                ][::-1]
         return [note for entry in entries if (note := parse_note(entry))]
 
     def group_lags(self, camera: str) -> dict[str, float]:

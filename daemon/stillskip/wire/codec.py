@@ -61,15 +61,24 @@ def _check_meta(meta: Any, tokens: int) -> None:
     _require(total == meta["total"], "meta.total does not match meta.grid")
     _require(_all(meta["index"], tokens), "meta.index does not have one integer per token")
     index = np.array(meta["index"], np.int64)
-    _require(((index >= 0) & (index < total)).all() and (np.diff(index) > 0).all(), "meta.index is not ascending within the grid")
+    _require(
+        ((index >= 0) & (index < total)).all() and (np.diff(index) > 0).all(),
+        "meta.index is not ascending within the grid",
+    )
     counts = np.bincount(index // (total // steps), minlength=steps).tolist()
     _require(counts == meta["counts"], "meta.counts does not match meta.index")
     _require(not tokens or counts[0] == total // steps, "the first step is not whole")
     _require(tokens or "same_as" in meta, "the record has neither rows nor same_as")
-    _require(all(isinstance(meta[k], str) and _ID.fullmatch(meta[k]) for k in ("same_as", "previous") if k in meta), "meta names an entry by a malformed id")
+    _require(
+        all(isinstance(meta[k], str) and _ID.fullmatch(meta[k]) for k in ("same_as", "previous") if k in meta),
+        "meta names an entry by a malformed id",
+    )
     _require(isinstance(meta.get("same_hash", ""), str), "meta.same_hash is not text")
-    _require(_all([meta.get("missed", 0), meta.get("changed", 0)], 2), "meta.missed or meta.changed is not an integer")
-    _require(_all(meta["time_ns"], steps) and _all(meta["pts"], steps, (int, float)), "meta lacks a time for every step")
+    _require(_all([meta.get("missed", 0)], 1), "meta.missed is not an integer")
+    _require(_all(meta.get("changed", counts), steps), "meta.changed lacks a count for every step")
+    _require(
+        _all(meta["time_ns"], steps) and _all(meta["pts"], steps, (int, float)), "meta lacks a time for every step"
+    )
     _require(len(meta["frame_times"]) == steps, "meta.frame_times lacks a step")
     for pts, times in zip(meta["pts"], meta["frame_times"], strict=True):
         _require(times and (_all(times, 1, (float,)) or _all(times, 2, (float,))), "meta.frame_times is malformed")
@@ -87,7 +96,12 @@ def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
     _require(fields[b"tokens"].isdigit(), "tokens is not a decimal number")
     tokens = int(fields[b"tokens"])
     try:
-        meta = msgpack.unpackb(fields[b"meta"], ext_hook=_no_extensions, max_array_len=min(limits.CLIP_TOKENS, len(fields[b"meta"])), max_map_len=1024)
+        meta = msgpack.unpackb(
+            fields[b"meta"],
+            ext_hook=_no_extensions,
+            max_array_len=min(limits.CLIP_TOKENS, len(fields[b"meta"])),
+            max_map_len=1024,
+        )
     except (ValueError, TypeError, MemoryError, msgpack.UnpackException):
         raise RecordError("meta is not plain msgpack") from None
     _check_meta(meta, tokens)

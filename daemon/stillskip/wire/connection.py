@@ -26,7 +26,11 @@ class Connection:
     def __init__(self, url: str) -> None:
         parts = redact.Url.parse(url)
         self._base, _, self.topology = parts.scheme.partition("+")
-        if "://" not in url or self._base not in ("redis", "rediss", "unix") or self.topology not in ("", "cluster", "sentinel"):
+        if (
+            "://" not in url
+            or self._base not in ("redis", "rediss", "unix")
+            or self.topology not in ("", "cluster", "sentinel")
+        ):
             raise ConfigError(f"redis must be a URL: {_FORMS}")
         self.address = repr(parts).replace(f"{redact.MASK}@", "").partition("?")[0]
         self.identity = parts.host + parts.rest.partition("?")[0]
@@ -36,7 +40,10 @@ class Connection:
                 raise ConfigError("a Sentinel URL must name its service: redis+sentinel://HOST:PORT/SERVICE")
             self._service, rest = match[1], rest[match.end() :]
         try:
-            urls = [redact.Url(self._base, parts.user, parts.password, host, rest).reveal() for host in parts.host.split(",")]
+            urls = [
+                redact.Url(self._base, parts.user, parts.password, host, rest).reveal()
+                for host in parts.host.split(",")
+            ]
             nodes: list[dict[str, Any]] = [dict(parse_url(each)) for each in urls]
         except ValueError:
             raise ConfigError("redis has an invalid host, port or option") from None
@@ -64,7 +71,9 @@ class Connection:
         if self.topology == "cluster":
             options.pop("db", None)
             nodes = [ClusterNode(*node) for node in self._nodes]
-            return RedisCluster(startup_nodes=nodes, require_full_coverage=False, dynamic_startup_nodes=False, **options)
+            return RedisCluster(
+                startup_nodes=nodes, require_full_coverage=False, dynamic_startup_nodes=False, **options
+            )
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
         own = {name: value for name, value in options.items() if name != "db"} | login
         return Sentinel(self._nodes, sentinel_kwargs=own).master_for(self._service, **options)

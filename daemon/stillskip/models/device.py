@@ -10,11 +10,11 @@ from pathlib import Path
 
 import psutil
 import torch
+from stillskip_kernels import int8
 
 from stillskip.errors import ConfigError
 from stillskip.models import Family
 from stillskip.models.layers import Precision
-from stillskip_kernels import int8
 
 
 def choose_device(name: str) -> torch.device:

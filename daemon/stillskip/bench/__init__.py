@@ -1,0 +1,1 @@
+"""`stillskip bench`: both sides on the same frames, threads and device, in one run."""

@@ -1,0 +1,68 @@
+"""The command line. Each command imports what it needs when it runs, so that the base install is enough to start."""
+
+import contextlib
+import os
+import sys
+
+import typer
+
+from stillskip.cli import answers, daemon, records, sizing
+from stillskip.errors import StillskipError
+from stillskip.redact import scrub
+
+_EXTRA = {"aiohttp", "aiortc", "av", "dateparser", "huggingface_hub", "num2words", "PIL", "prometheus_client"}
+_EXTRA |= {"psutil", "pydantic", "structlog", "tokenizers", "torch", "transformers"}
+
+app = typer.Typer(
+    help="Turns live cameras into LLM-ready video tokens, and spends nothing on what did not change.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, and so secrets
+    rich_markup_mode=None,
+)
+for command in (
+    *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status),
+    *(sizing.bench, sizing.tokens, records.export, answers.ask, answers.watch, daemon.systemd),
+):
+    app.command()(command)
+
+
+def _run() -> tuple[int, str]:
+    try:
+        return app(standalone_mode=False) or 0, ""
+    except StillskipError as error:
+        return error.exit_code, str(error)
+    except (KeyboardInterrupt, typer.Abort):
+        return 130, ""
+    except BrokenPipeError:
+        return 0, ""
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _EXTRA:
+            raise
+        return (
+            2,
+            f"this command needs the daemon extra, stillskip[daemon]: pip install '.[daemon]' ({error.name} is missing)",
+        )
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # a usage error, from whichever click typer has
+            raise
+        return 2, error.format_message()
+
+
+def main() -> None:
+    from stillskip.engine.allocator import tune_process
+
+    tune_process()
+    try:
+        code, problem = _run()
+    except Exception:
+        import traceback
+
+        code, problem = 1, traceback.format_exc()
+    if problem:
+        print(scrub(problem if "\n" in problem else f"stillskip: {problem}"), file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    # Threads may still be inside FFmpeg or torch, and the interpreter's own teardown can crash on them.
+    os._exit(code)

@@ -1,0 +1,170 @@
+"""Commands that run, check and look at the daemon."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stillskip.cli.common import (
+    ConfigFile,
+    Device,
+    Dtype,
+    Fps,
+    Json,
+    LogLevel,
+    MaxPixels,
+    Mode,
+    Model,
+    Ratio,
+    Redis,
+    Steps,
+    Threads,
+    configure,
+    printable,
+    report,
+    text,
+)
+from stillskip.errors import ConfigError, StillskipError
+
+Http = Annotated[str | None, text("HOST:PORT, or off. Default: 127.0.0.1:8787.", "ADDRESS")]
+Shard = Annotated[str | None, text("Run share I of N of the cameras, counting from 0.", "I/N")]
+Sources = Annotated[list[str] | None, typer.Argument(metavar="[[NAME=]SOURCE]...", help="Files, URLs, or whip.")]
+StateDir = Annotated[str | None, text("Holds the spool, the API's token and its changes.", "FOLDER")]
+
+
+def run(
+    sources: Sources = None,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    model: Model = None,
+    fps: Fps = None,
+    steps: Steps = None,
+    ratio: Ratio = None,
+    mode: Mode = None,
+    reuse: Annotated[
+        bool | None, typer.Option("--reuse/--no-reuse", help="Recompute only changed cells. Default: on.")
+    ] = None,
+    max_pixels: MaxPixels = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    threads: Threads = None,
+    http: Http = None,
+    shard: Shard = None,
+    state_dir: StateDir = None,
+    log_level: LogLevel = None,
+) -> None:
+    """Publish cameras and files to Redis."""
+    flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}
+    from stillskip.app.daemon import Daemon
+
+    daemon = Daemon(lambda: configure(config, flags, sources or ()))
+    # Not `asyncio.run`, which would wait at exit for threads that a frozen Redis holds.
+    asyncio.new_event_loop().run_until_complete(daemon.run())
+
+
+def demo(
+    source: Annotated[str | None, typer.Argument(help="A file or URL. Default: a drawn scene.")] = None,
+    model: Model = None,
+    ratio: Ratio = None,
+    device: Device = None,
+    picture: Annotated[Path, typer.Option(help="Where the picture of kept cells goes.")] = Path("stillskip-demo.png"),
+    describe: Annotated[bool, typer.Option(help="End with the LLM's description.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Run the whole pipeline on one video, with a private Redis."""
+    config = configure(None, {"model": model, "ratio": ratio, "device": device, "http": "off"}, quiet=True)
+    from stillskip.app.demo import demo as run_demo
+
+    if not as_json:
+        typer.echo(f"Loading {config.settings.model}; the first run downloads it.", err=True)
+    for figures in run_demo(source, config, picture, describe):
+        line = f"The LLM, given only the published tokens: {figures.get('description')}"
+        if "description" not in figures:
+            line = (
+                "{frames} frames in {clips} clips\nTokens in: {tokens_in:,}   Tokens out: {tokens_out:,}\n"
+                "Encoder work saved: {work_saved:.0%}\nPicture of the cells kept: {picture}"
+            ).format(**figures)
+        report(as_json, figures, line)
+
+
+def check(
+    sources: Sources = None,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    model: Model = None,
+    device: Device = None,
+    shard: Shard = None,
+    as_json: Json = False,
+) -> None:
+    """Validate a configuration, its model and its Redis."""
+    loaded = configure(
+        config, {"redis": redis, "model": model, "device": device, "shard": shard}, sources or (), quiet=True
+    )
+    from stillskip.app.check import check as findings
+
+    code = 0
+    for each in findings(loaded):
+        report(
+            as_json,
+            {"subject": each.subject, "level": each.level, "text": each.text},
+            f"{each.level:8}{each.subject}: {each.text}",
+        )
+        code = max(code, each.exit_code)
+    raise typer.Exit(code)
+
+
+def _status_row(camera: dict[str, Any]) -> list[str]:
+    state = camera["status"]
+    return [
+        camera["name"],
+        state["state"],
+        f"{state['frame_rate']:.1f}",
+        f"{state['tokens_in']:,}",
+        f"{state['tokens_out']:,}",
+        "-" if state["work_saved"] is None else f"{state['work_saved']:.0%}",
+        "-" if state["lag_s"] is None else f"{state['lag_s']:.1f} s",
+        str(sum(state["drops"].values())),
+    ]
+
+
+def status(config: ConfigFile = None, http: Http = None, as_json: Json = False) -> None:
+    """Show what a running daemon's cameras are doing."""
+    settings = configure(config, {"http": http}, quiet=True).settings
+    from stillskip.units import format_time
+    from stillskip.web.client import fetch_status
+
+    whole = asyncio.run(fetch_status(settings))
+    if as_json:
+        for camera in whole["cameras"]:
+            report(True, camera)
+        return
+    print(printable(" | ".join(str(whole[key]) for key in ("model", "device", "dtype", "problem") if whole.get(key))))
+    rows = [
+        ["CAMERA", "STATE", "FRAMES/S", "TOKENS IN", "TOKENS OUT", "SAVED", "LAG", "DROPS"],
+        *map(_status_row, whole["cameras"]),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row, camera in zip(rows, [None, *whole["cameras"]], strict=True):
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        if camera and camera["status"]["error"]:
+            print(printable(f"  last error: {camera['status']['error']}"))
+        for alert in camera["alerts"] if camera else ():
+            about = alert.get("question") or alert.get("error") or ""
+            print(printable(f"  {format_time(alert['time_ns'])} {alert['type']}: {about}"))
+
+
+def systemd(folder: Annotated[Path, typer.Argument(help="Where to put them.")]) -> None:
+    """Write the systemd units, an example configuration, alert rules and install steps to a folder."""
+    package = Path(__file__).parents[1]
+    shipped = package / "systemd" if (package / "systemd").is_dir() else package.parents[1] / "systemd"
+    files = {folder / path.name: path.read_bytes() for path in sorted(shipped.iterdir())}
+    if taken := [path for path, data in files.items() if path.exists() and path.read_bytes() != data]:
+        raise ConfigError(f"{taken[0]} exists and differs; choose an empty folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, data in files.items():
+            path.write_bytes(data)
+            print(path)
+    except OSError as error:
+        raise StillskipError(f"cannot write to {folder}: {error.strerror}") from None

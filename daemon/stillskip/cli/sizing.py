@@ -1,0 +1,162 @@
+"""Commands that say what cameras will cost."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stillskip.cli.common import (
+    ConfigFile,
+    Device,
+    Dtype,
+    Fps,
+    Json,
+    LogLevel,
+    MaxPixels,
+    Mode,
+    Model,
+    Ratio,
+    Steps,
+    Threads,
+    configure,
+    report,
+    text,
+)
+from stillskip.errors import ConfigError
+from stillskip.models import Checkpoint, family_named, family_of
+from stillskip.models.budget import Mllama, clip_cost, token_lengths
+
+
+def probe(
+    source: Annotated[str, typer.Argument(help="A file, a URL, or the name of a camera in --config.")],
+    config: ConfigFile = None,
+    model: Model = None,
+    fps: Fps = None,
+    steps: Steps = None,
+    ratio: Ratio = None,
+    max_pixels: MaxPixels = None,
+    seconds: Annotated[float, typer.Option(min=1, help="The longest to watch it, from its first picture.")] = 10,
+    log_level: LogLevel = None,
+    as_json: Json = False,
+) -> None:
+    """Say what a camera sends and will cost, or why it cannot be read."""
+    flags = {
+        "model": model,
+        "fps": fps,
+        "steps": steps,
+        "ratio": ratio,
+        "max_pixels": max_pixels,
+        "log_level": log_level,
+    }
+    loaded = configure(config, flags, quiet=True)
+    from stillskip.config.load import name_sources
+    from stillskip.config.schema import DEFAULT_MODEL
+    from stillskip.sources.probe import probe as observe
+
+    settings = loaded.settings
+    name, given = next(iter(name_sources([source]).items()))
+    camera = (
+        loaded.camera(source, loaded.entries[source])
+        if source in loaded.entries
+        else loaded.camera(name, {"source": given})
+    )
+    family = (
+        family_named("smolvlm")
+        if settings.model == DEFAULT_MODEL
+        else family_of(Checkpoint(settings.model, settings.revision))
+    )
+    seen = asyncio.new_event_loop().run_until_complete(observe(camera, settings, seconds))
+    rate = seen["frame_rate"] or camera.fps
+    if camera.keyframes_only and seen["keyframe_interval_s"]:
+        rate = 1 / seen["keyframe_interval_s"]
+    size, frames = (seen["width"], seen["height"]), camera.steps * family.frames_per_step
+    itemsize = 4 if settings.dtype == "float32" else 2
+    cost = clip_cost(family, size, frames, camera.ratio, min(rate, camera.fps), camera.max_pixels, itemsize)
+    report(as_json, seen | {"row_width" if key == "width" else key: value for key, value in cost.items()})
+
+
+def tokens(
+    size: Annotated[str, typer.Option(metavar="WxH", help="The camera's picture, such as 1920x1080.")] = "1920x1080",
+    frames: Annotated[int | None, typer.Option(help="Frames per clip. Default: 8, or 1 for mllama.")] = None,
+    model: Model = None,
+    family: Annotated[str | None, text("smolvlm, qwen2-vl, qwen2.5-vl, qwen3-vl, nemotron or mllama.", "NAME")] = None,
+    ratio: Annotated[float, typer.Option(envvar="STILLSKIP_RATIO", help="Share of tokens dropped.")] = 0.75,
+    max_pixels: Annotated[
+        int | None, typer.Option(min=1024, help="Pixel budget, for models that keep a picture's aspect.")
+    ] = None,
+    fps: Annotated[float, typer.Option(envvar="STILLSKIP_FPS", help="Sampled frames per second.")] = 2,
+    tile: Annotated[int, typer.Option(help="Tile size, for mllama.")] = 560,
+    as_json: Json = False,
+) -> None:
+    """Count tokens and bytes from sizes alone."""
+    if (model is None) == (family is None):
+        raise ConfigError("give either --model or --family")
+    if not (match := re.fullmatch(r"(\d{1,9})[x\u00d7](\d{1,9})", size.lower().replace(" ", ""))):
+        raise ConfigError(f"size must be WIDTHxHEIGHT, such as 1920x1080, got {size!r}")
+    if not 0 < fps <= 120:
+        raise ConfigError(f"fps must be in (0, 120], got {fps}")
+    width, height = int(match[1]), int(match[2])
+    if family != "mllama":
+        chosen = family_of(Checkpoint(model)) if model else family_named(family or "")
+        report(as_json, clip_cost(chosen, (width, height), 8 if frames is None else frames, ratio, fps, max_pixels))
+        return
+    llama, images = Mllama(tile), 1 if frames is None else frames
+    (total,) = token_lengths(llama, videos=[(width, height, images)])["video"]
+    figures = {
+        "family": family,
+        "grid": [images * llama.tiles, llama.side, llama.side],
+        "total": total,
+        "retained": total,
+    }
+    figures |= {"max_encoder_input_len": llama.per_image, "tokens_per_camera_hour": round(3600 * fps * llama.per_image)}
+    report(as_json, figures | {"explanation": llama.explain()})
+
+
+def bench(
+    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: a drawn scene.")] = None,
+    quality: Annotated[bool, typer.Option("--quality", help="Add fidelity against --no-reuse.")] = False,
+    answers: Annotated[
+        bool, typer.Option("--answers", help="Add the LLM's speed and agreement at several ratios.")
+    ] = False,
+    question: Annotated[
+        list[str] | None, text("A yes/no question for each file in turn; the last one repeats.", "TEXT")
+    ] = None,
+    cameras: Annotated[int, typer.Option(min=0, max=256, help="Show how cost grows up to this many cameras.")] = 0,
+    streams: Annotated[
+        int, typer.Option(min=1, max=256, help="Play each input this many times at once, on both sides.")
+    ] = 1,
+    baseline: Annotated[bool, typer.Option(help="Time the transformers side too.")] = True,
+    random_weights: Annotated[
+        str | None, text("Time this family's full-size tower with random weights, offline.", "FAMILY")
+    ] = None,
+    model: Model = None,
+    fps: Fps = None,
+    steps: Steps = None,
+    ratio: Ratio = None,
+    mode: Mode = None,
+    max_pixels: MaxPixels = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Measure stillskip against encoding every frame, on a still scene and on each FILE."""
+    flags: dict[str, Any] = {
+        "model": model,
+        "fps": fps,
+        "steps": steps,
+        "ratio": ratio,
+        "mode": mode,
+        "max_pixels": max_pixels,
+    }
+    config = configure(None, flags | {"device": device, "dtype": dtype, "threads": threads}, quiet=True)
+    family = random_weights and family_named(random_weights).name
+    from stillskip.bench.suite import Options, run_suite
+
+    options = Options(files or (), question or Options.questions, quality, answers, cameras, streams, family, baseline)
+    for figures in run_suite(config, options):
+        report(as_json, figures)
+        if not as_json:
+            print()

@@ -1,0 +1,169 @@
+"""Lays out pruned clips in a prompt. It reads a checkpoint's config and tokenizer, and none of its weights."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stillskip.errors import ConfigError, RecordError
+from stillskip.models.checkpoint import Checkpoint
+from stillskip.models.family import Steps
+from stillskip.models.registry import family_of
+from stillskip.record import Record
+
+_CONTENT = "\x00content\x00"
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive rows of a record, which stand together in the prompt."""
+
+    record: Record
+    steps: Steps
+
+    @property
+    def span(self) -> slice:
+        counts = self.record.counts
+        return slice(sum(counts[: self.steps.first]), sum(counts[: self.steps.end]))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.record.rows[self.span]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    records: Sequence[Record]
+    question: str  # made plain
+    content: list[str | Run]  # the user's turn, without empty runs
+    input_ids: list[int]  # the whole prompt, with one placeholder per retained token
+    offsets: list[list[tuple[int, int]]]  # per clip and step: the first placeholder, and how many (maybe 0)
+    position_ids: np.ndarray  # [length], or [3, length] with mRoPE
+    mrope_delta: int  # the position of a generated token, less its index
+
+    @property
+    def placeholders(self) -> np.ndarray:
+        """The index in `input_ids` of every row of the records, in order."""
+        return np.array([at for clip in self.offsets for first, n in clip for at in range(first, first + n)], np.int64)
+
+
+class Prompter:
+    def __init__(self, model: Checkpoint | str) -> None:
+        from transformers import PreTrainedTokenizerFast
+
+        self.checkpoint = checkpoint = Checkpoint(model) if isinstance(model, str) else model
+        self.family = family_of(checkpoint)
+        if [checkpoint.file(name) for name in _TOKENIZER_FILES][0] is None:  # noqa: RUF015 (all are fetched)
+            raise ConfigError(f"model {checkpoint.name} has no tokenizer.json")
+        self.tokenizer: Any = PreTrainedTokenizerFast.from_pretrained(checkpoint.folder)
+        added = self.tokenizer.get_added_vocab()
+        found = {token: checkpoint.config.get(key) for token, key in self.family.markers.items()}
+        found = {token: added.get(token) if number is None else number for token, number in found.items()}
+        # A marker that the checkpoint lacks is left out. Without a video placeholder, the image one serves.
+        self._markers: dict[str, int | None] = found
+        candidates = (
+            found[self.family.placeholder],
+            checkpoint.config.get("image_token_id"),
+            found.get("<|image_pad|>"),
+        )
+        placeholder = next((number for number in candidates if number is not None), None)
+        if placeholder is None:
+            raise ConfigError(f"model {checkpoint.name} has no placeholder token such as {self.family.placeholder}")
+        self.placeholder_id: int = placeholder
+        self._marker_pattern = re.compile(f"({'|'.join(map(re.escape, found))})")
+        self._special = re.compile("|".join(re.escape(token) for token in {*added, *found} if len(token.strip()) > 1))
+        self._before, _, self._after = self._turn().partition(_CONTENT)
+
+    def _turn(self) -> str:
+        template = self.checkpoint.json("chat_template.json").get("chat_template") or self.tokenizer.chat_template
+        if not template:
+            return f"User: {_CONTENT}\nAssistant:"
+        for content in (_CONTENT, [{"type": "text", "text": _CONTENT}]):
+            messages = [{"role": "user", "content": content}]
+            options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+            if _CONTENT in (text := self.tokenizer.apply_chat_template(messages, chat_template=template, **options)):
+                return text
+        raise ConfigError(f"the chat template of {self.checkpoint.name} leaves out the user's text")
+
+    def plain(self, text: str) -> str:
+        """Breaks up anything in a user's text that would be read as a special token."""
+        return self._special.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
+
+    def _encode(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for piece in self._marker_pattern.split(text):
+            if piece not in self._markers:
+                ids += self.tokenizer.encode(piece, add_special_tokens=False)
+            elif (number := self._markers[piece]) is not None:
+                ids.append(number)
+        return ids
+
+    def _check(self, record: Record) -> None:
+        if record.still:
+            raise RecordError(f"{record.id} is a still record; pass the one that Reader.resolve() gives")
+        if record.rows.shape[1] != self.family.width:
+            raise RecordError(
+                f"{record.id} has rows {record.rows.shape[1]} wide; {self.checkpoint.name} takes {self.family.width}"
+            )
+
+    def build(self, records: Record | Sequence[Record], question: str) -> Prompt:
+        """The clips, then the question: in that order an engine can share one prefill among questions."""
+        records = [records] if isinstance(records, Record) else records
+        for record in records:
+            self._check(record)
+        ids: list[int] = []
+        positions: list[np.ndarray] = []
+        offsets: list[list[tuple[int, int]]] = [[] for _ in records]
+        content: list[str | Run] = []
+        text, position = self._before, 0
+
+        def add_text() -> None:
+            nonlocal text, position
+            encoded, text = self._encode(text), ""
+            ids.extend(encoded)
+            positions.append(np.tile(np.arange(len(encoded)) + position, (3, 1)))
+            position += len(encoded)
+
+        for clip, record in enumerate(records):
+            for part in self.family.layout(record):
+                if isinstance(part, str):
+                    text += part
+                    _append(content, part)
+                    continue
+                add_text()
+                run = Run(record, part)
+                for count in record.counts[part.first : part.end]:
+                    offsets[clip].append((len(ids), count))
+                    ids += [self.placeholder_id] * count
+                places, extent = self._places(run)
+                positions.append(places + position)
+                position += extent
+                content += [run] * bool(len(run.rows))
+        question = self.plain(question)
+        _append(content, question)
+        text += question + self._after
+        add_text()
+        stacked = np.concatenate(positions, axis=1).astype(np.int64)
+        return Prompt(
+            records, question, content, ids, offsets, stacked if self.family.mrope else stacked[0], position - len(ids)
+        )
+
+    def _places(self, run: Run) -> tuple[np.ndarray, int]:
+        """A run's positions from 0, and how many it uses up. With mRoPE, tokens keep their unpruned places."""
+        if not self.family.mrope:
+            return np.tile(np.arange(len(run.rows)), (3, 1)), len(run.rows)
+        # In float32, as transformers has it: the product is truncated, so its rounding shows.
+        steps = np.arange(run.steps.end - run.steps.first, dtype=np.float32)
+        times = (steps * np.float32(self.family.time_stride(run.record))).astype(np.int64)
+        step, row, column = run.record.positions[run.span].T
+        return np.stack([times[step - run.steps.first], row, column]), max(int(times[-1]) + 1, *run.record.grid[1:])
+
+
+def _append(content: list[str | Run], text: str) -> None:
+    if content and isinstance(content[-1], str):
+        content[-1] += text
+    else:
+        content.append(text)

@@ -1,0 +1,132 @@
+"""Opens a camera or file with the options that FFmpeg needs, and words its errors without their secrets."""
+
+import ctypes
+import errno
+import os
+import ssl
+import threading
+from functools import cache
+from urllib.parse import parse_qsl
+
+import av
+import av.container
+import structlog
+from av.codec.hwaccel import HWAccel
+
+from stillskip import limits, redact
+from stillskip.config import Camera
+from stillskip.errors import SourceError
+
+log = structlog.get_logger()
+
+# A server may redirect, or hand over a playlist. Neither can lead FFmpeg to a local file or another protocol.
+_PROTOCOLS = {
+    "rtsp": "rtsp,rtp,udp,tcp",
+    "rtsps": "rtsps,rtp,udp,tcp,tls,srtp",
+    "http": "http,https,tcp,tls,crypto",
+    "https": "https,tcp,tls,crypto",
+    "rtmp": "rtmp,tcp",
+    "rtmps": "rtmps,tcp,tls",
+    "srt": "srt,udp",
+    "file": "file,crypto",
+}
+_WEB_FORMATS = "mpjpeg,mjpeg,jpeg_pipe,hls,mpegts,mov,flv,live_flv,matroska,avi,h264,hevc,aac,mp3,ac3,eac3,webvtt"
+DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
+_nvdec_lock = threading.Lock()
+
+
+def ca_file(camera: Camera) -> str:
+    """Whether FFmpeg finds the system's authorities depends on its build, so it is always told."""
+    if camera.ca_file is None:
+        import certifi
+
+        return ssl.get_default_verify_paths().cafile or certifi.where()
+    if not os.access(camera.ca_file, os.R_OK):
+        raise SourceError(f"cannot read ca_file {camera.ca_file}")
+    return str(camera.ca_file)
+
+
+def options(camera: Camera) -> dict[str, str]:
+    kind = camera.kind
+    # Without `correct_ts_overflow=0`, a step back in time is taken for a 32-bit wrap.
+    chosen = {"protocol_whitelist": _PROTOCOLS[kind], "correct_ts_overflow": "0" if "rtsp" in kind else "1"}
+    if "rtsp" in kind:
+        # Discarded audio would restart the read timer for ever. A long probe only delays the first picture.
+        chosen |= {"rtsp_transport": camera.transport, "allowed_media_types": "video", "buffer_size": "4194304"}
+        chosen |= {"timeout": str(int(camera.timeout * 1e6)), "probesize": "32", "analyzeduration": "0"}
+    elif kind in ("http", "https"):
+        chosen |= {"format_whitelist": _WEB_FORMATS, "live_start_index": "-1", "analyzeduration": "500000"}
+    elif camera.live:
+        chosen |= {"analyzeduration": "1000000"}
+    if kind in ("rtsps", "http", "https", "rtmps"):
+        chosen |= {"tls_verify": "1", "ca_file": ca_file(camera)} if camera.tls_verify else {"tls_verify": "0"}
+    return chosen
+
+
+def explain(error: BaseException, camera: Camera) -> str:
+    """PyAV's own message holds the whole URL, so only the error's kind is used."""
+    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+        url = camera.url()
+        hint = " (FFmpeg cuts both off at 127 characters in all)" if len(url.user + (url.password or "")) > 100 else ""
+        return f"the server refused the user name or password{hint}"
+    if isinstance(error, av.error.HTTPNotFoundError):
+        return "the server has no stream at this path (404)"
+    if isinstance(error, av.error.ExitError | TimeoutError):
+        return f"no answer within the timeout of {camera.timeout:g} s"
+    if isinstance(error, av.error.InvalidDataError):
+        return (
+            "no valid answer: the server is silent, or does not send video"
+            if camera.live
+            else "not a video file, or damaged"
+        )
+    if getattr(error, "errno", None) == errno.EIO and camera.live:
+        tls = "its TLS certificate is not trusted (see ca_file and tls_verify), or " * (
+            camera.kind[-1] == "s" and camera.tls_verify
+        )
+        return f"cannot connect: {tls}the host is unknown or closed the connection"
+    return str(getattr(error, "strerror", None) or type(error).__name__).lower()
+
+
+@cache
+def _nvdec_works(gpu: int) -> bool:
+    """PyAV's own fallback covers a codec that the GPU lacks, but raises when the driver or device is missing."""
+    try:
+        av.CodecContext.create("h264", "r", hwaccel=HWAccel("cuda", str(gpu), is_hw_owned=True))
+        ctypes.CDLL("libnvcuvid.so.1")
+    except (av.FFmpegError, OSError, ValueError, RuntimeError) as error:
+        log.warning("NVDEC is not available; decoding in software", cause=str(error))
+        return False
+    return True
+
+
+def nvdec(gpu: int | None) -> HWAccel | None:
+    """Frames stay on the device, and only the sampled ones are copied back."""
+    with _nvdec_lock:
+        usable = gpu is not None and _nvdec_works(gpu)
+    return HWAccel("cuda", str(gpu), allow_software_fallback=True, is_hw_owned=True) if usable else None
+
+
+def open_source(camera: Camera, gpu: int | None = None) -> av.container.InputContainer:
+    if camera.live:
+        url = camera.url()
+        for name, value in parse_qsl(url.rest.partition("?")[2]):
+            if any(word in name.lower() for word in ("pass", "pwd", "token", "key", "secret")):
+                redact.remember(value)
+        target = url.reveal()
+    elif camera.path.is_dir() or not camera.path.exists():
+        raise SourceError("a folder, not a file" if camera.path.is_dir() else "no such file")
+    else:
+        target = f"file:{camera.path}"
+    # Segments come seconds apart, and opening means waiting for one.
+    patience = camera.timeout * (1 if "rtsp" in camera.kind else 3)
+    timeout = (2 * patience, patience) if camera.live else None
+    accelerator = nvdec(gpu)
+    try:
+        return av.open(target, options=options(camera), timeout=timeout, hwaccel=accelerator, metadata_errors="ignore")
+    except (av.FFmpegError, OSError, ValueError) as error:
+        problem = explain(error, camera)
+    except RuntimeError:  # the GPU has no decoder for this codec
+        if accelerator is None:
+            raise
+        return open_source(camera)
+    raise SourceError(problem)  # outside the handler, so that the original is not chained

@@ -1,0 +1,1 @@
+"""HTTP: the status page, the camera API, WHIP, health checks and metrics."""
