@@ -34,7 +34,9 @@ def compute_retained_tokens_count(video_size: VideoSize, spatial_merge_size: int
 
 
 def cosine_distance_reference(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return 1 - torch.nn.functional.cosine_similarity(a.float(), b.float(), dim=-1)
+    distance = 1 - torch.nn.functional.cosine_similarity(a.float(), b.float(), dim=-1)
+    # Reuse makes many rows equal. They must tie at exactly 0, not be ranked by rounding.
+    return distance.masked_fill_((a == b).all(-1) & (distance < 0.5), 0)
 
 
 def cosine_distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

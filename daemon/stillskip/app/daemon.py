@@ -54,7 +54,7 @@ class Daemon:
         self._engine: Engine | None = None
         self._publisher: Publisher | None = None
         self._stopping = asyncio.Event()
-        self._reloads: asyncio.Queue[None] = asyncio.Queue(1)
+        self._reload = asyncio.Event()
         self._progress = FileProgress()
         self._refused: set[str] = set()
 
@@ -80,7 +80,7 @@ class Daemon:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stop)
-        loop.add_signal_handler(signal.SIGHUP, lambda: self._reloads.full() or self._reloads.put_nowait(None))
+        loop.add_signal_handler(signal.SIGHUP, self._reload.set)
         async with serve(self):
             work, stop = asyncio.create_task(self._work()), asyncio.create_task(self._stopping.wait())
             await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
@@ -172,7 +172,8 @@ class Daemon:
 
     async def _reload_on_signal(self) -> None:
         while True:
-            await self._reloads.get()
+            await self._reload.wait()
+            self._reload.clear()
             try:
                 await self.fleet.reload(await in_background(self._load))
                 log.info("configuration reloaded", cameras=len(self.fleet.running))

@@ -117,7 +117,7 @@ class Suite:
             self._run(inputs["still scene"][0], options.streams)
         # Ours goes first, so that its peak memory does not include the other side's model.
         ours = {name: self._run(path, options.streams) for name, (path, _) in inputs.items()}
-        unpruned = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
+        unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
         dense = {name: self._run(path, options.streams, reuse=False, **unpruned) for name, (path, _) in inputs.items()}
         yield from self._throughput(inputs, ours, dense, peak)
         if options.quality or options.answers:

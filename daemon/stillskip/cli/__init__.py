@@ -41,7 +41,7 @@ def _run() -> tuple[int, str]:
             raise
         return (
             2,
-            f"this command needs the daemon extra, stillskip[daemon]: pip install '.[daemon]' ({error.name} is missing)",
+            f"this command needs the extra stillskip[daemon]: pip install '.[daemon]' (no {error.name})",
         )
     except Exception as error:
         if not hasattr(error, "format_message"):  # a usage error, from whichever click typer has

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from stillskip.errors import ConfigError
 from stillskip.models.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ def _budget(settings: dict[str, Any], default: tuple[int, int]) -> tuple[int, in
 @dataclass(frozen=True, kw_only=True)
 class Qwen2VL(Family):
     name = "qwen2-vl"
-    model_types = ("qwen2_vl",)
+    model_types: ClassVar[tuple[str, ...]] = ("qwen2_vl",)
     placeholder = "<|video_pad|>"
     markers = MappingProxyType(
         {

@@ -129,7 +129,7 @@ class Tower:
             x *= patches[:, IS_PIXELS, None]
         if added is not None:
             x += added
-        parts = {}
+        parts: dict[int, torch.Tensor] = {}
         for layer, block in enumerate(self.blocks):
             qkv = block.qkv(x).view(len(x), 3, -1, self.dim)
             attended = attend(qkv, layer, block.windowed).flatten(1)

@@ -6,7 +6,7 @@ import av
 import av.filter
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from stillskip import limits
 from stillskip.errors import SourceError
@@ -65,7 +65,7 @@ class Converter:
             width,
             height,
             "rgb24",
-            src_colorspace="ITU709" if guessed else None,
+            src_colorspace=Colorspace.ITU709 if guessed else None,
             interpolation=self._flags,
             threads=1,
         ).to_ndarray()

@@ -72,7 +72,7 @@ def _read(container: av.container.InputContainer, feed: Feed) -> None:
                 raise SourceError("it sends audio or data, but no video")
             continue
         heard = time.monotonic()
-        for frame in decoding.decode(packet):  # type: ignore[arg-type]
+        for frame in decoding.decode(packet):
             pts = None if clockless else frame.time
             if pts is None and camera.live and not clockless and decoding.pictures == 1:
                 pts = 0.0  # RTSP's first frame has no timestamp, and its clock starts there

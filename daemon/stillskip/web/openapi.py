@@ -18,7 +18,7 @@ def _operation(summary: str, replies: dict[int, Any], body: Any = None, token: b
         for status, content in replies.items()
     }
     responses["default"] = {"description": "Refused; nothing was changed", "content": _json("Error")}
-    operation = {"summary": summary, "responses": responses, "security": [{"token": []}] + [{}] * (not token)}
+    operation: dict[str, Any] = {"summary": summary, "responses": responses, "security": [{"token": []}] + [{}] * (not token)}
     return operation | ({"requestBody": {"required": True, "content": body}} if body else {})
 
 
@@ -33,7 +33,8 @@ def _path(*names: str, **operations: Any) -> dict[str, Any]:
 def description() -> dict[str, Any]:
     fields = Camera.model_json_schema()["properties"]
     settings = {key: fields[key] for key in ("name", *API_KEYS)}
-    camera, given, sdp, text = (_json("Camera"), _json("CameraSettings"), {"application/sdp": {}}, {"text/plain": {}})
+    camera, given = _json("Camera"), _json("CameraSettings")
+    sdp, text = ({kind: {"schema": {"type": "string"}}} for kind in ("application/sdp", "text/plain"))
     return {
         "openapi": "3.1.0",
         "info": {"title": "stillskip", "version": "1"},

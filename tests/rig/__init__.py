@@ -1,0 +1,1 @@
+"""Real servers and processes for tests. Everything listens on loopback, and is ended by its process id."""

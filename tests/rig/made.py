@@ -1,0 +1,74 @@
+"""Records, cameras and engines made in the test's own process."""
+
+import time
+
+import numpy as np
+import torch
+
+from stillskip.config import Camera, Settings
+from stillskip.engine.encoder import Request
+from stillskip.health import CameraHealth
+from stillskip.metrics import Metrics
+from stillskip.publisher import Publisher
+from stillskip.record import DTYPES, Record
+from stillskip.wire.connection import Connection
+from stillskip.wire.hashing import record_hash
+
+
+def camera(source="whip", name="cam", **settings):
+    return Camera(name=name, source=str(source), **settings)
+
+
+def make_record(seq=0, name="cam", grid=(4, 2, 3), width=8, counts=None, rows=None, epoch=1, start_ns=None, **changes):
+    """Clips of two steps a second, one after another."""
+    steps, cells = grid[0], grid[1] * grid[2]
+    random = np.random.default_rng(seq)
+    counts = counts or [cells] + [2] * (steps - 1)
+    index = [step * cells + cell for step, n in enumerate(counts) for cell in sorted(random.permutation(cells)[:n].tolist())]
+    rows = random.standard_normal((len(index), width)).astype(DTYPES["bfloat16"]) if rows is None else rows
+    pts = [(seq * steps + step) / 2 for step in range(steps)]
+    meta = {"camera": name, "epoch": epoch, "seq": seq, "model": "org/model", "revision": "r1", "preprocess": "none"}
+    meta |= {"dtype": rows.dtype.name, "width": rows.shape[1], "grid": list(grid), "index": index, "counts": counts}
+    meta |= {"total": steps * cells, "mode": "ratio", "ratio": 0.5, "pts": pts, "clock": "host", "second_per_grid_t": 0.5}
+    meta |= {"time_ns": [(start_ns or 1_700_000_000 * 10**9) + int(at * 1e9) for at in pts]}
+    meta |= {"frame_times": [[step / 2] for step in range(steps)]} | changes
+    return Record("", record_hash(meta, rows), meta, rows)
+
+
+class Writer:
+    """The real publisher, for one camera."""
+
+    def __init__(self, url, folder, name="cam", spool_bytes=10**9, **settings):
+        self.publisher = Publisher(Connection(url), Settings(state_dir=folder, spool_bytes=spool_bytes))
+        self.health = CameraHealth(name, Metrics())
+        self.outbox = self.publisher.open(camera(name=name, **settings), self.health)
+
+    def put(self, *records, wait=True):
+        for record in records:
+            self.outbox.publish(record)
+        return self.drain() if wait else self
+
+    def drain(self):
+        deadline = time.monotonic() + 60
+        while len(self.outbox.spool):
+            assert time.monotonic() < deadline, self.outbox.problem
+            time.sleep(0.005)
+        return self
+
+    def kill(self):
+        self.publisher.close(1)
+
+
+@torch.inference_mode()
+def step(encoder, track, pixels, seconds=0.0, cells=None, max_stale_s=1e9):
+    """Encodes one step, of the detector's cells or of `cells`. Returns which were recomputed."""
+    (plan,) = encoder.plan([Request(track, np.ascontiguousarray(pixels), seconds, max_stale_s)])
+    if cells is not None:
+        plan.choice.cells[:] = np.isin(np.arange(track.grid.cells), cells)
+    encoder.encode([plan])
+    return plan.choice.cells
+
+
+def relative_error(ours, theirs):
+    ours, theirs = (torch.as_tensor(each).double().cpu().flatten() for each in (ours, theirs))
+    return float((ours - theirs).norm() / theirs.norm())

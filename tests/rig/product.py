@@ -1,0 +1,101 @@
+"""stillskip itself, run as users run it."""
+
+import json
+import os
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from rig.basics import Process, free_port, until
+
+COMMAND = [sys.executable, "-m", "stillskip"]
+TOKEN = "test-token-0123456789"
+
+
+def cli(*arguments, env=None, timeout=400, cwd=None, command=COMMAND):
+    environment = os.environ | {key: str(value) for key, value in (env or {}).items()}
+    return subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, env=environment, timeout=timeout, cwd=cwd)
+
+
+def lines(result):
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def toml(table):
+    """Enough for flat settings and `cameras`."""
+
+    def value(item):
+        if isinstance(item, dict):
+            return "{" + ", ".join(f"{key} = {value(each)}" for key, each in item.items()) + "}"
+        return f"[{', '.join(map(value, item))}]" if isinstance(item, list) else json.dumps(item, default=str)
+
+    text = "".join(f"{key} = {value(item)}\n" for key, item in table.items() if key != "cameras")
+    return text + "".join(f"[cameras.{name}]\n{toml(entry)}" for name, entry in table.get("cameras", {}).items())
+
+
+class Daemon(Process):
+    def __init__(self, folder, model, redis_url, cameras, env=None, wait=True, **settings):
+        self.port = free_port()
+        self.url, self.config = f"http://127.0.0.1:{self.port}", Path(folder, f"daemon-{self.port}.toml")
+        self.settings = {"model": model, "redis": redis_url, "http": f"127.0.0.1:{self.port}", "http_token": TOKEN}
+        self.settings |= {"state_dir": Path(folder, "state"), "threads": 1, "fps": 4, "steps": 4, "ratio": 0.5} | settings
+        self.settings = {key: value for key, value in self.settings.items() if value is not None}
+        self.write(cameras)
+        self._wait = wait
+        super().__init__([*COMMAND, "run", "--config", self.config], self.config.with_suffix(".log"), env)
+
+    def write(self, cameras):
+        tables = {name: entry if isinstance(entry, dict) else {"source": entry} for name, entry in cameras.items()}
+        self.config.write_text(toml(self.settings | {"cameras": tables}))
+
+    def start(self):
+        before = self.log.read_text().count('"ready"') if self.log.exists() else 0
+        super().start()
+        if self._wait:
+            until(lambda: self.log.read_text().count('"ready"') > before or self.process.poll() is not None, 180, "the daemon")
+            assert self.log.read_text().count('"ready"') > before, self.text()
+        return self
+
+    def http(self, method, path, body=None, token=TOKEN, **headers):
+        """The status, the body (decoded if it is JSON) and the headers."""
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, headers | ({"Authorization": f"Bearer {token}"} if token else {}), method=method)
+        try:
+            reply = urllib.request.urlopen(request, timeout=30)
+        except urllib.error.HTTPError as error:
+            reply = error
+        with reply:
+            raw = reply.read()
+        return reply.status, json.loads(raw) if "json" in reply.headers.get("Content-Type", "") else raw, reply.headers
+
+    def status(self, camera):
+        return self.http("GET", f"/api/cameras/{camera}")[1]["status"]
+
+    def more_clips(self, camera, count=2, timeout=60):
+        before = self.status(camera)["clips"]
+        until(lambda: self.status(camera)["clips"] >= before + count, timeout, f"clips from {camera}")
+
+
+def assert_accounted(reader, camera):
+    """Every clip is there once and in order, or lies within a gap event. Returns the records and the gaps."""
+    records, gaps = list(reader.range(camera)), [event for event in reader.events(camera) if event["type"] == "gap"]
+    places = [(record.epoch, record.seq) for record in records]
+    assert records
+    assert places == sorted(set(places))
+
+    def covered(place):
+        return any(
+            "before" in gap
+            and (gap["after"] is None or (gap["after"]["epoch"], gap["after"]["seq"]) < place)
+            and place < (gap["before"]["epoch"], gap["before"]["seq"])
+            for gap in gaps
+        )
+
+    for epoch, last in dict(places).items():
+        for seq in range(last):
+            assert (epoch, seq) in places or covered((epoch, seq)), f"clip {seq} of epoch {epoch} was lost silently: {gaps}"
+    return records, gaps

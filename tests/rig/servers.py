@@ -1,0 +1,158 @@
+import contextlib
+import datetime
+import ipaddress
+import json
+import socket
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from rig.basics import Process, free_port, listening, until
+from stillskip.app.programs import find_program
+
+
+class Redis(Process):
+    def __init__(self, folder, *options, program=None, port=None):
+        self.port = port or free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis("127.0.0.1", self.port, protocol=2, retry=Retry(NoBackoff(), 0))
+        home = Path(folder, f"redis-{self.port}")
+        home.mkdir()
+        listen = ["--bind", "127.0.0.1", "--port", self.port, "--dir", home]
+        saving = [] if "--sentinel" in options else ["--save", ""]
+        super().__init__([program or find_program("redis-server"), *options, *listen, *saving], home / "log")
+
+    def start(self):
+        super().start()
+        until(self._answers, what="Redis")
+        return self
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.AuthenticationError:
+            return True
+        except redis.RedisError:
+            return False
+
+
+class MediaMtx(Process):
+    def __init__(self, folder, **settings):
+        self.ports = ports = {name: free_port() for name in ("rtsp", "rtsps", "rtp", "webrtc", "ice", "rtmp", "hls", "srt")}
+        at = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
+        config = {f"{name}Address": at[name] for name in ("rtsp", "rtsps", "rtp", "webrtc", "rtmp", "hls", "srt")}
+        config |= dict.fromkeys(("rtmp", "hls", "srt", "webrtc", "webrtcIPsFromInterfaces"), False)
+        config |= {"rtspTransports": ["tcp", "udp"], "rtcpAddress": f"127.0.0.1:{ports['rtp'] + 1}", "webrtcICEServers2": []}
+        config |= {"webrtcLocalUDPAddress": at["ice"], "webrtcAdditionalHosts": ["127.0.0.1"], "paths": {"all_others": {}}}
+        program = find_program("mediamtx")
+        if b"moqAddress" in Path(program).read_bytes():  # on by default, and on every interface
+            config["moq"] = False
+        path = Path(folder, f"mediamtx-{ports['rtsp']}.yml")
+        path.write_text(json.dumps(config | settings))
+        super().__init__([program, path], path.with_suffix(".log"))
+
+    def start(self):
+        super().start()
+        until(lambda: listening(self.ports["rtsp"]), what="MediaMTX")
+        return self
+
+    def url(self, path="cam", scheme="rtsp", login=""):
+        return f"{scheme}://{login}127.0.0.1:{self.ports[scheme]}/{path}"
+
+
+class Camera(Process):
+    """Publishes a file in a loop, in real time, with PyAV."""
+
+    def __init__(self, folder, video, url, *options):
+        command = [sys.executable, Path(__file__).with_name("publish.py"), video, url, *options]
+        super().__init__(command, Path(folder, f"camera-{free_port()}.log"))
+
+    def start(self):
+        self.out.write_text("")
+        super().start()
+        until(lambda: "publishing" in self.out.read_text(), what="the camera")
+        return self
+
+
+class Relay:
+    """A TCP relay. `from_server` may change each chunk, or return None to cut the connection."""
+
+    def __init__(self, port, from_client=None, from_server=None):
+        self.port = free_port()
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        threading.Thread(target=self._accept, args=(port, from_client, from_server), daemon=True).start()
+
+    def _accept(self, port, from_client, from_server):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                server = socket.create_connection(("127.0.0.1", port))
+                for ends in ((client, server, from_client), (server, client, from_server)):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    @staticmethod
+    def _pump(source, target, change):
+        with contextlib.suppress(OSError):
+            while (data := source.recv(1 << 20)) and (data := change(data) if change else data) is not None:
+                target.sendall(data)
+        for end in (source, target):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        source.close()
+
+    def kill(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+class Web:
+    """An HTTP server. `handle(request, json_body)` returns (status, bytes or an iterator of them[, headers])."""
+
+    def __init__(self, handle, port=None):
+        class Handler(BaseHTTPRequestHandler):
+            def serve(self):
+                raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                status, body, *headers = handle(self, json.loads(raw) if raw else None)
+                self.send_response(status)
+                for name, value in (headers[0] if headers else {}).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                with contextlib.suppress(OSError):
+                    for chunk in [body] if isinstance(body, bytes) else body:
+                        self.wfile.write(chunk)
+
+            do_GET = do_POST = serve
+
+            def log_message(self, *arguments):
+                pass
+
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def kill(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def certificate(folder):
+    """A self-signed certificate for 127.0.0.1, and its key."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
+    signed = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, hashes.SHA256())
+    paths, pem = (Path(folder, "cert.pem"), Path(folder, "key.pem")), serialization.Encoding.PEM
+    paths[0].write_bytes(signed.public_bytes(pem))
+    paths[1].write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    return paths
