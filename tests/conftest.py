@@ -13,7 +13,6 @@ for name in [name for name in os.environ if name.startswith("STILLSKIP_")]:
         del os.environ[name]
 
 from hypothesis import settings  # noqa: E402
-
 from rig.basics import need  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -71,7 +70,9 @@ def video(tmp_path_factory):
     """Six seconds of a small drawn scene, with a ball crossing from 1 s to 5 s."""
     from stillskip.bench import scenes
 
-    return scenes.write_video(tmp_path_factory.mktemp("video") / "garden.mp4", scenes.garden(6, (320, 180), ball_from_s=1))
+    return scenes.write_video(
+        tmp_path_factory.mktemp("video") / "garden.mp4", scenes.garden(6, (320, 180), ball_from_s=1)
+    )
 
 
 @pytest.fixture

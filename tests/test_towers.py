@@ -10,11 +10,10 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from safetensors.torch import load_file, save_file
-
 from rig.basics import SMALL_MODEL, shared
 from rig.made import camera, relative_error, step
 from rig.plain_tower import reused_rows
+from safetensors.torch import load_file, save_file
 from stillskip.bench.baseline import reference_rows
 from stillskip.bench.ours import run_ours
 from stillskip.engine.encoder import Encoder, Request
@@ -32,7 +31,9 @@ def both(folder):
 
 
 def noise(family, steps, rows, columns):
-    return np.random.default_rng(1).integers(0, 256, (steps, family.frames_per_step, rows * family.cell, columns * family.cell, 3), np.uint8)
+    return np.random.default_rng(1).integers(
+        0, 256, (steps, family.frames_per_step, rows * family.cell, columns * family.cell, 3), np.uint8
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +76,12 @@ def test_nemotron_nano_v2_takes_single_square_frames(tiny, tmp_path):
     folder = Path(shutil.copytree(tiny("nemotron_h_omni"), tmp_path / "v2"))
     omni = json.loads((folder / "config.json").read_text())
     vision = {key: omni["vision_config"][key] for key in ("num_hidden_layers", "num_attention_heads", "patch_size")}
-    config = {"model_type": "NemotronH_Nano_VL_V2", "force_image_size": 128, "downsample_ratio": 0.5, "ps_version": "v2"}
+    config = {
+        "model_type": "NemotronH_Nano_VL_V2",
+        "force_image_size": 128,
+        "downsample_ratio": 0.5,
+        "ps_version": "v2",
+    }
     config |= {"vision_config": vision, "llm_config": omni["text_config"], "auto_map": {"AutoModel": "evil.Model"}}
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "evil.py").write_text("raise SystemExit('code from the checkpoint ran')")
@@ -136,7 +142,10 @@ def test_past_the_cache_budget_a_camera_skips_still_steps_and_encodes_others_who
     first = noise(encoder.family, 1, 8, 8)[0]
     second = first.copy()
     second[0, 20:40, 20:40] = first[0, 20:40, 20:40] // 2 + 90
-    assert [[step(encoder, track, p).sum() for p in (first, first, second)] for track in tracks] == [[64, 0, 1], [64, 0, 64]]
+    assert [[step(encoder, track, p).sum() for p in (first, first, second)] for track in tracks] == [
+        [64, 0, 1],
+        [64, 0, 64],
+    ]
 
 
 def test_real_weights_on_real_footage():

@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-
 from rig.basics import ROOT
 from rig.product import cli
 
@@ -12,15 +11,16 @@ triton = pytest.importorskip("triton")
 
 def test_kernels_match_their_references_in_the_interpreter(tiny):
     models = [tiny(kind) for kind in ("smolvlm", "qwen2_5_vl", "nemotron_h_omni")]
-    result = cli(*models, command=[sys.executable, "-m", "rig.kernel_checks"], env={"TRITON_INTERPRET": 1}, cwd=ROOT / "tests")
+    result = cli(
+        *models, command=[sys.executable, "-m", "rig.kernel_checks"], env={"TRITON_INTERPRET": 1}, cwd=ROOT / "tests"
+    )
     assert result.stdout == "kernels agree\n", result.stderr
 
 
 @pytest.mark.parametrize("capability", [80, 90])
 def test_kernels_compile_ahead_of_time(capability):
-    from triton.backends.compiler import GPUTarget
-
     from stillskip_kernels import triton_attention, triton_change, triton_evs
+    from triton.backends.compiler import GPUTarget
 
     tables, shape = ["*bf16", "*i64", "*i32"], [6, 16, 80]
     for kernel, types, constants in [
@@ -30,7 +30,9 @@ def test_kernels_compile_ahead_of_time(capability):
         (triton_attention.cached_attention_kernel, [*tables, "*bf16", "i32"], [*shape, 128, 64, True]),
     ]:
         signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
-        source = triton.compiler.ASTSource(kernel, signature, dict(zip(kernel.arg_names[len(types) :], constants, strict=True)))
+        source = triton.compiler.ASTSource(
+            kernel, signature, dict(zip(kernel.arg_names[len(types) :], constants, strict=True))
+        )
         compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32))
         assert compiled.asm["cubin"].startswith(b"\x7fELF")
         assert f"sm_{capability}" in compiled.asm["ptx"]

@@ -5,8 +5,6 @@ import threading
 import numpy as np
 import pytest
 import torch
-from structlog.testing import capture_logs
-
 from rig.made import camera, make_record, relative_error
 from stillskip.bench.ours import Collector, run_ours
 from stillskip.engine.encoder import Encoder
@@ -15,9 +13,10 @@ from stillskip.health import CameraHealth
 from stillskip.media import Frame, Stamp
 from stillskip.metrics import Metrics
 from stillskip.models import Checkpoint
-from stillskip.sources import opening
+from stillskip.sources import nvdec, opening
 from stillskip.wire.hashing import record_hash
 from stillskip.workers.frames import distances
+from structlog.testing import capture_logs
 
 pytestmark = pytest.mark.gpu
 TYPES = ["smolvlm", "qwen2_5_vl", "qwen3_vl", "nemotron_h_omni"]
@@ -64,9 +63,11 @@ def test_defaults_take_the_gpu_and_repeat_their_hashes(tiny, video):
 
 def test_nvdec_gives_the_same_pictures_or_says_once_that_it_is_missing(tiny, video):
     encoder = encoder_for(tiny(), "cuda", "float32")
-    opening._nvdec_works.cache_clear()
+    nvdec._nvdec_works.cache_clear()
     with capture_logs() as logs:
-        hard, soft = (run_ours(encoder, 1, camera(video, ratio=0, reuse=False, nvdec=on), 2).records[0] for on in (True, False))
+        hard, soft = (
+            run_ours(encoder, 1, camera(video, ratio=0, reuse=False, nvdec=on), 2).records[0] for on in (True, False)
+        )
     assert distances(hard.rows, soft.rows).max() < 2e-3
     with opening.open_source(camera(video), 0) as container:
         on_device = next(container.decode(video=0)).format.name == "cuda"

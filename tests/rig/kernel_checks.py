@@ -4,8 +4,6 @@ import sys
 
 import numpy as np
 import torch
-
-from rig.made import relative_error
 from stillskip.engine.batch import Job, TorchRunner
 from stillskip.engine.encoder import new_cache
 from stillskip.engine.graphs import GraphRunner
@@ -13,6 +11,8 @@ from stillskip.models import Checkpoint, family_of
 from stillskip.models.layers import Precision
 from stillskip.models.tower import Tower
 from stillskip_kernels import change, evs, triton_change, triton_evs
+
+from rig.made import relative_error
 
 
 def check_evs_score(device):
@@ -44,7 +44,9 @@ def check_packed_batches(model, device, dtype=torch.float32, tolerance=1e-4, sha
     towers = [Tower(checkpoint, family, Precision(device, each, each)) for each in (dtype, torch.float32)]
     packed, plain = GraphRunner(towers[0]), TorchRunner(towers[1])
     grids = [[tower.grid(*shape) for shape in shapes] for tower in towers]
-    caches = [[new_cache(tower, grid).fill_(torch.nan) for grid in own] for tower, own in zip(towers, grids, strict=True)]
+    caches = [
+        [new_cache(tower, grid).fill_(torch.nan) for grid in own] for tower, own in zip(towers, grids, strict=True)
+    ]
     for share in (1, 0.3, 0.3):
         jobs = [[], []]
         for n, (rows, columns) in enumerate(shapes):

@@ -4,7 +4,6 @@ import time
 
 import numpy as np
 import torch
-
 from stillskip.config import Camera, Settings
 from stillskip.engine.encoder import Request
 from stillskip.health import CameraHealth
@@ -24,12 +23,21 @@ def make_record(seq=0, name="cam", grid=(4, 2, 3), width=8, counts=None, rows=No
     steps, cells = grid[0], grid[1] * grid[2]
     random = np.random.default_rng(seq)
     counts = counts or [cells] + [2] * (steps - 1)
-    index = [step * cells + cell for step, n in enumerate(counts) for cell in sorted(random.permutation(cells)[:n].tolist())]
+    index = [
+        step * cells + cell for step, n in enumerate(counts) for cell in sorted(random.permutation(cells)[:n].tolist())
+    ]
     rows = random.standard_normal((len(index), width)).astype(DTYPES["bfloat16"]) if rows is None else rows
     pts = [(seq * steps + step) / 2 for step in range(steps)]
     meta = {"camera": name, "epoch": epoch, "seq": seq, "model": "org/model", "revision": "r1", "preprocess": "none"}
     meta |= {"dtype": rows.dtype.name, "width": rows.shape[1], "grid": list(grid), "index": index, "counts": counts}
-    meta |= {"total": steps * cells, "mode": "ratio", "ratio": 0.5, "pts": pts, "clock": "host", "second_per_grid_t": 0.5}
+    meta |= {
+        "total": steps * cells,
+        "mode": "ratio",
+        "ratio": 0.5,
+        "pts": pts,
+        "clock": "host",
+        "second_per_grid_t": 0.5,
+    }
     meta |= {"time_ns": [(start_ns or 1_700_000_000 * 10**9) + int(at * 1e9) for at in pts]}
     meta |= {"frame_times": [[step / 2] for step in range(steps)]} | changes
     return Record("", record_hash(meta, rows), meta, rows)

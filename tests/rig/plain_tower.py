@@ -5,16 +5,17 @@ not chosen, and the earlier rows of their cells. It shares no code with stillski
 """
 
 import torch
-from transformers.vision_utils import get_vision_window_index
-
 from stillskip.bench.baseline import reference_rows
+from transformers.vision_utils import get_vision_window_index
 
 
 def _cell_of_each_patch(model, family, rows, columns):
     """In the order in which the model holds its patches. Register tokens get -1."""
     cells = torch.arange(rows * columns)
     if not family.name.startswith("qwen"):
-        raster = cells.view(rows, columns).repeat_interleave(family.merge, 0).repeat_interleave(family.merge, 1).flatten()
+        raster = (
+            cells.view(rows, columns).repeat_interleave(family.merge, 0).repeat_interleave(family.merge, 1).flatten()
+        )
         registers = model.config.vision_config.num_summary_tokens if family.name == "nemotron" else 0
         return torch.cat([torch.full((registers,), -1), raster])
     if family.name == "qwen2.5-vl":
@@ -35,7 +36,9 @@ def reused_rows(model, family, steps, choices):
         kept[module] = flat.clone()
 
     names = ("k_proj", "v_proj", "attn.qkv")
-    hooks = [m.register_forward_hook(hook) for name, m in model.named_modules() if "vis" in name and name.endswith(names)]
+    hooks = [
+        m.register_forward_hook(hook) for name, m in model.named_modules() if "vis" in name and name.endswith(names)
+    ]
     result = reference_rows(model, family, steps[:1])[0]
     for pixels, chosen in zip(steps[1:], choices, strict=True):
         stale = ~torch.isin(owner, torch.tensor([-1, *chosen]))

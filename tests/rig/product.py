@@ -16,7 +16,9 @@ TOKEN = "test-token-0123456789"
 
 def cli(*arguments, env=None, timeout=400, cwd=None, command=COMMAND):
     environment = os.environ | {key: str(value) for key, value in (env or {}).items()}
-    return subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, env=environment, timeout=timeout, cwd=cwd)
+    return subprocess.run(
+        [*command, *map(str, arguments)], capture_output=True, text=True, env=environment, timeout=timeout, cwd=cwd
+    )
 
 
 def lines(result):
@@ -41,7 +43,13 @@ class Daemon(Process):
         self.port = free_port()
         self.url, self.config = f"http://127.0.0.1:{self.port}", Path(folder, f"daemon-{self.port}.toml")
         self.settings = {"model": model, "redis": redis_url, "http": f"127.0.0.1:{self.port}", "http_token": TOKEN}
-        self.settings |= {"state_dir": Path(folder, "state"), "threads": 1, "fps": 4, "steps": 4, "ratio": 0.5} | settings
+        self.settings |= {
+            "state_dir": Path(folder, "state"),
+            "threads": 1,
+            "fps": 4,
+            "steps": 4,
+            "ratio": 0.5,
+        } | settings
         self.settings = {key: value for key, value in self.settings.items() if value is not None}
         self.write(cameras)
         self._wait = wait
@@ -55,7 +63,11 @@ class Daemon(Process):
         before = self.log.read_text().count('"ready"') if self.log.exists() else 0
         super().start()
         if self._wait:
-            until(lambda: self.log.read_text().count('"ready"') > before or self.process.poll() is not None, 180, "the daemon")
+            until(
+                lambda: self.log.read_text().count('"ready"') > before or self.process.poll() is not None,
+                180,
+                "the daemon",
+            )
             assert self.log.read_text().count('"ready"') > before, self.text()
         return self
 
@@ -63,7 +75,9 @@ class Daemon(Process):
         """The status, the body (decoded if it is JSON) and the headers."""
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, headers | ({"Authorization": f"Bearer {token}"} if token else {}), method=method)
+        request = urllib.request.Request(
+            self.url + path, data, headers | ({"Authorization": f"Bearer {token}"} if token else {}), method=method
+        )
         try:
             reply = urllib.request.urlopen(request, timeout=30)
         except urllib.error.HTTPError as error:
@@ -97,5 +111,7 @@ def assert_accounted(reader, camera):
 
     for epoch, last in dict(places).items():
         for seq in range(last):
-            assert (epoch, seq) in places or covered((epoch, seq)), f"clip {seq} of epoch {epoch} was lost silently: {gaps}"
+            assert (epoch, seq) in places or covered((epoch, seq)), (
+                f"clip {seq} of epoch {epoch} was lost silently: {gaps}"
+            )
     return records, gaps

@@ -18,7 +18,9 @@ with av.open(path) as source, av.open(url, "w", format="rtsp", options={"rtsp_tr
     for lap in [0] if "once" in options else itertools.count():
         for stream, data, pts, dts, key in packets:
             at = lap * length + float(dts * stream.time_base)
-            if at < float(options.get("from", -1)) or (stream.type == "video" and at > float(options.get("audio-after", "inf"))):
+            if at < float(options.get("from", -1)) or (
+                stream.type == "video" and at > float(options.get("audio-after", "inf"))
+            ):
                 continue
             time.sleep(max(0, started + at - time.monotonic()))
             packet, shift = av.Packet(data), round(lap * length / stream.time_base)

@@ -11,9 +11,9 @@ from pathlib import Path
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+from stillskip.app.programs import find_program
 
 from rig.basics import Process, free_port, listening, until
-from stillskip.app.programs import find_program
 
 
 class Redis(Process):
@@ -43,12 +43,22 @@ class Redis(Process):
 
 class MediaMtx(Process):
     def __init__(self, folder, **settings):
-        self.ports = ports = {name: free_port() for name in ("rtsp", "rtsps", "rtp", "webrtc", "ice", "rtmp", "hls", "srt")}
+        self.ports = ports = {
+            name: free_port() for name in ("rtsp", "rtsps", "rtp", "webrtc", "ice", "rtmp", "hls", "srt")
+        }
         at = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
         config = {f"{name}Address": at[name] for name in ("rtsp", "rtsps", "rtp", "webrtc", "rtmp", "hls", "srt")}
         config |= dict.fromkeys(("rtmp", "hls", "srt", "webrtc", "webrtcIPsFromInterfaces"), False)
-        config |= {"rtspTransports": ["tcp", "udp"], "rtcpAddress": f"127.0.0.1:{ports['rtp'] + 1}", "webrtcICEServers2": []}
-        config |= {"webrtcLocalUDPAddress": at["ice"], "webrtcAdditionalHosts": ["127.0.0.1"], "paths": {"all_others": {}}}
+        config |= {
+            "rtspTransports": ["tcp", "udp"],
+            "rtcpAddress": f"127.0.0.1:{ports['rtp'] + 1}",
+            "webrtcICEServers2": [],
+        }
+        config |= {
+            "webrtcLocalUDPAddress": at["ice"],
+            "webrtcAdditionalHosts": ["127.0.0.1"],
+            "paths": {"all_others": {}},
+        }
         program = find_program("mediamtx")
         if b"moqAddress" in Path(program).read_bytes():  # on by default, and on every interface
             config["moq"] = False
@@ -150,7 +160,9 @@ def certificate(folder):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
+    builder = builder.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
+    )
     signed = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, hashes.SHA256())
     paths, pem = (Path(folder, "cert.pem"), Path(folder, "key.pem")), serialization.Encoding.PEM
     paths[0].write_bytes(signed.public_bytes(pem))

@@ -25,7 +25,7 @@ from stillskip.wire.codec import encode
 
 Figures = dict[str, Any]
 _STILL_S = 30
-_CLIPS_PER_INPUT = 6
+_CLIPS_PER_INPUT = 4
 
 
 @dataclass(frozen=True)
@@ -164,15 +164,15 @@ class Suite:
 
         options, settings = self._options, self._config.settings
         backend = None if options.random_weights else LocalBackend(self._encoder.checkpoint, settings.device)
-        for name, (path, question) in inputs.items() if options.quality else ():
-            reused = self._run(path, ratio=0, mode="ratio").records
-            yield {"type": "quality", "input": name, **fidelity(reused, dense[name].records, backend, question)}
         if backend and options.answers:
             clips = []
             for name, (_, question) in list(inputs.items())[1:]:
                 whole = [record for record in dense[name].records if record.grid[0] == settings.steps]
                 clips += [(record, question) for record in sorted(whole, key=activity, reverse=True)[:_CLIPS_PER_INPUT]]
             yield from ({"type": "answers", **figures} for figures in answer_figures(backend, clips))
+        for name, (path, question) in inputs.items() if options.quality else ():
+            reused = self._run(path, ratio=0, mode="ratio").records
+            yield {"type": "quality", "input": name, **fidelity(reused, dense[name].records, backend, question)}
 
     def _scaling(self) -> Iterator[Figures]:
         """A short 720p scene with movement, played by more and more cameras at once."""

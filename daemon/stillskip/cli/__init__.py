@@ -39,10 +39,7 @@ def _run() -> tuple[int, str]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _EXTRA:
             raise
-        return (
-            2,
-            f"this command needs the extra stillskip[daemon]: pip install '.[daemon]' (no {error.name})",
-        )
+        return (2, f"this command needs the extra stillskip[daemon]: pip install '.[daemon]' (no {error.name})")
     except Exception as error:
         if not hasattr(error, "format_message"):  # a usage error, from whichever click typer has
             raise

@@ -19,10 +19,11 @@ THRESHOLD_FLOOR, THRESHOLD_CEILING = 8.0, 24.0
 NOISE_STEPS = 32
 BRIGHTNESS = 4.0  # of a whole cell, against what exposure explains
 EXPOSURE_AT_ONCE, EXPOSURE_GRACE_S = 0.12, 2.0  # a log gain; how long a smaller one is let pass
-# Drift is the RMS difference between the scene's cell means and those a cell attended to, over the scene's
+SCENE_SIDE = 8  # a scene is remembered as this many block means a side, whatever the model's grid
+# Drift is the RMS difference between the scene and the one that a cell attended to, over the scene's
 # contrast: a tower makes more of a small thing in a plain scene than in a rich one.
 DRIFT_LIMIT = 0.25
-# Once movement stops, one cell this far from the remembered scene is enough: in levels, or in contrasts.
+# Once movement stops, one block this far from the remembered scene is enough: in levels, or in contrasts.
 GHOST_LEVELS, GHOST_CONTRASTS = 12.0, 0.5
 SETTLED_SHARE = 0.05
 # A codec's smear and the exposure go on clearing after movement stops. So a cell that was encoded
@@ -40,14 +41,19 @@ class Choice:
 
 
 class Detector:
-    def __init__(self, cells: int, channels: int) -> None:
+    def __init__(self, rows: int, columns: int, channels: int) -> None:
+        cells = rows * columns
+        row, column = np.divmod(np.arange(cells), columns)
+        block = row * SCENE_SIDE // rows * SCENE_SIDE + column * SCENE_SIDE // columns
+        members = (np.unique(block)[:, None] == block).astype(np.float32)
+        self._pooling = members / members.sum(1, keepdims=True)
         self._motion = np.zeros((NOISE_STEPS, cells), np.float32)
         self._steps = 0
         self._means = np.zeros((cells, channels), np.float32)  # as last encoded
         self._exposures = np.zeros(cells)  # log gain at that time
         self._encoded_at = np.full(cells, -np.inf)
         self._exposure_off_since = np.full(cells, np.inf)
-        self._scenes = np.zeros((0, cells, channels), np.float32)  # the scenes that cells attended to
+        self._scenes = np.zeros((0, len(members), channels), np.float32)  # the scenes that cells attended to
         self._scene_of = np.zeros(cells, np.int64)
         self._encoded_moving = np.zeros(cells, bool)
         self._now = (self._means, 0.0, 0.0, False)
@@ -68,9 +74,9 @@ class Detector:
         return float(np.median(self._exposures[lit] + np.log(now[lit] / then[lit])))
 
     def _haunted(self, means: np.ndarray, exposure: float, seconds: float, settled: bool) -> np.ndarray:
-        scenes = self._scenes * np.float32(np.exp(exposure))
-        difference = np.abs(scenes - means).max(2)
-        contrast = np.maximum(np.minimum(scenes.std(1).mean(1), means.std(0).mean()), _FLAT)
+        scene, scenes = self._pooling @ means, self._scenes * np.float32(np.exp(exposure))
+        difference = np.abs(scenes - scene).max(2)
+        contrast = np.maximum(np.minimum(scenes.std(1).mean(1), scene.std(0).mean()), _FLAT)
         drift = (np.sqrt((difference**2).mean(1)) / contrast)[self._scene_of]
         if not settled:
             return drift > DRIFT_LIMIT
@@ -110,4 +116,4 @@ class Detector:
         self._exposure_off_since[cells] = np.inf
         self._scene_of[cells] = len(self._scenes)
         used, self._scene_of = np.unique(self._scene_of, return_inverse=True)
-        self._scenes = np.concatenate([self._scenes, means[None] * np.float32(np.exp(-exposure))])[used]
+        self._scenes = np.concatenate([self._scenes, self._pooling @ means[None] * np.float32(np.exp(-exposure))])[used]

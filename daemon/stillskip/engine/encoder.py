@@ -26,7 +26,7 @@ class Track:
         family, device = tower.family, tower.precision.device
         self.grid, self._side = grid, family.cell // SAMPLE
         channels = 3 * family.frames_per_step
-        self.detector = Detector(grid.cells, channels)
+        self.detector = Detector(grid.rows, grid.columns, channels)
         self.rows = torch.zeros(grid.cells, family.width, dtype=dtype, device=device)
         self.encoded = torch.zeros(grid.cells, channels, self._side, self._side, device=device)
         self.previous = self.encoded.clone()
@@ -78,6 +78,8 @@ class Encoder:
         self.device = devices.choose_device(device)
         self.precision = devices.choose_precision(self.device, dtype, self.family, checkpoint.dtype)
         self.row_dtype = devices.row_dtype(dtype, checkpoint.dtype)
+        # Not the default stream, where NVDEC's copies would wait behind the tower.
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self.claim_thread()
         self.tower = Tower(checkpoint, self.family, self.precision)
         self._grids: WeakValueDictionary[tuple[int, int], Grid] = WeakValueDictionary()
@@ -95,9 +97,10 @@ class Encoder:
         self.cache_budget = int(devices.free_memory(self.device) * 0.6) if cache_bytes is None else cache_bytes
 
     def claim_thread(self) -> None:
-        """The current device is a property of each thread."""
-        if self.device.type == "cuda":
+        """The current device and stream are properties of each thread."""
+        if self._stream is not None:
             torch.cuda.set_device(self.device)
+            torch.cuda.set_stream(self._stream)
 
     def _warm_up(self) -> None:
         """One dense step, which also calibrates int8: on shapes of every size, the same at every start."""

@@ -1,23 +1,17 @@
 """Opens a camera or file with the options that FFmpeg needs, and words its errors without their secrets."""
 
-import ctypes
 import errno
 import os
 import ssl
-import threading
-from functools import cache
 from urllib.parse import parse_qsl
 
 import av
 import av.container
-import structlog
-from av.codec.hwaccel import HWAccel
 
 from stillskip import limits, redact
 from stillskip.config import Camera
 from stillskip.errors import SourceError
-
-log = structlog.get_logger()
+from stillskip.sources.nvdec import nvdec
 
 # A server may redirect, or hand over a playlist. Neither can lead FFmpeg to a local file or another protocol.
 _PROTOCOLS = {
@@ -32,7 +26,6 @@ _PROTOCOLS = {
 }
 _WEB_FORMATS = "mpjpeg,mjpeg,jpeg_pipe,hls,mpegts,mov,flv,live_flv,matroska,avi,h264,hevc,aac,mp3,ac3,eac3,webvtt"
 DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
-_nvdec_lock = threading.Lock()
 
 
 def ca_file(camera: Camera) -> str:
@@ -85,25 +78,6 @@ def explain(error: BaseException, camera: Camera) -> str:
         )
         return f"cannot connect: {tls}the host is unknown or closed the connection"
     return str(getattr(error, "strerror", None) or type(error).__name__).lower()
-
-
-@cache
-def _nvdec_works(gpu: int) -> bool:
-    """PyAV's own fallback covers a codec that the GPU lacks, but raises when the driver or device is missing."""
-    try:
-        av.CodecContext.create("h264", "r", hwaccel=HWAccel("cuda", str(gpu), is_hw_owned=True))
-        ctypes.CDLL("libnvcuvid.so.1")
-    except (av.FFmpegError, OSError, ValueError, RuntimeError) as error:
-        log.warning("NVDEC is not available; decoding in software", cause=str(error))
-        return False
-    return True
-
-
-def nvdec(gpu: int | None) -> HWAccel | None:
-    """Frames stay on the device, and only the sampled ones are copied back."""
-    with _nvdec_lock:
-        usable = gpu is not None and _nvdec_works(gpu)
-    return HWAccel("cuda", str(gpu), allow_software_fallback=True, is_hw_owned=True) if usable else None
 
 
 def open_source(camera: Camera, gpu: int | None = None) -> av.container.InputContainer:

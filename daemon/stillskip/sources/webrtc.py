@@ -25,7 +25,7 @@ from stillskip import redact
 from stillskip.errors import SourceError
 from stillskip.sources.decoding import Decoding
 from stillskip.sources.feed import Feed
-from stillskip.sources.opening import nvdec
+from stillskip.sources.nvdec import nvdec
 
 USABLE_CODECS = "VP8, or H.264 Baseline, Main or High with packetization-mode=1"
 SILENCE_S = 8.0  # aiortc itself takes half a minute to notice that a peer is gone

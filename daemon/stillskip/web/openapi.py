@@ -18,7 +18,11 @@ def _operation(summary: str, replies: dict[int, Any], body: Any = None, token: b
         for status, content in replies.items()
     }
     responses["default"] = {"description": "Refused; nothing was changed", "content": _json("Error")}
-    operation: dict[str, Any] = {"summary": summary, "responses": responses, "security": [{"token": []}] + [{}] * (not token)}
+    operation: dict[str, Any] = {
+        "summary": summary,
+        "responses": responses,
+        "security": [{"token": []}] + [{}] * (not token),
+    }
     return operation | ({"requestBody": {"required": True, "content": body}} if body else {})
 
 
