@@ -10,8 +10,13 @@ from stillskip.health import CameraHealth
 from stillskip.metrics import Metrics
 from stillskip.publisher import Publisher
 from stillskip.record import DTYPES, Record
+from stillskip.sources import supervisor
+from stillskip.sources.feed import Feed
+from stillskip.sources.pull import pull
 from stillskip.wire.connection import Connection
 from stillskip.wire.hashing import record_hash
+
+from rig.basics import until
 
 
 def camera(source="whip", name="cam", **settings):
@@ -80,3 +85,43 @@ def step(encoder, track, pixels, seconds=0.0, cells=None, max_stale_s=1e9):
 def relative_error(ours, theirs):
     ours, theirs = (torch.as_tensor(each).double().cpu().flatten() for each in (ours, theirs))
     return float((ours - theirs).norm() / theirs.norm())
+
+
+class Screen:
+    """A `Sink` that keeps what it is shown."""
+
+    SIDE = 192
+
+    def __init__(self, settings, size=(SIDE, SIDE), resample="lanczos"):
+        self.size, self.resample = size, resample
+        self.frames, self.events = [], []
+        self.health = CameraHealth(settings.name, Metrics())
+        self.feed, self._thread = Feed(settings, self, self.health), None
+
+    def frame_size(self, width, height):
+        return self.size
+
+    def put(self, frame):
+        self.frames.append(frame)
+
+    def announce(self, event):
+        self.events.append(event)
+
+    def supervised(self):
+        self._thread = supervisor.start(pull, self.feed, self.announce)
+        return self
+
+    def more(self, count=3, timeout=60):
+        before = len(self.frames)
+        until(lambda: len(self.frames) >= before + count, timeout, "pictures")
+        return self.frames[-1]
+
+    def kill(self):
+        self.feed.stopping.set()
+        self._thread.join(30)
+
+
+def play(settings, **options):
+    screen = Screen(settings, **options)
+    pull(screen.feed)
+    return screen

@@ -1,0 +1,32 @@
+groups:
+  - name: stillskip
+    rules:
+      - alert: StillskipDown
+        expr: up{job="stillskip"} == 0
+        for: 2m
+        annotations:
+          summary: "The daemon at {{ $labels.instance }} does not answer"
+      - alert: CameraOffline
+        expr: stillskip_camera_online == 0
+        for: 5m
+        annotations:
+          summary: "Camera {{ $labels.camera }} gives no pictures"
+      - alert: FramesDropped
+        expr: sum by (camera) (rate(stillskip_dropped_frames_total[10m])) > 0.05 * sum by (camera) (rate(stillskip_frames_total[10m]))
+        for: 10m
+        annotations:
+          summary: "Camera {{ $labels.camera }} loses over 5% of its frames"
+      - alert: RedisTakesNoWrites
+        expr: stillskip_redis_up == 0
+        for: 1m
+        annotations:
+          summary: "Records wait in the spool at {{ $labels.instance }}"
+      - alert: SpoolFilling
+        expr: sum by (instance) (stillskip_spool_bytes) > 5e8
+        annotations:
+          summary: "The spool at {{ $labels.instance }} is past half of its default size"
+      - alert: WorkersBehind
+        expr: stillskip_consumer_lag_seconds{group!~".*replay.*"} > 120
+        for: 5m
+        annotations:
+          summary: "Group {{ $labels.group }} is behind on camera {{ $labels.camera }}"

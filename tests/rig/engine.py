@@ -1,0 +1,71 @@
+"""A stand-in for a vLLM server. It checks requests as vLLM does, and says yes when the first row starts above zero."""
+
+import base64
+import io
+import json
+import math
+import threading
+
+import numpy as np
+import torch
+from stillskip.models import Checkpoint
+
+from rig.made import make_record
+from rig.servers import Web
+
+POISON = 99
+
+
+def scene(model, seq, signs, name="cam", **changes):
+    """A record of the tiny SmolVLM with one step per sign. A step like the one before it keeps no tokens."""
+    counts = [4 if n == 0 or sign != signs[n - 1] else 0 for n, sign in enumerate(signs)]
+    rows = np.concatenate([np.full((count, 64), sign, np.float32) for sign, count in zip(signs, counts, strict=True)])
+    checkpoint = Checkpoint(model)
+    return make_record(
+        seq,
+        name,
+        (len(signs), 2, 2),
+        counts=counts,
+        rows=rows,
+        model=checkpoint.name,
+        revision=checkpoint.revision,
+        **changes,
+    )
+
+
+class StandIn(Web):
+    def __init__(self, model, key=None, port=None):
+        self.model, self.key, self.requests = model, key, []
+        self.open = threading.Event()  # clear it to hold requests up
+        self.open.set()
+        super().__init__(self._handle, port)
+
+    def _handle(self, request, body):
+        if self.key and request.headers["Authorization"] != f"Bearer {self.key}":
+            return 401, b"{}"
+        if request.path == "/v1/models":
+            return 200, json.dumps({"data": [{"id": "served", "root": self.model}]}).encode()
+        (message,) = body["messages"]
+        parts = [
+            torch.load(io.BytesIO(base64.b64decode(p["data"])))
+            for p in message["content"]
+            if p["type"] == "prompt_embeds"
+        ]
+        if body["model"] != "served" or any(
+            p.dim() != 2 or not len(p) or p.shape[1] != 64 or not p.is_floating_point() or p[0, 0] == POISON
+            for p in parts
+        ):
+            return 400, b'{"error": "bad prompt_embeds"}'
+        text = message["content"][-1]["text"]
+        self.requests.append((parts, text))
+        self.open.wait(60)
+        yes = bool(parts) and parts[-1][0, 0] > 0 and "submarine" not in text
+        if body.get("stream"):
+            words = ["Somebody", " is there."] if yes else ["Nobody", " is there."] if parts else ["In", " short."]
+            events = [json.dumps({"choices": [{"delta": {"content": word}}]}) for word in words]
+            return 200, [f"data: {event}\n\n".encode() for event in [*events, "[DONE]"]]
+        top = [
+            {"token": token, "logprob": math.log(0.97 if is_yes == yes else 0.03)}
+            for token, is_yes in ((" Yes", True), (" No", False))
+        ]
+        return 200, json.dumps({"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}).encode()

@@ -1,0 +1,51 @@
+"""The manual's examples run, and its links and commands exist."""
+
+import re
+import shlex
+import sys
+
+import pytest
+import typer.main
+from rig.basics import ROOT
+from rig.product import cli, lines
+from stillskip.cli import app
+
+PAGES = [ROOT / "README.md", ROOT / "systemd/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [
+        block for page in PAGES for block in re.findall(rf"```(?:{language})\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+
+
+def test_python_examples_run(redis, tiny, video):
+    assert lines(cli("run", f"gate={video}", "--model", tiny(), "--redis", redis.url, "--http", "off")) == []
+    examples = blocks("python")
+    assert len(examples) >= 3
+    for code in examples:
+        result = cli("-c", code.replace("redis://localhost:6379", redis.url), command=[sys.executable])
+        assert result.returncode == 0, result.stderr
+        assert result.stdout or "assert" in code
+
+
+def test_shown_commands_parse():
+    shown = [
+        line
+        for block in blocks("console|sh")
+        for line in re.findall(r"^(?:\$ )?(?:\S*/)?stillskip (.*)", block, re.MULTILINE)
+    ]
+    assert len(shown) >= 10
+    for line in shown:
+        name, *arguments = shlex.split(line, comments=True)
+        typer.main.get_command(app).commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (path, anchor)

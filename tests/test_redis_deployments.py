@@ -1,0 +1,134 @@
+"""Cluster, Sentinel, other servers, TLS and the documented ACL rules."""
+
+import re
+import subprocess
+import time
+
+import pytest
+from redis.crc import key_slot
+from rig.basics import ROOT, Process, free_port, until
+from rig.engine import StandIn, scene
+from rig.made import Writer, make_record
+from rig.product import COMMAND, assert_accounted, cli, lines
+from rig.servers import Redis, certificate
+from stillskip import Reader, RedisUnavailable
+from stillskip.app.programs import find_program
+from stillskip.config.load import shard_of
+
+
+def eventually(call):
+    try:
+        return call()
+    except RedisUnavailable:
+        return None
+
+
+def replicated(primary):
+    replicas = [value for key, value in primary.client.info("replication").items() if re.fullmatch(r"slave\d", key)]
+    return any(replica["state"] == "online" for replica in replicas)
+
+
+def test_two_daemons_and_two_workers_outlive_a_cluster_primary(own, start, live, mediamtx, tiny, tmp_path):
+    options = ["--cluster-enabled", "yes", "--cluster-node-timeout", "2000", "--repl-diskless-sync-delay", "0"]
+    nodes = [own(Redis(tmp_path, *options, "--cluster-port", free_port())) for _ in range(6)]
+    addresses = [f"127.0.0.1:{node.port}" for node in nodes]
+    subprocess.run(
+        [find_program("redis-cli"), "--cluster", "create", *addresses, "--cluster-replicas", "1", "--cluster-yes"],
+        check=True,
+    )
+    until(
+        lambda: (
+            all(map(replicated, nodes[:3]))
+            and all(b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes)
+        )
+    )
+    url, cameras = f"redis+cluster://{','.join(addresses[:3])}", dict.fromkeys("abcd", mediamtx.url())
+    engine, reader = own(StandIn(tiny())), Reader(url)
+    daemons = [
+        start(
+            cameras, url=url, shard=f"{n}/2", state_dir=tmp_path / f"state{n}", fps=2, watch=[{"question": "Anybody?"}]
+        )
+        for n in range(2)
+    ]
+    assert [[c["name"] for c in daemon.http("GET", "/api/cameras")[1]] for daemon in daemons] == [
+        [c for c in cameras if shard_of(c, 2) == n] for n in range(2)
+    ]
+    workers = [
+        own(Process([*COMMAND, "watch", "--config", daemons[0].config, "--engine", engine.url], tmp_path / f"w{n}"))
+        for n in range(2)
+    ]
+    until(lambda: all("watching" in worker.text() for worker in workers) and engine.requests, 120)
+    nodes[key_slot(b"a") * 3 // 16384].kill()
+    killed_ms = time.time() * 1000
+
+    def worked_since(camera):
+        with reader.store.connection.use() as client:
+            (group,) = client.xinfo_groups(f"stillskip:{{{camera}}}:clips")
+        return int(group["last-delivered-id"].split(b"-")[0]) > killed_ms + 6000 and not group["pending"]
+
+    for camera in cameras:
+        until(lambda camera=camera: eventually(lambda: worked_since(camera)), 120, f"workers on camera {camera}")
+    assert [process.stop() for process in (*workers, *daemons)] == [0] * 4
+    for camera in cameras:
+        assert len({record.epoch for record in assert_accounted(reader, camera)[0]}) == 1
+
+
+def test_sentinel_fails_over_and_what_the_replica_missed_is_a_gap(own, tmp_path):
+    primary = own(Redis(tmp_path, "--repl-diskless-sync-delay", "0"))
+    replica = own(Redis(tmp_path, "--replicaof", "127.0.0.1", primary.port))
+    until(lambda: replicated(primary))
+    (config := tmp_path / "sentinel.conf").write_text(
+        f"sentinel monitor main 127.0.0.1 {primary.port} 1\nsentinel down-after-milliseconds main 3000\n"
+    )
+    sentinel = own(Redis(tmp_path, config, "--sentinel"))
+    until(lambda: sentinel.client.execute_command("SENTINEL", "REPLICAS", "main"))
+    url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/main"
+    writer = own(Writer(url, tmp_path)).put(make_record(0))
+    until(lambda: replica.client.xlen("stillskip:{cam}:clips") == 1)
+    replica.freeze()
+    primary.client.client_kill_filter(_type="replica")
+    writer.put(make_record(1))
+    primary.kill()
+    replica.thaw()
+    writer.put(make_record(2))
+    records, gaps = assert_accounted(Reader(url), "cam")
+    assert [record.seq for record in records] == [0, 2]
+    assert [(gap["cause"], gap["first_seq"], gap["last_seq"]) for gap in gaps] == [("redis_lost", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "package"),
+    [("redis-server", None), ("redis-server", "redis-server>=8"), ("valkey-server", "valkey-server")],
+)
+def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name, package):
+    cert, key = certificate(tmp_path)
+    port = free_port()
+    tls = ["--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    server = own(Redis(tmp_path, *tls, program=find_program(name, package)))
+    rules = re.findall(r"^ACL SETUSER .*", (ROOT / "docs/operations.md").read_text().replace("\\\n", ""), re.MULTILINE)
+    for rule in rules:
+        server.client.execute_command(*rule.replace("PASSWORD", "pa/ss").split())
+    daemon, worker = (
+        f"rediss://{user}:pa%2Fss@127.0.0.1:{port}?ssl_ca_certs={cert}" for user in ("stillskip", "stillskip-worker")
+    )
+    assert lines(cli("run", f"file={video}", "--model", tiny(), "--redis", daemon, "--http", "off")) == []
+    own(Writer(daemon, tmp_path, max_bytes=8000)).put(*(scene(tiny(), seq, [-1, 1]) for seq in range(4)))
+    alerts = lines(
+        cli(
+            "watch",
+            "cam",
+            "Anybody?",
+            "--replay",
+            "--captions",
+            "--json",
+            "--redis",
+            worker,
+            "--engine",
+            own(StandIn(tiny())).url,
+        )
+    )
+    assert {alert["type"] for alert in alerts} == {"raised", "caption"}
+    assert len(list(Reader(worker).follow("file", "0", 0.1))) == 2
+    assert {entry["object"] for entry in server.client.acl_log()} <= {"client|setinfo"}
+    with pytest.raises(RedisUnavailable, match="certificate"):
+        Reader(worker.partition("?")[0]).cameras()

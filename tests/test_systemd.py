@@ -1,0 +1,170 @@
+"""The shipped units under a real systemd, which is PID 1 of namespaces that the test makes."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from rig.basics import ROOT, Process, need, until
+from rig.engine import StandIn
+from rig.product import toml
+from rig.servers import Camera, MediaMtx
+
+# Stands at the path in ExecStart. It is the real command line, with an engine that hangs while a file exists.
+LAUNCHER = """#!/opt/lent/0/bin/python{version}
+import os, sys, time
+sys.path[:0] = ["/opt/lent/2", "/opt/lent/3", "/opt/lent/1"]
+from stillskip.cli import main
+from stillskip.engine.scheduler import Engine
+one_round = Engine._round
+def hanging(self):
+    while os.path.exists("/opt/hang"):
+        time.sleep(0.1)
+    return one_round(self)
+Engine._round = hanging
+main()
+"""
+# There is no journal and no early boot here, and the test cannot wait two minutes.
+DROP_IN = """[Unit]
+DefaultDependencies=no
+[Service]
+StandardOutput=append:/run/test/log
+StandardError=inherit
+Environment=LD_LIBRARY_PATH=/opt/lent/0/lib
+RestartSec=1s
+"""
+
+
+class Systemd(Process):
+    def __init__(self, folder, model):
+        hierarchy = next((m.mountpoint for m in psutil.disk_partitions(all=True) if m.fstype == "cgroup2"), None)
+        need(Path("/lib/systemd/systemd").exists() and hierarchy, "systemd and cgroup v2")
+        lent = [sys.base_prefix, site.getsitepackages()[0], ROOT / "daemon", ROOT / "kernels", model]
+        for name in (
+            "units/service.d",
+            "units/stillskip.service.d",
+            "etc/secrets",
+            "opt/stillskip/bin",
+            "var/lib",
+            "var/cache",
+            *(f"opt/lent/{n}" for n in range(len(lent))),
+        ):
+            (folder / name).mkdir(parents=True)
+        for unit in ROOT.glob("systemd/*.service"):
+            shutil.copy(unit, folder / "units")
+        (folder / "units/test.target").write_text("[Unit]\nDefaultDependencies=no\n")
+        (folder / "units/service.d/test.conf").write_text(DROP_IN)
+        (folder / "units/stillskip.service.d/short.conf").write_text("[Service]\nWatchdogSec=8s\n")
+        (launcher := folder / "opt/stillskip/bin/stillskip").write_text(
+            LAUNCHER.format(version="{}.{}".format(*sys.version_info))
+        )
+        launcher.chmod(0o755)
+        self.cgroup = Path(hierarchy, f"stillskip-test-{os.getpid()}")
+        self.cgroup.mkdir()
+        self.folder, self._lent = folder, lent
+
+    def boot(self):
+        unshare = [
+            "unshare",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount",
+            "--mount-proc",
+            "--uts",
+            "--ipc",
+            "--cgroup",
+        ]
+        enter = ["sh", "-c", f'echo $$ >{self.cgroup}/cgroup.procs && exec "$@"', "-"]
+        super().__init__(
+            [*enter, *unshare, "bash", Path(__file__).parent / "rig/boot.sh", self.folder, *self._lent],
+            self.folder / "log",
+        )
+
+        def booted():
+            assert self.process.poll() is None, self.text()
+            return [child.pid for child in psutil.Process(self.process.pid).children() if child.name() == "systemd"]
+
+        (self.pid,) = until(booted)
+        until(lambda: self.ctl("is-active", "test.target").stdout == "active\n")
+
+    def ctl(self, *arguments):
+        return subprocess.run(
+            ["nsenter", "-t", str(self.pid), "-m", "-p", "-C", "systemctl", *arguments],
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+
+    def show(self, name, unit="stillskip"):
+        return self.ctl("show", "--value", "-p", name, unit).stdout.strip()
+
+    def kill(self):
+        if hasattr(self, "process"):
+            super().kill()
+        until(lambda: "populated 0" in (self.cgroup / "cgroup.events").read_text())
+        for folder, _, _ in os.walk(self.cgroup, topdown=False):
+            os.rmdir(folder)
+
+
+@pytest.fixture
+def model(tiny, tmp_path):
+    folder = Path(shutil.copytree(tiny(), tmp_path / "model"))
+    for path in (folder, *folder.iterdir()):
+        path.chmod(0o755)
+    return folder
+
+
+def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video):
+    users = [
+        {"user": "any", "permissions": [{"action": "publish"}]},
+        {"user": "me", "pass": "credential", "permissions": [{"action": "read"}]},
+    ]
+    server = own(MediaMtx(tmp_path, webrtc=True, authInternalUsers=users))
+    own(Camera(tmp_path, video, server.url()))
+    login = {"username": "me", "password_file": "secret_gate", "watch": [{"question": "Anybody?"}]}
+    cameras = {
+        "rtsp": {"source": server.url()} | login,
+        "whep": {"source": f"whep://127.0.0.1:{server.ports['webrtc']}/cam/whep"} | login,
+    }
+    engine, systemd = own(StandIn("/opt/lent/4")), own(Systemd(tmp_path / "root", model))
+    settings = {
+        "model": "/opt/lent/4",
+        "redis": redis.url,
+        "engine": engine.url,
+        "fps": 4,
+        "threads": 1,
+        "cameras": cameras,
+    }
+    (systemd.folder / "etc/stillskip.toml").write_text(toml(settings))
+    (systemd.folder / "etc/gpu0.toml").write_text("ratio = 7")
+    (systemd.folder / "etc/secrets/gate").write_text("credential\n")
+    (systemd.folder / "etc/secrets").chmod(0o700)
+    systemd.boot()
+
+    assert systemd.ctl("start", "stillskip", "stillskip-worker@1").returncode == 0, systemd.text()
+    assert '"ready"' in systemd.text()
+    until(lambda: all(reader.latest(name) for name in cameras) and engine.requests, what="records and a worker")
+    until(lambda: "2 online" in systemd.show("StatusText"))
+    assert systemd.ctl("reload", "stillskip").returncode == 0
+    until(lambda: "configuration reloaded" in systemd.text())
+
+    assert systemd.ctl("start", "stillskip@0").returncode != 0
+    assert systemd.show("NRestarts") == "0"
+    epoch = reader.latest("rtsp").epoch
+    (systemd.folder / "opt/hang").touch()
+    until(lambda: systemd.show("NRestarts") == "1", what="the watchdog")
+    (systemd.folder / "opt/hang").unlink()
+    until(lambda: reader.latest("rtsp").epoch > epoch, 120)
+    assert "restart" in [event.get("cause") for event in reader.events("rtsp")]
+    assert [systemd.show(name, "stillskip@0") for name in ("ActiveState", "ExecMainStatus", "NRestarts")] == [
+        "failed",
+        "2",
+        "0",
+    ]
+    systemd.ctl("stop", "stillskip", "stillskip-worker@1")
+    assert [systemd.show("Result", unit) for unit in ("stillskip", "stillskip-worker@1")] == ["success"] * 2

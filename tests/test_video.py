@@ -1,0 +1,192 @@
+"""Video as it really comes, against FFmpeg's own command line."""
+
+import json
+import math
+import shutil
+import subprocess
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rig.basics import need, shared
+from rig.made import Screen, camera, play
+from stillskip.errors import SourceError
+from stillskip.sources.picture import check_frame_size
+from stillskip.sources.supervisor import backoff_s
+from stillskip.sources.timeline import Arrival, Timeline
+
+FORMATS = {
+    "raw_bear.h265": 30, "interlaced.h264": 250, "resolution_change_vp9.ivf": 500, "h265_10bit.mp4": 30, "av1.mkv": 125,
+    "odd_size_vp9.mp4": 25, "h265_aac.mp4": 31, "vp8_opus.webm": 31, "rotated_90.mp4": 511, "mjpeg.avi": 60,
+    "mp4_named_mpg.mpg": 234,
+}  # fmt: skip
+
+
+def ffmpeg(*arguments, program="ffmpeg"):
+    need(shutil.which(program), program)
+    return subprocess.run([program, "-v", "error", *map(str, arguments)], check=True, capture_output=True).stdout
+
+
+def shown_by_ffmpeg(path, before=""):
+    scale = f"{before}scale={Screen.SIDE}:{Screen.SIDE}:flags=lanczos+accurate_rnd+full_chroma_int"
+    raw = ffmpeg(
+        "-i", path, "-an", "-fps_mode", "passthrough", "-vf", scale, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"
+    )
+    return np.frombuffer(raw, np.uint8).reshape(-1, Screen.SIDE, Screen.SIDE, 3)
+
+
+def difference(a, b):
+    return np.abs(a.astype(int) - b).mean()
+
+
+@pytest.mark.parametrize(("name", "count"), FORMATS.items())
+def test_every_format_gives_the_right_steps_and_pictures(name, count):
+    path = shared(f"formats/{name}")
+    expected = shown_by_ffmpeg(path, "yadif," if "interlaced" in name else "")
+    entries = "frame=best_effort_timestamp_time,width,height:stream=r_frame_rate"
+    probed = json.loads(
+        ffmpeg("-select_streams", "v", "-show_entries", entries, "-of", "json", path, program="ffprobe")
+    )
+    assert len(expected) == len(probed["frames"]) == count
+    # Raw streams have no timestamps. Their frame rates are in their headers.
+    rate = {"raw_bear.h265": 30000 / 1001, "interlaced.h264": 25}.get(name)
+    wanted, size, origin, tick = [], None, 0, -1
+    for number, frame in enumerate(probed["frames"]):
+        at = number / rate if rate else float(frame["best_effort_timestamp_time"])
+        if size != (size := (frame["width"], frame["height"])):
+            origin, tick = at, -1
+        if tick < (tick := max(tick, math.floor((at - origin + 0.001) * 2))):
+            wanted.append(number)
+    frames = play(camera(path)).frames
+    assert len(frames) == len(wanted)
+    for frame, number in zip(frames, wanted, strict=True):
+        assert difference(frame.pixels, expected[number]) < (3 if "interlaced" in name else 1.5), number
+    if name == "rotated_90.mp4":
+        assert frames[0].source_size == (640, 480)
+    assert len({frame.stamp.epoch for frame in frames}) == (5 if "resolution" in name else 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "conversion", "options"),
+    [
+        ("1280x720", "out_color_matrix=bt709", ["-colorspace", "unknown"]),
+        ("640x480", "out_color_matrix=bt601", ["-colorspace", "unknown"]),
+        ("1280x720", "out_color_matrix=bt601", ["-colorspace", "smpte170m"]),
+        ("640x480", "out_color_matrix=bt709:out_range=pc", ["-colorspace", "bt709", "-color_range", "pc"]),
+        ("1280x720", "out_color_matrix=bt601:out_range=pc", ["-c:v", "mjpeg", "-pix_fmt", "yuvj420p"]),
+    ],
+)
+def test_colours_are_a_players(tmp_path, size, conversion, options):
+    source = f"color=0x14C828:size={size}:duration=0.1,format=rgb24"
+    ffmpeg(
+        "-f", "lavfi", "-i", source, "-vf", f"scale={conversion}", "-pix_fmt", "yuv420p", *options, tmp_path / "c.mkv"
+    )
+    assert np.abs(play(camera(tmp_path / "c.mkv")).frames[0].pixels[50, 50].astype(int) - (20, 200, 40)).max() <= 4
+
+
+def test_grey_video_and_pixels_that_are_not_square(tmp_path):
+    ffmpeg(
+        "-f",
+        "lavfi",
+        "-i",
+        "testsrc=720x576:d=1",
+        "-vf",
+        "setsar=64/45",
+        "-c:v",
+        "ffv1",
+        "-pix_fmt",
+        "gray",
+        path := tmp_path / "g.mkv",
+    )
+    frame = play(camera(path)).frames[0]
+    assert frame.source_size == (1024, 576)
+    assert difference(frame.pixels, shown_by_ffmpeg(path)[0]) < 1.5
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_rotation(tmp_path, video, degrees):
+    with av.open(video) as source, av.open(path := tmp_path / "r.mp4", "w") as out:
+        stream = out.add_stream("libx264", 10, width=320, height=180)
+        stream.set_display_rotation(degrees)
+        out.mux(stream.encode(next(source.decode(video=0))) + stream.encode())
+    turned, upright = (play(camera(each)).frames[0] for each in (path, video))
+    assert difference(turned.pixels, shown_by_ffmpeg(path)[0]) < 1.5 < difference(turned.pixels, upright.pixels)
+
+
+def test_a_variable_frame_rate_is_sampled_by_time(tmp_path):
+    ffmpeg(
+        "-f",
+        "lavfi",
+        "-i",
+        "testsrc=64x64:r=30:d=6",
+        "-vf",
+        r"select=lt(t\,2)+not(mod(n\,30))",
+        "-fps_mode",
+        "vfr",
+        path := tmp_path / "v.mkv",
+    )
+    assert [round(frame.stamp.pts, 2) for frame in play(camera(path)).frames] == [0, 0.5, 1, 1.5, 2, 3, 4, 5]
+
+
+def test_a_file_cut_short_says_so(tmp_path, video):
+    ffmpeg("-i", video, "-c", "copy", "-movflags", "faststart", path := tmp_path / "cut.mp4")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    screen = play(camera(path))
+    assert 0 < len(screen.frames) < 12
+    assert screen.events[-1].data["cause"] == "damaged_file"
+
+
+def test_an_oversized_frame_is_refused():
+    check_frame_size(8192, 8192)
+    with pytest.raises(SourceError, match="limit"):
+        check_frame_size(16384, 8192)
+
+
+def arrival(seconds, stepped=0):
+    return Arrival(1000 + seconds, int((1.7e9 + seconds + stepped) * 1e9))
+
+
+@given(
+    st.sampled_from([0.2, 1, 2, 3, 7.5]),
+    st.sampled_from([10, 25, 29.97, 60]),
+    st.floats(-5, 1e5),
+    st.randoms(use_true_random=False),
+)
+def test_sampling_keeps_its_rate_and_capture_times_ignore_jitter(fps, rate, first, random):
+    timeline, delay, stamps = Timeline(fps), 0, []
+    for n in range(int(10 * rate)):
+        delay = max(delay - 1 / rate, random.uniform(0, 0.3) * (n > 0))
+        stamps += filter(None, [timeline.stamp(first + n / rate, arrival(n / rate + delay))])
+    assert abs(len(stamps) - 10 * fps) <= 1
+    assert len({stamp.epoch for stamp in stamps}) == 1
+    assert all(-0.001 <= stamp.time_ns / 1e9 - 1.7e9 - (stamp.pts - first) <= 0.11 for stamp in stamps)
+
+
+@pytest.mark.parametrize(
+    ("pts", "at", "stepped", "breaks"),
+    [
+        (101, 1, 0, False),
+        (120, 20, 0, False),
+        (-500, 1, 0, True),
+        (47222, 1, 0, True),
+        (101, 1, -3600, True),
+        (101, 45, 0, True),
+    ],
+)
+def test_a_jump_in_either_clock_starts_a_new_epoch(pts, at, stepped, breaks):
+    timeline = Timeline(2)
+    first, second = timeline.stamp(100, arrival(0)), timeline.stamp(pts, arrival(at, stepped))
+    assert (second.epoch > first.epoch) == breaks
+    assert abs(second.time_ns - arrival(at, stepped).wall_ns) < 1e7
+
+
+def test_the_cameras_clock_is_used_only_when_it_is_sane():
+    clocks = [arrival(-0.2).wall_ns, arrival(3600).wall_ns, 0]
+    assert [Timeline(2).stamp(0, arrival(0), camera_ns=clock).camera_ns for clock in clocks] == [clocks[0], None, None]
+
+
+@given(st.integers(0, 10**6), st.floats(0, 1))
+def test_backoff_is_bounded(failures, jitter):
+    assert 0.3 < backoff_s(failures, jitter) <= backoff_s(failures + 1, jitter) <= 10
