@@ -17,7 +17,15 @@ from stillskip.errors import ConfigError
 from stillskip.redact import Url
 from stillskip.units import parse_duration, parse_range, parse_size, to_ns
 
-FILE = 'ratio = 0.5\nfps = 1\nmax_age = "2h"\n[cameras.gate]\nsource = "rtsp://h/a"\nfps = 3\n[cameras.yard]\nsource = "whip"\n'
+FILE = """ratio = 0.5
+fps = 1
+max_age = "2h"
+[cameras.gate]
+source = "rtsp://h/a"
+fps = 3
+[cameras.yard]
+source = "whip"
+"""
 
 
 @pytest.fixture

@@ -35,6 +35,7 @@ def encoded(path, codec, pixel_format="yuv420p", audio=False, seconds=4, **optio
         stream = out.add_stream(
             codec, 10, width=320, height=184, pix_fmt=pixel_format, options={"g": "10", "bf": "0"} | options
         )
+        stream.thread_count = 1  # more would add JPEG restart markers, which FFmpeg's RTP cannot carry
         for pixels in scenes.garden(seconds, (320, 184), ball_from_s=99):
             out.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         out.mux(stream.encode())
@@ -55,7 +56,7 @@ def test_tcp_udp_rtmp_srt_and_hls(own, tmp_path, video, watch):
         watch(f"http://127.0.0.1:{ports['hls']}/cam/index.m3u8"),
     ]
     for screen in screens:
-        assert_garden(screen.more())
+        assert_garden(screen.more(timeout=40))
         assert screen.events[-1].type == "online"
     stamp = until(lambda: screens[0].frames[-1].stamp.camera_ns and screens[0].frames[-1].stamp, 30, "the RTCP clock")
     assert abs(stamp.camera_ns - stamp.time_ns) < 2e9
@@ -115,12 +116,13 @@ def test_a_playlist_cannot_lead_to_a_local_file(own, tmp_path, video):
 
 
 def test_a_camera_with_a_long_keyframe_interval_is_waited_for(own, tmp_path, mediamtx, watch):
-    """Joining just after a keyframe, the first picture takes six times the read timeout."""
+    """Joining just after a keyframe, the first picture takes five times the read timeout."""
     path = encoded(tmp_path / "long.mp4", "libx264", seconds=13, g="1000", sc_threshold="0")
-    own(Camera(tmp_path, path, mediamtx.url(), "from=0.5"))
+    own(Camera(tmp_path, path, mediamtx.url()))
+    time.sleep(1)
     patient, hasty = watch(mediamtx.url(), timeout=2), watch(mediamtx.url(), frame_timeout=2)
     assert_garden(patient.more(1))
-    assert [event.type for event in patient.events] == ["online"]
+    assert [event.type for event in patient.events] == ["online"], patient.events
     assert "no picture for 2 s" in hasty.events[0].data["reason"]
 
 

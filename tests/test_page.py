@@ -55,7 +55,7 @@ def test_a_live_camera_is_seen_and_tuned_and_errors_stay_text(
     gate, broken = (page.locator(f"article[data-name={name}]") for name in ("a-gate", "b-broken"))
     expect(page.locator("article")).to_have_count(50)
     expect(gate.locator(".state")).to_have_text("online")
-    until(lambda: colour_at(gate, 0.55, 0.05)[2] > 200, what="the sky")
+    until(lambda: colour_at(gate, 0.5, 0.02)[2] > 200, what="the sky")
     expect(broken.locator(".error")).to_contain_text(MARKUP)
     expect(gate.locator(".alerts")).to_contain_text(MARKUP)
     assert (page.locator("main img").count(), page.evaluate("window.hacked")) == (0, None)
@@ -80,7 +80,7 @@ def test_a_live_camera_is_seen_and_tuned_and_errors_stay_text(
 
     picture = f"{daemon.url}/api/cameras/a-gate/picture.jpg"
     page.goto(own(Web(lambda *_: (200, b"<p>elsewhere", {"Content-Type": "text/html"}))).url)
-    load = "url => new Promise(done => Object.assign(new Image(), {onload: () => done(true), onerror: () => done(false), src: url}))"
+    load = "src => Object.assign(new Image(), {src}).decode().then(() => true, () => false)"
     assert page.evaluate(load, picture) is False
 
 

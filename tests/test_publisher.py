@@ -95,7 +95,7 @@ def test_a_full_spool_or_disk_drops_the_oldest_and_publishes_the_gap(own, redis,
     folder.mkdir()
     if limit == "disk":
         need(os.geteuid() == 0, "root, to mount a small disk")
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400k", "small", folder], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=350k", "small", folder], check=True)
         request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", folder], check=True))
     writer = own(Writer(redis.url, folder, spool_bytes=350_000 if limit == "spool" else 10**9)).put(big(0))
     redis.client.config_set("maxmemory", 1)

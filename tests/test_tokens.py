@@ -109,5 +109,6 @@ def test_impossible_sizes_are_refused(video):
 
 
 def test_counting_and_reading_load_nothing_heavy():
-    code = "import sys, stillskip.cli, stillskip.models.budget; print({'torch', 'av', 'aiortc', 'transformers'} & set(sys.modules))"
+    code = "import sys, stillskip.cli, stillskip.models.budget\n"
+    code += "print({'torch', 'av', 'aiortc', 'transformers'} & set(sys.modules))"
     assert cli("-c", code, command=[sys.executable]).stdout == "set()\n"

@@ -19,13 +19,14 @@ def test_kernels_match_their_references_in_the_interpreter(tiny):
 
 @pytest.mark.parametrize("capability", [80, 90])
 def test_kernels_compile_ahead_of_time(capability):
-    from stillskip_kernels import triton_attention, triton_change, triton_evs
+    from stillskip_kernels import triton_attention, triton_change, triton_evs, triton_gather
     from triton.backends.compiler import GPUTarget
 
     tables, shape = ["*bf16", "*i64", "*i32"], [6, 16, 80]
     for kernel, types, constants in [
         (triton_evs.cosine_distance_kernel, ["*bf16", "*bf16", "*fp32"], [960, 1024]),
         (triton_change.change_scores_kernel, ["*u8", *["*fp32"] * 5, "i32", "i32"], [6, 7, 16]),
+        (triton_gather.gather_patches_kernel, ["*i64", "*i32", "*u8", "*bf16"], [6, 64, 16, 1536, 1152, 2048]),
         (triton_attention.store_keys_kernel, [*tables, "*fp32", "i32"], [*shape, 64, 64, True]),
         (triton_attention.cached_attention_kernel, [*tables, "*bf16", "i32"], [*shape, 128, 64, True]),
     ]:

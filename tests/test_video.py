@@ -17,6 +17,7 @@ from stillskip.sources.picture import check_frame_size
 from stillskip.sources.supervisor import backoff_s
 from stillskip.sources.timeline import Arrival, Timeline
 
+LUMA = (0.299, 0.587, 0.114)
 FORMATS = {
     "raw_bear.h265": 30, "interlaced.h264": 250, "resolution_change_vp9.ivf": 500, "h265_10bit.mp4": 30, "av1.mkv": 125,
     "odd_size_vp9.mp4": 25, "h265_aac.mp4": 31, "vp8_opus.webm": 31, "rotated_90.mp4": 511, "mjpeg.avi": 60,
@@ -38,13 +39,13 @@ def shown_by_ffmpeg(path, before=""):
 
 
 def difference(a, b):
-    return np.abs(a.astype(int) - b).mean()
+    return np.abs(a.astype(float) - b).mean()
 
 
 @pytest.mark.parametrize(("name", "count"), FORMATS.items())
 def test_every_format_gives_the_right_steps_and_pictures(name, count):
     path = shared(f"formats/{name}")
-    expected = shown_by_ffmpeg(path, "yadif," if "interlaced" in name else "")
+    expected = shown_by_ffmpeg(path, "estdif=mode=frame," if "interlaced" in name else "")
     entries = "frame=best_effort_timestamp_time,width,height:stream=r_frame_rate"
     probed = json.loads(
         ffmpeg("-select_streams", "v", "-show_entries", entries, "-of", "json", path, program="ffprobe")
@@ -62,7 +63,10 @@ def test_every_format_gives_the_right_steps_and_pictures(name, count):
     frames = play(camera(path)).frames
     assert len(frames) == len(wanted)
     for frame, number in zip(frames, wanted, strict=True):
-        assert difference(frame.pixels, expected[number]) < (3 if "interlaced" in name else 1.5), number
+        # Versions of FFmpeg site chroma differently, which shows at saturated edges. Brightness is not affected.
+        # Rotating after scaling, not before, mirrors the scaler's rounding of positions.
+        assert difference(frame.pixels @ LUMA, expected[number] @ LUMA) < (3 if "rotated" in name else 1.5), number
+        assert difference(frame.pixels, expected[number]) < 3, number
     if name == "rotated_90.mp4":
         assert frames[0].source_size == (640, 480)
     assert len({frame.stamp.epoch for frame in frames}) == (5 if "resolution" in name else 1)
@@ -180,6 +184,13 @@ def test_a_jump_in_either_clock_starts_a_new_epoch(pts, at, stepped, breaks):
     first, second = timeline.stamp(100, arrival(0)), timeline.stamp(pts, arrival(at, stepped))
     assert (second.epoch > first.epoch) == breaks
     assert abs(second.time_ns - arrival(at, stepped).wall_ns) < 1e7
+
+
+@pytest.mark.parametrize("pts", [None, 7.0])
+@pytest.mark.parametrize("file_start_ns", [None, 0])
+def test_missing_or_stuck_timestamps_still_give_the_rate(pts, file_start_ns):
+    timeline = Timeline(2, file_start_ns)
+    assert [n for n in range(20) if timeline.stamp(pts, arrival(n / 10), 0.1)] == [0, 5, 10, 15]
 
 
 def test_the_cameras_clock_is_used_only_when_it_is_sane():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stillskip.metrics import COUNTERS, DROP_CAUSES, Metrics
+from stillskip.metrics import COUNTERS, DROP_CAUSES, STAGES, Metrics
 from stillskip.redact import scrub
 
 
@@ -38,6 +38,7 @@ class CameraHealth:
         self.position_s, self.duration_s = 0.0, 0.0  # of a file
         self._arrivals: deque[float] = deque(maxlen=32)
         self._series = {key: counter.labels(name) for key, counter in metrics.counters.items()}
+        self._stages = {stage: metrics.stages.labels(name, stage) for stage in STAGES}
         for cause in DROP_CAUSES:
             metrics.drops.labels(name, cause)
         metrics.online.labels(name).set_function(lambda: self.state == "online")
@@ -69,7 +70,7 @@ class CameraHealth:
 
     def spent(self, stage: str, seconds: float) -> None:
         self.seconds[stage] += seconds
-        self._metrics.stages.labels(self.name, stage).observe(seconds)
+        self._stages[stage].observe(seconds)
 
     def published(self, lag_s: float) -> None:
         self.lag_s = max(0.0, lag_s)

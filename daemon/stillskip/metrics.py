@@ -4,6 +4,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.metrics import MetricWrapperBase
 
 DROP_CAUSES = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
+STAGES = ("decode", "detect", "encode", "prune", "publish")
 COUNTERS = {
     "frames": "Frames sampled.",
     "cells": "Cells in the steps that were processed.",

@@ -46,7 +46,7 @@ def free_port():
 def until(condition, timeout=60, what=""):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
+        assert time.monotonic() < deadline, f"timed out waiting for {what() if callable(what) else what or condition}"
         time.sleep(0.1)
     return result
 

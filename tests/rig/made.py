@@ -113,7 +113,7 @@ class Screen:
 
     def more(self, count=3, timeout=60):
         before = len(self.frames)
-        until(lambda: len(self.frames) >= before + count, timeout, "pictures")
+        until(lambda: len(self.frames) >= before + count, timeout, lambda: f"pictures: {self.events}")
         return self.frames[-1]
 
     def kill(self):

@@ -1,4 +1,4 @@
-"""python publish.py FILE URL [once] [audio-after=SECONDS] [from=SECONDS]: a camera, made of a file."""
+"""python publish.py FILE URL [once] [audio-after=SECONDS]: a camera, made of a file."""
 
 import itertools
 import sys
@@ -14,13 +14,11 @@ with av.open(path) as source, av.open(url, "w", format="rtsp", options={"rtsp_tr
     length = source.duration / av.time_base
     out.start_encoding()
     print("publishing", flush=True)
-    started = time.monotonic() - float(options.get("from", 0))
+    started = time.monotonic()
     for lap in [0] if "once" in options else itertools.count():
         for stream, data, pts, dts, key in packets:
             at = lap * length + float(dts * stream.time_base)
-            if at < float(options.get("from", -1)) or (
-                stream.type == "video" and at > float(options.get("audio-after", "inf"))
-            ):
+            if stream.type == "video" and at > float(options.get("audio-after", "inf")):
                 continue
             time.sleep(max(0, started + at - time.monotonic()))
             packet, shift = av.Packet(data), round(lap * length / stream.time_base)

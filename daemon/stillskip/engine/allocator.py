@@ -18,8 +18,8 @@ def tune_process() -> None:
         # The tower's temporaries are then reused, not mapped and zeroed again for every layer.
         mallopt(_MMAP_THRESHOLD, 16 * 2**20)
         mallopt(_TRIM_THRESHOLD, 64 * 2**20)
-        # One arena per camera thread would each keep its own high-water mark.
-        mallopt(_ARENA_MAX, 1)
+        # By default every camera thread gets an arena, and each keeps its own high-water mark.
+        mallopt(_ARENA_MAX, max(1, (os.cpu_count() or 1) // 2))
 
 
 def release_memory() -> None:

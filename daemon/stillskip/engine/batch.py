@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
 from stillskip_kernels.attention import Span, cached_attention, rotate
 
-from stillskip.models.tower import SLOT, WINDOW_END, WINDOW_START, Grid, Tower
+from stillskip.models.tower import (
+    COLUMNS,
+    PATCH_COLUMN,
+    PATCH_ROW,
+    SLOT,
+    TABLE_ROW,
+    WINDOW_END,
+    WINDOW_START,
+    Grid,
+    Tower,
+)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -29,25 +38,8 @@ class Job:
     def __post_init__(self) -> None:
         self.cells = self.cells[np.argsort(self.grid.patches[self.cells, 0, SLOT])]
         # Register tokens sum up the whole picture, so they are recomputed with any cell.
-        self._all = np.r_[self.cells, self.grid.cells : len(self.grid.patches)]
-        self.patches = self.grid.patches[self._all].reshape(-1, self.grid.patches.shape[-1])
-
-    @cached_property
-    def _indices(self) -> torch.Tensor:
-        return to_device(np.stack([self._all, *np.divmod(self._all, self.grid.columns)]), self.pixels.device)
-
-    @property
-    def index(self) -> torch.Tensor:
-        """`cells`, on the device."""
-        return self._indices[0, : len(self.cells)]
-
-    def gather(self, tower: Tower, pixels: torch.Tensor, added: torch.Tensor | None) -> None:
-        """Writes the tower's inputs for this job at the start of the two buffers."""
-        chosen = tower.by_cell(self.pixels)[tuple(self._indices[1:, : len(self.cells)])]
-        pixels[: len(self.cells) * tower.per_cell].view(chosen.shape).copy_(chosen)
-        if added is not None and self.grid.added is not None:
-            target = added[: len(self.patches)].view(-1, *self.grid.added.shape[1:])
-            torch.index_select(self.grid.added, 0, self._indices[0], out=target)
+        chosen = np.concatenate([self.cells, np.arange(self.grid.cells, len(self.grid.patches))])
+        self.patches = self.grid.patches[chosen].reshape(-1, COLUMNS)
 
     def spans(self, windowed: bool) -> list[Span]:
         if not windowed:
@@ -57,22 +49,19 @@ class Job:
         return [(int(a), int(a + n), low, high) for a, n, (low, high) in zip(firsts, counts, windows, strict=True)]
 
 
-class Inputs:
-    """Buffers for `tokens` patches."""
-
-    def __init__(self, tower: Tower, tokens: int) -> None:
-        self._tower = tower
-        device, dtype = tower.precision.device, tower.precision.dtype
-        self.pixels = torch.zeros(tokens, tower.patch_values, dtype=torch.uint8, device=device)
-        self.added = torch.zeros(tokens, tower.hidden, dtype=dtype, device=device) if tower.spec.positions else None
-
-    def fill(self, jobs: Sequence[Job], starts: Sequence[int]) -> None:
-        for job, start in zip(jobs, starts, strict=False):
-            job.gather(self._tower, self.pixels[start:], None if self.added is None else self.added[start:])
+def _gather(tower: Tower, job: Job, patches: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The job's pixels and added vectors. `patches` is `job.patches` on the device."""
+    frames, height = job.pixels.shape[:2]
+    side = tower.family.patch
+    by_patch = job.pixels.view(frames, height // side, side, -1, side * 3).permute(1, 3, 0, 2, 4)
+    pixels = by_patch[patches[:, PATCH_ROW], patches[:, PATCH_COLUMN]].flatten(1)
+    return pixels, None if job.grid.added is None else job.grid.added[patches[:, TABLE_ROW]]
 
 
 def split_rows(rows: torch.Tensor, jobs: Sequence[Job], starts: Sequence[int], per_cell: int) -> list[torch.Tensor]:
-    return [rows[start // per_cell :][: len(job.cells)] for job, start in zip(jobs, starts, strict=False)]
+    return [
+        rows[start // per_cell : start // per_cell + len(job.cells)] for job, start in zip(jobs, starts, strict=False)
+    ]
 
 
 class TorchRunner:
@@ -86,9 +75,11 @@ class TorchRunner:
         """Per job, the rows of `job.cells`."""
         tower = self._tower
         starts = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()
-        inputs = Inputs(tower, starts[-1])
-        inputs.fill(jobs, starts)
         patches = to_device(np.concatenate([job.patches for job in jobs]), tower.precision.device)
+        pixels, tables = zip(
+            *(_gather(tower, job, patches[starts[n] : starts[n + 1]]) for n, job in enumerate(jobs)), strict=True
+        )
+        added = None if tables[0] is None else torch.cat(tables)
         slots, angles = patches[:, SLOT].long(), tower.angles(patches)
         spans = {windowed: [job.spans(windowed) for job in jobs] for windowed in {b.windowed for b in tower.blocks}}
 
@@ -101,4 +92,4 @@ class TorchRunner:
                 cached_attention(qkv[own], job.cache[layer], slots[own], spans[windowed][n], out[own])
             return out
 
-        return split_rows(tower(inputs.pixels, patches, inputs.added, attend), jobs, starts, tower.per_cell)
+        return split_rows(tower(torch.cat(pixels), patches, added, attend), jobs, starts, tower.per_cell)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
@@ -62,10 +63,10 @@ class Plan:
     samples: torch.Tensor
     choice: Choice
 
-    @property
+    @cached_property
     def cost(self) -> int:
         """In patches."""
-        return int(self.choice.cells.sum()) * self.track.grid.patches.shape[1]
+        return int(np.count_nonzero(self.choice.cells)) * self.track.grid.patches.shape[1]
 
 
 class Encoder:
@@ -156,8 +157,15 @@ class Encoder:
             grid, cache = plan.track.grid, plan.track.cache
             cells = np.flatnonzero(plan.choice.cells)
             jobs.append(Job(grid, plan.pixels, cells, new_cache(self.tower, grid) if cache is None else cache))
-        for plan, job, rows in zip(plans, jobs, self.runner(jobs) if jobs else [], strict=True):
-            track, index = plan.track, job.index
-            track.rows.index_copy_(0, index, rows.to(self.row_dtype))
-            track.encoded.index_copy_(0, index, plan.samples[index])
+        if not jobs:
+            return
+        indices = to_device(np.concatenate([job.cells for job in jobs]), self.device).split(
+            [len(job.cells) for job in jobs]
+        )
+        for plan, job, index, rows in zip(plans, jobs, indices, self.runner(jobs), strict=True):
+            track = plan.track
+            # Not in place: the clip in progress holds the earlier rows.
+            track.rows = track.rows.index_copy(0, index, rows.to(self.row_dtype))
+            whole = len(job.cells) == track.grid.cells
+            track.encoded = plan.samples if whole else track.encoded.index_copy(0, index, plan.samples[index])
             track.detector.commit(plan.choice.cells)

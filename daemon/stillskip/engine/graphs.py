@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from stillskip_kernels.triton_attention import TILE, cached_attention
+from stillskip_kernels.triton_gather import gather_patches
 
-from stillskip.engine.batch import Inputs, Job, split_rows, to_device
-from stillskip.models.tower import IS_PIXELS, SLOT, Tower
+from stillskip.engine.batch import Job, split_rows, to_device
+from stillskip.models.tower import COLUMNS, PATCH_ROW, Tower
 
 
 def bucket(tiles: int) -> int:
@@ -22,9 +23,9 @@ class _Bucket:
     def __init__(self, tower: Tower, tiles: int, pool: tuple[int, int] | None) -> None:
         self._tower = tower
         device = tower.precision.device
-        self.inputs = Inputs(tower, tiles * TILE)
-        self.tiles = torch.zeros(tiles, 3, dtype=torch.int64, device=device)
-        self.patches = torch.full((tiles * TILE, IS_PIXELS + 1), -1, dtype=torch.int32, device=device)
+        self.tables = torch.zeros(7 * tiles, dtype=torch.int64, device=device)  # both in one upload
+        self._caches, self._sources = self.tables[: 3 * tiles].view(-1, 3), self.tables[3 * tiles :].view(-1, 4)
+        self.patches = torch.full((tiles * TILE, COLUMNS), -1, dtype=torch.int32, device=device)
         self._graph = None
         if pool is not None:
             self._forward()  # all padding, so no cache is touched: this compiles the kernels
@@ -34,12 +35,18 @@ class _Bucket:
                 self._rows = self._forward()
 
     def _forward(self) -> torch.Tensor:
-        angles = self._tower.angles(self.patches)
+        tower, patches = self._tower, self.patches
+        pixels = patches.new_empty(len(patches), tower.patch_values, dtype=torch.uint8)
+        added = (
+            patches.new_empty(len(patches), tower.hidden, dtype=tower.precision.dtype) if tower.spec.positions else None
+        )
+        gather_patches(self._sources, patches[:, PATCH_ROW:], tower.family.patch, pixels, added)
+        angles = tower.angles(patches)
 
         def attend(qkv: torch.Tensor, layer: int, windowed: bool) -> torch.Tensor:
-            return cached_attention(qkv, self.tiles, self.patches, angles, layer, windowed)
+            return cached_attention(qkv, self._caches, patches, angles, layer, windowed)
 
-        return self._tower(self.inputs.pixels, self.patches, self.inputs.added, attend)
+        return tower(pixels, patches, added, attend)
 
     def run(self) -> torch.Tensor:
         if self._graph is None:
@@ -72,12 +79,20 @@ class GraphRunner:
     def __call__(self, jobs: Sequence[Job]) -> list[torch.Tensor]:
         starts = np.cumsum([0, *(-(-len(job.patches) // TILE) * TILE for job in jobs)]).tolist()
         chosen = self._bucket(starts[-1] // TILE)
-        tiles, patches = np.zeros(chosen.tiles.shape, np.int64), np.zeros(chosen.patches.shape, np.int32)
-        patches[:, SLOT] = -1
+        patches = np.full(chosen.patches.shape, -1, np.int32)
+        caches, sources = (np.zeros((len(patches) // TILE, columns), np.int64) for columns in (3, 4))
         for job, start, end in zip(jobs, starts, starts[1:], strict=False):
-            tiles[start // TILE : end // TILE] = job.cache.data_ptr(), job.grid.slots, job.grid.keys
+            grid, tiles = job.grid, slice(start // TILE, end // TILE)
+            caches[tiles] = job.cache.data_ptr(), grid.slots, grid.keys
+            sources[tiles] = (
+                job.pixels.data_ptr(),
+                *job.pixels.shape[1:3],
+                0 if grid.added is None else grid.added.data_ptr(),
+            )
             patches[start : start + len(job.patches)] = job.patches
-        chosen.tiles.copy_(to_device(tiles, chosen.tiles.device))
-        chosen.patches.copy_(to_device(patches, chosen.tiles.device))
-        chosen.inputs.fill(jobs, starts)
+        for target, table in (
+            (chosen.tables, np.concatenate([caches.ravel(), sources.ravel()])),
+            (chosen.patches, patches),
+        ):
+            target.copy_(to_device(table, target.device))
         return split_rows(chosen.run(), jobs, starts, self._tower.per_cell)

@@ -39,7 +39,7 @@ class Inbox:
         self._family, self._health, self._wake = family, health, wake
         # Two seconds of video, but room for the burst in which a keyframe interval or a segment arrives.
         self._depth = min(16, max(4, round(2 * camera.fps / family.frames_per_step)))
-        if camera.kind in ("http", "https"):
+        if ".m3u8" in camera.source.get_secret_value().lower():
             self._depth = 32
         self._items: deque[Step | Event | Loss] = deque()
         self._steps = 0

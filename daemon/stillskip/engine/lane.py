@@ -115,7 +115,7 @@ class Lane:
         assert self.plan is not None
         track, choice, step = self.plan.track, self.plan.choice, self._step
         shape = (track.grid.rows, track.grid.columns)
-        encoded = builder.Step(track.rows.clone(), choice.news, tuple(frame.stamp for frame in step))
+        encoded = builder.Step(track.rows, choice.news, tuple(frame.stamp for frame in step))
         self._builder = self._builder or builder.ClipBuilder(shape)
         if self.outlet.lost_records():
             self._builder.forget_base()

@@ -19,6 +19,11 @@ def bare(key: str) -> str:
     return key.removeprefix("model.")
 
 
+def _special_float(values: dict[str, Any]) -> Any:
+    """transformers writes infinity as {"__float__": "Infinity"}."""
+    return float(values["__float__"]) if set(values) == {"__float__"} else values
+
+
 class Checkpoint:
     """`name` is a hub name or a folder. No code from the checkpoint is ever run."""
 
@@ -79,7 +84,7 @@ class Checkpoint:
         """A JSON file of the checkpoint, or nothing if it has none of that name."""
         path = self.file(name)
         try:
-            return dict(json.loads(path.read_text("utf-8-sig"))) if path else {}
+            return dict(json.loads(path.read_text("utf-8-sig"), object_hook=_special_float)) if path else {}
         except (OSError, ValueError, TypeError) as error:
             raise ConfigError(f"model {self.name}: cannot read {name}: {error}") from None
 

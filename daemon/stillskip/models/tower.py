@@ -20,7 +20,9 @@ from stillskip.models.weights import Weights
 Attend = Callable[[torch.Tensor, int, bool], torch.Tensor]
 """Takes `[tokens, 3, heads, dim]`, the layer, and whether it is windowed. Returns `[tokens, heads, dim]`."""
 
-SLOT, WINDOW_START, WINDOW_END, PATCH_ROW, PATCH_COLUMN, IS_PIXELS = range(6)
+# What is known of each patch. A register token has no row or column, and holds -1 there.
+COLUMNS = 6
+SLOT, WINDOW_START, WINDOW_END, PATCH_ROW, PATCH_COLUMN, TABLE_ROW = range(COLUMNS)
 _CPU_ROWS = 512  # the feed-forward's wide rows then stay in the processor's cache
 
 
@@ -30,8 +32,8 @@ class Grid:
 
     rows: int
     columns: int
-    patches: np.ndarray  # int32 [cells and register cells, patches per cell, 6], by the names above
-    added: torch.Tensor | None  # [cells and register cells, patches per cell, hidden]: positions or registers
+    patches: np.ndarray  # int32 [cells and register cells, patches per cell, COLUMNS]
+    added: torch.Tensor | None  # [patches, hidden], by TABLE_ROW: learned positions, then the registers
     keys: int  # cache slots that may be attended to
 
     @property
@@ -79,14 +81,14 @@ class Tower:
         side = self.spec.window_cells or max(rows, columns)
         window = row // side * columns + column // side
         rank = np.argsort(np.argsort(window, kind="stable"))
-        patches = np.zeros((cells + math.ceil(registers / per_cell), per_cell, 6), np.int32)
+        patches = np.full((cells + math.ceil(registers / per_cell), per_cell, COLUMNS), -1, np.int32)
         patches[..., SLOT] = np.r_[rank, cells : len(patches)][:, None] * per_cell + np.arange(per_cell)
         real = patches[:cells]
         real[..., WINDOW_START] = np.searchsorted(np.sort(window), window, "left")[:, None] * per_cell
         real[..., WINDOW_END] = np.searchsorted(np.sort(window), window, "right")[:, None] * per_cell
         real[..., PATCH_ROW] = row[:, None] * merge + np.arange(per_cell) // merge
         real[..., PATCH_COLUMN] = column[:, None] * merge + np.arange(per_cell) % merge
-        real[..., IS_PIXELS] = 1
+        patches[..., TABLE_ROW] = np.arange(len(patches) * per_cell).reshape(-1, per_cell)
         added = None
         if self._positions is not None:
             table = self._position_table(self._positions, rows * merge, columns * merge)
@@ -94,7 +96,7 @@ class Tower:
             added[:cells] = table[real[..., PATCH_ROW].tolist(), real[..., PATCH_COLUMN].tolist()]
             if self._registers is not None:
                 added[cells:].view(-1, self.hidden)[:registers] = self._registers
-            added = self.precision.place(added)
+            added = self.precision.place(added.flatten(0, 1))
         return Grid(rows, columns, patches, added, cells * per_cell + registers)
 
     def _position_table(self, learned: torch.Tensor, height: int, width: int) -> torch.Tensor:
@@ -105,13 +107,6 @@ class Tower:
 
     def cache_shape(self, grid: Grid) -> tuple[int, ...]:
         return len(self.blocks), 2, self.spec.attention_heads, grid.slots, self.dim
-
-    def by_cell(self, pixels: torch.Tensor) -> torch.Tensor:
-        """A view of `[frames, H, W, 3]` whose first two axes are a cell's row and column."""
-        merge, patch = self.family.merge, self.family.patch
-        frames, height = pixels.shape[:2]
-        split = pixels.view(frames, height // self.family.cell, merge, patch, -1, merge, patch * 3)
-        return split.permute(1, 4, 2, 5, 0, 3, 6)
 
     def angles(self, patches: torch.Tensor) -> torch.Tensor | None:
         """Rotary cosines then sines, `[tokens, dim]`."""
@@ -126,7 +121,7 @@ class Tower:
         """Rows for whole cells of patches: uint8 `pixels`, and their lines of `Grid.patches` and `Grid.added`."""
         x = self._embedding(torch.addcmul(self._shift, pixels, self._gain).to(self.precision.dtype))
         if self._registers is not None:
-            x *= patches[:, IS_PIXELS, None]
+            x *= patches[:, PATCH_ROW, None] >= 0
         if added is not None:
             x += added
         parts: dict[int, torch.Tensor] = {}

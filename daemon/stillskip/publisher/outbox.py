@@ -130,6 +130,8 @@ class Outbox:
                 log.info("publishing again", camera=self.name, waiting=len(self.spool))
             elif not isinstance(problem, CameraTaken) or self.tried.is_set():
                 log.error("cannot publish; records wait in the spool", camera=self.name, error=str(problem))
+        if isinstance(problem, CameraTaken) and self.health:
+            self.health.error = str(problem)
         self.problem = problem
         self.tried.set()
 

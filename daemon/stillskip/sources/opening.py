@@ -3,6 +3,8 @@
 import errno
 import os
 import ssl
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from urllib.parse import parse_qsl
 
 import av
@@ -11,6 +13,7 @@ import av.container
 from stillskip import limits, redact
 from stillskip.config import Camera
 from stillskip.errors import SourceError
+from stillskip.sources import srt
 from stillskip.sources.nvdec import nvdec
 
 # A server may redirect, or hand over a playlist. Neither can lead FFmpeg to a local file or another protocol.
@@ -21,7 +24,7 @@ _PROTOCOLS = {
     "https": "https,tcp,tls,crypto",
     "rtmp": "rtmp,tcp",
     "rtmps": "rtmps,tcp,tls",
-    "srt": "srt,udp",
+    "srt": "srt,udp,pipe",
     "file": "file,crypto",
 }
 _WEB_FORMATS = "mpjpeg,mjpeg,jpeg_pipe,hls,mpegts,mov,flv,live_flv,matroska,avi,h264,hevc,aac,mp3,ac3,eac3,webvtt"
@@ -66,6 +69,8 @@ def explain(error: BaseException, camera: Camera) -> str:
         return "the server has no stream at this path (404)"
     if isinstance(error, av.error.ExitError | TimeoutError):
         return f"no answer within the timeout of {camera.timeout:g} s"
+    if camera.kind == "srt" and isinstance(error, av.error.InvalidDataError | EOFError):
+        return "no SRT stream: the server is away, refused the stream id or passphrase, or ffmpeg lacks SRT"
     if isinstance(error, av.error.InvalidDataError):
         return (
             "no valid answer: the server is silent, or does not send video"
@@ -80,27 +85,37 @@ def explain(error: BaseException, camera: Camera) -> str:
     return str(getattr(error, "strerror", None) or type(error).__name__).lower()
 
 
-def open_source(camera: Camera, gpu: int | None = None) -> av.container.InputContainer:
-    if camera.live:
-        url = camera.url()
-        for name, value in parse_qsl(url.rest.partition("?")[2]):
-            if any(word in name.lower() for word in ("pass", "pwd", "token", "key", "secret")):
-                redact.remember(value)
-        target = url.reveal()
-    elif camera.path.is_dir() or not camera.path.exists():
-        raise SourceError("a folder, not a file" if camera.path.is_dir() else "no such file")
-    else:
-        target = f"file:{camera.path}"
+def _target(camera: Camera) -> str:
+    if not camera.live:
+        if camera.path.is_dir() or not camera.path.exists():
+            raise SourceError("a folder, not a file" if camera.path.is_dir() else "no such file")
+        return f"file:{camera.path}"
+    url = camera.url()
+    for name, value in parse_qsl(url.rest.partition("?")[2]):
+        if any(word in name.lower() for word in ("pass", "pwd", "token", "key", "secret")):
+            redact.remember(value)
+    return url.reveal()
+
+
+def _open(camera: Camera, target: str, gpu: int | None, stack: ExitStack) -> av.container.InputContainer:
     # Segments come seconds apart, and opening means waiting for one.
     patience = camera.timeout * (1 if "rtsp" in camera.kind else 3)
-    timeout = (2 * patience, patience) if camera.live else None
-    accelerator = nvdec(gpu)
+    timeout, accelerator = (2 * patience, patience) if camera.live else None, nvdec(gpu)
     try:
         return av.open(target, options=options(camera), timeout=timeout, hwaccel=accelerator, metadata_errors="ignore")
     except (av.FFmpegError, OSError, ValueError) as error:
+        needs_relay = isinstance(error, av.error.ProtocolNotFoundError) and target.startswith("srt:")
         problem = explain(error, camera)
     except RuntimeError:  # the GPU has no decoder for this codec
         if accelerator is None:
             raise
-        return open_source(camera)
+        return _open(camera, target, None, stack)
+    if needs_relay:
+        return _open(camera, stack.enter_context(srt.relayed(target, patience)), gpu, stack)
     raise SourceError(problem)  # outside the handler, so that the original is not chained
+
+
+@contextmanager
+def open_source(camera: Camera, gpu: int | None = None) -> Iterator[av.container.InputContainer]:
+    with ExitStack() as stack, _open(camera, _target(camera), gpu, stack) as container:
+        yield container

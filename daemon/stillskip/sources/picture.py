@@ -39,8 +39,8 @@ def display_size(frame: av.VideoFrame, pixel_aspect: Fraction | None, transposed
 def _deinterlace(frame: av.VideoFrame) -> av.VideoFrame:
     """From this frame alone, since its neighbours were not kept."""
     graph = av.filter.Graph()
-    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 1000))
     graph.threads = 1
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 1000))
     graph.link_nodes(source, graph.add("estdif", "mode=frame"), graph.add("buffersink")).configure()
     graph.vpush(frame)
     graph.vpush(None)

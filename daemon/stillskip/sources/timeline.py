@@ -33,6 +33,7 @@ class Timeline:
         self._file_ns = file_start_ns
         self._epoch = self._last_ns = 0
         self._broken = True
+        self._given: float | None = None
         self._pts = self._origin = self._due = self._offset = 0.0
         self._arrival = Arrival(0, 0)
 
@@ -64,10 +65,11 @@ class Timeline:
     ) -> Stamp | None:
         """Called for every frame. None means that the frame is not sampled.
 
-        A frame without `pts` follows the last by `duration_s` in a file, and by its arrival when live.
+        A frame without a new `pts` follows the last by `duration_s` in a file, and by its arrival when live.
         `camera_ns` is the camera's own clock at pts 0.
         """
-        if pts is None:
+        stuck, self._given = pts == self._given, pts
+        if pts is None or (stuck and not self._broken):
             gap = duration_s if self._file_ns is not None else arrival.monotonic_s - self._arrival.monotonic_s
             pts = self._pts + gap if self._epoch else 0.0
         if self._broken or self._jumped(pts, arrival):

@@ -155,9 +155,15 @@ export class Card {
         const [row, column] = [Math.floor(index / columns), index % columns];
         return box([column / columns, row / rows, (column + 1) / columns, (row + 1) / rows]);
       };
-      [pen.fillStyle, pen.strokeStyle, pen.globalAlpha] = [colour("retained"), colour("recomputed"), 0.22];
-      for (const index of view.retained) pen.fillRect(...cell(index));
-      pen.globalAlpha = 1;
+      // Outlined dots show on any background, where a tint would vanish against the sky.
+      [pen.fillStyle, pen.strokeStyle] = [colour("retained"), "#000"];
+      for (const [x, y, width, height] of view.retained.map(cell)) {
+        pen.beginPath();
+        pen.arc(x + width / 2, y + height / 2, Math.min(6, width / 4, height / 4), 0, 2 * Math.PI);
+        pen.fill();
+        pen.stroke();
+      }
+      pen.strokeStyle = colour("recomputed");
       for (const index of view.recomputed) pen.strokeRect(...cell(index));
     } else {
       pen.fillStyle = colour("dim");

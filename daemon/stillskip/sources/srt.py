@@ -1,0 +1,31 @@
+"""SRT for builds of PyAV that lack it, as its wheels do: the system's ffmpeg receives, and passes the packets on."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stillskip.errors import SourceError
+
+# The URL comes in a list on stdin, since a command line would show its passphrase to every user.
+_ARGUMENTS = (
+    "-v quiet -nostdin -f concat -safe 0 -protocol_whitelist pipe,fd,srt -i pipe:0 -map 0:v:0 -c copy -f mpegts pipe:1"
+)
+
+
+@contextmanager
+def relayed(url: str, timeout_s: float) -> Iterator[str]:
+    """A target for `av.open` that carries the stream at `url`."""
+    if (program := shutil.which("ffmpeg")) is None:
+        raise SourceError("this PyAV has no SRT; install an ffmpeg that has, and put it on PATH")
+    if "timeout=" not in url:
+        url += f"{'&' if '?' in url else '?'}timeout={int(timeout_s * 1e6)}"
+    quoted = url.replace("'", r"'\''")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([program, *_ARGUMENTS.split()], **pipes) as relay:  # type: ignore[call-overload]
+        try:
+            relay.stdin.write(f"file '{quoted}'\n".encode())
+            relay.stdin.close()
+            yield f"pipe:{relay.stdout.fileno()}"
+        finally:
+            relay.kill()
