@@ -92,28 +92,27 @@ class Baseline:
         )
         self._model.get_decoder().layers = torch.nn.ModuleList()
         self._model.to(device)
-        self._batches: dict[tuple[int, int], int] = {}
+        # Weights are mapped lazily, and reading them from disk is start-up, not throughput.
+        for parameter in self._model.parameters():
+            parameter.data = parameter.data.clone()
 
     def _encode(self, steps: list[np.ndarray]) -> torch.Tensor:
         pixels = torch.from_numpy(np.stack(steps)).to(self._device, non_blocking=True)
         return reference_rows(self._model, self._family, pixels)
 
     def best_batch(self, size: tuple[int, int]) -> int:
-        if size not in self._batches:
-            step = np.random.default_rng(0).integers(
-                0, 256, (self._family.frames_per_step, size[1], size[0], 3), np.uint8
-            )
-            gpu, costs = self._device.type == "cuda", {}
-            for batch in (1, 4, 8, 16, 32) if gpu else (1, 1, 2, 4):
-                for _ in range(3 if gpu else 1):
-                    with Meter(self._device) as meter:
-                        self._encode([step] * batch)
-                    costs[batch] = meter.seconds / batch
-            self._batches[size] = min(costs, key=lambda batch: costs[batch])
-        return self._batches[size]
+        shape = (self._family.frames_per_step, size[1], size[0], 3)
+        step = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        gpu, costs = self._device.type == "cuda", {}
+        # A size's last timing counts, so the earlier ones warm it up.
+        for batch in sorted((1, 4, 8, 16, 32) * 3) if gpu else (1, 1, 2, 4):
+            with Meter(self._device) as meter:
+                self._encode([step] * batch)
+            costs[batch] = meter.seconds / batch
+        return min(costs, key=lambda batch: costs[batch])
 
-    def run(self, camera: Camera, size: tuple[int, int], copies: int = 1) -> Result:
-        batch_size, metrics = self.best_batch(size), Metrics()
+    def run(self, camera: Camera, batch_size: int, copies: int = 1) -> Result:
+        metrics = Metrics()
         arrivals: queue.Queue[tuple[int, np.ndarray | None]] = queue.Queue(4 * batch_size)
         sinks = [_Steps(self._family, camera, n, arrivals) for n in range(copies)]
         healths = [CameraHealth(str(n), metrics) for n in range(copies)]

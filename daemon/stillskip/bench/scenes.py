@@ -40,6 +40,21 @@ def first_frame(path: Path) -> np.ndarray:
     return pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
 
 
+def opening(path: Path, target: Path, seconds: float) -> Path:
+    """The first `seconds` of a video, not encoded again."""
+    with av.open(path) as source, av.open(target, "w") as out:
+        stream = out.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux(video=0):
+            if (
+                packet.dts is None
+                or (packet.dts - (packet.stream.start_time or 0)) * packet.time_base >= seconds - 0.25
+            ):
+                break
+            packet.stream = stream
+            out.mux(packet)
+    return target
+
+
 def backdrop() -> Image.Image:
     picture = Image.new("RGB", (768, 432), (135, 196, 240))
     draw = ImageDraw.Draw(picture)

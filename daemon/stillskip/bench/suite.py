@@ -17,7 +17,7 @@ from stillskip.bench.ours import run_ours
 from stillskip.config import Camera, Config
 from stillskip.engine.allocator import release_memory
 from stillskip.engine.encoder import Encoder
-from stillskip.errors import SourceError
+from stillskip.errors import ConfigError, SourceError
 from stillskip.models import Checkpoint
 from stillskip.models import device as devices
 from stillskip.sources.pull import check_file
@@ -38,10 +38,12 @@ class Options:
     streams: int = 1
     random_weights: str | None = None
     baseline: bool = True
+    dense_seconds: float = 0
 
 
 def _side(result: Result, fps: float) -> Figures:
     return {
+        "frames": result.frames,
         "frames_per_s": round(result.rate, 3),
         "cameras": round(result.rate / fps, 2),
         "ms_per_frame": {stage: round(1000 * seconds / result.frames, 2) for stage, seconds in result.stages.items()},
@@ -52,6 +54,9 @@ def _side(result: Result, fps: float) -> Figures:
 class Suite:
     def __init__(self, config: Config, options: Options, folder: Path) -> None:
         self._config, self._options, self._folder, settings = config, options, folder, config.settings
+        self._batches: dict[tuple[int, int], int] = {}  # the baseline's best, by frame size
+        if options.quality and options.dense_seconds:
+            raise ConfigError("--quality compares every step, so it cannot go with --dense-seconds")
         for path in options.files:
             if problem := check_file(self._camera(path)):
                 raise SourceError(problem)
@@ -115,46 +120,49 @@ class Suite:
         inputs = self._inputs()
         if encoder.device.type == "cuda":  # the first run pays for kernels that only real frames use
             self._run(inputs["still scene"][0], options.streams)
-        # Ours goes first, so that its peak memory does not include the other side's model.
-        ours = {name: self._run(path, options.streams) for name, (path, _) in inputs.items()}
-        unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
-        dense = {name: self._run(path, options.streams, reuse=False, **unpruned) for name, (path, _) in inputs.items()}
-        yield from self._throughput(inputs, ours, dense, peak)
+        dense = {}
+        # An input's sides run back to back, so that a machine whose speed drifts treats them alike.
+        for name, (path, _) in inputs.items():
+            ours = self._run(path, options.streams)
+            if options.dense_seconds:
+                path = scenes.opening(path, self._folder / "opening.mkv", options.dense_seconds)
+            unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
+            dense[name] = self._run(path, options.streams, reuse=False, **unpruned)
+            figures = {"type": "throughput", "input": name, **self._throughput(ours, dense[name], peak)}
+            yield figures | (self._against_baseline(path, ours) if options.baseline else {})
         if options.quality or options.answers:
             yield from self._quality(inputs, dense)
 
-    def _throughput(
-        self, inputs: dict[str, tuple[Path, str]], ours: dict[str, Result], dense: dict[str, Result], peak: float
-    ) -> Iterator[Figures]:
-        encoder, fps, baseline = self._encoder, self._config.settings.fps, None
-        if self._options.baseline:
-            from stillskip.bench.baseline import Baseline
+    def _throughput(self, ours: Result, dense: Result, peak: float) -> Figures:
+        tower, fps = self._encoder.tower, self._config.settings.fps
+        # On a GPU the stages overlap, so only the whole run's time says how fast the tower went.
+        busy_s = dense.seconds if self._encoder.device.type == "cuda" else dense.stages["encode"]
+        rate = dense.recomputed * tower.flops_per_cell(tower.grid(*ours.records[0].grid[1:])) / busy_s
+        return {
+            "frames": ours.frames,
+            "recomputed": round(ours.recomputed / ours.cells, 4),
+            "published_bytes": sum(len(value) for record in ours.records for value in encode(record).values()),
+            "stillskip": _side(ours, fps),
+            "no_reuse": _side(dense, fps),
+            "over_no_reuse": round(ours.rate / dense.rate, 2),
+            "tower_gflops": round(rate / 1e9),
+            "share_of_peak": round(rate / peak, 2),
+        }
 
-            baseline = Baseline(encoder.checkpoint, encoder.family, encoder.device)
-        for name, (path, _) in inputs.items():
-            result, whole, first = ours[name], dense[name], ours[name].records[0]
-            # On a GPU the stages overlap, so only the whole run's time says how fast the tower went.
-            busy_s = whole.seconds if encoder.device.type == "cuda" else whole.stages["encode"]
-            rate = whole.recomputed * encoder.tower.flops_per_cell(encoder.tower.grid(*first.grid[1:])) / busy_s
-            figures = {
-                "type": "throughput",
-                "input": name,
-                "frames": result.frames,
-                "recomputed": round(result.recomputed / result.cells, 4),
-                "published_bytes": sum(len(value) for record in result.records for value in encode(record).values()),
-                "stillskip": _side(result, fps),
-                "no_reuse": _side(whole, fps),
-                "over_no_reuse": round(result.rate / whole.rate, 2),
-                "tower_gflops": round(rate / 1e9),
-                "share_of_peak": round(rate / peak, 2),
-            }
-            if baseline:
-                size = tuple(first.meta["frame_size"])
-                with torch.inference_mode():
-                    theirs = baseline.run(self._camera(path), size, self._options.streams)
-                setup = {"dtype": str(baseline.dtype).removeprefix("torch."), "batch": baseline.best_batch(size)}
-                figures |= {"baseline": _side(theirs, fps) | setup, "speedup": round(result.rate / theirs.rate, 2)}
-            yield figures
+    def _against_baseline(self, path: Path, ours: Result) -> Figures:
+        from stillskip.bench.baseline import Baseline
+
+        # Loaded anew for each input, so that its model never counts towards our peak memory.
+        baseline = Baseline(self._encoder.checkpoint, self._encoder.family, self._encoder.device)
+        size = tuple(ours.records[0].meta["frame_size"])
+        with torch.inference_mode():
+            batch = self._batches[size] = self._batches.get(size) or baseline.best_batch(size)
+            theirs = baseline.run(self._camera(path), batch, self._options.streams)
+        setup = {"dtype": str(baseline.dtype).removeprefix("torch."), "batch": batch}
+        return {
+            "baseline": _side(theirs, self._config.settings.fps) | setup,
+            "speedup": round(ours.rate / theirs.rate, 2),
+        }
 
     def _quality(self, inputs: dict[str, tuple[Path, str]], dense: dict[str, Result]) -> Iterator[Figures]:
         from stillskip.bench.answers import answer_figures

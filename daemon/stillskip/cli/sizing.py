@@ -128,6 +128,9 @@ def bench(
         int, typer.Option(min=1, max=256, help="Play each input this many times at once, on both sides.")
     ] = 1,
     baseline: Annotated[bool, typer.Option(help="Time the transformers side too.")] = True,
+    dense_seconds: Annotated[
+        float, typer.Option(min=0, help="Time the slow, dense sides on only this much of each input.")
+    ] = 0,
     random_weights: Annotated[
         str | None, text("Time this family's full-size tower with random weights, offline.", "FAMILY")
     ] = None,
@@ -155,7 +158,9 @@ def bench(
     family = random_weights and family_named(random_weights).name
     from stillskip.bench.suite import Options, run_suite
 
-    options = Options(files or (), question or Options.questions, quality, answers, cameras, streams, family, baseline)
+    options = Options(
+        files or (), question or Options.questions, quality, answers, cameras, streams, family, baseline, dense_seconds
+    )
     for figures in run_suite(config, options):
         report(as_json, figures)
         if not as_json:

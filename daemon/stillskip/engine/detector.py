@@ -86,7 +86,7 @@ class Detector:
         self._motion[:, self._steps % NOISE_STEPS] = motion
         self._steps += 1
         # What even the calm cells show right now is noise too: a keyframe's pulse, or gain turned up.
-        shared = min(_ranked(motion, len(motion) // 4), THRESHOLD_FLOOR)
+        shared = min(float(_ranked(motion, len(motion) // 4)), THRESHOLD_FLOOR)
         noise = np.maximum(_ranked(self._motion, NOISE_STEPS * 5 // 8), shared)
         return np.minimum(np.maximum(1.5 * noise + 2, THRESHOLD_FLOOR), THRESHOLD_CEILING)
 
