@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from stillskip.app.fleet import Fleet
-from stillskip.app.loading import in_background, load_encoder
+from stillskip.app.loading import fixed_pool, in_background, load_encoder
 from stillskip.app.progress import FileProgress
 from stillskip.config import Config
 from stillskip.errors import CameraTaken, ConfigError, RedisUnavailable, SourceError, StillskipError
@@ -78,6 +78,7 @@ class Daemon:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
+        loop.set_default_executor(fixed_pool())
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stop)
         loop.add_signal_handler(signal.SIGHUP, self._reload.set)

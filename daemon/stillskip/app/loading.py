@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, TypeVar
 
 from stillskip.config import Settings
@@ -31,6 +31,13 @@ def in_background(call: Callable[[], Result]) -> "asyncio.Future[Result]":
 
     threading.Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(future)
+
+
+def fixed_pool(threads: int = 6) -> ThreadPoolExecutor:
+    """With all its threads started. asyncio's own pool grows now and then, which looks like a leak."""
+    pool, together = ThreadPoolExecutor(threads), threading.Barrier(threads)
+    wait([pool.submit(together.wait) for _ in range(threads)])
+    return pool
 
 
 def load_encoder(settings: Settings) -> tuple["Encoder", int]:

@@ -76,8 +76,8 @@ class Link:
     def _write(self, message: Message, max_bytes: int, max_age_s: float) -> bool:
         gap = self.cursor.gap_before(message, self._redis_lost)
         cursor = replace(self.cursor, run=message.run, serial=message.serial, final=message.final)
-        if cursor.run != self.cursor.run and self.cursor.final:
-            cursor = replace(cursor, until_ns=max(cursor.until_ns, message.time_ns) * (gap is None))
+        if cursor.run != self.cursor.run and gap is None:  # nothing of a new run can be missing before its start
+            cursor = replace(cursor, until_ns=max(cursor.until_ns, message.time_ns))
         fields, entry = message.fields, ""
         if message.is_record:
             meta = msgpack.unpackb(fields[b"meta"])
