@@ -57,6 +57,8 @@ def answer_figures(backend: LocalBackend, clips: Sequence[tuple[Record, str]]) -
         p_yes, seconds = float(torch.sigmoid(yes - no)), time.perf_counter() - started
         return seconds, p_yes, backend.log_probabilities([record], [_CAPTION])[0]
 
+    for clip in clips[:1]:  # the first call also reads the weights in
+        ask(*clip)
     reference = [ask(*clip) for clip in clips]
     for ratio in RATIOS:
         kept = [pruned(record, ratio) for record, _ in clips]
