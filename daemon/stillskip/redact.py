@@ -1,5 +1,6 @@
 """Keeps secrets out of text. Errors are built without them; `scrub` is the net under that."""
 
+import base64
 import re
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
@@ -49,6 +50,11 @@ class Url:
         remember(password)
         remember(decoded)
         return cls(scheme.lower(), unquote(user), decoded, host, tail[len(host) :])
+
+    def basic_authorization(self) -> str:
+        """The value of an HTTP Authorization header for this URL's user and password."""
+        login = f"{self.user}:{self.password or ''}".encode(errors="surrogateescape")
+        return f"Basic {base64.b64encode(login).decode()}"
 
     def reveal(self) -> str:
         parts = [self.user] if self.password is None else [self.user, self.password]

@@ -35,7 +35,6 @@ class Outbox:
         self.health: CameraHealth | None = None
         self.may_drop = True  # a file waits instead
         self.problem: StillskipError | None = None
-        self.problem_since = 0.0
         self.tried = threading.Event()  # the first attempt to claim the name is over
         self.ended = threading.Event()
         self.spool = Spool(folder, self._dropped)
@@ -125,7 +124,6 @@ class Outbox:
 
     def _note(self, problem: StillskipError | None) -> None:
         if type(problem) is not type(self.problem):
-            self.problem_since = time.monotonic()
             if problem is None:
                 log.info("publishing again", camera=self.name, waiting=len(self.spool))
             elif not isinstance(problem, CameraTaken) or self.tried.is_set():

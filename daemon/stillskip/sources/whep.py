@@ -1,7 +1,6 @@
 """Pulls a camera over WebRTC from a WHEP endpoint."""
 
 import asyncio
-import base64
 import contextlib
 import ssl
 from collections.abc import Sequence
@@ -31,8 +30,7 @@ def _client(camera: Camera) -> aiohttp.ClientSession:
     if token := camera.bearer():
         headers["Authorization"] = f"Bearer {token}"
     elif url.user:
-        login = f"{url.user}:{url.password or ''}".encode(errors="surrogateescape")
-        headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        headers["Authorization"] = url.basic_authorization()
     secure = url.scheme == "wheps" and camera.tls_verify
     connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=ca_file(camera)) if secure else False)
     return aiohttp.ClientSession(

@@ -1,6 +1,5 @@
 """A small HTTP client for engines and webhooks, whose errors never hold a URL."""
 
-import base64
 import http.client
 import json
 import urllib.error
@@ -30,9 +29,7 @@ def request(url: Url, body: Any, headers: dict[str, str], timeout_s: float) -> h
     """POSTs `body` as JSON, or GETs without one. Raises `Refused` or one of `NETWORK_ERRORS`."""
     headers = {"Content-Type": "application/json", "User-Agent": "stillskip"} | headers
     if url.user:
-        headers.setdefault(
-            "Authorization", "Basic " + base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
-        )
+        headers.setdefault("Authorization", url.basic_authorization())
     data = None if body is None else json.dumps(body).encode()
     prepared = urllib.request.Request(f"{url.scheme}://{url.host}{url.rest}", data, headers)
     try:
