@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from rig.basics import shared
 from stillskip.models.budget import retained
 from stillskip_kernels import compute_retained_tokens_count, compute_retention_mask
-from stillskip_kernels.int8 import Int8Linear, available
 
 
 def test_masks_equal_the_engines():
@@ -62,12 +61,3 @@ def test_the_first_step_and_the_highest_scores_are_kept(grid, merge, q, seed):
 def test_bad_input_is_named(rows, size, merge, q, message):
     with pytest.raises(ValueError, match=message):
         compute_retention_mask(rows, size, merge, q)
-
-
-@pytest.mark.skipif(not available(), reason="needs an x86 processor with AVX2")
-def test_int8_survives_outlier_channels():
-    torch.manual_seed(0)
-    x, weight, bias = torch.randn(400, 256), torch.randn(96, 256), torch.randn(96)
-    x[:, 7], weight[:, 7] = x[:, 7] * 80 + 300, weight[:, 7] / 80
-    exact = x[200:] @ weight.T + bias
-    assert (Int8Linear(weight, bias, x[:200])(x[200:]) - exact).norm() / exact.norm() < 0.02

@@ -1,6 +1,6 @@
 """Pure tensor code: EVS, change detection and attention over cached keys.
 
-Every Triton kernel has a torch reference beside it, which is also the CPU path.
+Every Triton or C kernel has a torch counterpart beside it, which runs where the kernel cannot.
 """
 
 from stillskip_kernels.evs import compute_retained_tokens_count, compute_retention_mask

@@ -1,7 +1,7 @@
 """Attention of chosen patches over a camera's cached keys and values.
 
 The chosen patches first overwrite their own cache slots, then attend to a range of slots:
-the whole picture, or their window. This is the CPU path, and the reference for `triton_attention`.
+the whole picture, or their window. This is the reference for `triton_attention` and `avx2`.
 """
 
 from collections.abc import Sequence
@@ -22,11 +22,15 @@ def rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tenso
     return torch.cat([low * cos - high * sin, high * cos + low * sin], -1).to(x.dtype)
 
 
+def store(qkv: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor) -> None:
+    cache.index_copy_(2, slots, qkv[:, 1:].permute(1, 2, 0, 3).to(cache.dtype))
+
+
 def cached_attention(
     qkv: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, spans: Sequence[Span], out: torch.Tensor
 ) -> None:
     """`qkv` is `[tokens, 3, heads, dim]`, `cache` `[2, heads, slots, dim]`, `out` `[tokens, heads, dim]`."""
-    cache.index_copy_(2, slots, qkv[:, 1:].permute(1, 2, 0, 3).to(cache.dtype))
+    store(qkv, cache, slots)
     # A bfloat16 cache means that the machine multiplies it natively. Other types only save memory.
     dtype = torch.bfloat16 if cache.dtype == torch.bfloat16 else qkv.dtype
     queries = qkv[:, 0].transpose(0, 1).to(dtype)

@@ -3,10 +3,12 @@
 import threading
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import psutil
 import torch
+from stillskip_kernels.int8 import OneDnnProduct, calibrate
 
 from stillskip.models.layers import Precision
 from stillskip.record import Record
@@ -64,13 +66,14 @@ class Meter:
 def product_rate(precision: Precision, size: int) -> float:
     """The best of several square products, in operations per second."""
     a, b = (precision.place(torch.randn(size, size)) for _ in range(2))
+    product = partial(torch.mm, a, b.T)
     if precision.int8:
-        from stillskip_kernels.int8 import Int8Linear
-
-        layer, levels = Int8Linear(b, None, a), torch.randint(0, 255, a.shape, dtype=torch.uint8)
+        layer, levels = calibrate(precision.int8, b, None, a), torch.randint(0, 255, a.shape, dtype=torch.uint8)
+        # Our own kernel rounds its inputs in the same call.
+        product = partial(layer.product, levels) if isinstance(layer, OneDnnProduct) else partial(layer, a)
     best = float("inf")
     for _ in range(6):
         with Meter(precision.device) as meter:
-            layer.product(levels) if precision.int8 else a @ b.T
+            product()
         best = min(best, meter.seconds)
     return 2 * size**3 / best

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from stillskip_kernels import avx2
 from stillskip_kernels.attention import Span, cached_attention, rotate
 
 from stillskip.models.tower import (
@@ -70,6 +71,7 @@ class TorchRunner:
 
     def __init__(self, tower: Tower) -> None:
         self._tower = tower
+        self._attention = avx2.cached_attention if tower.precision.int16_attention else cached_attention
 
     def __call__(self, jobs: Sequence[Job]) -> list[torch.Tensor]:
         """Per job, the rows of `job.cells`."""
@@ -89,7 +91,7 @@ class TorchRunner:
             out = qkv.new_empty(qkv[:, 0].shape)
             for n, job in enumerate(jobs):
                 own = slice(starts[n], starts[n + 1])
-                cached_attention(qkv[own], job.cache[layer], slots[own], spans[windowed][n], out[own])
+                self._attention(qkv[own], job.cache[layer], slots[own], spans[windowed][n], out[own])
             return out
 
         return split_rows(tower(torch.cat(pixels), patches, added, attend), jobs, starts, tower.per_cell)

@@ -9,12 +9,15 @@ import os
 from pathlib import Path
 
 import psutil
+import structlog
 import torch
-from stillskip_kernels import int8
+from stillskip_kernels import avx2, int8
 
 from stillskip.errors import ConfigError
 from stillskip.models import Family
 from stillskip.models.layers import Precision
+
+log = structlog.get_logger()
 
 
 def choose_device(name: str) -> torch.device:
@@ -55,7 +58,19 @@ def choose_precision(device: torch.device, name: str, family: Family, stored: st
         return Precision(device, getattr(torch, name), getattr(torch, name))
     if not can_int8:
         raise ConfigError("dtype int8 needs device cpu on an x86 processor with AVX2; use auto")
-    return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, int8=True)
+    vnni = bool({"avx512_vnni", "avx_vnni"} & set(cpu_info("flags").split()))
+    compiled = not bfloat16 and _compile_kernels()
+    kernel = avx2.Product if compiled and not vnni else int8.OneDnnProduct
+    return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, kernel, compiled)
+
+
+def _compile_kernels() -> bool:
+    try:
+        avx2.library()
+    except avx2.BuildError as error:
+        log.warning("with a C compiler, the tower would be about twice as fast", error=str(error))
+        return False
+    return True
 
 
 def row_dtype(name: str, stored: str) -> torch.dtype:

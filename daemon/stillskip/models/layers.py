@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from stillskip_kernels.int8 import Int8Linear
+from stillskip_kernels.int8 import Kernel, calibrate
 
 from stillskip.errors import ConfigError
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec
@@ -27,7 +27,8 @@ class Precision:
     device: torch.device
     dtype: torch.dtype  # of activations
     cache: torch.dtype  # of cached keys and values
-    int8: bool = False
+    int8: Kernel | None = None
+    int16_attention: bool = False
 
     @property
     def name(self) -> str:
@@ -44,13 +45,13 @@ class Linear:
         self.outputs, self.inputs = weight.shape
         self._weight: torch.Tensor = precision.place(weight)
         self._bias = None if bias is None else precision.place(bias)
-        self._calibrating = int8
-        self._integer: Int8Linear | None = None
+        self._kernel = precision.int8 if int8 else None
+        self._integer: Op | None = None
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        if self._calibrating:
-            self._integer = Int8Linear(self._weight, self._bias, x)
-            self._weight, self._calibrating = torch.empty(0), False
+        if self._kernel and not self._integer:
+            self._integer = calibrate(self._kernel, self._weight, self._bias, x)
+            self._weight = torch.empty(0)
         return self._integer(x) if self._integer else F.linear(x, self._weight, self._bias)
 
 
@@ -68,17 +69,17 @@ class Loader:
         return lambda x: F.layer_norm(x, weight.shape, weight, bias, spec.eps)
 
     def linear(self, names: Sequence[str], scale: str = "", pad: int | None = None, int8: bool = True) -> Linear:
-        """Fuses `names` into one product. `pad` names an axis to fill with zeros to a size that GPUs like."""
+        """Fuses `names` into one product. `pad` names an axis to fill with zeros to a size that kernels like."""
         weights = [self.weights[f"{name}.weight"] for name in names]
         biases = [self.weights[f"{name}.bias"] for name in names if f"{name}.bias" in self.weights]
         if pad is not None:
-            extra = -weights[0].shape[pad] % 32
+            extra = -weights[0].shape[pad] % 64
             weights = [F.pad(w, (0, extra) if pad else (0, 0, 0, extra)) for w in weights]
             biases = biases if pad else [F.pad(b, (0, extra)) for b in biases]
         weight, bias = torch.cat(weights), torch.cat(biases) if biases else None
         if (factors := self.weights.get(scale)) is not None:
             weight, bias = weight * factors[:, None], None if bias is None else bias * factors
-        return Linear(weight, bias, self.precision, int8 and self.precision.int8)
+        return Linear(weight, bias, self.precision, int8)
 
     def activation(self, name: str) -> Op:
         if name == "gelu_pytorch_tanh" and self.precision.int8:

@@ -1,0 +1,66 @@
+"""Compiles the C files beside this one on first use, as Triton does for a GPU, so that the wheel stays pure Python."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+
+_HERE = Path(__file__).parent
+_FLAGS = "-O2 -std=gnu11 -mavx2 -mfma -mf16c -fopenmp -fno-strict-aliasing -fno-math-errno -shared -fPIC"
+
+
+class BuildError(Exception):
+    pass
+
+
+def _compile(command: list[str], target: Path) -> None:
+    try:
+        done = subprocess.run([*command, "-o", target], capture_output=True, text=True, errors="replace", timeout=120)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from None
+    if done.returncode:
+        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
+        raise BuildError(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[-1])}")
+
+
+def _load(command: list[str], target: Path) -> ctypes.CDLL:
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(str(target))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Other processes, and a start after a power cut, must find the file whole or not at all.
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        _compile(command, built := Path(folder, target.name))
+        with built.open("rb") as file:
+            os.fsync(file.fileno())
+        built.replace(target)
+    return ctypes.CDLL(str(target))
+
+
+@cache
+def library() -> ctypes.CDLL:
+    sources = sorted(_HERE.glob("*.[ch]"))
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    key = hashlib.sha256(repr([compiler, _FLAGS, [path.read_bytes() for path in sources]]).encode())
+    name = f"avx2-{key.hexdigest()[:16]}.so"
+    command = [*compiler, *_FLAGS.split(), *(str(path) for path in sources if path.suffix == ".c")]
+    # The cache may be read-only, or mounted noexec, or there may be no home.
+    with contextlib.suppress(OSError, RuntimeError):
+        return _load(command, Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stillskip", name))
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return _load(command, Path(folder, name))
+    except OSError as error:
+        raise BuildError(f"cannot load the compiled kernels: {error}") from None
+
+
+def call(name: str, *arguments: torch.Tensor | int) -> None:
+    """Passes contiguous tensors by address, and then torch's thread count. The GIL is released meanwhile."""
+    values = [value.data_ptr() if isinstance(value, torch.Tensor) else value for value in arguments]
+    getattr(library(), name)(*map(ctypes.c_int64, [*values, torch.get_num_threads()]))

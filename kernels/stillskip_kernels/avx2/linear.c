@@ -1,0 +1,146 @@
+// An int8 linear layer that sums in 16 bits, which takes half the multiplications of summing in 32.
+//
+// Inputs come in groups of 64 channels. Of every four channels, the first two go to one 16-bit sum and the last two
+// to another. Both factors are scaled so that the Euclidean norms of what meets in a sum are under 256 and 128, so by
+// Cauchy-Schwarz the true sum fits. Partial sums may wrap, and that does no harm.
+#include "vectors.h"
+
+#define GROUP 64
+#define QUADS (GROUP / 4)
+#define INPUT_NORM 253.0f  // rounding 32 values adds less than 3
+#define CHUNK 12           // groups at a time, so that a panel of weights stays in the first-level cache
+#define TASK_ROWS 128
+#define TASK_PANELS 8
+
+// One group of ROWS input rows. Levels are unsigned, with zero at 128.
+typedef struct {
+    uint32_t levels[ROWS][QUADS];
+    float steps[ROWS];
+} Inputs;
+
+// One group of COLUMNS outputs. Sums begin at `start`, which cancels the inputs' 128.
+typedef struct {
+    ints start[2];
+    ints levels[QUADS][2];
+} Weights;
+
+// The Walsh-Hadamard transform of 64 values, not normalised.
+INLINE void mix(floats x[8]) {
+    UNROLL for (int n = 0; n < 8; n++) {
+        floats v = x[n];
+        v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), _mm256_permute_ps(v, 0xB1));
+        v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1), _mm256_permute_ps(v, 0x4E));
+        x[n] = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1), _mm256_permute2f128_ps(v, v, 1));
+    }
+    UNROLL for (int apart = 1; apart < 8; apart *= 2) UNROLL for (int n = 0; n < 8; n++) {
+        if (n & apart) continue;
+        floats low = x[n], high = x[n + apart];
+        x[n] = low + high;
+        x[n + apart] = low - high;
+    }
+}
+
+// Writes a group's levels, and returns the value of one level.
+INLINE float round_group(const floats x[8], uint32_t *levels) {
+    floats peak = all(1e-12f), squares = all(0);
+    UNROLL for (int n = 0; n < 8; n++) {
+        peak = _mm256_max_ps(peak, magnitude(x[n]));
+        squares = _mm256_fmadd_ps(x[n], x[n], squares);
+    }
+    squares += _mm256_permute2f128_ps(squares, squares, 1);
+    squares += _mm256_permute_ps(squares, 0xB1);
+    floats step = widest(_mm256_max_ps(peak * (1 / 127.0f), _mm256_sqrt_ps(squares) * (1 / INPUT_NORM)));
+    floats gain = 1 / step;
+    UNROLL for (int n = 0; n < 8; n += 4) {
+        ints whole[4];
+        UNROLL for (int i = 0; i < 4; i++) whole[i] = _mm256_cvtps_epi32(x[n + i] * gain);
+        ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
+        bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        _mm256_storeu_si256((ints *)(levels + 2 * n), _mm256_xor_si256(bytes, _mm256_set1_epi8(-128)));
+    }
+    return step[0];
+}
+
+static void round_row(const float *x, const float *gain, const float *shift, int64_t groups, Inputs *to, int row) {
+    for (int64_t group = 0; group < groups; group++) {
+        floats values[8];
+        UNROLL for (int n = 0; n < 8; n++) {
+            int64_t at = group * GROUP + 8 * n;
+            values[n] = _mm256_fmadd_ps(load(x + at), load(gain + at), load(shift + at));
+        }
+        mix(values);
+        to[group].steps[row] = round_group(values, to[group].levels[row]);
+    }
+}
+
+INLINE void multiply(const Inputs *x, const Weights *w, int64_t groups, floats totals[ROWS][2]) {
+    EACH_OF_TILE(row, half) totals[row][half] = all(0);
+    for (const Inputs *end = x + groups; x < end; x++, w++) {
+        ints sums[ROWS][2];
+        EACH_OF_TILE(row, half) sums[row][half] = w->start[half];
+        UNROLL for (int quad = 0; quad < QUADS; quad++) {
+            ints weights[2] = {w->levels[quad][0], w->levels[quad][1]};
+            UNROLL for (int row = 0; row < ROWS; row++)
+                ACCUMULATE("vpmaddubsw", "vpaddw", sums[row], x->levels[row][quad], weights);
+        }
+        EACH_OF_TILE(row, half) {
+            floats sum = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[row][half], _mm256_set1_epi16(1)));
+            totals[row][half] = _mm256_fmadd_ps(sum, all(x->steps[row]), totals[row][half]);
+        }
+        __asm__ volatile("" : "+m"(*(floats(*)[ROWS][2])totals));  // there are no registers to spare for these
+    }
+}
+
+typedef struct {
+    int64_t groups, panels;
+    const Weights *weights;     // [panels][groups]
+    const float *steps, *bias;  // per output
+} Layer;
+
+static void multiply_block(
+    const Layer *layer, const Inputs *x, int64_t rows, int64_t first_panel, int64_t last_panel, float *y
+) {
+    int64_t groups = layer->groups, outputs = layer->panels * COLUMNS;
+    for (int64_t group = 0; group < groups; group += CHUNK) {
+        int64_t count = least(CHUNK, groups - group);
+        for (int64_t panel = first_panel; panel < last_panel; panel++) {
+            const Weights *w = layer->weights + panel * groups + group;
+            for (int64_t top = 0; top < rows; top += ROWS) {
+                floats totals[ROWS][2];
+                // Weights come from main memory, so the next panel is fetched while this one is in use.
+                const char *next = (const char *)(w + groups) + top * 2 * 64;
+                UNROLL for (int line = 0; line < 2 * ROWS; line++) _mm_prefetch(next + 64 * line, _MM_HINT_T1);
+                multiply(x + top / ROWS * groups + group, w, count, totals);
+                EACH_OF_TILE(row, half) {
+                    int64_t column = panel * COLUMNS + 8 * half;
+                    float *to = y + (top + row) * outputs + column;
+                    floats before = load(group ? to : layer->bias + column);
+                    _mm256_storeu_ps(to, _mm256_fmadd_ps(totals[row][half], load(layer->steps + column), before));
+                }
+            }
+        }
+    }
+}
+
+// `rows` is a multiple of ROWS. `scratch` has room for [rows / ROWS][groups] of Inputs.
+void linear(
+    int64_t groups, int64_t panels, const float *gain, const float *shift, const Weights *weights, const float *steps,
+    const float *bias, const float *x, int64_t rows, Inputs *scratch, float *y, int64_t threads
+) {
+    const Layer layer = {groups, panels, weights, steps, bias};
+    int64_t across = parts(panels, TASK_PANELS);
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for schedule(dynamic, 16)
+        for (int64_t row = 0; row < rows; row++)
+            round_row(x + row * groups * GROUP, gain, shift, groups, scratch + row / ROWS * groups, row % ROWS);
+#pragma omp for schedule(dynamic) nowait
+        for (int64_t task = 0; task < parts(rows, TASK_ROWS) * across; task++) {
+            int64_t top = task / across * TASK_ROWS, panel = task % across * TASK_PANELS;
+            multiply_block(
+                &layer, scratch + top / ROWS * groups, least(TASK_ROWS, rows - top), panel,
+                least(panel + TASK_PANELS, panels), y + top * panels * COLUMNS
+            );
+        }
+    }
+}

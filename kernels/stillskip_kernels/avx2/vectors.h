@@ -1,0 +1,43 @@
+// What the AVX2 kernels share. Both multiply tiles of ROWS rows by 16 columns, in two vectors of 32-bit lanes.
+#pragma once
+#include <immintrin.h>
+#include <stdint.h>
+#include <string.h>
+
+#define ROWS 4
+#define COLUMNS 16
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define EACH_OF_TILE(row, half) \
+    UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++)
+
+typedef __m256 floats;
+typedef __m256i ints;
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t parts(int64_t total, int64_t size) { return (total + size - 1) / size; }
+INLINE floats all(float value) { return _mm256_set1_ps(value); }
+INLINE floats load(const float *from) { return _mm256_loadu_ps(from); }
+INLINE floats magnitude(floats x) { return _mm256_andnot_ps(all(-0.0f), x); }
+
+// sums[half] += the four bytes of `left`, in every lane, times right[half]. Given intrinsics for this, compilers
+// regroup the additions and run out of registers.
+#define ACCUMULATE(MULTIPLY, ADD, sums, left, right)                      \
+    do {                                                                  \
+        ints low_, high_;                                                 \
+        __asm__("vbroadcastss %4, %3\n"                                   \
+                MULTIPLY " %5, %3, %2\n"                                  \
+                MULTIPLY " %6, %3, %3\n"                                  \
+                ADD " %2, %0, %0\n"                                       \
+                ADD " %3, %1, %1"                                         \
+                : "+x"(sums[0]), "+x"(sums[1]), "=&x"(low_), "=&x"(high_) \
+                : "m"(left), "x"(right[0]), "x"(right[1]));               \
+    } while (0)
+
+// The largest lane, in every lane.
+INLINE floats widest(floats x) {
+    x = _mm256_max_ps(x, _mm256_permute2f128_ps(x, x, 1));
+    x = _mm256_max_ps(x, _mm256_permute_ps(x, 0x4E));
+    return _mm256_max_ps(x, _mm256_permute_ps(x, 0xB1));
+}
