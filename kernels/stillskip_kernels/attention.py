@@ -1,7 +1,7 @@
 """Attention of chosen patches over a camera's cached keys and values.
 
 The chosen patches first overwrite their own cache slots, then attend to a range of slots:
-the whole picture, or their window. This is the reference for `triton_attention` and `avx2`.
+the whole picture, or their window. This is the reference for `triton_attention` and `x86`.
 """
 
 from collections.abc import Sequence

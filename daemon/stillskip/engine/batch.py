@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
-from stillskip_kernels import avx2
+from stillskip_kernels import x86
 from stillskip_kernels.attention import Span, cached_attention, rotate
 
 from stillskip.models.tower import (
@@ -71,7 +72,8 @@ class TorchRunner:
 
     def __init__(self, tower: Tower) -> None:
         self._tower = tower
-        self._attention = avx2.cached_attention if tower.precision.int16_attention else cached_attention
+        target = tower.precision.compiled
+        self._attention = partial(x86.cached_attention, target) if target else cached_attention
 
     def __call__(self, jobs: Sequence[Job]) -> list[torch.Tensor]:
         """Per job, the rows of `job.cells`."""

@@ -6,12 +6,13 @@ and the same video keeps its hashes.
 
 import contextlib
 import os
+from functools import partial
 from pathlib import Path
 
 import psutil
 import structlog
 import torch
-from stillskip_kernels import avx2, int8
+from stillskip_kernels import int8, x86
 
 from stillskip.errors import ConfigError
 from stillskip.models import Family
@@ -58,17 +59,25 @@ def choose_precision(device: torch.device, name: str, family: Family, stored: st
         return Precision(device, getattr(torch, name), getattr(torch, name))
     if not can_int8:
         raise ConfigError("dtype int8 needs device cpu on an x86 processor with AVX2; use auto")
-    vnni = bool({"avx512_vnni", "avx_vnni"} & set(cpu_info("flags").split()))
-    compiled = not bfloat16 and _compile_kernels()
-    kernel = avx2.Product if compiled and not vnni else int8.OneDnnProduct
-    return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, kernel, compiled)
+    return _int8_precision(device, bfloat16)
 
 
-def _compile_kernels() -> bool:
+def _int8_precision(device: torch.device, bfloat16: bool) -> Precision:
+    flags = set(cpu_info("flags").split())
+    # Our AVX2 kernels use neither AVX-VNNI nor bfloat16, so where a CPU has those, torch's kernels do better.
+    usable = (x86.AVX512,) if bfloat16 else (x86.AVX512, x86.AVX2)
+    target = next((target for target in usable if flags.issuperset(target.features)), None)
+    if target is None or not _compile_kernels(target):
+        return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, int8.OneDnnProduct)
+    kernel = int8.OneDnnProduct if target is x86.AVX2 and "avx_vnni" in flags else partial(x86.Product, target)
+    return Precision(device, torch.float32, torch.float16, kernel, target)
+
+
+def _compile_kernels(target: x86.Target) -> bool:
     try:
-        avx2.library()
-    except avx2.BuildError as error:
-        log.warning("with a C compiler, the tower would be about twice as fast", error=str(error))
+        x86.library(target)
+    except x86.BuildError as error:
+        log.warning("with a C compiler, the tower would be faster", error=str(error))
         return False
     return True
 

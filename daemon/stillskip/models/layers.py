@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from stillskip_kernels.int8 import Kernel, calibrate
+from stillskip_kernels.x86 import Target
 
 from stillskip.errors import ConfigError
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec
@@ -28,7 +29,7 @@ class Precision:
     dtype: torch.dtype  # of activations
     cache: torch.dtype  # of cached keys and values
     int8: Kernel | None = None
-    int16_attention: bool = False
+    compiled: Target | None = None  # attention runs in C, built for this
 
     @property
     def name(self) -> str:

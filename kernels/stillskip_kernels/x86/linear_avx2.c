@@ -3,16 +3,14 @@
 // Inputs come in groups of 64 channels. Of every four channels, the first two go to one 16-bit sum and the last two
 // to another. Both factors are scaled so that the Euclidean norms of what meets in a sum are under 256 and 128, so by
 // Cauchy-Schwarz the true sum fits. Partial sums may wrap, and that does no harm.
-#include "vectors.h"
+#include "rounding.h"
 
-#define GROUP 64
-#define QUADS (GROUP / 4)
 #define INPUT_NORM 253.0f  // rounding 32 values adds less than 3
 #define CHUNK 12           // groups at a time, so that a panel of weights stays in the first-level cache
 #define TASK_ROWS 128
 #define TASK_PANELS 8
 
-// One group of ROWS input rows. Levels are unsigned, with zero at 128.
+// One group of ROWS input rows.
 typedef struct {
     uint32_t levels[ROWS][QUADS];
     float steps[ROWS];
@@ -24,22 +22,6 @@ typedef struct {
     ints levels[QUADS][2];
 } Weights;
 
-// The Walsh-Hadamard transform of 64 values, not normalised.
-INLINE void mix(floats x[8]) {
-    UNROLL for (int n = 0; n < 8; n++) {
-        floats v = x[n];
-        v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), _mm256_permute_ps(v, 0xB1));
-        v = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1), _mm256_permute_ps(v, 0x4E));
-        x[n] = _mm256_fmadd_ps(v, _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1), _mm256_permute2f128_ps(v, v, 1));
-    }
-    UNROLL for (int apart = 1; apart < 8; apart *= 2) UNROLL for (int n = 0; n < 8; n++) {
-        if (n & apart) continue;
-        floats low = x[n], high = x[n + apart];
-        x[n] = low + high;
-        x[n + apart] = low - high;
-    }
-}
-
 // Writes a group's levels, and returns the value of one level.
 INLINE float round_group(const floats x[8], uint32_t *levels) {
     floats peak = all(1e-12f), squares = all(0);
@@ -50,25 +32,14 @@ INLINE float round_group(const floats x[8], uint32_t *levels) {
     squares += _mm256_permute2f128_ps(squares, squares, 1);
     squares += _mm256_permute_ps(squares, 0xB1);
     floats step = widest(_mm256_max_ps(peak * (1 / 127.0f), _mm256_sqrt_ps(squares) * (1 / INPUT_NORM)));
-    floats gain = 1 / step;
-    UNROLL for (int n = 0; n < 8; n += 4) {
-        ints whole[4];
-        UNROLL for (int i = 0; i < 4; i++) whole[i] = _mm256_cvtps_epi32(x[n + i] * gain);
-        ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
-        bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-        _mm256_storeu_si256((ints *)(levels + 2 * n), _mm256_xor_si256(bytes, _mm256_set1_epi8(-128)));
-    }
+    store_levels(x, 1 / step, levels);
     return step[0];
 }
 
 static void round_row(const float *x, const float *gain, const float *shift, int64_t groups, Inputs *to, int row) {
     for (int64_t group = 0; group < groups; group++) {
         floats values[8];
-        UNROLL for (int n = 0; n < 8; n++) {
-            int64_t at = group * GROUP + 8 * n;
-            values[n] = _mm256_fmadd_ps(load(x + at), load(gain + at), load(shift + at));
-        }
-        mix(values);
+        mix(x + group * GROUP, gain + group * GROUP, shift + group * GROUP, values);
         to[group].steps[row] = round_group(values, to[group].levels[row]);
     }
 }

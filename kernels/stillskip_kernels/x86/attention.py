@@ -7,13 +7,18 @@ import torch
 
 from stillskip_kernels import attention as reference
 from stillskip_kernels.attention import Span
-from stillskip_kernels.avx2.build import call
+from stillskip_kernels.x86.build import Target, call
 
-_BLOCK, _COLUMNS, _MAX_DIM = 128, 16, 128
+_BLOCK, _MAX_DIM = 128, 128
 
 
 def cached_attention(
-    qkv: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, spans: Sequence[Span], out: torch.Tensor
+    target: Target,
+    qkv: torch.Tensor,
+    cache: torch.Tensor,
+    slots: torch.Tensor,
+    spans: Sequence[Span],
+    out: torch.Tensor,
 ) -> None:
     """As the reference, to which it leaves whatever the kernel was not written for."""
     _, heads, size, dim = cache.shape
@@ -25,7 +30,7 @@ def cached_attention(
     reference.store(qkv, cache, slots)
     # A task is one head of one span. With many threads, shorter spans give each its share.
     threads = torch.get_num_threads()
-    run = _COLUMNS * max(1, math.ceil(len(qkv) / _COLUMNS / math.ceil(3 * threads / heads)))
+    run = target.queries * max(1, math.ceil(len(qkv) / target.queries / math.ceil(3 * threads / heads)))
     tasks = [(at, min(at + run, last), low, high) for first, last, low, high in spans for at in range(first, last, run)]
     scratch = torch.empty(threads, size + _BLOCK, dim, dtype=torch.int32)
-    call("attention", qkv, cache, heads, size, dim, torch.tensor(tasks), len(tasks), scratch, out)
+    call(target, "attention", qkv, cache, heads, size, dim, torch.tensor(tasks), len(tasks), scratch, out)
