@@ -12,6 +12,7 @@ from rig.basics import until
 from rig.made import camera
 from stillskip.bench import scenes
 from stillskip.bench.ours import Collector, run_ours
+from stillskip.clips.builder import ClipBuilder, Step
 from stillskip.clips.pruning import adaptive_mask
 from stillskip.engine.encoder import Encoder
 from stillskip.engine.scheduler import Engine
@@ -106,6 +107,15 @@ def test_an_event_after_quiet_is_published_at_its_first_step(engine):
     moving = rig.put(*[with_box(x) for x in range(140, 460, 40)], *[STILL] * 24).finish()[3:]
     assert 64 < moving[0].tokens <= 128
     assert [record.still for record in moving] == [False, False, False, True]
+
+
+def test_a_flicker_does_not_delay_the_event_behind_it():
+    builder, adaptive, rows, closed = ClipBuilder((8, 8)), camera("file.mp4", mode="adaptive"), torch.ones(64, 4), []
+    for n, moved in enumerate([0, 0, 0, 0, 1, 0, 2, 20, 30, 0, 20]):
+        rows = torch.cat([-rows[:moved], rows[moved:]])
+        if builder.add(Step(rows, np.arange(64) < moved, (Stamp(1, n / 2, 0),)), adaptive):
+            closed.append(n)
+    assert closed == [4, 7]
 
 
 @given(st.integers(0, 999), st.integers(5, 30))

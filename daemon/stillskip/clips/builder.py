@@ -14,6 +14,7 @@ from stillskip.record import as_array
 
 FULL_RECORD_EVERY_S = 60.0
 QUIET_STEPS = 4  # after this many steps without change, the next change is an event
+FLICKER_SHARE = 0.05  # of the cells: so little must not hide a larger event that follows it
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class ClipBuilder:
         self._steps: list[Step] = []
         self._kept: Kept | None = None  # adaptive mode: the picture that consumers will have
         self._quiet = 0  # steps since something differed from it
+        self._calm = 0  # steps since more than a flicker did
         self._base_pts: float | None = None  # of the record that a still record may repeat
 
     @property
@@ -92,15 +94,17 @@ class ClipBuilder:
         if camera.mode == "adaptive":
             self._kept = self._kept or Kept(step.rows)
             news = torch.from_numpy(step.news).to(step.rows.device)
-            active = bool(self._kept.advance(step.rows, news, camera.adaptive_threshold).any())
-            onset = active and self._quiet >= QUIET_STEPS
+            moved = int(self._kept.advance(step.rows, news, camera.adaptive_threshold).sum())
+            active, large = moved > 0, moved > FLICKER_SHARE * len(news)
+            onset = (active and self._quiet >= QUIET_STEPS) or (large and self._calm >= QUIET_STEPS)
             if onset or (self._steps and self._overdue(step) and self._still(camera)):
                 clips += self.flush(camera)
             self._quiet = 0 if active else self._quiet + 1
+            self._calm = 0 if large else self._calm + 1
             if active or (not self._steps and self._overdue(step)):
                 self._base_pts = None
         else:
-            self._kept, self._quiet, self._base_pts = None, 0, None
+            self._kept, self._quiet, self._calm, self._base_pts = None, 0, 0, None
         self._steps.append(step)
         # The first step of an event goes out at once, and whole.
         return clips + (self.flush(camera) if onset or len(self._steps) >= camera.steps else [])
