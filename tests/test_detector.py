@@ -87,6 +87,18 @@ def test_no_cell_remembers_something_that_has_left(encoder):
     assert np.any([scene.show(), scene.show()], axis=0).all()
 
 
+def test_a_smear_that_outlasts_the_ghost_is_cleared_too(encoder):
+    scene = Scene(encoder).settle()
+    scene.show(scene.with_box(192, 192, 192, 70))
+    smeared = scene.base.copy()
+    smeared[:256] += 3  # too little to count as a change
+    assert scene.show(smeared + scene.with_box(192, 192, 64, 70) - scene.base).sum() >= 8
+    assert np.any([scene.show(smeared), scene.show(smeared)], axis=0).all()
+    smeared = scene.base.copy()
+    smeared[256:] += 3
+    assert np.any([scene.show(smeared) for _ in range(5)], axis=0).all()
+
+
 def test_staleness_is_bounded(encoder):
     scene = Scene(encoder)
     assert [int(scene.show(max_stale_s=2).sum()) for _ in range(9)] == [64, 0, 0, 0, 64, 0, 0, 0, 64]

@@ -28,7 +28,7 @@ DRIFT_LIMIT = 0.25
 GHOST_LEVELS, GHOST_CONTRASTS = 12.0, 0.5
 SETTLED_SHARE = 0.05
 # A codec's smear and the exposure go on clearing after movement stops. So a cell that was encoded
-# during movement is held to a tighter drift, once, after this long.
+# during movement, or less than this long after it, is held to a tighter drift once it is this old.
 AFTERMATH_S, AFTERMATH_DRIFT = 1.5, 0.04
 # From this share the whole step is recomputed: little dearer, and exact.
 WHOLE_SHARE = 0.8
@@ -70,6 +70,7 @@ class Detector:
         self._pooling = members / members.sum(0)
         self._motion = np.zeros((cells, NOISE_STEPS), np.float32)
         self._steps = 0
+        self._moved_at = -math.inf
         # Each cell as it was last encoded.
         self._means = np.zeros((channels, cells), np.float32)
         self._exposures = np.zeros(cells)  # a log gain
@@ -133,6 +134,8 @@ class Detector:
         changed |= off & (lasting | (np.abs(gain) > EXPOSURE_AT_ONCE))
 
         self._now = self._moment(means, exposure, seconds, bool(np.count_nonzero(changed) <= SETTLED_SHARE * count))
+        if not self._now.settled:
+            self._moved_at = seconds
         news = changed | self._haunted(self._now)
         cells = news | (seconds - self._encoded_at >= max_age_s)
         return Choice(np.ones(count, bool) if np.count_nonzero(cells) >= WHOLE_SHARE * count else cells, news)
@@ -142,7 +145,8 @@ class Detector:
         assert now is not None
         self._means = np.where(cells, now.means, self._means)
         self._exposures[cells], self._encoded_at[cells] = now.exposure, now.seconds
-        self._encoded_moving[cells], self._exposure_off_since[cells] = not now.settled, np.inf
+        self._encoded_moving[cells] = not now.settled or now.seconds - self._moved_at < AFTERMATH_S - 0.05
+        self._exposure_off_since[cells] = np.inf
         self._scene_of[cells] = len(self._scenes)
         used, gain = np.bincount(self._scene_of) > 0, math.exp(now.exposure)
         self._scene_of = (used.cumsum() - 1)[self._scene_of]
