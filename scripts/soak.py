@@ -70,7 +70,9 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
         end()
         time.sleep(max(0, started + PERIOD_S - time.monotonic()))
         until(lambda: all(daemon.status(name)["state"] == "online" for name in cameras), what="every camera to be back")
-        samples.append((process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()))
+        # Without mapped files, whose pages the kernel may take back, which would hide a leak.
+        memory = process.memory_info()
+        samples.append(((memory.rss - memory.shared) / 1e6, process.num_threads(), process.num_fds()))
         print(*samples[-1], flush=True)
     assert daemon.stop() == 0
     reader, problems = Reader(redis.url, lambda problem: problems.append(str(problem))), []
@@ -85,7 +87,7 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
         "reader_problems": problems,
         **{
             name: [round(a), round(b)]
-            for name, a, b in zip(("rss_mb", "threads", "descriptors"), first, last, strict=True)
+            for name, a, b in zip(("memory_mb", "threads", "descriptors"), first, last, strict=True)
         },
         "passed": last[0] < first[0] * 1.05 and last[1] <= first[1] and last[2] <= first[2],
     }

@@ -126,6 +126,9 @@ def test_a_password_comes_from_a_variable_or_a_credential(tmp_path, monkeypatch)
     monkeypatch.setenv("GATE", "p/w #1")
     for way in ({"password_file": "gate"}, {"password_env": "GATE"}):
         assert camera("rtsp://me@h/x", **way).url().reveal() == "rtsp://me:p%2Fw%20%231@h/x"
+    monkeypatch.delenv("CREDENTIALS_DIRECTORY")
+    with pytest.raises(ConfigError, match=r"cannot read secret_gate.*systemd-run"):
+        camera("rtsp://me@h/x", password_file="secret_gate").url()
 
 
 def test_sources_get_names():

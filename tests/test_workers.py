@@ -1,6 +1,7 @@
 """`watch` and `ask` as processes, on a real Redis, with a stand-in engine whose answers are known."""
 
 import json
+import re
 import time
 
 import pytest
@@ -109,6 +110,7 @@ def test_work_waits_for_the_engine_and_a_bad_record_is_set_aside(own, writer, ti
     assert worker.process.wait(60) == 0
     assert [alert["type"] for alert in reader.alerts("cam")] == ["engine_down", "engine_up", "set_aside", "raised"]
     assert "engine-key" not in worker.text()
+    assert re.search(rf"cam  raised \(\d\.\d\d\) at \d+\.\d s: {QUESTION}", worker.text())
 
 
 def test_another_model_or_a_wrong_key_is_refused(own, writer, visits, env, tiny):

@@ -132,9 +132,8 @@ def watch(
     watches = [validate(Watch, {"question": question} | options) for question in questions or ()]
 
     def show(note: dict[str, Any]) -> None:
-        what = (
-            note.get("text") or f"{note['type']} ({note.get('score')}) at {note.get('pts')} s: {note.get('question')}"
-        )
+        layout = "{text}" if note["type"] == "caption" else "{type} ({score:.2f}) at {pts:.1f} s: {question}"
+        what = layout.format_map(note)
         report(as_json, note, f"{format_time(note['time_ns'])}  {note.get('camera')}  {what}")
 
     run_worker(loaded, camera and limits.check_name(camera), watches, captions, replay, show)

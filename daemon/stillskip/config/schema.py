@@ -103,10 +103,14 @@ def read_secret(key: str, value: SecretStr | None, file: Path | None, variable: 
     if variable is not None and (secret := os.environ.get(variable)) is None:
         raise ConfigError(f"{key}_env: the variable that it names is not set")
     if file is not None:
+        path = Path(os.environ.get("CREDENTIALS_DIRECTORY", ""), file)
         try:
-            secret = Path(os.environ.get("CREDENTIALS_DIRECTORY", ""), file).read_text("utf-8-sig").rstrip("\r\n")
+            secret = path.read_text("utf-8-sig").rstrip("\r\n")
         except (OSError, UnicodeError) as error:
-            raise ConfigError(f"{key}_file: cannot read {file}: {getattr(error, 'strerror', 'not UTF-8')}") from None
+            reason = getattr(error, "strerror", "not UTF-8")
+            if isinstance(error, FileNotFoundError) and not path.is_absolute():
+                reason += "; if it is a systemd credential, run this under systemd-run with LoadCredential"
+            raise ConfigError(f"{key}_file: cannot read {file}: {reason}") from None
     if secret == "" and key != "password":
         raise ConfigError(f"{key} is empty")
     redact.remember(secret)
