@@ -170,13 +170,13 @@ def test_a_compiler_set_for_a_wider_cpu_keeps_the_layout(monkeypatch, tmp_path):
 
 
 CHOOSE = """
-import json, torch
+import json, os, torch
 from stillskip import logs
 from stillskip.models import device
 logs.configure()
-device.cpu_info = lambda key: "avx2 fma f16c"
+device.cpu_info = lambda key: os.environ.get("FLAGS", "avx2 fma f16c")
 chosen = device.choose_precision(torch.device("cpu"), "int8", None, "float32")
-print(json.dumps([getattr(chosen.int8, "func", chosen.int8).__name__, bool(chosen.compiled)]))
+print(json.dumps([getattr(chosen.int8, "func", chosen.int8).__name__, chosen.compiled and chosen.compiled.name]))
 """
 
 
@@ -189,15 +189,19 @@ def choose(**variables):
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
 def test_without_a_working_compiler_onednn_takes_over_with_one_warning(tmp_path, compiler):
     chosen, logged = choose(CC=compiler, XDG_CACHE_HOME=str(tmp_path))
-    assert chosen == ["OneDnnProduct", False]
+    assert chosen == ["OneDnnProduct", None]
     assert [compiler in line for line in logged.splitlines()] == [True]
 
 
+def test_torchs_limit_on_instructions_holds_for_our_kernels_too():
+    assert choose(FLAGS=ICE_LAKE, ATEN_CPU_CAPABILITY="avx2") == (["Product", "avx2"], "")
+
+
 def test_the_build_is_kept_mended_and_not_needed(tmp_path):
-    assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", True], "")
+    assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", "avx2"], "")
     (built,) = (tmp_path / "stillskip").iterdir()
-    assert choose(XDG_CACHE_HOME=str(tmp_path), PATH="") == (["Product", True], "")
+    assert choose(XDG_CACHE_HOME=str(tmp_path), PATH="") == (["Product", "avx2"], "")
     built.write_bytes(b"")
-    assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", True], "")
+    assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", "avx2"], "")
     assert built.stat().st_size
-    assert choose(XDG_CACHE_HOME=str(built)) == (["Product", True], "")  # not a folder
+    assert choose(XDG_CACHE_HOME=str(built)) == (["Product", "avx2"], "")  # not a folder
