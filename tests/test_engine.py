@@ -110,8 +110,9 @@ def test_an_event_after_quiet_is_published_at_its_first_step(engine):
 
 
 def test_a_flicker_does_not_delay_the_event_behind_it():
-    builder, adaptive, rows, closed = ClipBuilder((8, 8)), camera("file.mp4", mode="adaptive"), torch.ones(64, 4), []
-    for n, moved in enumerate([0, 0, 0, 0, 1, 0, 2, 20, 30, 0, 20]):
+    builder, adaptive = ClipBuilder((8, 8)), camera("file.mp4", mode="adaptive", steps=16)
+    rows, closed = torch.ones(64, 4), []
+    for n, moved in enumerate([0, 0, 0, 0, 1, 0, 2, 20, 30, 0, 20, 2, 2, 2, 2, 10]):
         rows = torch.cat([-rows[:moved], rows[moved:]])
         if builder.add(Step(rows, np.arange(64) < moved, (Stamp(1, n / 2, 0),)), adaptive):
             closed.append(n)

@@ -1,4 +1,4 @@
-"""`make test-quality`: the default model and settings on real footage. It takes about 15 minutes on two cores."""
+"""`make test-quality`: the default model and settings on real footage. It takes about 10 minutes on two cores."""
 
 import pytest
 from rig.basics import shared
@@ -48,3 +48,4 @@ def test_a_person_in_view_from_the_start(publish, redis):
 def test_a_clip_that_never_shows_a_person(publish, redis):
     publish("car-park.mp4")
     assert watch(redis, PERSON) == []
+    assert [alert["type"] for alert in watch(redis, "Is there a car in this image?")].count("raised") == 3

@@ -14,7 +14,9 @@ from stillskip.record import as_array
 
 FULL_RECORD_EVERY_S = 60.0
 QUIET_STEPS = 4  # after this many steps without change, the next change is an event
-FLICKER_SHARE = 0.05  # of the cells: so little must not hide a larger event that follows it
+# Shares of the cells. A flicker must not hide a large event behind it. But every event costs about two whole steps,
+# so one that follows a flicker has to be larger than someone shifting their weight.
+FLICKER_SHARE, LARGE_SHARE = 0.05, 0.25
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,12 @@ class ClipBuilder:
             self._kept = self._kept or Kept(step.rows)
             news = torch.from_numpy(step.news).to(step.rows.device)
             moved = int(self._kept.advance(step.rows, news, camera.adaptive_threshold).sum())
-            active, large = moved > 0, moved > FLICKER_SHARE * len(news)
+            active, large = moved > 0, moved > LARGE_SHARE * len(news)
             onset = (active and self._quiet >= QUIET_STEPS) or (large and self._calm >= QUIET_STEPS)
             if onset or (self._steps and self._overdue(step) and self._still(camera)):
                 clips += self.flush(camera)
             self._quiet = 0 if active else self._quiet + 1
-            self._calm = 0 if large else self._calm + 1
+            self._calm = 0 if moved > FLICKER_SHARE * len(news) else self._calm + 1
             if active or (not self._steps and self._overdue(step)):
                 self._base_pts = None
         else:
