@@ -67,7 +67,7 @@ def library(target: Target) -> ctypes.CDLL:
     compiler += [f"-m{feature.replace('_', '')}" for feature in target.features]
     key = hashlib.sha256(repr([compiler, [path.read_bytes() for path in sources]]).encode())
     name = f"{target.name}-{key.hexdigest()[:16]}.so"
-    command = [*compiler, str(_HERE / "attention.c"), str(_HERE / f"linear_{target.name}.c")]
+    command = [*compiler, *(str(path) for path in sources if path.suffix == ".c")]
     # The cache may be read-only, or mounted noexec, or there may be no home.
     with contextlib.suppress(OSError, RuntimeError):
         return _load(command, Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stillskip", name))

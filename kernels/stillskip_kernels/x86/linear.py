@@ -1,4 +1,4 @@
-"""Packs weights for `linear_avx2.c` or `linear_avx512.c`, which explain their methods, and calls it."""
+"""Packs weights for `linear.c`, whose headers explain each layout, and calls it."""
 
 import torch
 import torch.nn.functional as F

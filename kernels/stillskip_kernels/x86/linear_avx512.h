@@ -1,19 +1,13 @@
 // An int8 linear layer on VNNI, whose 32-bit sums let a whole row share one scale and stay in registers.
-#include "rounding.h"
+#include "linear.h"
 
 #define VECTORS 3  // to a row of the tile: the most that the registers hold
 #define PANEL (VECTORS * LANES)
-#define TASK_ROWS 128
 #define TASK_PANELS 4
 #define LINES (QUADS * VECTORS * ROWS / TASK_ROWS)  // so that a task fetches a whole panel
 #define EACH_SUM(row, n) UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int n = 0; n < VECTORS; n++)
 
-// One group of ROWS input rows. The first group holds the value of a level in each row.
-typedef struct {
-    uint32_t levels[ROWS][QUADS];
-    float steps[ROWS];
-} Inputs;
-
+// The first group holds the whole row's step.
 static void round_row(const float *x, const float *gain, const float *shift, int64_t groups, Inputs *to, int row) {
     floats8 values[groups][8], peak = all8(1e-12f);
     for (int64_t group = 0; group < groups; group++) {
@@ -49,29 +43,17 @@ static void multiply(
     }
 }
 
-// `rows` is a multiple of ROWS. `scratch` has room for [rows / ROWS][groups] of Inputs.
-void linear(
-    int64_t groups, int64_t panels, const float *gain, const float *shift, const ints *weights, const float *steps,
-    const float *bias, const float *x, int64_t rows, Inputs *scratch, float *y, int64_t threads
+static void multiply_block(
+    const Layer *layer, const Inputs *x, int64_t rows, int64_t first_panel, int64_t last_panel, float *y
 ) {
-    int64_t across = parts(panels, TASK_PANELS), size = (1 + groups * QUADS) * VECTORS, outputs = panels * PANEL;
-#pragma omp parallel num_threads(threads)
-    {
-#pragma omp for schedule(dynamic, 16)
-        for (int64_t row = 0; row < rows; row++)
-            round_row(x + row * groups * GROUP, gain, shift, groups, scratch + row / ROWS * groups, row % ROWS);
-#pragma omp for schedule(dynamic) nowait
-        for (int64_t task = 0; task < parts(rows, TASK_ROWS) * across; task++) {
-            int64_t top = task / across * TASK_ROWS, first = task % across * TASK_PANELS;
-            for (int64_t panel = first; panel < least(first + TASK_PANELS, panels); panel++)
-                for (int64_t row = top; row < least(top + TASK_ROWS, rows); row += ROWS) {
-                    const ints *w = weights + panel * size, *next = w + size + (row - top) / ROWS * LINES * groups;
-                    int64_t column = panel * PANEL;
-                    multiply(
-                        scratch + row / ROWS * groups, w, next, groups, steps + column, bias + column,
-                        y + row * outputs + column, outputs
-                    );
-                }
-        }
+    int64_t groups = layer->groups, size = (1 + groups * QUADS) * VECTORS, outputs = layer->panels * PANEL;
+    for (int64_t panel = first_panel; panel < last_panel; panel++) {
+        const ints *w = (const ints *)layer->weights + panel * size;
+        int64_t column = panel * PANEL;
+        for (int64_t top = 0; top < rows; top += ROWS)
+            multiply(
+                x + top / ROWS * groups, w, w + size + top / ROWS * LINES * groups, groups, layer->steps + column,
+                layer->bias + column, y + top * outputs + column, outputs
+            );
     }
 }

@@ -1,9 +1,22 @@
-// How both linear layers turn their inputs into bytes, a group of 64 channels at a time.
+// What both linear kernels work on, and how they turn inputs into bytes, a group of 64 channels at a time.
 #pragma once
 #include "vectors.h"
 
 #define GROUP 64
 #define QUADS (GROUP / 4)
+#define TASK_ROWS 128
+
+// One group of ROWS input rows.
+typedef struct {
+    uint32_t levels[ROWS][QUADS];
+    float steps[ROWS];
+} Inputs;
+
+typedef struct {
+    int64_t groups, panels;
+    const void *weights;        // panel by panel
+    const float *steps, *bias;  // per output
+} Layer;
 
 // The Walsh-Hadamard transform, not normalised, of `from * gain + shift`.
 INLINE void mix(const float *from, const float *gain, const float *shift, floats8 x[8]) {

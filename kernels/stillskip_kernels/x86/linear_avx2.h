@@ -3,18 +3,12 @@
 // Inputs come in groups of 64 channels. Of every four channels, the first two go to one 16-bit sum and the last two
 // to another. Both factors are scaled so that the Euclidean norms of what meets in a sum are under 256 and 128, so by
 // Cauchy-Schwarz the true sum fits. Partial sums may wrap, and that does no harm.
-#include "rounding.h"
+#include "linear.h"
 
 #define INPUT_NORM 253.0f  // rounding 32 values adds less than 3
 #define CHUNK 12           // groups at a time, so that a panel of weights stays in the first-level cache
-#define TASK_ROWS 128
+#define PANEL COLUMNS
 #define TASK_PANELS 8
-
-// One group of ROWS input rows.
-typedef struct {
-    uint32_t levels[ROWS][QUADS];
-    float steps[ROWS];
-} Inputs;
 
 // One group of COLUMNS outputs. Sums begin at `start`, which cancels the inputs' 128.
 typedef struct {
@@ -62,12 +56,6 @@ INLINE void multiply(const Inputs *x, const Weights *w, int64_t groups, floats t
     }
 }
 
-typedef struct {
-    int64_t groups, panels;
-    const Weights *weights;     // [panels][groups]
-    const float *steps, *bias;  // per output
-} Layer;
-
 static void multiply_block(
     const Layer *layer, const Inputs *x, int64_t rows, int64_t first_panel, int64_t last_panel, float *y
 ) {
@@ -75,7 +63,7 @@ static void multiply_block(
     for (int64_t group = 0; group < groups; group += CHUNK) {
         int64_t count = least(CHUNK, groups - group);
         for (int64_t panel = first_panel; panel < last_panel; panel++) {
-            const Weights *w = layer->weights + panel * groups + group;
+            const Weights *w = (const Weights *)layer->weights + panel * groups + group;
             for (int64_t top = 0; top < rows; top += ROWS) {
                 floats totals[ROWS][2];
                 // Weights come from main memory, so the next panel is fetched while this one is in use.
@@ -89,29 +77,6 @@ static void multiply_block(
                     _mm256_storeu_ps(to, _mm256_fmadd_ps(totals[row][half], load(layer->steps + column), before));
                 }
             }
-        }
-    }
-}
-
-// `rows` is a multiple of ROWS. `scratch` has room for [rows / ROWS][groups] of Inputs.
-void linear(
-    int64_t groups, int64_t panels, const float *gain, const float *shift, const Weights *weights, const float *steps,
-    const float *bias, const float *x, int64_t rows, Inputs *scratch, float *y, int64_t threads
-) {
-    const Layer layer = {groups, panels, weights, steps, bias};
-    int64_t across = parts(panels, TASK_PANELS);
-#pragma omp parallel num_threads(threads)
-    {
-#pragma omp for schedule(dynamic, 16)
-        for (int64_t row = 0; row < rows; row++)
-            round_row(x + row * groups * GROUP, gain, shift, groups, scratch + row / ROWS * groups, row % ROWS);
-#pragma omp for schedule(dynamic) nowait
-        for (int64_t task = 0; task < parts(rows, TASK_ROWS) * across; task++) {
-            int64_t top = task / across * TASK_ROWS, panel = task % across * TASK_PANELS;
-            multiply_block(
-                &layer, scratch + top / ROWS * groups, least(TASK_ROWS, rows - top), panel,
-                least(panel + TASK_PANELS, panels), y + top * panels * COLUMNS
-            );
         }
     }
 }
