@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -66,13 +67,14 @@ class Meter:
 def product_rate(precision: Precision, size: int) -> float:
     """The best of several square products, in operations per second."""
     a, b = (precision.place(torch.randn(size, size)) for _ in range(2))
-    product = partial(torch.mm, a, b.T)
+    products: list[Callable[[], torch.Tensor]] = [partial(torch.mm, a, b.T)]
     if precision.int8:
-        layer, levels = calibrate(precision.int8, b, None, a), torch.randint(0, 255, a.shape, dtype=torch.uint8)
-        # Our own kernel rounds its inputs in the same call.
-        product = partial(layer.product, levels) if isinstance(layer, OneDnnProduct) else partial(layer, a)
+        # oneDNN's bare product is the faster with VNNI, and our own kernel without.
+        bare = OneDnnProduct(b, torch.zeros(size), torch.ones(size), torch.zeros(size)).product
+        levels = torch.randint(0, 255, a.shape, dtype=torch.uint8)
+        products = [partial(bare, levels), partial(calibrate(precision.int8, b, None, a), a)]
     best = float("inf")
-    for _ in range(6):
+    for product in products * 6:
         with Meter(precision.device) as meter:
             product()
         best = min(best, meter.seconds)

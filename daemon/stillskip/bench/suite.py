@@ -100,7 +100,8 @@ class Suite:
 
     def figures(self) -> Iterator[Figures]:
         encoder, options = self._encoder, self._options
-        peak = product_rate(encoder.precision, 8192 if encoder.device.type == "cuda" else 2048)
+        # On a CPU, a larger result would be mapped afresh for every product, and the page faults timed with it.
+        peak = product_rate(encoder.precision, 8192 if encoder.device.type == "cuda" else 1536)
         yield {
             "type": "machine",
             "device": devices.device_name(encoder.device),
