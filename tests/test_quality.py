@@ -45,7 +45,7 @@ def test_a_person_in_view_from_the_start(publish, redis):
     assert (first["type"], first["pts"]) == ("raised", 0)
 
 
-def test_a_clip_that_never_shows_a_person(publish, redis):
+def test_a_clip_with_three_cars_and_no_person(publish, redis):
     publish("car-park.mp4")
     assert watch(redis, PERSON) == []
     assert [alert["type"] for alert in watch(redis, "Is there a car in this image?")].count("raised") == 3
