@@ -15,8 +15,9 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
+from rig.account import assert_accounted
 from rig.basics import until
-from rig.product import Daemon, assert_accounted
+from rig.product import Daemon
 from rig.servers import Camera, MediaMtx, Redis
 from stillskip import Reader
 from stillskip.bench import scenes

@@ -11,8 +11,9 @@ from urllib.parse import quote
 
 import pytest
 import torch
+from rig.account import assert_accounted
 from rig.basics import ROOT, SMALL_MODEL, Process, free_port, listening, until
-from rig.product import COMMAND, assert_accounted, cli, lines
+from rig.product import COMMAND, cli, lines
 from rig.servers import Camera, MediaMtx
 
 

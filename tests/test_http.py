@@ -10,8 +10,9 @@ import psutil
 import pytest
 from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
+from rig.account import assert_accounted
 from rig.basics import ROOT, until
-from rig.product import assert_accounted, cli, lines
+from rig.product import cli, lines
 from rig.servers import Web, certificate
 from stillskip.bench import scenes
 from stillskip.web import api, status, whip

@@ -7,9 +7,9 @@ import time
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rig.account import assert_accounted
 from rig.basics import need, until
 from rig.made import Writer, make_record
-from rig.product import assert_accounted
 from rig.servers import Redis, Relay
 from stillskip import Reader
 from stillskip.errors import CameraTaken

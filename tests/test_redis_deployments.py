@@ -1,16 +1,16 @@
 """Cluster, Sentinel, other servers, TLS and the documented ACL rules."""
 
 import re
-import subprocess
 import time
 
 import pytest
 from redis.crc import key_slot
+from rig.account import assert_accounted
 from rig.basics import ROOT, Process, free_port, until
 from rig.engine import StandIn, scene
 from rig.made import Writer, make_record
-from rig.product import COMMAND, assert_accounted, cli, lines
-from rig.servers import Redis, certificate
+from rig.product import COMMAND, cli, lines
+from rig.servers import Redis, certificate, cluster
 from stillskip import Reader, RedisUnavailable
 from stillskip.app.programs import find_program
 from stillskip.config.load import shard_of
@@ -29,19 +29,9 @@ def replicated(primary):
 
 
 def test_two_daemons_and_two_workers_outlive_a_cluster_primary(own, start, live, mediamtx, tiny, tmp_path):
-    options = ["--cluster-enabled", "yes", "--cluster-node-timeout", "2000", "--repl-diskless-sync-delay", "0"]
-    nodes = [own(Redis(tmp_path, *options, "--cluster-port", free_port())) for _ in range(6)]
+    nodes = cluster(own, tmp_path, replicas=1)
     addresses = [f"127.0.0.1:{node.port}" for node in nodes]
-    subprocess.run(
-        [find_program("redis-cli"), "--cluster", "create", *addresses, "--cluster-replicas", "1", "--cluster-yes"],
-        check=True,
-    )
-    until(
-        lambda: (
-            all(map(replicated, nodes[:3]))
-            and all(b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes)
-        )
-    )
+    until(lambda: all(map(replicated, nodes[:3])))
     url, cameras = f"redis+cluster://{','.join(addresses[:3])}", dict.fromkeys("abcd", mediamtx.url())
     engine, reader = own(StandIn(tiny())), Reader(url)
     daemons = [

@@ -5,8 +5,9 @@ import sys
 import time
 from pathlib import Path
 
+from rig.account import assert_accounted
 from rig.basics import Process, until
-from rig.product import TOKEN, assert_accounted, cli, lines
+from rig.product import TOKEN, cli, lines
 from rig.servers import Camera, MediaMtx, certificate
 
 SENDER = [sys.executable, Path(__file__).parent / "rig/whip_sender.py"]

@@ -39,7 +39,7 @@ def toml(table):
 
 
 class Daemon(Process):
-    def __init__(self, folder, model, redis_url, cameras, env=None, wait=True, **settings):
+    def __init__(self, folder, model, redis_url, cameras, env=None, wait=True, command=COMMAND, **settings):
         self.port = free_port()
         self.url, self.config = f"http://127.0.0.1:{self.port}", Path(folder, f"daemon-{self.port}.toml")
         self.settings = {"model": model, "redis": redis_url, "http": f"127.0.0.1:{self.port}", "http_token": TOKEN}
@@ -53,7 +53,7 @@ class Daemon(Process):
         self.settings = {key: value for key, value in self.settings.items() if value is not None}
         self.write(cameras)
         self._wait = wait
-        super().__init__([*COMMAND, "run", "--config", self.config], self.config.with_suffix(".log"), env)
+        super().__init__([*command, "run", "--config", self.config], self.config.with_suffix(".log"), env)
 
     def write(self, cameras):
         tables = {name: entry if isinstance(entry, dict) else {"source": entry} for name, entry in cameras.items()}
@@ -92,26 +92,3 @@ class Daemon(Process):
     def more_clips(self, camera, count=2, timeout=60):
         before = self.status(camera)["clips"]
         until(lambda: self.status(camera)["clips"] >= before + count, timeout, f"clips from {camera}")
-
-
-def assert_accounted(reader, camera):
-    """Every clip is there once and in order, or lies within a gap event. Returns the records and the gaps."""
-    records, gaps = list(reader.range(camera)), [event for event in reader.events(camera) if event["type"] == "gap"]
-    places = [(record.epoch, record.seq) for record in records]
-    assert records
-    assert places == sorted(set(places))
-
-    def covered(place):
-        return any(
-            "before" in gap
-            and (gap["after"] is None or (gap["after"]["epoch"], gap["after"]["seq"]) < place)
-            and place < (gap["before"]["epoch"], gap["before"]["seq"])
-            for gap in gaps
-        )
-
-    for epoch, last in dict(places).items():
-        for seq in range(last):
-            assert (epoch, seq) in places or covered((epoch, seq)), (
-                f"clip {seq} of epoch {epoch} was lost silently: {gaps}"
-            )
-    return records, gaps

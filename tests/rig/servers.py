@@ -2,7 +2,9 @@ import contextlib
 import datetime
 import ipaddress
 import json
+import shutil
 import socket
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,6 +41,20 @@ class Redis(Process):
             return True
         except redis.RedisError:
             return False
+
+
+def cluster(own, folder, replicas=0, *options):
+    """Three primaries, in the order of their slots, and then their replicas."""
+    options = ["--cluster-enabled", "yes", "--cluster-node-timeout", 2000, "--repl-diskless-sync-delay", 0, *options]
+    nodes = [own(Redis(folder, *options, "--cluster-port", free_port())) for _ in range(3 * (1 + replicas))]
+    # redis-cli is no package of its own: it comes with the server.
+    program = shutil.which("redis-cli") or find_program("redis-cli", package="redis-server")
+    addresses = [f"127.0.0.1:{node.port}" for node in nodes]
+    subprocess.run(
+        [program, "--cluster", "create", *addresses, "--cluster-replicas", str(replicas), "--cluster-yes"], check=True
+    )
+    until(lambda: all(b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes))
+    return nodes
 
 
 class MediaMtx(Process):
