@@ -132,7 +132,8 @@ def test_published_records_give_transformers_answers(tiny, redis, reader, video,
     tokens = model.generate(**inputs, pixel_values_videos=patches, do_sample=False, max_new_tokens=4)[
         0, len(prompt.input_ids) :
     ]
-    assert prompter.tokenizer.decode(tokens).startswith("".join(backend.generate([whole], QUESTION, 4)))
+    expected_text = prompter.tokenizer.decode(tokens).removesuffix(prompter.tokenizer.eos_token)
+    assert "".join(backend.generate([whole], QUESTION, 4)) == expected_text != ""
 
 
 def clips(prompter, counts=([6, 0, 3], [6, 2, 0])):
