@@ -88,7 +88,6 @@ def test_configuration_files_and_variables_mean_the_same(release, tmp_path):
         "STILLSKIP_WATCH": '[{"question": "Anybody?"}]',
         "STILLSKIP_ICE_SERVERS": '["stun:127.0.0.1:3478"]',
         "STILLSKIP_UNKNOWN": "1",
-        "stillskip_ratio": "0.1",
     }
     old, new = (
         lines(cli("-c", SHOW_CONFIG, *paths, command=python, env=variables))

@@ -11,11 +11,11 @@ from rig.basics import ROOT
 from rig.made import camera
 from stillskip import limits
 from stillskip.config import Camera, Settings, Watch, load
-from stillskip.config.changes import Changes
 from stillskip.config.load import name_sources, shard_of
 from stillskip.errors import ConfigError
+from stillskip.fleet.changes import Changes
 from stillskip.redact import Url
-from stillskip.units import parse_duration, parse_range, parse_size, to_ns
+from stillskip.units import parse_duration, parse_range, to_ns
 
 FILE = """ratio = 0.5
 fps = 1
@@ -29,10 +29,12 @@ source = "whip"
 
 
 @pytest.fixture
-def config(tmp_path):
+def config(tmp_path, monkeypatch):
     def read(text=FILE, flags=None, environment=None, encoding="utf-8"):
+        for name, value in (environment or {}).items():
+            monkeypatch.setenv(name, value)
         (tmp_path / "c.toml").write_bytes(text.encode(encoding))
-        return load(tmp_path / "c.toml", flags, (), environment or {})
+        return load(tmp_path / "c.toml", flags)
 
     return read
 
@@ -46,6 +48,11 @@ def test_flags_beat_variables_which_beat_the_file(config):
     variables = {"STILLSKIP_RATIO": "0.6", "STILLSKIP_FPS": "5", "STILLSKIP_REUSE": "false"}
     gate = config(flags={"ratio": "0.7", "steps": None}, environment=variables).cameras()["gate"]
     assert (gate.ratio, gate.fps, gate.reuse) == (0.7, 5, False)
+
+
+def test_a_variable_that_is_no_list_is_named(config):
+    with pytest.raises(ConfigError, match="STILLSKIP_PRIVACY must be a JSON list"):
+        config(environment={"STILLSKIP_PRIVACY": "0, 0, 1, 1"})
 
 
 def test_privacy_regions_add_up_and_never_replace_each_other(config):
@@ -69,6 +76,7 @@ def test_a_file_saved_on_windows_reads_the_same(config, encoding):
         ("mode = 'fast'", "'ratio' or 'adaptive'"),
         ("ration = 0.5", "unknown setting ration; did you mean ratio?"),
         ("max_age = 'soon'", "max_age: 'soon' is not a duration"),
+        ("max_bytes = '1,5GB'", "max_bytes: '1,5GB' is not a size"),
         ("shard = '2/2'", "shard must be I/N"),
         ("ratio = ", "not valid TOML"),
         ("[[cameras]]\nsource = 'a'", "[cameras.gate]"),
@@ -163,7 +171,8 @@ def test_the_files_password_does_not_follow_a_source_changed_by_the_api(config):
 @given(st.integers(0, 99), st.integers(0, 99))
 def test_durations_and_sizes(a, b):
     assert parse_duration(f"{a}h{b}m") == parse_duration(f"{a} hours {b} min") == a * 3600 + b * 60
-    assert (parse_size(f"{a}MB"), parse_size(f"{b} GiB")) == (a * 10**6, b * 2**30)
+    sizes = [Settings(cache_bytes=text).cache_bytes for text in (f"{a}MB", f"{b} GiB", f"{b}Mi")]
+    assert sizes == [a * 10**6, b * 2**30, b * 2**20]
 
 
 @pytest.mark.parametrize(

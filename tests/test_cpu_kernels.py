@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 from rig.made import relative_error, step
-from stillskip.engine.encoder import Encoder
-from stillskip.models import Checkpoint, device
+from stillskip.device.encoder import Encoder
+from stillskip.models import Checkpoint, precision
 from stillskip_kernels import attention, int8, x86
 
 pytestmark = pytest.mark.skipif(not int8.available(), reason="needs an x86 processor with AVX2")
@@ -20,7 +20,7 @@ ICE_LAKE = " ".join(x86.AVX512.features)
 
 
 def require(target):
-    if target and not set(device.cpu_info("flags").split()).issuperset(target.features):
+    if target and not set(precision.cpu_info("flags").split()).issuperset(target.features):
         pytest.skip(f"needs a processor with {target.name}")
     return target
 
@@ -142,7 +142,7 @@ def test_wrong_shapes_never_reach_the_c_code(target):
 )
 def test_towers_on_each_kind_of_cpu(tiny, monkeypatch, model_type, flags, compiled, onednn):
     require(compiled)
-    monkeypatch.setattr(device, "cpu_info", lambda key: flags)
+    monkeypatch.setattr(precision, "cpu_info", lambda key: flags)
     rows = []
     for dtype in ("float32", "int8"):
         encoder = Encoder(Checkpoint(tiny(model_type)), "cpu", dtype)
@@ -172,10 +172,10 @@ def test_a_compiler_set_for_a_wider_cpu_keeps_the_layout(monkeypatch, tmp_path):
 CHOOSE = """
 import json, os, torch
 from stillskip import logs
-from stillskip.models import device
+from stillskip.models import precision
 logs.configure()
-device.cpu_info = lambda key: os.environ.get("FLAGS", "avx2 fma f16c")
-chosen = device.choose_precision(torch.device("cpu"), "int8", None, "float32")
+precision.cpu_info = lambda key: os.environ.get("FLAGS", "avx2 fma f16c")
+chosen = precision.choose_precision(torch.device("cpu"), "int8", None, "float32")
 print(json.dumps([getattr(chosen.int8, "func", chosen.int8).__name__, chosen.compiled and chosen.compiled.name]))
 """
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from rig.made import step
 from stillskip.bench import scenes
-from stillskip.engine.encoder import Encoder
+from stillskip.device.encoder import Encoder
 from stillskip.models import Checkpoint
 
 

@@ -12,15 +12,15 @@ from rig.basics import until
 from rig.made import camera
 from stillskip.bench import scenes
 from stillskip.bench.ours import Collector, run_ours
-from stillskip.clips.builder import ClipBuilder, Step
-from stillskip.clips.pruning import adaptive_mask
-from stillskip.engine.encoder import Encoder
-from stillskip.engine.scheduler import Engine
+from stillskip.device.clips import ClipBuilder, Step
+from stillskip.device.encoder import Encoder
+from stillskip.device.pruning import adaptive_mask
+from stillskip.device.scheduler import Engine
 from stillskip.health import CameraHealth
 from stillskip.media import Frame, Stamp
 from stillskip.metrics import Metrics
 from stillskip.models import Checkpoint
-from stillskip.wire.codec import encode
+from stillskip.records.codec import encode
 
 STILL = np.asarray(scenes.backdrop().resize((512, 512)))
 

@@ -15,8 +15,8 @@ from rig.basics import ROOT, until
 from rig.product import cli, lines
 from rig.servers import Web, certificate
 from stillskip.bench import scenes
-from stillskip.web import api, status, whip
-from stillskip.web.openapi import description
+from stillskip.console import api, status, whip
+from stillskip.console.openapi import description
 
 
 def metrics(daemon):
@@ -129,7 +129,7 @@ def test_metrics_agree_with_redis_and_readiness_follows_it(start, live, mediamtx
     for text in ((ROOT / "systemd/prometheus-rules.yml").read_text(), (ROOT / "docs/operations.md").read_text()):
         assert {name for name in re.findall(r"stillskip_\w+", text) if not {name, f"{name}_count"} & exposed} == set()
     table = cli("status", "--http", f"127.0.0.1:{daemon.port}").stdout
-    assert re.search(r"gate +offline .*\n  last error: ", table)
+    assert re.search(r"gate +offline .*\ngate: last error: ", table)
     assert [daemon.http("GET", path)[0] for path in ("/healthz", "/readyz")] == [200, 200]
     redis.kill()
     until(lambda: daemon.http("GET", "/readyz")[0] == 503)

@@ -77,7 +77,7 @@ def test_a_wheel_reads_without_torch_and_runs_with_it(own, source, tmp_path, red
         == []
     )
     assert len(list(reader.range("file"))) == 2
-    assert next(folder.glob("lib/*/site-packages/stillskip/web/static/index.html")).is_file()
+    assert next(folder.glob("lib/*/site-packages/stillskip/console/static/index.html")).is_file()
 
 
 def test_a_git_url(source, tmp_path, redis, reader, tiny, video):

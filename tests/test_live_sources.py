@@ -14,7 +14,7 @@ from rig.made import Screen, camera, play
 from rig.servers import Camera, MediaMtx, Relay, Web, certificate
 from stillskip.bench import scenes
 from stillskip.errors import SourceError
-from stillskip.sources import nvdec
+from stillskip.ingest import nvdec
 from structlog.testing import capture_logs
 
 EXPECTED = np.asarray(scenes.backdrop().resize((Screen.SIDE, Screen.SIDE)), int)

@@ -7,8 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 from rig.basics import need, until
 from rig.product import TOKEN
 from rig.servers import Web
-from stillskip.wire.connection import Connection
-from stillskip.workers.ledger import tell
+from stillskip.records.connection import Connection
+from stillskip.watch.ledger import note_for_operator
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
 _FLAGS = [
@@ -49,7 +49,7 @@ def test_a_live_camera_is_seen_and_tuned_and_errors_stay_text(
         f"spare-{n:02}": "whip" for n in range(48)
     }
     daemon, requests = start(cameras), []
-    tell(Connection(redis.url), "a-gate", "raised", question=f"Is there {MARKUP}?")
+    note_for_operator(Connection(redis.url), "a-gate", "raised", question=f"Is there {MARKUP}?")
     page.on("request", lambda request: requests.append(request.url))
     page.goto(daemon.url)
     gate, broken = (page.locator(f"article[data-name={name}]") for name in ("a-gate", "b-broken"))

@@ -14,10 +14,10 @@ from rig.made import camera, make_record, play
 from rig.product import cli, lines, toml
 from stillskip import RecordError
 from stillskip.bench.baseline import reference_rows
+from stillskip.llm.local import LocalBackend
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.workers import adapters
-from stillskip.workers.local import LocalBackend
 
 QUESTION = "Who is there?"
 

@@ -13,8 +13,8 @@ from rig.made import Writer, make_record
 from rig.servers import Redis, Relay
 from stillskip import Reader
 from stillskip.errors import CameraTaken
-from stillskip.publisher.cursor import Cursor
-from stillskip.publisher.message import Message
+from stillskip.publish.cursor import Cursor
+from stillskip.publish.message import Message
 
 CLIPS = "stillskip:{cam}:clips"
 

@@ -10,7 +10,7 @@ from rig.made import Writer, make_record
 from rig.product import cli, lines
 from safetensors.torch import load_file
 from stillskip import AsyncReader, Damaged, Hole, Reader, RecordError, RedisUnavailable, Trimmed
-from stillskip.wire.codec import encode
+from stillskip.records.codec import encode
 
 CLIPS = "stillskip:{cam}:clips"
 START = 1_700_000_000 * 10**9

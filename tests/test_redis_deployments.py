@@ -12,8 +12,8 @@ from rig.made import Writer, make_record
 from rig.product import COMMAND, cli, lines
 from rig.servers import Redis, certificate, cluster
 from stillskip import Reader, RedisUnavailable
-from stillskip.app.programs import find_program
 from stillskip.config.load import shard_of
+from stillskip.demo.programs import find_program
 
 
 def eventually(call):

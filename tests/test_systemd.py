@@ -19,7 +19,7 @@ LAUNCHER = """#!/opt/lent/0/bin/python{version}
 import os, sys, time
 sys.path[:0] = ["/opt/lent/2", "/opt/lent/3", "/opt/lent/1"]
 from stillskip.cli import main
-from stillskip.engine.scheduler import Engine
+from stillskip.device.scheduler import Engine
 one_round = Engine._round
 def hanging(self):
     while os.path.exists("/opt/hang"):

@@ -16,11 +16,11 @@ from rig.plain_tower import reused_rows
 from safetensors.torch import load_file, save_file
 from stillskip.bench.baseline import reference_rows
 from stillskip.bench.ours import run_ours
-from stillskip.engine.encoder import Encoder, Request
+from stillskip.device.encoder import Encoder, Request
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_of
 from stillskip.models.nemotron import merge_size
-from stillskip.workers.frames import distances
+from stillskip.records.frames import distances
 
 TYPES = ["smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "nemotron_h_omni"]
 

@@ -40,7 +40,7 @@ def test_kernels_compile_ahead_of_time(capability):
 
 
 def test_buckets_are_few_and_waste_little():
-    from stillskip.engine.graphs import bucket
+    from stillskip.device.graphs import bucket
 
     assert all(tiles <= bucket(tiles) < max(tiles + 1, 1.25 * tiles) for tiles in range(1, 2000))
     assert len({bucket(tiles) for tiles in range(1, 257)}) == 28

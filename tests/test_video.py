@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from rig.basics import need, shared
 from rig.made import Screen, camera, play
 from stillskip.errors import SourceError
-from stillskip.sources.picture import check_frame_size
-from stillskip.sources.supervisor import backoff_s
-from stillskip.sources.timeline import Arrival, Timeline
+from stillskip.ingest.picture import check_frame_size
+from stillskip.ingest.supervisor import backoff_s
+from stillskip.ingest.timeline import Arrival, Timeline
 
 LUMA = (0.299, 0.587, 0.114)
 FORMATS = {

@@ -7,10 +7,10 @@ import pytest
 from rig.basics import SMALL_MODEL, Process, free_port, listening, shared, until
 from rig.product import cli, lines
 from stillskip.config import Settings
+from stillskip.llm.local import LocalBackend
+from stillskip.llm.vllm import VllmBackend
 from stillskip.models import Checkpoint
-from stillskip.workers.frames import single_frame
-from stillskip.workers.local import LocalBackend
-from stillskip.workers.vllm import VllmBackend
+from stillskip.records.frames import single_frame
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1200)]
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.made import make_record
 from stillskip import RecordError
-from stillskip.wire.codec import decode, encode
-from stillskip.wire.hashing import record_hash
-from stillskip.wire.keys import next_id, parse_id
+from stillskip.records.codec import decode, encode
+from stillskip.records.hashing import record_hash
+from stillskip.records.keys import next_id, parse_id
 
 RECORD = make_record()
 

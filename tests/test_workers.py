@@ -12,11 +12,11 @@ from rig.engine import POISON, StandIn, scene
 from rig.made import Writer, make_record
 from rig.product import COMMAND, cli, lines, toml
 from rig.servers import Web
+from stillskip.archive.ask import Candidate, choose
 from stillskip.config import Watch
 from stillskip.media import Event
-from stillskip.workers.alerting import observe
-from stillskip.workers.ask import Clip, choose
-from stillskip.workers.scoring import calibrated, control_for, log_odds
+from stillskip.watch.alerting import observe
+from stillskip.watch.scoring import calibrated, control_for, log_odds
 
 QUESTION = "Is anybody there?"
 START = 1_700_000_000 * 10**9
@@ -209,6 +209,6 @@ def test_calibration_takes_off_a_lean_and_never_adds_one():
 
 
 def test_every_active_period_is_looked_at_before_any_twice():
-    clips = [Clip(str(n), n, n, 10, activity) for n, activity in enumerate([9, 8, 7, 0, 1, 0, 0])]
+    clips = [Candidate(str(n), n, n, 10, activity) for n, activity in enumerate([9, 8, 7, 0, 1, 0, 0])]
     assert [clip.entry for clip in choose(clips, 30)] == ["0", "1", "4"]
     assert [clip.entry for clip in choose(clips[5:], 1)] == ["6"]

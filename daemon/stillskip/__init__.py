@@ -1,8 +1,8 @@
 """Live cameras as LLM-ready video tokens. This much needs only the base install."""
 
 from stillskip.errors import RecordError, RedisUnavailable, StillskipError
-from stillskip.reader import AsyncReader, Damaged, Hole, Problem, Reader, Trimmed
-from stillskip.record import Record
+from stillskip.records import AsyncReader, Damaged, Hole, Problem, Reader, Trimmed
+from stillskip.records.record import Record
 
 __all__ = [
     "AsyncReader",

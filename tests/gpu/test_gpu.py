@@ -7,15 +7,15 @@ import pytest
 import torch
 from rig.made import camera, make_record, relative_error
 from stillskip.bench.ours import Collector, run_ours
-from stillskip.engine.encoder import Encoder
-from stillskip.engine.scheduler import Engine
+from stillskip.device.encoder import Encoder
+from stillskip.device.scheduler import Engine
 from stillskip.health import CameraHealth
+from stillskip.ingest import nvdec, opening
 from stillskip.media import Frame, Stamp
 from stillskip.metrics import Metrics
 from stillskip.models import Checkpoint
-from stillskip.sources import nvdec, opening
-from stillskip.wire.hashing import record_hash
-from stillskip.workers.frames import distances
+from stillskip.records.frames import distances
+from stillskip.records.hashing import record_hash
 from structlog.testing import capture_logs
 
 pytestmark = pytest.mark.gpu
@@ -112,7 +112,7 @@ def test_running_out_of_memory_sheds_load_and_recovers(tiny):
 
 
 def test_the_language_model_runs_on_the_device(tiny, video):
-    from stillskip.workers.local import LocalBackend
+    from stillskip.llm.local import LocalBackend
 
     records = run_ours(encoder_for(tiny("qwen3_vl"), "cuda", "float32"), 1, camera(video, ratio=0.5)).records
     gpu, cpu = (LocalBackend(Checkpoint(tiny("qwen3_vl")), device, "float32") for device in ("cuda", "cpu"))

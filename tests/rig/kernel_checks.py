@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 import torch
-from stillskip.engine.batch import Job, TorchRunner
-from stillskip.engine.encoder import new_cache
-from stillskip.engine.graphs import GraphRunner
+from stillskip.device.batch import Job, TorchRunner
+from stillskip.device.encoder import new_cache
+from stillskip.device.graphs import GraphRunner
 from stillskip.models import Checkpoint, family_of
 from stillskip.models.layers import Precision
 from stillskip.models.tower import Tower

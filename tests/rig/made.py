@@ -5,16 +5,16 @@ import time
 import numpy as np
 import torch
 from stillskip.config import Camera, Settings
-from stillskip.engine.encoder import Request
+from stillskip.device.encoder import Request
 from stillskip.health import CameraHealth
+from stillskip.ingest import supervisor
+from stillskip.ingest.feed import Feed
+from stillskip.ingest.pull import pull
 from stillskip.metrics import Metrics
-from stillskip.publisher import Publisher
-from stillskip.record import DTYPES, Record
-from stillskip.sources import supervisor
-from stillskip.sources.feed import Feed
-from stillskip.sources.pull import pull
-from stillskip.wire.connection import Connection
-from stillskip.wire.hashing import record_hash
+from stillskip.publish import Publisher
+from stillskip.records.connection import Connection
+from stillskip.records.hashing import record_hash
+from stillskip.records.record import DTYPES, Record
 
 from rig.basics import until
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from stillskip_kernels import compute_retention_mask
 
-from stillskip.record import Record
-from stillskip.workers.local import LocalBackend
+from stillskip.llm.local import LocalBackend
+from stillskip.records.record import Record
 
 RATIOS = (0.0, 0.5, 0.75, 0.9)
 _CAPTION = "Describe in one sentence what happens."
@@ -36,9 +36,14 @@ def whole_frames(record: Record, tokens: int) -> Record:
     count = max(1, round(tokens / cells))
     chosen = [int((n + 0.5) * steps / count) for n in range(count)]
     meta = record.meta | {
-        key: [record.meta[key][n] for n in chosen] for key in ("pts", "time_ns", "frame_times", "counts")
+        "pts": [record.pts[n] for n in chosen],
+        "time_ns": [record.time_ns[n] for n in chosen],
+        "frame_times": [record.frame_times[n] for n in chosen],
+        "counts": [cells] * count,
+        "grid": [count, rows, columns],
+        "total": count * cells,
+        "index": list(range(count * cells)),
     }
-    meta |= {"grid": [count, rows, columns], "total": count * cells, "index": list(range(count * cells))}
     return Record(record.id, record.hash, meta, record.refill()[chosen].reshape(count * cells, -1))
 
 

@@ -16,13 +16,13 @@ from stillskip_kernels import compute_retention_mask
 from stillskip.bench.measure import Meter, Result, product_rate, synchronise
 from stillskip.config import Camera
 from stillskip.health import CameraHealth
+from stillskip.ingest import supervisor
+from stillskip.ingest.feed import Feed
+from stillskip.ingest.pull import pull
 from stillskip.media import Event, Frame
 from stillskip.metrics import Metrics
 from stillskip.models import Checkpoint, Family
 from stillskip.models.layers import Precision
-from stillskip.sources import supervisor
-from stillskip.sources.feed import Feed
-from stillskip.sources.pull import pull
 
 
 def reference_rows(model: Any, family: Family, pixels: torch.Tensor) -> torch.Tensor:

@@ -12,7 +12,7 @@ import torch
 from stillskip_kernels.int8 import OneDnnProduct, calibrate
 
 from stillskip.models.layers import Precision
-from stillskip.record import Record
+from stillskip.records.record import Record
 
 
 def synchronise(device: torch.device) -> None:

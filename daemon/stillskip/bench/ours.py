@@ -4,16 +4,16 @@ from collections import Counter
 
 from stillskip.bench.measure import Meter, Result
 from stillskip.config import Camera
-from stillskip.engine.encoder import Encoder
-from stillskip.engine.scheduler import Engine
+from stillskip.device.encoder import Encoder
+from stillskip.device.scheduler import Engine
 from stillskip.errors import SourceError, StillskipError
 from stillskip.health import CameraHealth
+from stillskip.ingest import supervisor
+from stillskip.ingest.feed import Feed
+from stillskip.ingest.pull import pull
 from stillskip.media import Event
 from stillskip.metrics import Metrics
-from stillskip.record import Record
-from stillskip.sources import supervisor
-from stillskip.sources.feed import Feed
-from stillskip.sources.pull import pull
+from stillskip.records.record import Record
 
 
 class Collector:

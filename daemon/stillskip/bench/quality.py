@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stillskip.record import Record
-from stillskip.workers.backend import Backend
-from stillskip.workers.frames import distances, single_frame
-from stillskip.workers.scoring import log_odds, probability
+from stillskip.llm.backend import Backend
+from stillskip.records.frames import distances, single_frame
+from stillskip.records.record import Record
+from stillskip.watch.scoring import log_odds, probability
 
 _INSTRUCTION = " Answer yes or no."
 

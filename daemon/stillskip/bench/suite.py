@@ -15,13 +15,13 @@ from stillskip.bench import scenes
 from stillskip.bench.measure import Result, product_rate
 from stillskip.bench.ours import run_ours
 from stillskip.config import Camera, Config
-from stillskip.engine.allocator import release_memory
-from stillskip.engine.encoder import Encoder
+from stillskip.device.allocator import release_memory
+from stillskip.device.encoder import Encoder
 from stillskip.errors import ConfigError, SourceError
+from stillskip.ingest.pull import check_file
 from stillskip.models import Checkpoint
-from stillskip.models import device as devices
-from stillskip.sources.pull import check_file
-from stillskip.wire.codec import encode
+from stillskip.models import precision as devices
+from stillskip.records.codec import encode
 
 Figures = dict[str, Any]
 _STILL_S = 30
@@ -54,7 +54,7 @@ def _side(result: Result, fps: float) -> Figures:
 class Suite:
     def __init__(self, config: Config, options: Options, folder: Path) -> None:
         self._config, self._options, self._folder, settings = config, options, folder, config.settings
-        self._batches: dict[tuple[int, int], int] = {}  # the baseline's best, by frame size
+        self._batches: dict[Any, int] = {}  # the baseline's best, by frame size
         if options.quality and options.dense_seconds:
             raise ConfigError("--quality compares every step, so it cannot go with --dense-seconds")
         for path in options.files:
@@ -155,7 +155,7 @@ class Suite:
 
         # Loaded anew for each input, so that its model never counts towards our peak memory.
         baseline = Baseline(self._encoder.checkpoint, self._encoder.family, self._encoder.device)
-        size = tuple(ours.records[0].meta["frame_size"])
+        size: Any = tuple(ours.records[0].meta["frame_size"])
         with torch.inference_mode():
             batch = self._batches[size] = self._batches.get(size) or baseline.best_batch(size)
             theirs = baseline.run(self._camera(path), batch, self._options.streams)
@@ -168,8 +168,8 @@ class Suite:
     def _quality(self, inputs: dict[str, tuple[Path, str]], dense: dict[str, Result]) -> Iterator[Figures]:
         from stillskip.bench.answers import answer_figures
         from stillskip.bench.quality import fidelity
-        from stillskip.workers.frames import activity
-        from stillskip.workers.local import LocalBackend
+        from stillskip.llm.local import LocalBackend
+        from stillskip.records.frames import activity
 
         options, settings = self._options, self._config.settings
         backend = None if options.random_weights else LocalBackend(self._encoder.checkpoint, settings.device)

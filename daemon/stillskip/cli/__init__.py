@@ -10,8 +10,17 @@ from stillskip.cli import answers, daemon, records, sizing
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 
-_EXTRA = {"aiohttp", "aiortc", "av", "dateparser", "huggingface_hub", "num2words", "PIL", "prometheus_client"}
-_EXTRA |= {"psutil", "pydantic", "structlog", "tokenizers", "torch", "transformers"}
+_EXTRA = {"aiohttp", "aiortc", "av", "httpx2", "huggingface_hub", "num2words", "PIL", "prometheus_client"}
+_EXTRA |= {
+    "platformdirs",
+    "psutil",
+    "pydantic",
+    "pydantic_settings",
+    "structlog",
+    "tokenizers",
+    "torch",
+    "transformers",
+}
 
 app = typer.Typer(
     help="Turns live cameras into LLM-ready video tokens, and spends nothing on what did not change.",
@@ -47,7 +56,7 @@ def _run() -> tuple[int, str]:
 
 
 def main() -> None:
-    from stillskip.engine.allocator import tune_process
+    from stillskip.device.allocator import tune_process
 
     tune_process()
     try:

@@ -59,9 +59,9 @@ def ask(
     if not question.strip() or len(question) > limits.QUESTION_LENGTH:
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
-    from stillskip.reader import Reader
-    from stillskip.workers.ask import Inquiry
-    from stillskip.workers.backend import Backends
+    from stillskip.archive.ask import Inquiry
+    from stillskip.llm.backend import Backends
+    from stillskip.records import Reader
 
     inquiry = Inquiry(Reader(settings.redis_url()), Backends(settings), limits.check_name(camera), question, max_tokens)
     pieces = inquiry.answer(since_ns, until_ns, budget)
@@ -119,8 +119,9 @@ def watch(
         "dtype": dtype,
     }
     loaded = configure(config, flags | {"log_level": log_level})
-    from stillskip.app.worker import run_worker
-    from stillskip.config.schema import Watch, validate
+    from stillskip.config import Watch
+    from stillskip.config.fields import validate
+    from stillskip.watch.process import run_worker
 
     options = {
         key: value

@@ -1,10 +1,13 @@
 """Commands that run, check and look at the daemon."""
 
 import asyncio
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.table import Table
 
 from stillskip.cli.common import (
     ConfigFile,
@@ -56,7 +59,7 @@ def run(
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}
-    from stillskip.app.daemon import Daemon
+    from stillskip.node.daemon import Daemon
 
     daemon = Daemon(lambda: configure(config, flags, sources or ()))
     # Not `asyncio.run`, which would wait at exit for threads that a frozen Redis holds.
@@ -74,7 +77,7 @@ def demo(
 ) -> None:
     """Run the whole pipeline on one video, with a private Redis."""
     config = configure(None, {"model": model, "ratio": ratio, "device": device, "http": "off"}, quiet=True)
-    from stillskip.app.demo import demo as run_demo
+    from stillskip.demo.run import demo as run_demo
 
     if not as_json:
         typer.echo(f"Loading {config.settings.model}; the first run downloads it.", err=True)
@@ -101,7 +104,7 @@ def check(
     loaded = configure(
         config, {"redis": redis, "model": model, "device": device, "shard": shard}, sources or (), quiet=True
     )
-    from stillskip.app.check import check as findings
+    from stillskip.node.check import check as findings
 
     code = 0
     for each in findings(loaded):
@@ -131,27 +134,27 @@ def _status_row(camera: dict[str, Any]) -> list[str]:
 def status(config: ConfigFile = None, http: Http = None, as_json: Json = False) -> None:
     """Show what a running daemon's cameras are doing."""
     settings = configure(config, {"http": http}, quiet=True).settings
+    from stillskip.console.client import fetch_status
     from stillskip.units import format_time
-    from stillskip.web.client import fetch_status
 
-    whole = asyncio.run(fetch_status(settings))
+    whole = fetch_status(settings)
     if as_json:
         for camera in whole["cameras"]:
             report(True, camera)
         return
     print(printable(" | ".join(str(whole[key]) for key in ("model", "device", "dtype", "problem") if whole.get(key))))
-    rows = [
-        ["CAMERA", "STATE", "FRAMES/S", "TOKENS IN", "TOKENS OUT", "SAVED", "LAG", "DROPS"],
-        *map(_status_row, whole["cameras"]),
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, camera in zip(rows, [None, *whole["cameras"]], strict=True):
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        if camera and camera["status"]["error"]:
-            print(printable(f"  last error: {camera['status']['error']}"))
-        for alert in camera["alerts"] if camera else ():
+    table = Table("CAMERA", "STATE", "FRAMES/S", "TOKENS IN", "TOKENS OUT", "SAVED", "LAG", "DROPS", box=None)
+    table.pad_edge = False
+    for camera in whole["cameras"]:
+        table.add_row(*_status_row(camera))
+    # Wide enough that nothing is cut short when the output goes to a pipe.
+    Console(markup=False, width=None if sys.stdout.isatty() else 250).print(table)
+    for camera in whole["cameras"]:
+        if error := camera["status"]["error"]:
+            print(printable(f"{camera['name']}: last error: {error}"))
+        for alert in camera["alerts"]:
             about = alert.get("question") or alert.get("error") or ""
-            print(printable(f"  {format_time(alert['time_ns'])} {alert['type']}: {about}"))
+            print(printable(f"{camera['name']}: {format_time(alert['time_ns'])} {alert['type']}: {about}"))
 
 
 def systemd(folder: Annotated[Path, typer.Argument(help="Where to put them.")]) -> None:

@@ -51,9 +51,9 @@ def probe(
         "log_level": log_level,
     }
     loaded = configure(config, flags, quiet=True)
+    from stillskip.config.daemon import DEFAULT_MODEL
     from stillskip.config.load import name_sources
-    from stillskip.config.schema import DEFAULT_MODEL
-    from stillskip.sources.probe import probe as observe
+    from stillskip.ingest.probe import probe as observe
 
     settings = loaded.settings
     name, given = next(iter(name_sources([source]).items()))

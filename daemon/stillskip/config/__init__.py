@@ -1,6 +1,8 @@
 """Settings: flags over `STILLSKIP_*` variables over the TOML file."""
 
+from stillskip.config.camera import Camera, CameraOptions
+from stillskip.config.daemon import Settings
 from stillskip.config.load import Config, load
-from stillskip.config.schema import Camera, Settings, Watch
+from stillskip.config.worker import Watch
 
-__all__ = ["Camera", "Config", "Settings", "Watch", "load"]
+__all__ = ["Camera", "CameraOptions", "Config", "Settings", "Watch", "load"]

@@ -1,7 +1,7 @@
 """Reads the file, the variables and the command line into one checked `Config`."""
 
 import codecs
-import json
+import io
 import os
 import re
 import tomllib
@@ -13,12 +13,13 @@ from typing import Any
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.config.schema import Camera, CameraOptions, Settings, validate
+from stillskip.config.camera import Camera, CameraOptions
+from stillskip.config.daemon import Settings
+from stillskip.config.fields import validate
 from stillskip.errors import ConfigError
 from stillskip.redact import Url
 
 Table = dict[str, Any]
-_LISTS = ("ignore", "privacy", "watch", "cors_origins", "ice_servers")
 
 
 def shard_of(name: str, shards: int) -> int:
@@ -62,8 +63,8 @@ def _read_file(path: Path) -> Table:
             data = file.read(limits.CONFIG_BYTES + 1)
         if len(data) > limits.CONFIG_BYTES:
             raise ConfigError(f"{path} is over the limit of {limits.CONFIG_BYTES} bytes")
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(re.sub("\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig")))
+        encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        return tomllib.loads(io.TextIOWrapper(io.BytesIO(data), encoding).read())
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
@@ -72,16 +73,14 @@ def _read_file(path: Path) -> Table:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
 
 
-def _variables(environment: Mapping[str, str]) -> Table:
-    values: Table = {}
-    for key in Settings.model_fields:
-        name = f"STILLSKIP_{key.upper()}"
-        if text := environment.get(name):
-            try:
-                values[key] = json.loads(text) if key in _LISTS else text
-            except ValueError:
-                raise ConfigError(f"{name} must be a JSON list") from None
-    return values
+def _variables() -> Table:
+    from pydantic_settings import EnvSettingsSource, SettingsError  # ingest processes have no use for it
+
+    try:
+        return EnvSettingsSource(Settings, env_prefix="STILLSKIP_", env_ignore_empty=True)()  # type: ignore[arg-type]
+    except SettingsError as error:
+        key = str(error).split('"')[1]
+        raise ConfigError(f"STILLSKIP_{key.upper()} must be a JSON list") from None
 
 
 def name_sources(arguments: Sequence[str]) -> dict[str, str]:
@@ -105,14 +104,9 @@ def name_sources(arguments: Sequence[str]) -> dict[str, str]:
     return named
 
 
-def load(
-    path: Path | None = None,
-    flags: Mapping[str, Any] | None = None,
-    sources: Sequence[str] = (),
-    environment: Mapping[str, str] = os.environ,
-) -> Config:
+def load(path: Path | None = None, flags: Mapping[str, Any] | None = None, sources: Sequence[str] = ()) -> Config:
     """Flags that are None were not given."""
-    path = path or (Path(environment["STILLSKIP_CONFIG"]) if environment.get("STILLSKIP_CONFIG") else None)
+    path = path or (Path(named) if (named := os.environ.get("STILLSKIP_CONFIG")) else None)
     table = _read_file(path) if path else {}
     entries = table.pop("cameras", {})
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
@@ -121,7 +115,7 @@ def load(
         entries[name] = entries.get(name, {}) | {"source": source}
     if len(entries) > limits.CAMERAS:
         raise ConfigError(f"{len(entries)} cameras are over the limit of {limits.CAMERAS} in one configuration")
-    above = _variables(environment) | {key: value for key, value in (flags or {}).items() if value is not None}
+    above = _variables() | {key: value for key, value in (flags or {}).items() if value is not None}
     values = table | above
     if isinstance(table.get("privacy"), list) and isinstance(above.get("privacy"), list):
         values["privacy"] = table["privacy"] + above["privacy"]

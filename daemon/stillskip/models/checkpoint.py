@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from blake3 import blake3
 
@@ -58,6 +59,9 @@ class Checkpoint:
             cached = try_to_load_from_cache(self.name, name, revision=self._pinned)
             if cached is not None:
                 return Path(cached) if isinstance(cached, str) else None
+            with contextlib.suppress(OSError):  # the cache may be read-only
+                if name != "config.json" and self._absence_note(name).exists():
+                    return None
             return Path(hf_hub_download(self.name, name, revision=self._pinned))
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
             raise unknown from None
@@ -67,18 +71,18 @@ class Checkpoint:
             if name == "config.json" and (absent or status in (401, 403)):
                 raise unknown from None
             if absent:
-                self._note_absent(name, status)
+                if status == 404:
+                    with contextlib.suppress(OSError):
+                        self._absence_note(name).touch()
                 return None
             cause = str(error.__cause__ or error).strip().split("\n")[0][:120]
             raise ModelError(f"cannot download {name} of model {self.name}: {cause}") from None
 
-    def _note_absent(self, name: str, status: int | None) -> None:
-        """The client keeps such a note for the hub's own 404s, but not for a mirror's."""
-        if status == 404:
-            with contextlib.suppress(OSError):
-                notes = self.folder.parents[1] / ".no_exist" / self.folder.name
-                notes.mkdir(parents=True, exist_ok=True)
-                (notes / name).touch()
+    def _absence_note(self, name: str) -> Path:
+        """The hub's client remembers the hub's own 404s, but not a mirror's. Without this a restart needs a network."""
+        from huggingface_hub import cached_assets_path
+
+        return cached_assets_path("stillskip", self.name, f"absent-{self._pinned}") / quote(name, safe="")
 
     def json(self, name: str) -> dict[str, Any]:
         """A JSON file of the checkpoint, or nothing if it has none of that name."""

@@ -22,7 +22,7 @@ from stillskip.models.family import (
     TowerSpec,
     mean_and_std,
 )
-from stillskip.record import Record
+from stillskip.records.record import Record
 
 _RADIO = "vision_model.radio_model.model"
 # Older configs name a timm architecture in place of its layers and heads.
@@ -147,5 +147,6 @@ class Nemotron(Family):
         for step, times in enumerate(record.frame_times):
             first = step * self.frames_per_step + 1
             label = " and ".join(f"frame {n} sampled at {t:.2f} seconds" for n, t in enumerate(times, first))
-            parts += ["\n" * (step > 0) + f"{label.capitalize()}: <img>", Steps(step, step + 1), "</img>"]
+            separator = "\n" if step else ""
+            parts += [f"{separator}{label.capitalize()}: <img>", Steps(step, step + 1), "</img>"]
         return parts

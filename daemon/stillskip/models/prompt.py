@@ -11,7 +11,7 @@ from stillskip.errors import ConfigError, RecordError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import Steps
 from stillskip.models.registry import family_of
-from stillskip.record import Record
+from stillskip.records.record import Record
 
 _CONTENT = "\x00content\x00"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
@@ -141,7 +141,8 @@ class Prompter:
                 places, extent = self._places(run)
                 positions.append(places + position)
                 position += extent
-                content += [run] * bool(len(run.rows))
+                if len(run.rows):
+                    content.append(run)
         question = self.plain(question)
         _append(content, question)
         text += question + self._after

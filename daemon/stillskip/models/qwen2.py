@@ -19,7 +19,7 @@ from stillskip.models.family import (
     TowerSpec,
     mean_and_std,
 )
-from stillskip.record import Record
+from stillskip.records.record import Record
 
 VISION_START, VISION_END = "<|vision_start|>", "<|vision_end|>"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec, Steps
 from stillskip.models.qwen2 import VISION_END, VISION_START, Qwen2VL, qwen_block
-from stillskip.record import Record
+from stillskip.records.record import Record
 
 
 def step_timestamps(record: Record) -> list[float]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import BlockSpec, Family, HeadSpec, NormSpec, Steps, TowerSpec, mean_and_std
-from stillskip.record import Record
+from stillskip.records.record import Record
 
 _OPEN, _CLOSE = "<fake_token_around_image><global-img>", "<fake_token_around_image>"
 

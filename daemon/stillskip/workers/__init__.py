@@ -1,1 +1,1 @@
-"""From records to answers. Workers share only Redis with the daemon, and never run a vision tower."""
+"""A released import path. The code is in `stillskip.llm`."""

@@ -1,125 +1,23 @@
-"""Turns a `Prompt` into a request for vLLM, SGLang or TensorRT-LLM, and our hash into each one's form."""
+"""The released path of `stillskip.llm.adapters`."""
 
-import base64
-import io
-import struct
-from collections.abc import Callable, Sequence
-from typing import Any
+from stillskip.llm.adapters import (
+    joint_hash,
+    sglang_hash,
+    sglang_request,
+    trtllm_hash,
+    trtllm_request,
+    vllm_hash,
+    vllm_messages,
+    vllm_video_part,
+)
 
-import numpy as np
-import torch
-from blake3 import blake3
-
-from stillskip.errors import RecordError
-from stillskip.models import Family
-from stillskip.models.prompt import Prompt
-from stillskip.models.qwen3 import Qwen3VL, step_timestamps
-from stillskip.record import Record, as_tensor
-
-
-def vllm_hash(digest: str) -> str:
-    return bytes.fromhex(digest).hex()
-
-
-def sglang_hash(digest: str) -> int:
-    """Its first 64 bits: SGLang overflows on more."""
-    return int(digest[:16], 16)
-
-
-def trtllm_hash(digest: str) -> list[int]:
-    """Eight big-endian signed 32-bit integers."""
-    return list(struct.unpack(">8i", bytes.fromhex(digest)))
-
-
-def joint_hash(records: Sequence[Record]) -> str:
-    """For several clips that an engine takes as one item."""
-    return records[0].hash if len(records) == 1 else blake3("".join(r.hash for r in records).encode()).hexdigest()
-
-
-def _packed(tensor: torch.Tensor) -> str:
-    buffer = io.BytesIO()
-    torch.save(tensor, buffer)
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
-def _grid_thw(record: Record, family: Family) -> list[int]:
-    steps, rows, columns = record.grid
-    return [steps, rows * family.merge, columns * family.merge]
-
-
-def vllm_video_part(record: Record, family: Family, rows: np.ndarray | None = None) -> dict[str, Any]:
-    """A `video_embeds` part. `rows` defaults to the refilled clip, and anything less is refused."""
-    rows = record.refill().reshape(record.total, -1) if rows is None else rows
-    if rows.shape != (record.total, family.width):
-        raise RecordError(
-            f"video_embeds must be the whole grid, {(record.total, family.width)}, not {rows.shape}: "
-            "pruned rows would kill the vLLM server"
-        )
-    data = {
-        "video_embeds": _packed(as_tensor(rows)),
-        "video_grid_thw": _packed(torch.tensor(_grid_thw(record, family))),
-    }
-    if isinstance(family, Qwen3VL):
-        data["timestamps"] = _packed(torch.tensor(step_timestamps(record), dtype=torch.float64))
-    elif family.name == "qwen2.5-vl":
-        data["second_per_grid_ts"] = _packed(torch.tensor(record.second_per_grid_t))
-    return {"type": "video_embeds", "uuid": vllm_hash(record.hash), "video_embeds": data}
-
-
-def vllm_messages(prompt: Prompt, family: Family) -> list[dict[str, Any]]:
-    """`messages` for `/v1/chat/completions`. Through `prompt_embeds`, Qwen would lose mRoPE and deepstack."""
-    if family.mrope and prompt.records:
-        parts = [vllm_video_part(record, family) for record in prompt.records]
-        parts.append({"type": "text", "text": prompt.question})
-    else:
-        parts = [
-            {"type": "text", "text": part}
-            if isinstance(part, str)
-            else {"type": "prompt_embeds", "data": _packed(as_tensor(part.rows))}
-            for part in prompt.content
-        ]
-    return [{"role": "user", "content": parts}]
-
-
-def _runs(prompt: Prompt) -> list[tuple[int, int]]:
-    """The first and last index of each unbroken run of placeholders."""
-    places = prompt.placeholders
-    return [(int(run[0]), int(run[-1])) for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)]
-
-
-def sglang_request(prompt: Prompt, family: Family) -> dict[str, Any]:
-    """Keyword arguments for `sglang.Engine.generate`. It takes one such item per request, so clips are joined."""
-    if family.name == "smolvlm":
-        raise RecordError("SGLang has no SmolVLM model; use vLLM or the in-process back end")
-    item = {
-        "format": "processor_output",
-        "modality": "VIDEO",
-        "input_ids": torch.tensor([prompt.input_ids]),
-        "precomputed_embeddings": torch.cat([record.to_torch() for record in prompt.records]),
-        "offsets": _runs(prompt),
-        "hash": sglang_hash(joint_hash(prompt.records)),
-    }
-    if family.mrope:
-        item["mrope_positions"] = torch.from_numpy(prompt.position_ids)
-        item["mrope_position_delta"] = torch.tensor([[prompt.mrope_delta]])
-    return {"input_ids": prompt.input_ids, "video_data": [item]}
-
-
-def trtllm_request(prompt: Prompt, family: Family, share: Callable[[torch.Tensor], dict[str, Any]]) -> dict[str, Any]:
-    """Prompt token ids, and keyword arguments for `tensorrt_llm.DisaggregatedParams`.
-
-    `share` makes a handle on the engine's host: `lambda t: SharedTensorContainer.from_tensor(t).dump_to_dict()`.
-    """
-    parameters: dict[str, Any] = {
-        "request_type": "context_and_generation",
-        "multimodal_embedding_handles": [share(record.to_torch()) for record in prompt.records],
-        "multimodal_hashes": [trtllm_hash(record.hash) for record in prompt.records],
-    }
-    if family.mrope:
-        parameters["mrope_position_ids_handle"] = share(torch.from_numpy(prompt.position_ids)[:, None])
-        parameters["mrope_position_deltas_handle"] = share(torch.tensor([[prompt.mrope_delta]], dtype=torch.int32))
-    return {
-        "prompt_token_ids": prompt.input_ids,
-        "retained_token_counts": [record.counts for record in prompt.records],
-        "disaggregated_params": parameters,
-    }
+__all__ = [
+    "joint_hash",
+    "sglang_hash",
+    "sglang_request",
+    "trtllm_hash",
+    "trtllm_request",
+    "vllm_hash",
+    "vllm_messages",
+    "vllm_video_part",
+]

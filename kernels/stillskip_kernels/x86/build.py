@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from platformdirs import user_cache_path
 
 _HERE = Path(__file__).parent
 _FLAGS = "-O2 -std=gnu11 -fopenmp -fno-strict-aliasing -fno-math-errno -shared -fPIC"
@@ -70,7 +71,7 @@ def library(target: Target) -> ctypes.CDLL:
     command = [*compiler, *(str(path) for path in sources if path.suffix == ".c")]
     # The cache may be read-only, or mounted noexec, or there may be no home.
     with contextlib.suppress(OSError, RuntimeError):
-        return _load(command, Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stillskip", name))
+        return _load(command, user_cache_path("stillskip") / name)
     try:
         with tempfile.TemporaryDirectory() as folder:
             return _load(command, Path(folder, name))

@@ -1,0 +1,98 @@
+"""A camera's settings, with their defaults and ranges."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from stillskip import limits, redact
+from stillskip.config.fields import Bytes, Number, Regions, Seconds, Secret, Strict, Whole, read_secret
+from stillskip.config.worker import Watch
+
+PULL_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "whep", "wheps")
+
+
+class CameraOptions(Strict):
+    """At the top of the file these are defaults for every camera."""
+
+    fps: Number = Field(2, gt=0, le=120, description="in (0, 120]")
+    steps: Whole = Field(8, ge=1, le=limits.STEPS, description=f"in [1, {limits.STEPS}]")
+    ratio: Number = Field(0.75, ge=0, lt=1, description="in [0, 1)")
+    mode: Literal["ratio", "adaptive"] = "ratio"
+    reuse: bool = True
+    adaptive_threshold: Number = Field(0.03, gt=0, lt=1, description="in (0, 1)")
+    max_stale: Seconds = Field(30, gt=0, description="above 0s")
+    max_pixels: Whole | None = Field(None, ge=1024, le=2**31, description="in [1024, 2147483648]")
+    keyframes_only: bool = False
+    nvdec: bool = True
+    ignore: Regions = ()
+    privacy: Regions = ()
+    transport: Literal["tcp", "udp"] = "tcp"
+    tls_verify: bool = True
+    ca_file: Path | None = None
+    timeout: Seconds = Field(5, ge=0.5, le=300, description="from 0.5s to 300s")
+    frame_timeout: Seconds = Field(90, ge=1, le=3600, description="from 1s to 1h")
+    max_bytes: Bytes = Field(256 * 10**6, ge=1000, le=2**50, description="1kB or more")
+    max_age: Seconds = Field(3600, ge=1, le=10 * 365 * 86400, description="from 1s to 3650d")
+    watch: tuple[Watch, ...] = ()
+    captions: bool = False
+
+
+class Camera(CameraOptions):
+    name: Annotated[str, AfterValidator(limits.check_name)]
+    source: SecretStr = Field(min_length=1, max_length=limits.URL_LENGTH, description="1 to 4096 characters")
+    username: str | None = None
+    password: Secret | None = None
+    password_env: str | None = None
+    password_file: Path | None = None
+    token: Secret | None = None
+    token_file: Path | None = None
+
+    @property
+    def kind(self) -> str:
+        """`file`, `whip`, or the URL's scheme."""
+        source = self.source.get_secret_value()
+        if match := re.match(r"([a-zA-Z][\w+.-]*)://", source):
+            return match[1].lower()
+        return "whip" if source == "whip" else "file"
+
+    @property
+    def live(self) -> bool:
+        return self.kind != "file"
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source.get_secret_value().removeprefix("file://")).expanduser()
+
+    @property
+    def shown_source(self) -> str:
+        source = self.source.get_secret_value()
+        if self.kind in PULL_SCHEMES:
+            return repr(redact.Url.parse(source))
+        # A URL with a mistyped scheme is taken for a file.
+        return re.sub(r"^.*:.*@", f"{redact.MASK}@", source)
+
+    def url(self) -> redact.Url:
+        """The source with its credentials, which are read anew each time."""
+        url = redact.Url.parse(self.source.get_secret_value())
+        password = read_secret("password", self.password, self.password_file, self.password_env)
+        return redact.Url(
+            url.scheme, self.username or url.user, url.password if password is None else password, url.host, url.rest
+        )
+
+    def bearer(self) -> str | None:
+        return read_secret("token", self.token, self.token_file)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        source = self.source.get_secret_value()
+        if re.search(r"[\x00-\x1f]", source):
+            raise ValueError("source has a control character")
+        if self.kind not in (*PULL_SCHEMES, "file") and source != "whip":
+            raise ValueError(f"source must be a file, whip, or a URL that starts with {', '.join(PULL_SCHEMES)}")
+        if self.kind in PULL_SCHEMES:
+            host = re.fullmatch(r"(?:\[[^\]]+\]|[^\s:\[\]]+)(?::(\d{1,5}))?", redact.Url.parse(source).host)
+            if not host or int(host[1] or 0) > 65535:
+                raise ValueError("source has no valid host and port")
+        return self

@@ -1,0 +1,74 @@
+"""The daemon's settings. With the cameras' defaults and the workers' options, they are the top of the file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal, Self
+
+from platformdirs import user_state_path
+from pydantic import Field, SecretStr, model_validator
+
+from stillskip import limits, redact
+from stillskip.config.camera import CameraOptions
+from stillskip.config.fields import Bytes, Secret, Whole, read_secret
+from stillskip.config.worker import WorkerOptions
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+DEFAULT_HTTP = "127.0.0.1:8787"
+
+
+class Settings(CameraOptions, WorkerOptions):
+    redis: SecretStr = SecretStr("redis://localhost:6379")
+    redis_password_file: Path | None = None
+    model: str = Field(DEFAULT_MODEL, min_length=1, description="a hub name or a folder")
+    revision: str | None = None
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$", description="auto, cpu, cuda or cuda:N")
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
+    threads: Whole | None = Field(None, ge=1, le=1024, description="in [1, 1024]")
+    cache_bytes: Bytes | None = Field(None, ge=0, description="0 or more")
+    spool_bytes: Bytes = Field(10**9, ge=1000, description="1kB or more")
+    state_dir: Path | None = None
+    shard: str | None = Field(None, pattern=r"^\d{1,5}/\d{1,5}$", description="I/N, such as 0/4")
+    http: str = Field(DEFAULT_HTTP, pattern=r"^(off|(\[[\w:.]+\]|[\w.-]+):\d{1,5})$", description="HOST:PORT or off")
+    http_token: Secret | None = None
+    http_token_file: Path | None = None
+    http_cert: Path | None = None
+    http_key: Path | None = None
+    cors_origins: tuple[str, ...] = ()
+    ice_servers: tuple[SecretStr, ...] = ()
+    whip_sessions: Whole = Field(64, ge=1, le=limits.CAMERAS_PER_DAEMON, description="in [1, 1024]")
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.shard and not int(self.shard.split("/")[0]) < int(self.shard.split("/")[1]):
+            raise ValueError(f"shard must be I/N with I from 0 to N-1, got {self.shard}")
+        if self.http != "off" and self.http_address[1] > 65535:
+            raise ValueError("http must have a port in [0, 65535]")
+        if (self.http_cert is None) != (self.http_key is None):
+            raise ValueError("http_cert and http_key must be given together")
+        if not all(re.match("(stun|turns?):", server.get_secret_value()) for server in self.ice_servers):
+            raise ValueError("ice_servers must look like stun:HOST:PORT or turn:USER:PASSWORD@HOST:PORT")
+        return self
+
+    @property
+    def http_address(self) -> tuple[str, int]:
+        host, _, port = self.http.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    @property
+    def http_scheme(self) -> str:
+        return "https" if self.http_cert else "http"
+
+    @property
+    def state_path(self) -> Path:
+        if folder := self.state_dir or os.environ.get("STATE_DIRECTORY", "").split(":")[0]:
+            return Path(folder).expanduser()
+        return user_state_path("stillskip")
+
+    def redis_url(self) -> str:
+        url = self.redis.get_secret_value()
+        if (password := read_secret("redis_password", None, self.redis_password_file)) is None:
+            return url
+        parts = redact.Url.parse(url)
+        return redact.Url(parts.scheme, parts.user, password, parts.host, parts.rest).reveal()

@@ -1,0 +1,126 @@
+"""The types that settings are made of, and their errors. A field's `description` is what an error says is allowed."""
+
+import os
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
+
+from stillskip import limits, redact
+from stillskip.errors import ConfigError
+from stillskip.media import Region
+from stillskip.units import parse_duration
+
+
+class _Size(ByteSize):
+    # Unanchored, "1,5GB" would be read as one byte.
+    byte_string_re = re.compile(rf"{ByteSize.byte_string_pattern}\s*$", re.IGNORECASE)
+    byte_sizes = ByteSize.byte_sizes | {f"{unit}i": ByteSize.byte_sizes[f"{unit}ib"] for unit in "kmgt"}
+
+
+_SIZE = TypeAdapter(_Size)
+
+
+def _size(value: Any) -> Any:
+    try:
+        return int(_SIZE.validate_python(value)) if isinstance(value, str) else value
+    except ValidationError:
+        raise ValueError(f"{value!r} is not a size such as 256MB or 2GiB") from None
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _region(region: Region) -> Region:
+    left, top, right, bottom = region
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise ValueError("must be [left, top, right, bottom] as shares of the picture, from 0 to 1")
+    return region
+
+
+def _secret(secret: SecretStr) -> SecretStr:
+    redact.remember(secret.get_secret_value())
+    return secret
+
+
+def _web_url(url: SecretStr) -> SecretStr:
+    parsed = redact.Url.parse(url.get_secret_value())
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError("must be an http:// or https:// URL")
+    return url
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Whole = Annotated[int, BeforeValidator(_number)]
+Seconds = Annotated[Number, BeforeValidator(lambda v: parse_duration(v) if isinstance(v, str) else v)]
+Bytes = Annotated[Whole, BeforeValidator(_size)]
+Regions = Annotated[tuple[Annotated[Region, AfterValidator(_region)], ...], Field(max_length=limits.REGIONS)]
+Secret = Annotated[SecretStr, AfterValidator(_secret)]
+WebUrl = Annotated[SecretStr, AfterValidator(_web_url)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+def read_secret(key: str, value: SecretStr | None, file: Path | None, variable: str | None = None) -> str | None:
+    """A secret from wherever it was put. Relative files are systemd credentials when there are any."""
+    secret = value.get_secret_value() if value is not None else None
+    if variable is not None and (secret := os.environ.get(variable)) is None:
+        raise ConfigError(f"{key}_env: the variable that it names is not set")
+    if file is not None:
+        path = Path(os.environ.get("CREDENTIALS_DIRECTORY", ""), file)
+        try:
+            secret = path.read_text("utf-8-sig").rstrip("\r\n")
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", "not UTF-8")
+            if isinstance(error, FileNotFoundError) and not path.is_absolute():
+                reason += "; if it is a systemd credential, run this under systemd-run with LoadCredential"
+            raise ConfigError(f"{key}_file: cannot read {file}: {reason}") from None
+    if secret == "" and key != "password":
+        raise ConfigError(f"{key} is empty")
+    redact.remember(secret)
+    return secret
+
+
+Model = TypeVar("Model", bound=Strict)
+_NEVER_QUOTED = re.compile("source|password|token|key|redis|engine$|webhook|ice_servers")
+
+
+def validate(kind: type[Model], values: dict[str, Any], where: str = "") -> Model:
+    """Builds `kind`, or raises one line that names the first bad key and what it allows."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    names = [part for part in problem["loc"] if isinstance(part, str)]
+    key = where + ".".join(str(part)[:60] for part in problem["loc"])
+    fields = kind.model_fields
+    for name in names[:-1]:  # a list of tables, such as `watch`
+        fields = get_args(fields[name].annotation)[0].model_fields
+    if problem["type"] == "extra_forbidden":
+        near = get_close_matches(names[-1], fields, 1)
+        raise ConfigError(f"unknown setting {key}" + (f"; did you mean {near[0]}?" if near else ""))
+    if problem["type"] == "missing":
+        raise ConfigError(f"{key} is required")
+    if problem["type"] == "value_error":
+        raise ConfigError(f"{key.rstrip('.')}: {problem['ctx']['error']}".removeprefix(": "))
+    allowed = fields[names[-1]].description if names and names[-1] in fields else None
+    rule = f" must be {allowed}" if allowed else f": {problem['msg'].replace('Input should', 'must')}"
+    plain = isinstance(problem["input"], str | int | float) and not _NEVER_QUOTED.search(names[-1] if names else "")
+    raise ConfigError(key + rule + (f", got {redact.scrub(repr(problem['input']))[:60]}" if plain else ""))

@@ -1,0 +1,98 @@
+"""Puts the routes together behind the access rules, and listens."""
+
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from stillskip import limits
+from stillskip.console import api, status, whip
+from stillskip.console.access import ACCESS, TOKEN_FILE, Access, configured_token, tls_context
+from stillskip.console.control import CONTROL, Control, HttpError
+from stillskip.errors import ConfigError, StillskipError
+from stillskip.redact import scrub
+
+log = structlog.get_logger()
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_CORS = {
+    "Access-Control-Allow-Methods": "POST, DELETE, OPTIONS",
+    "Access-Control-Allow-Headers": "Authorization, Content-Type",
+    "Access-Control-Expose-Headers": "Location",
+    "Vary": "Origin",
+}
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        request.app[ACCESS].check(request)
+        if (request.content_length or 0) > limits.REQUEST_BYTES:
+            raise HttpError(413, f"the request is over the limit of {limits.REQUEST_BYTES} bytes")
+        return await handler(request)
+    except (HttpError, StillskipError) as error:
+        code = error.status if isinstance(error, HttpError) else 400 if isinstance(error, ConfigError) else 503
+        return web.json_response(
+            {"error": scrub(str(error))}, status=code, headers={"WWW-Authenticate": "Bearer"} if code == 401 else {}
+        )
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+    if origin := request.app[ACCESS].allowed_origin(request):
+        response.headers.update(_CORS | {"Access-Control-Allow-Origin": origin})
+
+
+def _application(control: Control) -> web.Application:
+    app = web.Application(middlewares=[_guard], client_max_size=limits.REQUEST_BYTES)
+    app[CONTROL], app[ACCESS] = control, Access(control.settings)
+    app[status.ALERTS] = status.Lookup(control, lambda camera: control.store.notes(camera, "alerts", last=4))
+    app[status.LAGS] = status.Lookup(control, control.store.group_lags)
+    app.add_routes([*api.routes, *whip.routes, *status.routes, web.static("/static", status.STATIC)])
+    app.on_response_prepare.append(_add_headers)
+    return app
+
+
+def _not_a_bad_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with its bytes, which may hold a token."""
+    return not (record.exc_info and getattr(record.exc_info[1], "code", None) == 400)
+
+
+@contextlib.asynccontextmanager
+async def serve(control: Control) -> AsyncIterator[None]:
+    settings = control.settings
+    if settings.http == "off":
+        yield
+        return
+    context, logger = tls_context(settings), logging.getLogger("stillskip.http")
+    logger.addFilter(_not_a_bad_request)
+    runner = web.AppRunner(_application(control), access_log=None, logger=logger, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *settings.http_address, ssl_context=context).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            problem = f"cannot listen on {settings.http}: {cause}"
+            if "http" in settings.model_fields_set:
+                raise StillskipError(problem) from None
+            log.warning(f"{problem}; running without the status page, the API and WHIP")
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def announce(control: Control) -> None:
+    settings = control.settings
+    if settings.http != "off":
+        where = {} if configured_token(settings) else {"token_file": str(settings.state_path / TOKEN_FILE)}
+        log.info("status page", url=f"{settings.http_scheme}://{settings.http}/", **where)

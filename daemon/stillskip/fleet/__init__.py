@@ -1,0 +1,1 @@
+"""Cameras that are stored outside the configuration file."""

@@ -1,0 +1,48 @@
+"""What all our HTTP clients share. Their errors never hold a URL, which may hold a secret."""
+
+import ssl
+
+import httpx2
+
+from stillskip.redact import Url, scrub
+
+
+def address(url: Url) -> str:
+    """Without the login, which goes in a header."""
+    return f"{url.scheme}://{url.host}{url.rest}"
+
+
+def headers_for(url: Url, token: str | None = None) -> dict[str, str]:
+    headers = {"User-Agent": "stillskip"}
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    elif url.user:
+        headers["Authorization"] = url.basic_authorization()
+    return headers
+
+
+def client_for(url: Url, timeout_s: float, token: str | None = None) -> httpx2.Client:
+    """It follows no redirect, which would carry the key to another host, and turn a POST into a GET."""
+    return httpx2.Client(headers=headers_for(url, token), timeout=timeout_s, verify=ssl.create_default_context())
+
+
+def may_pass(status: int) -> bool:
+    """The same request may succeed later."""
+    return status >= 500 or status in (408, 425, 429)
+
+
+def describe_reply(reply: httpx2.Response) -> str:
+    start = next(reply.iter_bytes(4096), b"").decode(errors="replace")
+    detail = scrub(" ".join(start.split()))[:300]
+    return f"HTTP {reply.status_code}: {detail}" if detail else f"HTTP {reply.status_code}"
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    return error
+
+
+def describe_error(error: BaseException) -> str:
+    cause = root_cause(error)
+    return getattr(cause, "strerror", None) or type(cause).__name__

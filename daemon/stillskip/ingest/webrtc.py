@@ -1,0 +1,160 @@
+"""A receiving WebRTC session. The event loop moves packets; the camera's own thread decodes them.
+
+aiortc decodes into unbounded queues, and offers no way to get encoded frames. `Tap` takes the place of its
+private decoder queue, which is why its version is pinned.
+"""
+
+import asyncio
+import contextlib
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import av
+from aiortc import RTCConfiguration, RTCIceServer, RTCPeerConnection, RTCRtpReceiver
+from aiortc.codecs import CODECS
+from aiortc.jitterbuffer import JitterBuffer
+from aiortc.rtcrtpparameters import RTCRtpCodecParameters
+from pydantic import SecretStr
+
+from stillskip import redact
+from stillskip.errors import SourceError
+from stillskip.ingest.decoding import Decoding
+from stillskip.ingest.feed import Feed
+from stillskip.ingest.nvdec import nvdec
+
+USABLE_CODECS = "VP8, or H.264 Baseline, Main or High with packetization-mode=1"
+SILENCE_S = 8.0  # aiortc itself takes half a minute to notice that a peer is gone
+_CLOCK = 90000
+
+
+def _offer_more_profiles() -> None:
+    """aiortc negotiates only Baseline, though FFmpeg decodes them all."""
+    codecs = CODECS["video"]
+    model = next(codec for codec in codecs if codec.mimeType == "video/H264")
+    for profile in ("4d001f", "64001f", "640c1f"):
+        if all(codec.parameters.get("profile-level-id") != profile for codec in codecs):
+            number = max(codec.payloadType or 0 for codec in codecs) + 1
+            parameters = model.parameters | {"profile-level-id": profile}
+            codecs.append(RTCRtpCodecParameters("video/H264", _CLOCK, None, number, model.rtcpFeedback, parameters))
+            codecs.append(RTCRtpCodecParameters("video/rtx", _CLOCK, None, number + 1, [], {"apt": number}))
+
+
+def _ice_server(setting: SecretStr) -> RTCIceServer:
+    scheme, _, rest = setting.get_secret_value().partition(":")
+    login, _, host = rest.removeprefix("//").rpartition("@")
+    user, _, password = login.partition(":")
+    redact.remember(password)
+    return RTCIceServer(f"{scheme}:{host}", user or None, password or None)
+
+
+class Tap:
+    """A bounded queue of encoded frames. Without a `size` it discards everything, as for audio."""
+
+    def __init__(self, size: int = 0) -> None:
+        self.frames: queue.Queue[tuple[str, bytes, int]] = queue.Queue(size)
+        self.overflowed = False
+        self.ended = threading.Event()
+
+    def put(self, task: Any) -> None:
+        if task is None:
+            self.ended.set()
+        elif self.frames.maxsize:
+            codec, frame = task
+            try:
+                self.frames.put_nowait((codec.name.lower(), frame.data, frame.timestamp))
+            except queue.Full:
+                self.overflowed = True
+
+    def get(self) -> None:
+        """aiortc's decoder thread waits here, and is only ever told to end."""
+        self.ended.wait()
+
+
+class Session:
+    def __init__(self, ice_servers: Sequence[SecretStr]) -> None:
+        _offer_more_profiles()
+        self.id = secrets.token_urlsafe(18)
+        # Given no list at all, aiortc would contact a public STUN server.
+        self.peer = RTCPeerConnection(RTCConfiguration(iceServers=[_ice_server(server) for server in ice_servers]))
+        self.closed = False
+        self._loop = asyncio.get_running_loop()
+        self._tap = Tap(size=120)
+        self._receiver: RTCRtpReceiver | None = None
+        self._asked_at = 0.0
+
+    def attach(self) -> None:
+        """Call once the transceivers exist, before any media flows. The first video is kept, and the rest drained."""
+        for transceiver in self.peer.getTransceivers():
+            wanted = transceiver.kind == "video" and self._receiver is None
+            private = vars(transceiver.receiver)
+            private["_RTCRtpReceiver__decoder_queue"] = self._tap if wanted else Tap()
+            if wanted:
+                self._receiver = transceiver.receiver
+                # The default holds 512 packets, less than a large 4K keyframe.
+                private["_RTCRtpReceiver__jitter_buffer"] = JitterBuffer(capacity=4096, is_video=True)
+
+    async def close(self) -> None:
+        self.closed = True
+        await self.peer.close()
+
+    async def _request_keyframe(self) -> None:
+        if self._receiver:
+            for source in self._receiver.getSynchronizationSources():
+                await self._receiver._send_rtcp_pli(source.source)
+
+    def _ask_for_keyframe(self) -> None:
+        if time.monotonic() - self._asked_at > 1:
+            self._asked_at = time.monotonic()
+            asyncio.run_coroutine_threadsafe(self._request_keyframe(), self._loop)
+
+    def receive(self, feed: Feed) -> None:
+        """Decodes on the calling thread until the peer leaves or the feed stops, and then closes the session."""
+        try:
+            self._receive(feed)
+        finally:
+            with contextlib.suppress(RuntimeError, TimeoutError):  # the loop is gone, or going
+                asyncio.run_coroutine_threadsafe(self.close(), self._loop).result(3)
+
+    def _receive(self, feed: Feed) -> None:
+        decoding, name, heard, last = None, "", time.monotonic(), 0
+        while not (feed.stopping.is_set() or self.closed or self._tap.ended.is_set()):
+            if self._tap.overflowed:
+                raise SourceError("frames arrive faster than they can be decoded")
+            try:
+                codec, data, timestamp = self._tap.frames.get(timeout=0.25)
+            except queue.Empty:
+                if (silence := time.monotonic() - heard) > SILENCE_S:
+                    connected = self.peer.connectionState == "connected"
+                    raise SourceError(
+                        f"no video from the peer for {SILENCE_S:g} s (WebRTC cannot carry B-frames)"
+                        if connected and not decoding
+                        else "the peer vanished"
+                        if decoding
+                        else "no WebRTC connection: is UDP blocked, or ice_servers needed?"
+                    ) from None
+                if silence > 2:
+                    self._ask_for_keyframe()
+                continue
+            heard = time.monotonic()
+            if decoding is None or codec != name:
+                context = av.CodecContext.create(codec, "r", hwaccel=nvdec(feed.gpu))
+                decoding, name = Decoding(context, feed), codec  # type: ignore[arg-type]
+            # aiortc takes every step back for a wrap. The shorter way round the 32-bit clock is the truth.
+            last += (timestamp - last + 2**31) % 2**32 - 2**31
+            packet = av.Packet(data)
+            packet.pts, packet.time_base = last, Fraction(1, _CLOCK)
+            errors = decoding.errors
+            for frame in decoding.decode(packet):
+                feed.picture(frame, None if frame.pts is None else frame.pts / _CLOCK)
+            if decoding.errors > errors or not decoding.pictures:
+                self._ask_for_keyframe()
+
+
+def has_video(answer: str) -> bool:
+    """aiortc refuses a codec by setting the port to 0, and raises nothing."""
+    return any(line.startswith("m=video") and line.split()[1] != "0" for line in answer.splitlines())

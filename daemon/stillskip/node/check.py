@@ -1,0 +1,96 @@
+"""`stillskip check`: whether a configuration, its model and its Redis will work together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+
+from stillskip.config import Config
+from stillskip.console.access import check_exposure, tls_context
+from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.ingest.pull import check_file
+from stillskip.metrics import Metrics
+from stillskip.node.cameras import Fleet, ratio_warning
+from stillskip.node.loading import load_encoder
+from stillskip.publish import scripts
+from stillskip.publish.link import script_keys
+from stillskip.records.connection import Connection
+from stillskip.units import format_size
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    level: str  # ok, warning or error
+    text: str
+    exit_code: int = 0
+
+
+def _memory_findings(memory: dict[str, Any], budget: int) -> Iterator[Finding]:
+    limit, policy = int(memory.get("maxmemory", 0)), str(memory.get("maxmemory_policy", "noeviction"))
+    if policy.startswith("allkeys"):
+        when = "when it is full" if limit else "once maxmemory is set"
+        yield Finding(
+            "redis",
+            "warning",
+            f"eviction policy {policy} deletes whole streams and their groups {when}; use noeviction",
+        )
+    if limit and budget * 1.5 > limit:
+        yield Finding(
+            "redis",
+            "warning",
+            f"the cameras' max_bytes add up to {format_size(budget)}, too much for maxmemory {format_size(limit)}",
+        )
+
+
+def _check_redis(connection: Connection, budget: int) -> Iterator[Finding]:
+    connection.ping()
+    try:
+        connection.run(scripts.TRIM, script_keys("-check"))  # no camera can have this name, so nothing is changed
+    except RedisUnavailable as error:
+        raise RedisUnavailable(
+            f"{error} (stillskip needs Redis 7 or later, or Valkey, and the right to run scripts)"
+        ) from None
+    yield Finding("redis", "ok", connection.address)
+    with connection.use() as client:
+        try:
+            nodes = (
+                [client.get_redis_connection(node) for node in client.get_primaries()]
+                if connection.topology == "cluster"
+                else [client]
+            )
+            reports = [node.info("memory") for node in nodes]
+        except redis.ResponseError:
+            yield Finding("redis", "warning", "this user may not run INFO, so the eviction policy is unchecked")
+            return
+    yield from dict.fromkeys(
+        finding for report in reports for finding in _memory_findings(report, budget // len(reports))
+    )
+
+
+def check(config: Config) -> Iterator[Finding]:
+    settings = config.settings
+    cameras = Fleet(config, Metrics()).wanted
+    check_exposure(settings)
+    tls_context(settings)
+    connection = Connection(settings.redis_url())
+    yield Finding("configuration", "ok", "1 camera" if len(cameras) == 1 else f"{len(cameras)} cameras")
+    for name, camera in cameras.items():
+        if warning := ratio_warning(camera):
+            yield Finding(name, "warning", warning)
+        if not camera.live and (problem := check_file(camera)):
+            yield Finding(name, "error", problem, 1)
+    try:
+        yield from _check_redis(connection, sum(camera.max_bytes for camera in cameras.values()))
+    except StillskipError as error:
+        yield Finding("redis", "error", str(error), error.exit_code)
+    try:
+        encoder, _ = load_encoder(settings)
+        yield Finding(
+            "model",
+            "ok",
+            f"{encoder.checkpoint.name} ({encoder.family.name}) on {encoder.device} in {encoder.precision.name}",
+        )
+    except StillskipError as error:
+        yield Finding("model", "error", str(error), error.exit_code)

@@ -1,0 +1,103 @@
+"""All cameras' outboxes: the shared disk budget, spools that earlier runs left, and streams nobody writes."""
+
+import contextlib
+import threading
+import time
+from pathlib import Path
+
+import structlog
+from blake3 import blake3
+
+from stillskip import limits
+from stillskip.config import Camera, Settings
+from stillskip.errors import CameraTaken, RedisUnavailable
+from stillskip.health import CameraHealth
+from stillskip.publish import scripts
+from stillskip.publish.link import script_keys
+from stillskip.publish.outbox import Outbox
+from stillskip.publish.spool import GRACE_S
+from stillskip.records.connection import Connection
+from stillskip.records.keys import CAMERAS
+
+log = structlog.get_logger()
+
+
+class Publisher:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self._connection, self._settings = connection, settings
+        # Records meant for one Redis must not turn up in another.
+        self._folder = settings.state_path / "spool" / blake3(connection.identity.encode()).hexdigest(6)
+        self._outboxes: dict[str, Outbox] = {}
+        self._stopped = threading.Event()
+        self._keeper = threading.Thread(target=self._keep_spools, name="spool", daemon=True)
+        self._keeper.start()
+
+    def open(self, camera: Camera, health: CameraHealth) -> Outbox:
+        outbox = self._outboxes.get(camera.name)
+        if outbox is None or not outbox.reopen():
+            if outbox is not None:
+                outbox.ended.wait()
+            outbox = self._start(self._folder / camera.name)
+        outbox.options, outbox.health, outbox.may_drop = camera, health, camera.live
+        return outbox
+
+    def _start(self, folder: Path) -> Outbox:
+        outbox = Outbox(self._connection, folder, self._settings)
+        running = {name: other for name, other in self._outboxes.items() if not other.ended.is_set()}
+        self._outboxes = running | {outbox.name: outbox}
+        return outbox
+
+    def deliver_leftovers(self) -> None:
+        """Sends what cameras that are no longer configured left in their spools."""
+        for folder in {path.parent for path in self._folder.parent.glob("*/*/*.msg")}:
+            if folder.parent != self._folder:
+                log.warning(
+                    "a spool holds records for another Redis address; to send them here, move its files",
+                    folder=str(folder),
+                    to=str(self._folder / folder.name),
+                )
+            elif folder.name not in self._outboxes:
+                with contextlib.suppress(CameraTaken):  # a running daemon's
+                    self._start(folder).close()
+
+    @property
+    def problem(self) -> RedisUnavailable | None:
+        problems = (outbox.problem for outbox in self._outboxes.values() if not outbox.ended.is_set())
+        return next((problem for problem in problems if isinstance(problem, RedisUnavailable)), None)
+
+    def _keep_spools(self) -> None:
+        while not self._stopped.wait(GRACE_S / 2):
+            outboxes = list(self._outboxes.values())
+            lossy = [outbox.spool for outbox in outboxes if outbox.may_drop]
+            while sum(outbox.spool.bytes for outbox in outboxes) > self._settings.spool_bytes:
+                # The fullest spool pays, so cameras lose evenly.
+                if not any(spool.drop_oldest() for spool in sorted(lossy, key=lambda spool: -spool.bytes)):
+                    break
+            for outbox in outboxes:
+                if len(outbox.spool):
+                    outbox.spool.persist(GRACE_S, outbox.may_drop)
+                if outbox.health:
+                    outbox.health.spool_bytes = outbox.spool.bytes
+
+    def trim_idle_streams(self) -> None:
+        """Redis trims only on a command, so a camera that is gone would keep its records for ever."""
+        with self._connection.use() as client:
+            names = {name.decode(errors="replace") for name in client.smembers(CAMERAS)}
+        names -= {name for name, outbox in self._outboxes.items() if not outbox.ended.is_set()}
+        for name in filter(limits.is_name, names):
+            self._connection.run(scripts.TRIM, script_keys(name))
+
+    def close(self, timeout_s: float) -> int:
+        """Delivers what it can in time, and puts the rest on disk. Returns how many messages are left."""
+        deadline = time.monotonic() + timeout_s
+        outboxes = list(self._outboxes.values())
+        for outbox in outboxes:
+            outbox.close()
+        for outbox in outboxes:
+            outbox.ended.wait(max(0, deadline - time.monotonic()))
+        self._stopped.set()
+        self._keeper.join(1)
+        for outbox in outboxes:
+            if not outbox.spool.persist(0, outbox.may_drop):
+                log.error("records are lost: neither Redis nor the disk takes them", camera=outbox.name)
+        return sum(len(outbox.spool) for outbox in outboxes)

@@ -1,0 +1,115 @@
+"""Records to stream fields and back. What comes back is untrusted: it is checked before anything is built."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from stillskip import limits
+from stillskip.errors import RecordError
+from stillskip.records.hashing import VERSION, record_hash
+from stillskip.records.record import DTYPES, Record
+
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("camera", "model", "revision", "preprocess", "dtype", "mode"), str),
+    **dict.fromkeys(("epoch", "seq", "width", "total"), int),
+    **dict.fromkeys(("grid", "index", "counts", "pts", "time_ns", "frame_times"), list),
+    **dict.fromkeys(("ratio", "second_per_grid_t"), (int, float)),
+}
+_ID = re.compile(r"[0-9]{1,20}-[0-9]{1,20}")
+
+
+def encode(record: Record) -> dict[bytes, bytes]:
+    return {
+        b"v": str(VERSION).encode(),
+        b"hash": record.hash.encode(),
+        b"tokens": str(record.tokens).encode(),
+        b"embeds": record.rows.tobytes(),
+        b"meta": msgpack.packb(record.meta),
+    }
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise RecordError(problem)
+
+
+def _all(values: Any, length: int, kinds: tuple[type, ...] = (int,)) -> bool:
+    return (
+        isinstance(values, list)
+        and len(values) == length
+        and all(type(value) in kinds and -(2**63) < value < 2**63 for value in values)
+    )
+
+
+def _no_extensions(code: int, data: bytes) -> None:
+    raise ValueError("extension type")
+
+
+def _check_meta(meta: Any, tokens: int) -> None:
+    _require(isinstance(meta, dict), "meta is not a map")
+    for name, kind in _TYPES.items():
+        _require(isinstance(meta.get(name), kind), f"meta.{name} is missing or has the wrong type")
+    _require(meta["dtype"] in DTYPES, f"meta.dtype is not one of {', '.join(DTYPES)}")
+    _require(0 < meta["width"] <= 2**20, "meta.width is out of range")
+    _require(_all(meta["grid"], 3) and min(meta["grid"]) > 0, "meta.grid is not three positive integers")
+    steps, total = meta["grid"][0], math.prod(meta["grid"])
+    _require(total <= limits.CLIP_TOKENS, f"meta.grid is over the limit of {limits.CLIP_TOKENS} tokens")
+    _require(total == meta["total"], "meta.total does not match meta.grid")
+    _require(_all(meta["index"], tokens), "meta.index does not have one integer per token")
+    index = np.array(meta["index"], np.int64)
+    _require(
+        ((index >= 0) & (index < total)).all() and (np.diff(index) > 0).all(),
+        "meta.index is not ascending within the grid",
+    )
+    counts = np.bincount(index // (total // steps), minlength=steps).tolist()
+    _require(counts == meta["counts"], "meta.counts does not match meta.index")
+    _require(not tokens or counts[0] == total // steps, "the first step is not whole")
+    _require(tokens or "same_as" in meta, "the record has neither rows nor same_as")
+    _require(
+        all(isinstance(meta[k], str) and _ID.fullmatch(meta[k]) for k in ("same_as", "previous") if k in meta),
+        "meta names an entry by a malformed id",
+    )
+    _require(isinstance(meta.get("same_hash", ""), str), "meta.same_hash is not text")
+    _require(_all([meta.get("missed", 0)], 1), "meta.missed is not an integer")
+    _require(_all(meta.get("changed", counts), steps), "meta.changed lacks a count for every step")
+    _require(
+        _all(meta["time_ns"], steps) and _all(meta["pts"], steps, (int, float)), "meta lacks a time for every step"
+    )
+    _require(len(meta["frame_times"]) == steps, "meta.frame_times lacks a step")
+    for pts, times in zip(meta["pts"], meta["frame_times"], strict=True):
+        _require(times and (_all(times, 1, (float,)) or _all(times, 2, (float,))), "meta.frame_times is malformed")
+        _require(abs(pts - meta["pts"][0] - times[0]) < 1e-3, "meta.pts does not match meta.frame_times")
+
+
+def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
+    """Raises `RecordError` unless the record is whole and its hash is right."""
+    version = fields.get(b"v", b"none")[:12].decode(errors="replace")
+    _require(version == str(VERSION), f"its format version is {version!r}, and this reader knows {VERSION}")
+    for name in (b"hash", b"tokens", b"embeds", b"meta"):
+        _require(name in fields, f"it has no field {name.decode()}")
+    for name, most in ((b"embeds", limits.RECORD_BYTES), (b"meta", limits.META_BYTES), (b"tokens", 12)):
+        _require(len(fields[name]) <= most, f"its field {name.decode()} is over the limit of {most} bytes")
+    _require(fields[b"tokens"].isdigit(), "tokens is not a decimal number")
+    tokens = int(fields[b"tokens"])
+    try:
+        meta = msgpack.unpackb(
+            fields[b"meta"],
+            ext_hook=_no_extensions,
+            max_array_len=min(limits.CLIP_TOKENS, len(fields[b"meta"])),
+            max_map_len=1024,
+        )
+    except (ValueError, TypeError, MemoryError, msgpack.UnpackException):
+        raise RecordError("meta is not plain msgpack") from None
+    _check_meta(meta, tokens)
+    dtype = DTYPES[meta["dtype"]]
+    _require(len(fields[b"embeds"]) == tokens * meta["width"] * dtype.itemsize, "embeds has the wrong length")
+    rows = np.frombuffer(fields[b"embeds"], dtype).reshape(tokens, meta["width"])
+    digest = record_hash(meta, rows)
+    _require(digest.encode() == fields[b"hash"], "its hash does not match its content")
+    with np.errstate(invalid="ignore"):
+        _require(np.isfinite(rows).all(), "its rows are not all finite")
+    return Record(entry, digest, meta, rows)

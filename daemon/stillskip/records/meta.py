@@ -1,0 +1,48 @@
+"""A record's `meta`, as docs/records.md defines it. At run time it is a plain dictionary, and may hold more keys."""
+
+from typing import NotRequired, TypedDict
+
+from stillskip.units import NS
+
+
+class Meta(TypedDict):
+    camera: str
+    epoch: int
+    seq: int
+    model: str
+    revision: str
+    family: str
+    preprocess: str
+    dtype: str
+    width: int
+    hidden: int
+    levels: int
+    grid: list[int]
+    grid_thw: list[int]
+    merge: int
+    frame_size: list[int]
+    index: list[int]
+    counts: list[int]
+    total: int
+    changed: list[int]
+    mode: str
+    ratio: float
+    fps: float
+    pts: list[float]
+    time_ns: list[int]
+    clock: str
+    frame_times: list[list[float]]
+    frames_per_step: int
+    second_per_grid_t: float
+    unseen: NotRequired[list[int]]
+    same_hash: NotRequired[str]
+    # These are known only when the record is written.
+    same_as: NotRequired[str]
+    previous: NotRequired[str]
+    missed: NotRequired[int]
+
+
+def end_ns(meta: Meta) -> int:
+    """When a clip's last frame was taken."""
+    times = meta["frame_times"][-1]
+    return meta["time_ns"][-1] + round((times[-1] - times[0]) * NS)

@@ -1,0 +1,1 @@
+"""The worker process: scores records against standing questions, and raises alerts."""
