@@ -66,6 +66,14 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """A tiny SmolVLM that sees 128 x 128 pixels, as four cells."""
+    from stillskip.bench.random_models import write_random_checkpoint
+
+    return str(write_random_checkpoint(tmp_path_factory.mktemp("small"), "smolvlm", True, side=128))
+
+
+@pytest.fixture(scope="session")
 def video(tmp_path_factory):
     """Six seconds of a small drawn scene, with a ball crossing from 1 s to 5 s."""
     from stillskip.bench import scenes

@@ -73,9 +73,9 @@ def test_sums_hold_when_an_input_lines_up_with_a_weight(target, filled):
 
 def both_attentions(target, qkv, cache, slots, spans):
     results = []
-    for attend in (partial(x86.cached_attention, target), attention.cached_attention):
-        own, out = cache.clone(), torch.zeros(qkv[:, 0].shape)
-        attend(qkv, own, slots, spans, out)
+    for packed in (partial(x86.PackedAttention, target), attention.PackedAttention):
+        own = torch.stack([cache.flip(2), cache])
+        out = packed([attention.Part(0, len(qkv), own, spans)], slots)(qkv, 1)
         results.append((own, out))
     assert torch.equal(results[0][0].view(torch.int16), results[1][0].view(torch.int16))
     return results[0][1], results[1][1]
@@ -92,6 +92,16 @@ def test_attention_over_any_spans(target, dim):
         spans = [(0, cut, low, int(random.integers(low, size)) + 1), (cut, count, 0, size)]
         qkv = torch.randn(count, 3, heads, dim) * 2
         assert relative_error(*both_attentions(target, qkv, cache, torch.randperm(size)[:count], spans)) < 0.004
+
+
+def test_cameras_of_different_sizes_share_one_call(target):
+    qkv, slots = torch.randn(50, 3, 2, 16), torch.cat([torch.randperm(300)[:43], torch.randperm(9)[:7]])
+    caches, outs = [torch.randn(2, 2, 2, size, 16).half() for size in (300, 9)], []
+    for packed in (partial(x86.PackedAttention, target), attention.PackedAttention):
+        large, small = (cache.clone() for cache in caches)
+        parts = [attention.Part(0, 43, large, [(0, 43, 0, 300)]), attention.Part(43, 50, small, [(0, 7, 0, 9)])]
+        outs.append(packed(parts, slots)(qkv, 1))
+    assert relative_error(*outs) < 0.004
 
 
 @pytest.mark.parametrize("size", [0, 1e-3, 1, 300])
@@ -148,10 +158,9 @@ def test_towers_on_each_kind_of_cpu(tiny, monkeypatch, model_type, flags, compil
         encoder = Encoder(Checkpoint(tiny(model_type)), "cpu", dtype)
         side = 8 * encoder.family.cell
         steps = np.random.default_rng(0).integers(0, 256, (2, encoder.family.frames_per_step, side, side, 3), np.uint8)
-        track = encoder.track(side, side)
+        track = encoder.track((8, 8))
         step(encoder, track, steps[0])
-        step(encoder, track, steps[1], cells=[0, 9, 63])
-        rows.append(track.rows)
+        rows.append(step(encoder, track, steps[1], cells=[0, 9, 63]))
     assert (encoder.precision.compiled, encoder.precision.int8 is int8.OneDnnProduct) == (compiled, onednn)
     assert relative_error(rows[1], rows[0]) < 0.03
 

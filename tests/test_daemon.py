@@ -81,6 +81,8 @@ def test_a_terminal_gets_a_progress_bar_readable_logs_and_the_ratio_warning(tiny
         (["text.mp4"], 1, "not a video file"),
         (["VIDEO", "--redis", "redis://:s3cr3t-pw@127.0.0.1:PORT"], 1, "cannot reach Redis"),
         (["VIDEO", "--redis", "localhost"], 2, "redis must be a URL"),
+        (["VIDEO", "--redis", "redis://127.0.0.1:PORT?colour=red"], 2, "unknown option"),
+        (["VIDEO", "--decode", "fast"], 2, "'all' or 'lazy'"),
         (["VIDEO", "--ratio", "1.5"], 2, "ratio must be in [0, 1)"),
         (["VIDEO", "--model", "nobody/no-such-model"], 2, "unknown model nobody/no-such-model"),
         (["VIDEO", "--model", "."], 2, "unsupported model"),
@@ -218,16 +220,26 @@ def test_the_demo_does_its_own_set_up(tiny, tmp_path):
     assert said["description"]
 
 
-def test_the_benchmark_reports_every_part(tiny, video):
-    found = lines(cli("bench", video, "--model", tiny(), "--quality", "--answers", "--cameras", 2, "--json"))
-    by_type = {line["type"]: line for line in found}
+def test_the_benchmark_reports_scaling_and_quality(tiny, video):
+    parts = ["--quality", "--answers", "--cameras", 2, "--no-hd", "--no-baseline"]
+    by_type = {line["type"]: line for line in lines(cli("bench", video, "--model", tiny(), *parts, "--json"))}
     assert set(by_type) == {"machine", "cameras", "throughput", "quality", "answers"}
-    speed = by_type["throughput"]
-    assert (speed["frames"], 0 < speed["recomputed"] < 1) == (12, True)
-    assert speed["speedup"] == pytest.approx(
-        speed["stillskip"]["frames_per_s"] / speed["baseline"]["frames_per_s"], abs=0.01
-    )
+    assert (by_type["throughput"]["frames"], 0 < by_type["throughput"]["recomputed"] < 1) == (12, True)
+    assert by_type["throughput"]["published_bytes"] > (128 + 64) * 64 * 2
     assert 0.9 < by_type["quality"]["worst_step_cosine"] <= by_type["quality"]["mean_cosine"] <= 1
+
+
+def test_the_benchmark_gives_its_peers_the_same_frames(small, video):
+    parts = ["--streams", 2, "--openvino", "--dense-seconds", 4]
+    _, still, hd, lazy, given = lines(cli("bench", video, "--model", small, *parts, "--json"))
+    assert [line["stillskip"]["frames"] for line in (still, hd, lazy, given)] == [120, 120, 1200, 24]
+    peers = [given[side] for side in ("no_reuse", "baseline", "openvino")]
+    assert [side["frames"] for side in peers] == [16] * 3
+    assert all(side["device_s_per_step"] > 0 and side["ms_per_frame"]["scale"] > 0 for side in peers)
+    # A peer is spared our detector, and OpenVINO's rows are those of the same tower.
+    assert [side["ms_per_frame"]["detect"] > 0 for side in peers] == [True, False, False]
+    assert given["openvino"]["cosine"] > 0.95
+    assert set(lazy["stillskip"]["cpu_s_per_step"]) == {"node", "device", "ingest"}
 
 
 def test_an_interrupt_while_loading_exits_at_once(own, tmp_path, redis, tiny):

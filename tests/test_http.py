@@ -122,7 +122,7 @@ def test_metrics_agree_with_redis_and_readiness_follows_it(start, live, mediamtx
     )
     assert all(
         found["stillskip_stage_seconds_sum", "gate", stage] > 0
-        for stage in ("decode", "detect", "encode", "prune", "publish")
+        for stage in ("decode", "detect", "scale", "encode", "prune", "publish")
     )
     assert (found["stillskip_camera_online", "gate"], found["stillskip_reconnects_total", "gate"] > 0) == (0, True)
     exposed = {key[0] for key in found}
@@ -141,7 +141,7 @@ def test_adding_and_removing_a_camera_100_times_leaks_nothing(own, start, live, 
     jpeg = (tmp_path / "still.jpg").read_bytes()
     part = b"--b\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(jpeg), jpeg)
     quick = own(Web(lambda *_: (200, [part] * 20, {"Content-Type": "multipart/x-mixed-replace;boundary=b"})))
-    daemon = start({"gate": mediamtx.url()})
+    daemon = start({"gate": mediamtx.url()}, ingest_processes=1)
     process = psutil.Process(daemon.process.pid)
 
     def cycle(count):
@@ -156,7 +156,9 @@ def test_adding_and_removing_a_camera_100_times_leaks_nothing(own, start, live, 
 
     def held():
         found = metrics(daemon)
-        return process.num_threads(), process.num_fds(), found["stillskip_cache_bytes",], len(found)
+        family = [process, *process.children()]
+        threads, descriptors = sum(each.num_threads() for each in family), sum(each.num_fds() for each in family)
+        return threads, descriptors, found["stillskip_cache_bytes",], len(found)
 
     cycle(10)
     daemon.more_clips("gate", 4)
@@ -173,7 +175,7 @@ def test_adding_and_removing_a_camera_100_times_leaks_nothing(own, start, live, 
 
 
 def test_the_openapi_description_is_valid_and_complete():
-    document = json.loads(json.dumps(description()))
+    document = json.loads(json.dumps(description([api.routes, status.routes, whip.routes])))
     validate(document)
     served = {(route.path, route.method.lower()) for table in (api, status, whip) for route in table.routes}
     described = {

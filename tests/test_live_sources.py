@@ -123,14 +123,14 @@ def test_a_camera_with_a_long_keyframe_interval_is_waited_for(own, tmp_path, med
     patient, hasty = watch(mediamtx.url(), timeout=2), watch(mediamtx.url(), frame_timeout=2)
     assert_garden(patient.more(1))
     assert [event.type for event in patient.events] == ["online"], patient.events
-    assert "no picture for 2 s" in hasty.events[0].data["reason"]
+    assert "no picture for 2 s" in hasty.events[0].reason
 
 
 def test_a_camera_that_sends_only_audio_goes_offline(own, tmp_path, mediamtx, watch):
     own(Camera(tmp_path, encoded(tmp_path / "a.mp4", "libx264", audio=True), mediamtx.url(), "audio-after=5"))
     screen = watch(mediamtx.url(), timeout=1)
     until(lambda: [event.type for event in screen.events][-2:] == ["online", "offline"], 30)
-    assert screen.events[-1].data["time_ns"] == screen.frames[-1].stamp.time_ns
+    assert screen.events[-1].time_ns == screen.frames[-1].stamp.time_ns
 
 
 @pytest.mark.parametrize("shift", [-600, 600])
@@ -204,5 +204,12 @@ def test_failures_are_told_apart_and_leak_nothing(mediamtx, live):
 def test_without_nvdec_decoding_falls_back_with_one_log_line():
     nvdec._nvdec_works.cache_clear()
     with capture_logs() as logs:
-        assert [nvdec.nvdec(99) for _ in range(3)] == [None] * 3
+        assert [nvdec.gpu_for(camera(), 99, (1920, 1080)) for _ in range(3)] == [None] * 3
     assert len(logs) == 1
+
+
+def test_nvdec_is_for_large_frames_that_are_all_decoded(monkeypatch):
+    monkeypatch.setattr(nvdec, "_nvdec_works", lambda gpu: True)
+    assert [nvdec.gpu_for(camera(), 0, size) for size in ((768, 432), (1920, 1080))] == [None, 0]
+    for settings in ({"decode": "lazy"}, {"keyframes_only": True}, {"nvdec": False}):
+        assert nvdec.gpu_for(camera(**settings), 0, (1920, 1080)) is None

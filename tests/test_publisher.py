@@ -1,5 +1,6 @@
 """The publisher against a real Redis that dies, freezes, fills up and loses replies."""
 
+import itertools
 import os
 import subprocess
 import time
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.account import assert_accounted
 from rig.basics import need, until
-from rig.made import Writer, make_record
+from rig.made import Writer, camera, make_record
 from rig.servers import Redis, Relay
 from stillskip import Reader
 from stillskip.errors import CameraTaken
@@ -142,6 +143,18 @@ def test_a_clock_stepped_back_loses_nothing(own, redis, reader, tmp_path):
     assert [(r.id, r.time_ns[0]) for r in reader.range("cam")][1] == ("1700000000000-1", earlier.time_ns[0])
 
 
+def test_hundreds_of_cameras_share_one_connection(own, redis, reader, tmp_path):
+    before = redis.client.info()["total_connections_received"]
+    publisher = own(Writer(redis.url, tmp_path)).publisher
+    outboxes = [publisher.open(camera(name=f"c{n}")) for n in range(300)]
+    for seq, outbox in itertools.product(range(3), outboxes):
+        outbox.publish(make_record(seq, outbox.name))
+    until(lambda: not any(outbox.waiting for outbox in outboxes))
+    assert redis.client.info()["total_connections_received"] == before + 1
+    assert all([record.seq for record in reader.range(outbox.name)] == [0, 1, 2] for outbox in outboxes)
+    assert len(reader.cameras()) == 301
+
+
 def test_a_second_writer_is_refused_and_writes_nothing(own, redis, reader, tmp_path):
     own(Writer(redis.url, tmp_path / "one")).put(make_record(0))
     with pytest.raises(CameraTaken, match="on this machine"):
@@ -151,10 +164,24 @@ def test_a_second_writer_is_refused_and_writes_nothing(own, redis, reader, tmp_p
     assert outcome(reader) == ([0], [])
 
 
-@given(st.integers(0, 5), st.integers(0, 5), st.booleans(), st.booleans())
-def test_a_message_is_a_repeat_the_next_or_after_a_gap(written, serial, same_run, final):
-    cursor, message = Cursor("a", written, final), Message("a" if same_run else "b", serial, 0, 1, 0, {})
-    assert cursor.covers(message) == (same_run and serial <= written)
-    follows = serial == written + 1 if same_run else final and serial == 0
-    assert (cursor.gap_before(message, False) is None) == follows
-    assert Message.parse(message.dump()) == message
+@given(st.lists(st.lists(st.booleans(), min_size=1, max_size=5), min_size=1, max_size=3), st.booleans())
+def test_the_cursor_takes_each_message_once_and_names_exactly_what_never_came(runs, ended_in_order):
+    """Each run is a daemon's life, and each of its messages arrives (twice) or is lost."""
+    cursor, missing = Cursor(), []
+    for number, fates in enumerate(runs):
+        for serial, arrives in enumerate(fates):
+            last = serial == len(fates) - 1
+            message = Message(f"run{number}", serial, serial, number, serial, {}, final=last and ended_in_order)
+            assert Message.parse(message.dump()) == message
+            if arrives:
+                assert not cursor.covers(message)
+                gap = cursor.gap_before(message, redis_lost=False)
+                named = list(range(gap.first_seq, gap.last_seq + 1)) if gap and gap.first_seq is not None else []
+                assert named == [seq for run, seq in missing if run == number]
+                # A whole run that never reached Redis leaves no trace, unless the one before it was cut off.
+                traceable = [run for run, _ in missing if run in (number, cursor.epoch)]
+                assert bool(gap) == bool(traceable or (not ended_in_order and cursor.epoch not in (None, number)))
+                cursor, missing = Cursor(message.run, serial, message.final, number, serial), []
+                assert cursor.covers(message)
+            else:
+                missing.append((number, serial))

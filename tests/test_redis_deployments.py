@@ -8,7 +8,7 @@ from redis.crc import key_slot
 from rig.account import assert_accounted
 from rig.basics import ROOT, Process, free_port, until
 from rig.engine import StandIn, scene
-from rig.made import Writer, make_record
+from rig.made import Writer, camera, make_record
 from rig.product import COMMAND, cli, lines
 from rig.servers import Redis, certificate, cluster
 from stillskip import Reader, RedisUnavailable
@@ -51,16 +51,59 @@ def test_two_daemons_and_two_workers_outlive_a_cluster_primary(own, start, live,
     nodes[key_slot(b"a") * 3 // 16384].kill()
     killed_ms = time.time() * 1000
 
-    def worked_since(camera):
+    def worked_since(name):
         with reader.store.connection.use() as client:
-            (group,) = client.xinfo_groups(f"stillskip:{{{camera}}}:clips")
+            (group,) = client.xinfo_groups(f"stillskip:{{{name}}}:clips")
         return int(group["last-delivered-id"].split(b"-")[0]) > killed_ms + 6000 and not group["pending"]
 
-    for camera in cameras:
-        until(lambda camera=camera: eventually(lambda: worked_since(camera)), 120, f"workers on camera {camera}")
+    for name in cameras:
+        until(lambda name=name: eventually(lambda: worked_since(name)), 120, f"workers on camera {name}")
     assert [process.stop() for process in (*workers, *daemons)] == [0] * 4
-    for camera in cameras:
-        assert len({record.epoch for record in assert_accounted(reader, camera)[0]}) == 1
+    for name in cameras:
+        assert len({record.epoch for record in assert_accounted(reader, name)[0]}) == 1
+
+
+@pytest.mark.parametrize("fault", ["freeze", "kill"])
+def test_a_dead_cluster_node_holds_up_no_other_and_slots_may_move(own, tmp_path, fault):
+    nodes = cluster(own, tmp_path, 0, "--cluster-require-full-coverage", "no")
+    url = "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in nodes)
+    publisher = own(Writer(url, tmp_path)).publisher
+    outboxes = {name: publisher.open(camera(name=name)) for name in "abcdefgh"}
+
+    def home(key):
+        return nodes[key_slot(key.encode()) * 3 // 16384]
+
+    def publish(seq, names):
+        for name in names:
+            outboxes[name].publish(make_record(seq, name))
+
+    publish(0, outboxes)
+    until(lambda: not any(outbox.waiting for outbox in outboxes.values()))
+    dead = home("stillskip:cameras")  # every camera has to do with that one
+    living = [name for name in outboxes if home(name) is not dead]
+    moved, slot = living[0], key_slot(living[0].encode())
+    (target,) = [node for node in nodes if node not in (dead, home(moved))]
+    source_id, target_id = (node.client.execute_command("CLUSTER", "MYID") for node in (home(moved), target))
+    target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+    home(moved).client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+    keys = home(moved).client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 99)
+    home(moved).client.migrate("127.0.0.1", target.port, keys, 0, 5000)
+    for node in (target, home(moved), dead):
+        node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+    publish(1, outboxes)
+    until(lambda: not any(outbox.waiting for outbox in outboxes.values()))
+    assert target.client.xlen(f"stillskip:{{{moved}}}:clips") == 2
+
+    getattr(dead, fault)()
+    publish(2, outboxes)
+    stuck = [outbox for name, outbox in outboxes.items() if name not in living]
+    until(lambda: not any(outboxes[name].waiting for name in living))
+    # A frozen node takes a timeout to be noticed, and the others were done before that.
+    assert fault == "kill" or not any(outbox.problem for outbox in stuck)
+    until(lambda: all(outbox.problem for outbox in stuck))
+    publish(3, living)
+    until(lambda: not any(outboxes[name].waiting or outboxes[name].problem for name in living))
+    assert [outbox.waiting for outbox in stuck] == [1] * len(stuck) != []
 
 
 def test_sentinel_fails_over_and_what_the_replica_missed_is_a_gap(own, tmp_path):

@@ -14,18 +14,11 @@ from rig.engine import StandIn
 from rig.product import toml
 from rig.servers import Camera, MediaMtx
 
-# Stands at the path in ExecStart. It is the real command line, with an engine that hangs while a file exists.
+# Stands at the path in ExecStart. It is the real command line.
 LAUNCHER = """#!/opt/lent/0/bin/python{version}
-import os, sys, time
+import sys
 sys.path[:0] = ["/opt/lent/2", "/opt/lent/3", "/opt/lent/1"]
 from stillskip.cli import main
-from stillskip.device.scheduler import Engine
-one_round = Engine._round
-def hanging(self):
-    while os.path.exists("/opt/hang"):
-        time.sleep(0.1)
-    return one_round(self)
-Engine._round = hanging
 main()
 """
 # There is no journal and no early boot here, and the test cannot wait two minutes.
@@ -156,9 +149,9 @@ def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video
     assert systemd.ctl("start", "stillskip@0").returncode != 0
     assert systemd.show("NRestarts") == "0"
     epoch = reader.latest("rtsp").epoch
-    (systemd.folder / "opt/hang").touch()
+    (device,) = [each for each in psutil.Process(systemd.pid).children(True) if "stillskip.device" in each.cmdline()]
+    device.suspend()
     until(lambda: systemd.show("NRestarts") == "1", what="the watchdog")
-    (systemd.folder / "opt/hang").unlink()
     until(lambda: reader.latest("rtsp").epoch > epoch, 120)
     assert "restart" in [event.get("cause") for event in reader.events("rtsp")]
     assert [systemd.show(name, "stillskip@0") for name in ("ActiveState", "ExecMainStatus", "NRestarts")] == [

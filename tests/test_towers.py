@@ -11,12 +11,11 @@ import torch
 import transformers
 from PIL import Image
 from rig.basics import SMALL_MODEL, shared
-from rig.made import camera, relative_error, step
+from rig.made import camera, player, relative_error, rows_of, step, update
 from rig.plain_tower import reused_rows
 from safetensors.torch import load_file, save_file
 from stillskip.bench.baseline import reference_rows
-from stillskip.bench.ours import run_ours
-from stillskip.device.encoder import Encoder, Request
+from stillskip.device.encoder import Encoder
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_of
 from stillskip.models.nemotron import merge_size
@@ -49,26 +48,46 @@ def test_dense_and_reused_rows_match_transformers(tiny, model_type):
     for shape in [(8, 8)] if model_type == "smolvlm" else [(4, 4), (5, 9), (7, 3)]:
         steps, cells = noise(family, 4, *shape), shape[0] * shape[1]
         expected = reference_rows(model, family, torch.from_numpy(steps))
-        track = encoder.track(shape[1] * family.cell, shape[0] * family.cell)
+        track = encoder.track(shape)
         step(encoder, track, steps[0])
-        assert relative_error(track.rows, expected[0]) < 1e-4
+        assert relative_error(rows_of(encoder, track), expected[0]) < 1e-4
         step(encoder, track, steps[1], cells=range(cells))
-        assert relative_error(track.rows, expected[1]) < 1e-4
+        assert relative_error(rows_of(encoder, track), expected[1]) < 1e-4
         choices = [[0, 5, 6, cells - 1], [2, 5, 11]]
         for pixels, chosen in zip(steps[2:], choices, strict=True):
             step(encoder, track, pixels, cells=chosen)
-        assert relative_error(track.rows, reused_rows(model, family, torch.from_numpy(steps[1:]), choices)) < 1e-4
-        assert relative_error(track.rows[choices[1]], expected[3][choices[1]]) > 1e-3  # the cache really is used
+        assert (
+            relative_error(rows_of(encoder, track), reused_rows(model, family, torch.from_numpy(steps[1:]), choices))
+            < 1e-4
+        )
+        assert (
+            relative_error(rows_of(encoder, track)[choices[1]], expected[3][choices[1]]) > 1e-3
+        )  # the cache really is used
 
 
 def test_cameras_packed_together_attend_only_to_their_own_cache(tiny):
     encoder = Encoder(Checkpoint(tiny("qwen2_5_vl")), "cpu", "float32")
     pictures = [noise(encoder.family, 1, *shape)[0] for shape in [(5, 6), (2, 3)]]
-    together, alone = ([encoder.track(p.shape[2], p.shape[1]) for p in pictures] for _ in range(2))
-    encoder.encode(encoder.plan([Request(track, p, 0, 30) for track, p in zip(together, pictures, strict=True)]))
+    together, alone = ([encoder.track(shape) for shape in [(5, 6), (2, 3)]] for _ in range(2))
+    encoder.submit([update(encoder, track, pixels) for track, pixels in zip(together, pictures, strict=True)])
     for packed, single, pixels in zip(together, alone, pictures, strict=True):
-        step(encoder, single, pixels)
-        assert relative_error(packed.rows, single.rows) < 1e-5
+        assert relative_error(rows_of(encoder, packed), step(encoder, single, pixels)) < 1e-5
+
+
+def test_qwens_last_block_may_overflow_float16(tiny, tmp_path):
+    """As the real checkpoints do: a few channels of the last block's output are far past 65,504."""
+    folder = Path(shutil.copytree(tiny("qwen2_5_vl"), tmp_path / "model"))
+    where = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
+    (name,) = [name for name in where if name.endswith("visual.blocks.2.mlp.down_proj.weight")]
+    tensors = {key: tensor.clone() for key, tensor in load_file(folder / where[name]).items()}
+    tensors[name][7] = 60000
+    save_file(tensors, folder / where[name])
+    exact, half = (Encoder(Checkpoint(str(folder)), "cpu", dtype) for dtype in ("float32", "float16"))
+    pixels = noise(exact.family, 1, 4, 4)[0]
+    expected, rows = (step(encoder, encoder.track((4, 4)), pixels) for encoder in (exact, half))
+    assert relative_error(rows, expected) < 0.02
+    half.tower.blocks[-1]._clamped = False
+    assert not step(half, half.track((4, 4)), pixels).isfinite().all()
 
 
 def test_nemotron_nano_v2_takes_single_square_frames(tiny, tmp_path):
@@ -87,9 +106,11 @@ def test_nemotron_nano_v2_takes_single_square_frames(tiny, tmp_path):
     (folder / "evil.py").write_text("raise SystemExit('code from the checkpoint ran')")
     encoder, model = Encoder(Checkpoint(str(folder)), "cpu", "float32"), both(tiny("nemotron_h_omni"))[1]
     assert (encoder.family.frames_per_step, encoder.family.frame_size(1920, 1080, 8, None)) == (1, (128, 128))
-    steps, track = noise(encoder.family, 1, 4, 4), encoder.track(128, 128)
+    steps, track = noise(encoder.family, 1, 4, 4), encoder.track((4, 4))
     step(encoder, track, steps[0])
-    assert relative_error(track.rows, reference_rows(model, encoder.family, torch.from_numpy(steps))) < 1e-4
+    assert (
+        relative_error(rows_of(encoder, track), reference_rows(model, encoder.family, torch.from_numpy(steps))) < 1e-4
+    )
 
 
 def test_nemotron_merge_size_is_checked_against_tokens_per_frame():
@@ -134,20 +155,6 @@ def test_an_unsupported_model_is_told_what_is_supported(tmp_path, config):
         family_of(Checkpoint(str(tmp_path)))
 
 
-def test_past_the_cache_budget_a_camera_skips_still_steps_and_encodes_others_whole(tiny):
-    encoder = Encoder(Checkpoint(tiny()), "cpu", "float32", cache_bytes=600_000)
-    tracks = [encoder.track(512, 512) for _ in range(2)]
-    assert [track.cache is not None for track in tracks] == [True, False]
-    assert encoder.cache_bytes <= 600_000
-    first = noise(encoder.family, 1, 8, 8)[0]
-    second = first.copy()
-    second[0, 20:40, 20:40] = first[0, 20:40, 20:40] // 2 + 90
-    assert [[step(encoder, track, p).sum() for p in (first, first, second)] for track in tracks] == [
-        [64, 0, 1],
-        [64, 0, 64],
-    ]
-
-
 def test_real_weights_on_real_footage():
     checkpoint, path = Checkpoint(SMALL_MODEL), shared("footage/room.mp4")
     checkpoint.shards()
@@ -156,11 +163,12 @@ def test_real_weights_on_real_footage():
         frames = [f.to_image() for f in container.decode(video=0) if f.time in (0, 60)]
     pixels = np.stack([frame.resize((512, 512), Image.Resampling.LANCZOS) for frame in frames])[:, None]
     expected = reference_rows(model, encoder.family, torch.from_numpy(pixels))
-    track = encoder.track(512, 512)
+    track = encoder.track((8, 8))
     step(encoder, track, pixels[1])
-    assert relative_error(track.rows, expected[1]) < 1e-4
+    assert relative_error(rows_of(encoder, track), expected[1]) < 1e-4
     # The whole default path: our decoder and resize, and whatever dtype is fastest here.
     settings = camera(path, fps=1 / 60, reuse=False, ratio=0)
-    (record,) = run_ours(Encoder(checkpoint, "cpu"), 2, settings).records
+    with player(SMALL_MODEL) as processes:
+        (record,) = processes.play(settings).records
     assert record.pts == [0, 60, 120]
     assert 1 - distances(record.refill()[:2].reshape(2, 64, -1), expected.numpy()).mean() >= 0.99

@@ -3,8 +3,13 @@
 import sys
 
 import pytest
+import torch
 from rig.basics import ROOT
 from rig.product import cli
+from stillskip.device.batch import TorchRunner
+from stillskip.device.encoder import Encoder
+from stillskip.models import Checkpoint
+from structlog.testing import capture_logs
 
 triton = pytest.importorskip("triton")
 
@@ -17,16 +22,39 @@ def test_kernels_match_their_references_in_the_interpreter(tiny):
     assert result.stdout == "kernels agree\n", result.stderr
 
 
+def test_the_gpus_loop_makes_as_many_calls_for_many_cameras_as_for_few_and_gives_the_same_records(small):
+    command = [sys.executable, "-m", "rig.loop_checks"]
+    result = cli(small, command=command, env={"TRITON_INTERPRET": 1}, cwd=ROOT / "tests")
+    assert result.stdout == "the loop holds\n", result.stderr
+
+
+def test_a_triton_that_cannot_compile_falls_back_and_says_why(monkeypatch, request):
+    from stillskip_kernels import compute_retention_mask, dispatch, triton_evs
+
+    def no_compiler(*arguments):
+        raise RuntimeError("Failed to find C compiler")
+
+    request.addfinalizer(dispatch.triton_problem.cache_clear)
+    dispatch.triton_problem.cache_clear()
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(triton_evs, "pair_distances", no_compiler)
+    with capture_logs() as logs:
+        encoder = Encoder(Checkpoint(request.getfixturevalue("small")), "cpu", "float32")
+    assert isinstance(encoder.runner, TorchRunner)
+    assert [line["cause"] for line in logs] == ["RuntimeError: Failed to find C compiler"]
+    rows = torch.tensor([[1.0, 0], [1, 0], [0, 1]])
+    assert compute_retention_mask(rows, (3, 1, 1), 1, 0.2).tolist() == [True, False, True]
+
+
 @pytest.mark.parametrize("capability", [80, 90])
 def test_kernels_compile_ahead_of_time(capability):
-    from stillskip_kernels import triton_attention, triton_change, triton_evs, triton_gather
+    from stillskip_kernels import triton_attention, triton_evs, triton_gather
     from triton.backends.compiler import GPUTarget
 
     tables, shape = ["*bf16", "*i64", "*i32"], [6, 16, 80]
     for kernel, types, constants in [
-        (triton_evs.cosine_distance_kernel, ["*bf16", "*bf16", "*fp32"], [960, 1024]),
-        (triton_change.change_scores_kernel, ["*u8", *["*fp32"] * 5, "i32", "i32"], [6, 7, 16]),
-        (triton_gather.gather_patches_kernel, ["*i64", "*i32", "*u8", "*bf16"], [6, 64, 16, 1536, 1152, 2048]),
+        (triton_evs.pair_distances_kernel, ["*bf16", "*i64", "*i64", "*fp32"], [960, 1024]),
+        (triton_gather.gather_rows_kernel, ["*i64", "*i32", "*bf16"], [6, 64, 1152, 2048]),
         (triton_attention.store_keys_kernel, [*tables, "*fp32", "i32"], [*shape, 64, 64, True]),
         (triton_attention.cached_attention_kernel, [*tables, "*bf16", "i32"], [*shape, 128, 64, True]),
     ]:

@@ -14,7 +14,7 @@ from rig.basics import need, shared
 from rig.made import Screen, camera, play
 from stillskip.errors import SourceError
 from stillskip.ingest.picture import check_frame_size
-from stillskip.ingest.supervisor import backoff_s
+from stillskip.ingest.supervisor import BACKOFF
 from stillskip.ingest.timeline import Arrival, Timeline
 
 LUMA = (0.299, 0.587, 0.114)
@@ -139,7 +139,7 @@ def test_a_file_cut_short_says_so(tmp_path, video):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     screen = play(camera(path))
     assert 0 < len(screen.frames) < 12
-    assert screen.events[-1].data["cause"] == "damaged_file"
+    assert screen.events[-1].cause == "damaged_file"
 
 
 def test_an_oversized_frame_is_refused():
@@ -200,4 +200,4 @@ def test_the_cameras_clock_is_used_only_when_it_is_sane():
 
 @given(st.integers(0, 10**6), st.floats(0, 1))
 def test_backoff_is_bounded(failures, jitter):
-    assert 0.3 < backoff_s(failures, jitter) <= backoff_s(failures + 1, jitter) <= 10
+    assert 0.3 < BACKOFF.delay_s(failures, jitter) <= BACKOFF.delay_s(failures + 1, jitter) <= 10

@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from rig.account import assert_accounted
 from rig.basics import Process, until
 from rig.product import TOKEN, cli, lines
@@ -72,6 +73,17 @@ def test_whip_from_aiortc(namespace, own, start, reader, tmp_path):
     own(Process(senders["vp8"].command, tmp_path / "again"))
     daemon.more_clips("vp8")
     assert daemon.stop() == 0
+
+
+@pytest.mark.parametrize("codec", ["vp8", "h264"])
+def test_a_lazy_whip_camera_is_asked_for_keyframes_and_rests(namespace, own, start, reader, tmp_path, codec):
+    daemon = start({"phone": "whip"}, decode="lazy")
+    own(Process([*SENDER, f"{daemon.url}/whip/phone", TOKEN, codec], tmp_path / "sender"))
+    until(lambda: sum(len(record.meta["unseen"]) for record in reader.range("phone")) >= 12)
+    assert daemon.http("GET", "/api/cameras/phone/picture.jpg")[1][:2] == b"\xff\xd8"
+    assert daemon.stop() == 0
+    records, gaps = assert_accounted(reader, "phone")
+    assert (len({record.epoch for record in records}), gaps) == (1, [])
 
 
 def test_offers_codecs_and_cors(namespace, start):

@@ -14,7 +14,7 @@ from rig.product import COMMAND, cli, lines, toml
 from rig.servers import Web
 from stillskip.archive.ask import Candidate, choose
 from stillskip.config import Watch
-from stillskip.media import Event
+from stillskip.records.events import Offline, Online
 from stillskip.watch.alerting import observe
 from stillskip.watch.scoring import calibrated, control_for, log_odds
 
@@ -163,10 +163,10 @@ def test_standing_questions_and_captions_outlive_the_video(writer, visits, env, 
 
 
 def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, env, engine):
-    writer.outbox.announce(Event("online", {"time_ns": START}))
+    writer.outbox.announce(Online(START, 1, "h264", 64, 64))
     writer.put(*visits[:4])
-    writer.outbox.announce(Event("offline", {"time_ns": START + 8 * 10**9, "reason": "cable"}))
-    writer.outbox.announce(Event("online", {"time_ns": START + 9 * 10**9}))
+    writer.outbox.announce(Offline(START + 8 * 10**9, "cable"))
+    writer.outbox.announce(Online(START + 9 * 10**9, 1, "h264", 64, 64))
     writer.put(*visits[4:])
     result = cli("ask", "cam", QUESTION, "--budget", 16, env=env | {"TZ": "UTC"})
     assert result.stdout.splitlines() == [

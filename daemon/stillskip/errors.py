@@ -19,6 +19,10 @@ class SourceError(StillskipError):
     """A camera or file cannot be read."""
 
 
+class CameraUnfit(SourceError):
+    """Its settings cannot work with its pictures, so it is not tried again."""
+
+
 class RedisUnavailable(StillskipError):
     """Redis cannot be reached, or refuses the work."""
 

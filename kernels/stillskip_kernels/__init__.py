@@ -1,4 +1,4 @@
-"""Pure tensor code: EVS, change detection and attention over cached keys.
+"""Pure tensor code: EVS, and attention over cached keys.
 
 Every Triton or C kernel has a torch counterpart beside it, which runs where the kernel cannot.
 """

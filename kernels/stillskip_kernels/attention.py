@@ -5,6 +5,7 @@ the whole picture, or their window. This is the reference for `triton_attention`
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -16,21 +17,27 @@ Span = tuple[int, int, int, int]
 """Queries `[first, last)` attend to cache slots `[low, high)`."""
 
 
+@dataclass(frozen=True)
+class Part:
+    """One camera's patches `[start, end)` in a batch. Its spans count from `start`, and cover them all."""
+
+    start: int
+    end: int
+    cache: torch.Tensor  # [layers, 2, heads, slots, dim]
+    spans: Sequence[Span]
+
+
 def rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
     """Rotary positions. `x` is `[tokens, ..., dim]`; `cos` and `sin` broadcast to its halves."""
     low, high = x.float().chunk(2, -1)
     return torch.cat([low * cos - high * sin, high * cos + low * sin], -1).to(x.dtype)
 
 
-def store(qkv: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor) -> None:
-    cache.index_copy_(2, slots, qkv[:, 1:].permute(1, 2, 0, 3).to(cache.dtype))
-
-
 def cached_attention(
     qkv: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, spans: Sequence[Span], out: torch.Tensor
 ) -> None:
     """`qkv` is `[tokens, 3, heads, dim]`, `cache` `[2, heads, slots, dim]`, `out` `[tokens, heads, dim]`."""
-    store(qkv, cache, slots)
+    cache.index_copy_(2, slots, qkv[:, 1:].permute(1, 2, 0, 3).to(cache.dtype))
     # A bfloat16 cache means that the machine multiplies it natively. Other types only save memory.
     dtype = torch.bfloat16 if cache.dtype == torch.bfloat16 else qkv.dtype
     queries = qkv[:, 0].transpose(0, 1).to(dtype)
@@ -44,3 +51,17 @@ def cached_attention(
             k, v = cache[:, head, low:high].to(dtype)
             weights = rows @ k.T
             out[first:last, head] = torch.softmax(weights, -1, out=weights) @ v
+
+
+class PackedAttention:
+    """For a batch of several cameras. `slots` is int64 `[tokens]`: each patch's own, in its camera's cache."""
+
+    def __init__(self, parts: Sequence[Part], slots: torch.Tensor) -> None:
+        self._parts, self._slots = parts, slots
+
+    def __call__(self, qkv: torch.Tensor, layer: int) -> torch.Tensor:
+        out = qkv.new_empty(qkv[:, 0].shape)
+        for part in self._parts:
+            own = slice(part.start, part.end)
+            cached_attention(qkv[own], part.cache[layer], self._slots[own], part.spans, out[own])
+        return out

@@ -8,6 +8,7 @@ import torch
 from stillskip_kernels.dispatch import use_triton
 
 VideoSize = Sequence[int] | torch.Tensor
+_VALUES_AT_ONCE = 2**22
 
 
 def _token_grid(video_size: VideoSize, merge: int) -> tuple[int, int, int]:
@@ -33,19 +34,23 @@ def compute_retained_tokens_count(video_size: VideoSize, spatial_merge_size: int
     return max(per_step, int(per_step * steps * (1 - float(q))))
 
 
-def cosine_distance_reference(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+def cosine_distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """The EVS score: one minus the cosine of matching rows of two `[n, width]` tensors, in float32."""
     distance = 1 - torch.nn.functional.cosine_similarity(a.float(), b.float(), dim=-1)
     # Reuse makes many rows equal. They must tie at exactly 0, not be ranked by rounding.
     return distance.masked_fill_((a == b).all(-1) & (distance < 0.5), 0)
 
 
-def cosine_distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """The EVS score: one minus the cosine of matching rows of two `[n, width]` tensors, in float32."""
-    if use_triton(a.device) and len(a):
+def pair_distances(rows: torch.Tensor, first: torch.Tensor, second: torch.Tensor, out: torch.Tensor) -> None:
+    """`out[n] = cosine_distance(rows[first[n]], rows[second[n]])`, for int64 indices."""
+    if use_triton(rows.device) and len(out):
         from stillskip_kernels import triton_evs
 
-        return triton_evs.cosine_distance(a, b)
-    return cosine_distance_reference(a, b)
+        return triton_evs.pair_distances(rows, first, second, out)
+    pairs = max(1, _VALUES_AT_ONCE // rows.shape[1])
+    for start in range(0, len(out), pairs):
+        part = slice(start, start + pairs)
+        out[part] = cosine_distance(rows.index_select(0, first[part]), rows.index_select(0, second[part]))
 
 
 def top_mask(scores: torch.Tensor, count: int) -> torch.Tensor:
@@ -74,6 +79,9 @@ def compute_retention_mask(
     flat = video_embeds.reshape(steps * per_step, -1)
     if not torch.isfinite(flat).all():
         raise ValueError("video_embeds has non-finite values (NaN or infinity)")
-    later = top_mask(cosine_distance(flat[per_step:], flat[:-per_step]), keep - per_step)
+    places = torch.arange(len(flat) - per_step, device=flat.device)
+    scores = torch.empty(len(places), dtype=torch.float32, device=flat.device)
+    pair_distances(flat.detach(), places + per_step, places, scores)
+    later = top_mask(scores, keep - per_step)
     mask = torch.cat([later.new_ones(per_step), later])
     return mask if flatten_output else mask.view(steps, rows, columns)

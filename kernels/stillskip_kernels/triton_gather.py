@@ -1,9 +1,8 @@
-"""Collects the tower's inputs for many cameras in one launch, steered by tables so that a CUDA graph can replay it.
+"""Looks up rows in many cameras' tables in one launch, steered by addresses so that a CUDA graph can replay it.
 
-    sources  int64 [tiles, 4]   address of the camera's uint8 [frames, H, W, 3] pixels, H, W, address of its table
-    places   int32 [tokens, 3]  the patch's row (negative if it has no pixels) and column, and its line of the table
+    out[token] = table_of(token's tile)[lines[token]],   or zeros where the line is negative
 
-In torch this is plain indexing, which costs a dozen launches for each camera.
+In torch this is plain indexing, with launches for each camera.
 """
 
 import torch
@@ -12,41 +11,25 @@ import triton.language as tl
 
 
 @triton.jit
-def gather_patches_kernel(
-    sources: tl.tensor,
-    places: tl.tensor,
-    pixels: tl.tensor,
-    added: tl.tensor,
+def gather_rows_kernel(
+    tables: tl.tensor,
+    lines: tl.tensor,
+    out: tl.tensor,
     STRIDE: tl.constexpr,
     TILE: tl.constexpr,
-    PATCH: tl.constexpr,
-    VALUES: tl.constexpr,
     HIDDEN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     token = tl.program_id(0).to(tl.int64)
-    source = sources + token // TILE * 4
-    row = tl.load(places + token * STRIDE)
-    column = tl.load(places + token * STRIDE + 1)
+    line = tl.load(lines + token * STRIDE)
     i = tl.arange(0, BLOCK)
-    line = (i // (PATCH * PATCH * 3) * tl.load(source + 1) + row * PATCH + i // (PATCH * 3) % PATCH) * tl.load(
-        source + 2
-    )
-    at = tl.load(source).to(tl.pointer_type(tl.uint8)) + (line + column * PATCH) * 3 + i % (PATCH * 3)
-    tl.store(pixels + token * VALUES + i, tl.load(at, mask=i < tl.where(row >= 0, VALUES, 0), other=0), mask=i < VALUES)
-    if HIDDEN > 0:
-        entry = tl.load(places + token * STRIDE + 2)
-        at_table = tl.load(source + 3).to(tl.pointer_type(added.dtype.element_ty)) + entry * HIDDEN + i
-        values = tl.load(at_table, mask=i < tl.where(entry >= 0, HIDDEN, 0), other=0)
-        tl.store(added + token * HIDDEN + i, values, mask=i < HIDDEN)
+    at = tl.load(tables + token // TILE).to(tl.pointer_type(out.dtype.element_ty)) + line * HIDDEN + i
+    values = tl.load(at, mask=i < tl.where(line >= 0, HIDDEN, 0), other=0)
+    tl.store(out + token * HIDDEN + i, values, mask=i < HIDDEN)
 
 
-def gather_patches(
-    sources: torch.Tensor, places: torch.Tensor, patch: int, pixels: torch.Tensor, added: torch.Tensor | None
-) -> None:
-    """Fills `pixels`, `[tokens, frames * patch * patch * 3]`, and `added`, `[tokens, hidden]`. Padding gets zeros."""
-    (tokens, values), hidden = pixels.shape, 0 if added is None else added.shape[1]
-    block = triton.next_power_of_2(max(values, hidden))
-    gather_patches_kernel[(tokens,)](
-        sources, places, pixels, added, places.stride(0), tokens // len(sources), patch, values, hidden, block
-    )
+def gather_rows(tables: torch.Tensor, lines: torch.Tensor, out: torch.Tensor) -> None:
+    """`tables` is int64 `[tiles]`, `lines` int32 `[tokens]`, and `out` `[tokens, hidden]`."""
+    tokens, hidden = out.shape
+    block = triton.next_power_of_2(hidden)
+    gather_rows_kernel[(tokens,)](tables, lines, out, lines.stride(0), tokens // len(tables), hidden, block)

@@ -1,78 +1,81 @@
-"""`make test-gpu`. These need no network, no Redis and no downloaded weights."""
-
-import threading
+"""`make test-gpu`. These need no downloaded weights."""
 
 import numpy as np
 import pytest
 import torch
-from rig.made import camera, make_record, relative_error
-from stillskip.bench.ours import Collector, run_ours
+from rig.account import assert_accounted
+from rig.basics import until
+from rig.inside import Inside
+from rig.made import camera, make_record, play, player
+from stillskip.bench import scenes
 from stillskip.device.encoder import Encoder
-from stillskip.device.scheduler import Engine
-from stillskip.health import CameraHealth
 from stillskip.ingest import nvdec, opening
-from stillskip.media import Frame, Stamp
-from stillskip.metrics import Metrics
 from stillskip.models import Checkpoint
-from stillskip.records.frames import distances
 from stillskip.records.hashing import record_hash
-from structlog.testing import capture_logs
 
 pytestmark = pytest.mark.gpu
 TYPES = ["smolvlm", "qwen2_5_vl", "qwen3_vl", "nemotron_h_omni"]
-
-
-def encoder_for(folder, *options):
-    with torch.inference_mode():
-        return Encoder(Checkpoint(folder), *options)
 
 
 def test_scores_match_their_references():
     from rig import kernel_checks
 
     kernel_checks.check_evs_score("cuda")
-    kernel_checks.check_change_score("cuda")
 
 
 @pytest.mark.parametrize("model_type", TYPES)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2), (torch.float16, 4e-3)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 3e-2), ("float16", 4e-3)])
 def test_packed_graphs_match_plain_torch(tiny, model_type, dtype, tolerance):
     from rig import kernel_checks
 
     kernel_checks.check_packed_batches(tiny(model_type), "cuda", dtype, tolerance, ((9, 13), (2, 3), (8, 8)))
 
 
+def test_calls_and_waits_per_batch_do_not_grow_with_the_cameras(small):
+    from rig import loop_checks
+
+    loop_checks.check_calls_per_batch(small, "cuda")
+
+
 @pytest.mark.parametrize("model_type", TYPES)
-@pytest.mark.parametrize("mode", ["ratio", "adaptive"])
-def test_records_match_the_cpu(tiny, video, model_type, mode):
-    settings = camera(video, ratio=0, mode=mode, nvdec=False)
-    gpu, cpu = (run_ours(encoder_for(tiny(model_type), device, "float32"), 2, settings) for device in ("cuda", "cpu"))
-    assert gpu.recomputed == cpu.recomputed < cpu.cells
-    for ours, theirs in zip(gpu.records, cpu.records, strict=True):
-        assert ours.meta["index"] == theirs.meta["index"]
-        assert ours.still or relative_error(ours.to_torch(), theirs.to_torch()) < 1e-4
+def test_records_match_the_cpu(tiny, model_type):
+    from rig import loop_checks
+
+    loop_checks.check_records(tiny(model_type), "cuda")
 
 
 def test_defaults_take_the_gpu_and_repeat_their_hashes(tiny, video):
-    encoder = encoder_for(tiny())
-    assert (encoder.device.type, encoder.precision.name) == ("cuda", "bfloat16")
-    first, second = (run_ours(encoder, 1, camera(video)).records for _ in range(2))
+    with player(tiny(), "auto") as processes:
+        assert (processes.model.device, processes.model.precision) == ("cuda:0", "bfloat16")
+        first, second = (processes.play(camera(video)).records for _ in range(2))
     assert [record.tokens for record in first] == [128, 64]
     assert [record.hash for record in first] == [record.hash for record in second]
 
 
-def test_nvdec_gives_the_same_pictures_or_says_once_that_it_is_missing(tiny, video):
-    encoder = encoder_for(tiny(), "cuda", "float32")
-    nvdec._nvdec_works.cache_clear()
-    with capture_logs() as logs:
-        hard, soft = (
-            run_ours(encoder, 1, camera(video, ratio=0, reuse=False, nvdec=on), 2).records[0] for on in (True, False)
-        )
-    assert distances(hard.rows, soft.rows).max() < 2e-3
-    with opening.open_source(camera(video), 0) as container:
-        on_device = next(container.decode(video=0)).format.name == "cuda"
-    print("NVDEC decoded" if on_device else "NVDEC is missing")
-    assert sum("NVDEC" in line["event"] for line in logs) == (not on_device)
+def test_without_a_compiler_the_tower_falls_back_and_says_so(tiny, video, monkeypatch, tmp_path, capfd):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with player(tiny(), "cuda") as processes:
+        assert [record.tokens for record in processes.play(camera(video)).records] == [128, 64]
+    assert capfd.readouterr().err.count("Triton cannot run") == 1
+
+
+def test_nvdec_decodes_1080p_to_the_same_pictures(tmp_path):
+    path = scenes.write_video(tmp_path / "hd.mp4", scenes.garden(2, (1920, 1080), ball_from_s=0))
+    assert nvdec.gpu_for(camera(path), 0, (1920, 1080)) == 0
+    with opening.open_source(camera(path), 0) as container:
+        assert next(container.decode(video=0)).format.name == "cuda"
+    hard, soft = (play(camera(path), gpu=gpu).frames for gpu in (0, None))
+    assert len(hard) == 4
+    assert all(np.abs(a.pixels.astype(int) - b.pixels).mean() < 0.5 for a, b in zip(hard, soft, strict=True))
+
+
+def test_64_live_cameras_reach_redis_whole(start, live, mediamtx, reader):
+    cameras = {f"c{n}": {"source": mediamtx.url(), "mode": "adaptive" if n % 4 else "ratio"} for n in range(64)}
+    daemon = start(cameras, device="cuda", fps=2, steps=8)
+    until(lambda: all(each["status"]["clips"] >= 5 for each in daemon.http("GET", "/api/cameras")[1]), 90)
+    assert daemon.stop() == 0
+    assert [assert_accounted(reader, name)[1] for name in cameras] == [[]] * 64
 
 
 def test_hash_takes_device_tensors():
@@ -81,17 +84,8 @@ def test_hash_takes_device_tensors():
 
 
 def test_running_out_of_memory_sheds_load_and_recovers(tiny):
-    encoder = encoder_for(tiny("qwen2_5_vl"), "cuda", "float32")
-    engine, outlet, health = Engine(encoder, 1), Collector(), CameraHealth("cam", Metrics())
-    lane, shown = engine.add(camera(steps=1), outlet, health), threading.Event()
-    health.on_view = lambda view: shown.set()
-
-    def feed(number):
-        for frame in (2 * number, 2 * number + 1):
-            pixels = np.full((1400, 1400, 3), 20 * number, np.uint8)
-            lane.inbox.put(Frame(pixels, Stamp(1, frame / 2, frame * 10**9), (1400, 1400)))
-        shown.wait(2)
-
+    inside = Inside(Encoder(Checkpoint(tiny("qwen2_5_vl")), "cuda", "float32"))
+    live = inside.add("whip", steps=1)
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(torch.cuda.memory_reserved() / torch.cuda.mem_get_info()[1])
     ballast = []
@@ -99,22 +93,19 @@ def test_running_out_of_memory_sheds_load_and_recovers(tiny):
         with pytest.raises(torch.OutOfMemoryError):
             while True:
                 ballast.append(torch.empty(2**21, dtype=torch.uint8, device="cuda"))
-        feed(0)
+        live.put(*[np.full((1400, 1400, 3), 0, np.uint8)] * 2)
+        inside.until(lambda: live.health.drops)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    feed(1)
-    lane.inbox.close()
-    assert lane.done.wait(60)
-    engine.stop()
-    assert (engine.failure, health.drops) == (None, {"out_of_memory": 2})
-    assert [(event.data["cause"], event.data["frames"]) for event in outlet.events] == [("out_of_memory", 2)]
-    assert [record.pts for record in outlet.records] == [[1.0]]
+    assert [record.pts for record in live.put(*[np.full((1400, 1400, 3), 20, np.uint8)] * 2).finish()] == [[1.0]]
+    assert [(gap.cause, gap.frames) for gap in live.gaps] == [("out_of_memory", 2)]
 
 
 def test_the_language_model_runs_on_the_device(tiny, video):
     from stillskip.llm.local import LocalBackend
 
-    records = run_ours(encoder_for(tiny("qwen3_vl"), "cuda", "float32"), 1, camera(video, ratio=0.5)).records
+    with player(tiny("qwen3_vl"), "cuda", "float32") as processes:
+        records = processes.play(camera(video, ratio=0.5)).records
     gpu, cpu = (LocalBackend(Checkpoint(tiny("qwen3_vl")), device, "float32") for device in ("cuda", "cpu"))
     for ours, theirs in zip(*(each.log_probabilities(records, ["Who?", "What?"]) for each in (gpu, cpu)), strict=True):
         torch.testing.assert_close(ours.cpu(), theirs, atol=1e-3, rtol=0)

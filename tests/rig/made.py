@@ -1,20 +1,27 @@
-"""Records, cameras and engines made in the test's own process."""
+"""Records, cameras and steps made in the test's own process."""
 
+import threading
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import torch
+from stillskip.bench.playing import Player
 from stillskip.config import Camera, Settings
-from stillskip.device.encoder import Request
-from stillskip.health import CameraHealth
+from stillskip.device.encoder import Update
 from stillskip.ingest import supervisor
 from stillskip.ingest.feed import Feed
+from stillskip.ingest.picture import Scaler
 from stillskip.ingest.pull import pull
-from stillskip.metrics import Metrics
+from stillskip.messages.device import Load
+from stillskip.models.cells import write_cells
+from stillskip.node.state import Health
 from stillskip.publish import Publisher
 from stillskip.records.connection import Connection
 from stillskip.records.hashing import record_hash
 from stillskip.records.record import DTYPES, Record
+from stillskip.usage import UsageLog
 
 from rig.basics import until
 
@@ -53,8 +60,13 @@ class Writer:
 
     def __init__(self, url, folder, name="cam", spool_bytes=10**9, **settings):
         self.publisher = Publisher(Connection(url), Settings(state_dir=folder, spool_bytes=spool_bytes))
-        self.health = CameraHealth(name, Metrics())
-        self.outbox = self.publisher.open(camera(name=name, **settings), self.health)
+        self.outbox, self._health = self.publisher.open(camera(name=name, **settings)), Health()
+
+    @property
+    def health(self):
+        if usage := self.outbox.usage.take():
+            self._health.add(usage)
+        return self._health
 
     def put(self, *records, wait=True):
         for record in records:
@@ -72,14 +84,24 @@ class Writer:
         self.publisher.close(1)
 
 
-@torch.inference_mode()
-def step(encoder, track, pixels, seconds=0.0, cells=None, max_stale_s=1e9):
-    """Encodes one step, of the detector's cells or of `cells`. Returns which were recomputed."""
-    (plan,) = encoder.plan([Request(track, np.ascontiguousarray(pixels), seconds, max_stale_s)])
-    if cells is not None:
-        plan.choice.cells[:] = np.isin(np.arange(track.grid.cells), cells)
-    encoder.encode([plan])
-    return plan.choice.cells
+def update(encoder, track, frames, cells=None):
+    cells = np.arange(track.grid.cells) if cells is None else np.array(cells)
+    return Update(track, write_cells(list(frames), encoder.family), cells)
+
+
+def rows_of(encoder, track):
+    return encoder.rows.tensor[track.rows.index]
+
+
+def step(encoder, track, frames, cells=None):
+    """Encodes one step, whole or only `cells`. Returns all the track's rows."""
+    encoder.submit([update(encoder, track, frames, cells)]).answers()
+    return rows_of(encoder, track)
+
+
+def player(model, device="cpu", dtype="auto", **options):
+    """The daemon's own processes, for files."""
+    return Player(Settings(), Load(str(model), device=device, dtype=dtype, **options))
 
 
 def relative_error(ours, theirs):
@@ -91,24 +113,32 @@ class Screen:
     """A `Sink` that keeps what it is shown."""
 
     SIDE = 192
+    quiet_s = 0.0
+    turn = staticmethod(nullcontext)
 
     def __init__(self, settings, size=(SIDE, SIDE), resample="lanczos"):
-        self.size, self.resample = size, resample
+        self.size, self._scaler = size, Scaler(resample)
         self.frames, self.events = [], []
-        self.health = CameraHealth(settings.name, Metrics())
-        self.feed, self._thread = Feed(settings, self, self.health), None
+        self.feed, self._thread = Feed(settings, self, UsageLog(), lambda *state: None, time.time_ns()), None
 
     def frame_size(self, width, height):
         return self.size
 
-    def put(self, frame):
-        self.frames.append(frame)
+    def wait_for_room(self):
+        pass
+
+    def put(self, picture, stamp, late):
+        pixels = self._scaler.pixels(picture, ())
+        self.frames.append(SimpleNamespace(pixels=pixels, stamp=stamp, source_size=picture.shown_size))
 
     def announce(self, event):
         self.events.append(event)
 
+    close = announce
+
     def supervised(self):
-        self._thread = supervisor.start(pull, self.feed, self.announce)
+        self._thread = threading.Thread(target=supervisor.supervise, args=(pull, self.feed), daemon=True)
+        self._thread.start()
         return self
 
     def more(self, count=3, timeout=60):
@@ -121,7 +151,8 @@ class Screen:
         self._thread.join(30)
 
 
-def play(settings, **options):
+def play(settings, gpu=None, **options):
     screen = Screen(settings, **options)
+    screen.feed.gpu = gpu
     pull(screen.feed)
     return screen

@@ -35,7 +35,7 @@ def _tokenizer() -> Any:
     return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<|im_end|>", chat_template=_TEMPLATE)
 
 
-def _config(model_type: str, tiny: bool) -> Any:
+def _config(model_type: str, tiny: bool, side: int) -> Any:
     hidden = 64 if tiny else {"smolvlm": 960, "qwen3_vl": 4096, "nemotron_h_omni": 5120}.get(model_type, 3584)
     text: dict[str, Any] = {
         "hidden_size": hidden,
@@ -50,7 +50,7 @@ def _config(model_type: str, tiny: bool) -> Any:
             "hidden_size": 768,
             "num_attention_heads": 12,
             "num_hidden_layers": 12,
-            "image_size": 512,
+            "image_size": side,
             "patch_size": 16,
         }
         vision |= (
@@ -121,16 +121,16 @@ MODEL_TYPES = {
 
 
 def write_random_checkpoint(
-    folder: Path, model_type: str, tiny: bool, device: str = "cpu", shard_size: str = "50GB"
+    folder: Path, model_type: str, tiny: bool, device: str = "cpu", shard_size: str = "50GB", side: int = 512
 ) -> Path:
-    """The language model is small either way."""
+    """The language model is small either way. `side` is that of SmolVLM's pictures."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if model_type not in transformers.CONFIG_MAPPING:
         raise ConfigError(f"transformers {transformers.__version__} has no {model_type}")
     torch.manual_seed(0)
     with torch.device(device), torch.no_grad():
-        model = transformers.AutoModelForImageTextToText.from_config(_config(model_type, tiny))
+        model = transformers.AutoModelForImageTextToText.from_config(_config(model_type, tiny, side))
         # Fresh norms are all ones and biases all zeros, which would hide a tensor that is never loaded.
         for parameter in model.parameters() if tiny else ():
             parameter += torch.randn_like(parameter) * (

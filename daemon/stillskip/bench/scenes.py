@@ -11,12 +11,12 @@ from PIL import Image, ImageDraw
 RATE = 10
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = RATE) -> Path:
+def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = RATE, bits_per_s: int = 0) -> Path:
     """H.264 as cameras send it: no B-frames, and a keyframe every two seconds."""
     with av.open(path, "w") as container:
-        stream = container.add_stream(
-            "libx264", rate, options={"crf": "23", "preset": "veryfast", "bf": "0", "g": str(2 * rate)}
-        )
+        quality = {"b": str(bits_per_s)} if bits_per_s else {"crf": "23"}
+        options = quality | {"preset": "veryfast", "bf": "0", "g": str(2 * rate)}
+        stream = container.add_stream("libx264", rate, options=options)
         for number, pixels in enumerate(frames):
             if not number:
                 stream.height, stream.width = pixels.shape[:2]
@@ -52,6 +52,19 @@ def opening(path: Path, target: Path, seconds: float) -> Path:
                 break
             packet.stream = stream
             out.mux(packet)
+    return target
+
+
+def looped(path: Path, target: Path, times: int) -> Path:
+    """Not encoded again."""
+    with av.open(path) as source, av.open(target, "w") as out:
+        stream, length = out.add_stream_from_template(source.streams.video[0]), source.streams.video[0].duration or 0
+        for lap in range(times):
+            source.seek(0)
+            for packet in source.demux(video=0):
+                if packet.pts is not None and packet.dts is not None:
+                    packet.pts, packet.dts, packet.stream = packet.pts + lap * length, packet.dts + lap * length, stream
+                    out.mux(packet)
     return target
 
 

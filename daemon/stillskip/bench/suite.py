@@ -1,31 +1,35 @@
 """Runs the benchmark's parts in order, and yields their figures."""
 
-import gc
-import itertools
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import av
 import torch
 
 from stillskip.bench import scenes
-from stillskip.bench.measure import Result, product_rate
-from stillskip.bench.ours import run_ours
+from stillskip.bench.inputs import HD, STILL, STILL_S, Input, make_inputs
+from stillskip.bench.measure import product_rate
+from stillskip.bench.peers import PeerLoad, PeerLoaded
+from stillskip.bench.playing import Player, Result
 from stillskip.config import Camera, Config
-from stillskip.device.allocator import release_memory
-from stillskip.device.encoder import Encoder
 from stillskip.errors import ConfigError, SourceError
 from stillskip.ingest.pull import check_file
-from stillskip.models import Checkpoint
-from stillskip.models import precision as devices
+from stillskip.models import Checkpoint, precision
+from stillskip.models.layers import Precision
+from stillskip.models.tower import Tower
+from stillskip.node.ingests import default_processes
+from stillskip.node.pipeline import load_request
 from stillskip.records.codec import encode
 
 Figures = dict[str, Any]
-_STILL_S = 30
 _CLIPS_PER_INPUT = 4
+_LAZY_LOOPS = 10  # lazy decoding takes a few seconds to come to rest, so it is timed on a longer video
 
 
 @dataclass(frozen=True)
@@ -39,77 +43,82 @@ class Options:
     random_weights: str | None = None
     baseline: bool = True
     dense_seconds: float = 0
+    hd: bool = True
+    openvino: bool = False
 
 
-def _side(result: Result, fps: float) -> Figures:
-    return {
-        "frames": result.frames,
-        "frames_per_s": round(result.rate, 3),
-        "cameras": round(result.rate / fps, 2),
-        "ms_per_frame": {stage: round(1000 * seconds / result.frames, 2) for stage, seconds in result.stages.items()},
-        "peak_mb": round(result.peak_bytes / 1e6),
-    }
+def _check(config: Config, options: Options) -> None:
+    if options.quality and options.dense_seconds:
+        raise ConfigError("--quality compares every step, so it cannot go with --dense-seconds")
+    if options.openvino and not (find_spec("openvino") and find_spec("nncf")):
+        raise ConfigError("--openvino needs the extra stillskip[openvino]: pip install '.[openvino]'")
+    if options.openvino and precision.choose_device(config.settings.device).type != "cpu":
+        raise ConfigError("--openvino is a peer on a CPU; add --device cpu")
+    for path in options.files:
+        if problem := check_file(config.camera("bench", {"source": str(path)})):
+            raise SourceError(problem)
+
+
+def pyav_cpu_s(path: Path) -> float:
+    """To decode every frame on one thread, and do nothing with it."""
+    started = time.thread_time()
+    with av.open(path) as container:
+        container.streams.video[0].codec_context.thread_count = 1
+        for _ in container.decode(video=0):
+            pass
+    return time.thread_time() - started
 
 
 class Suite:
-    def __init__(self, config: Config, options: Options, folder: Path) -> None:
+    def __init__(self, config: Config, options: Options, folder: Path, stack: ExitStack) -> None:
+        _check(config, options)
         self._config, self._options, self._folder, settings = config, options, folder, config.settings
-        self._batches: dict[Any, int] = {}  # the baseline's best, by frame size
-        if options.quality and options.dense_seconds:
-            raise ConfigError("--quality compares every step, so it cannot go with --dense-seconds")
-        for path in options.files:
-            if problem := check_file(self._camera(path)):
-                raise SourceError(problem)
-        device, model = devices.choose_device(settings.device), settings.model
-        self._threads = settings.threads or devices.default_threads(device)
-        torch.set_num_threads(self._threads)
+        self._device = precision.choose_device(settings.device)
+        self._load = replace(load_request(settings), pack_files=True)  # as live cameras are
         if options.random_weights:
             from stillskip.bench.random_models import MODEL_TYPES, write_random_checkpoint
 
-            model = str(
-                write_random_checkpoint(
-                    folder / "model", MODEL_TYPES[options.random_weights], tiny=False, device=str(device)
-                )
+            model = write_random_checkpoint(
+                folder / "model", MODEL_TYPES[options.random_weights], False, str(self._device)
             )
-        with torch.inference_mode():
-            self._encoder = Encoder(
-                Checkpoint(model, settings.revision), settings.device, settings.dtype, settings.cache_bytes
-            )
+            self._load = replace(self._load, model=str(model))
+            torch.cuda.empty_cache()
+        self._stack, self._ours = stack, stack.enter_context(Player(settings, self._load))
+        self._checkpoint, self._family = Checkpoint(self._load.model, settings.revision), self._ours.model.family
+        self._shapes = Tower(
+            self._checkpoint, self._family, Precision(torch.device("meta"), torch.float32, torch.float32)
+        )
+        self._peers: dict[tuple[str, tuple[int, int]], Player] = {}
 
     def _camera(self, path: Path, **changes: Any) -> Camera:
         return self._config.camera("bench", {"source": str(path)}, changes)
 
-    def _run(self, path: Path, copies: int = 1, keep: bool = True, **changes: Any) -> Result:
-        gc.collect()
-        release_memory()
-        return run_ours(self._encoder, self._threads, self._camera(path, **changes), copies, keep)
-
-    def _inputs(self) -> dict[str, tuple[Path, str]]:
-        files, questions = list(self._options.files), self._options.questions
-        picture = scenes.first_frame(files[0]) if files else np.asarray(scenes.backdrop())
-        still = scenes.write_video(
-            self._folder / "still.mp4", scenes.noisy(itertools.repeat(picture, _STILL_S * scenes.RATE))
-        )
-        files = files or [scenes.write_video(self._folder / "garden.mp4", scenes.garden())]
-        names = [path.name if [p.name for p in files].count(path.name) == 1 else str(path) for path in files]
-        given = {
-            name: (path, questions[min(n, len(questions) - 1)])
-            for n, (name, path) in enumerate(zip(names, files, strict=True))
+    def _side(self, result: Result) -> Figures:
+        steps = result.frames / self._family.frames_per_step
+        return {
+            "frames": result.frames,
+            "frames_per_s": round(result.rate, 3),
+            "steps_per_s": round(steps / result.seconds, 3),
+            "cameras": round(result.rate / self._config.settings.fps, 2),
+            "cpu_s_per_step": {role: round(seconds / steps, 6) for role, seconds in result.cpu_s.items()},
+            "device_s_per_step": round(result.device_s / steps, 6),
+            "ms_per_frame": {stage: round(1000 * spent / result.frames, 2) for stage, spent in result.stages.items()},
+            "peak_mb": round(result.peak_bytes / 1e6),
         }
-        return {"still scene": (still, questions[0])} | given
 
     def figures(self) -> Iterator[Figures]:
-        encoder, options = self._encoder, self._options
+        model, options, settings = self._ours.model, self._options, self._config.settings
+        torch.set_num_threads(model.threads)
+        chosen = precision.choose_precision(self._device, settings.dtype, self._family, self._checkpoint.dtype)
         # On a CPU, a larger result would be mapped afresh for every product, and the page faults timed with it.
-        peak = product_rate(encoder.precision, 8192 if encoder.device.type == "cuda" else 1536)
+        peak = product_rate(chosen, 8192 if self._device.type == "cuda" else 1536)
         yield {
             "type": "machine",
-            "device": devices.device_name(encoder.device),
-            "threads": self._threads,
-            "dtype": encoder.precision.name,
-            "model": f"{options.random_weights} with random weights"
-            if options.random_weights
-            else encoder.checkpoint.name,
+            "device": precision.device_name(self._device),
+            "threads": model.threads,
+            "ingest_processes": settings.ingest_processes or default_processes(),
+            "dtype": model.precision,
+            "model": f"{options.random_weights} with random weights" if options.random_weights else model.model,
             "torch": torch.__version__,
             "streams": options.streams,
             "peak_gflops": round(peak / 1e9),
@@ -118,78 +127,110 @@ class Suite:
             yield from self._scaling()
             if not options.files:
                 return
-        inputs = self._inputs()
-        if encoder.device.type == "cuda":  # the first run pays for kernels that only real frames use
-            self._run(inputs["still scene"][0], options.streams)
-        dense = {}
+        inputs = make_inputs(self._folder, list(options.files), list(options.questions), options.hd)
+        if self._device.type == "cuda":  # the first run pays for kernels and memory that only real frames use
+            self._ours.play(self._camera(inputs[0].path), options.streams)
+        dense: dict[Input, Result] = {}
         # An input's sides run back to back, so that a machine whose speed drifts treats them alike.
-        for name, (path, _) in inputs.items():
-            ours = self._run(path, options.streams)
-            if options.dense_seconds:
-                path = scenes.opening(path, self._folder / "opening.mkv", options.dense_seconds)
-            unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
-            dense[name] = self._run(path, options.streams, reuse=False, **unpruned)
-            figures = {"type": "throughput", "input": name, **self._throughput(ours, dense[name], peak)}
-            yield figures | (self._against_baseline(path, ours) if options.baseline else {})
+        for each in inputs:
+            figures, dense[each] = self._throughput(each, peak)
+            yield figures
+            if each.name == HD:
+                yield self._lazy(each, figures)
         if options.quality or options.answers:
-            yield from self._quality(inputs, dense)
+            yield from self._quality({each: result for each, result in dense.items() if each.name != HD})
 
-    def _throughput(self, ours: Result, dense: Result, peak: float) -> Figures:
-        tower, fps = self._encoder.tower, self._config.settings.fps
-        # On a GPU the stages overlap, so only the whole run's time says how fast the tower went.
-        busy_s = dense.seconds if self._encoder.device.type == "cuda" else dense.stages["encode"]
-        rate = dense.recomputed * tower.flops_per_cell(tower.grid(*ours.records[0].grid[1:])) / busy_s
-        return {
+    def _throughput(self, video: Input, peak: float) -> tuple[Figures, Result]:
+        options, path = self._options, video.path
+        ours = self._ours.play(self._camera(path), options.streams)
+        if options.dense_seconds:
+            path = scenes.opening(path, self._folder / "opening.mkv", options.dense_seconds)
+        unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
+        dense = self._ours.play(self._camera(path, reuse=False, decode="all", **unpruned), options.streams)
+        flops = dense.recomputed * self._shapes.flops_per_cell(self._shapes.grid(*ours.records[0].grid[1:]))
+        figures: Figures = {
+            "type": "throughput",
+            "input": video.name,
             "frames": ours.frames,
             "recomputed": round(ours.recomputed / ours.cells, 4),
             "published_bytes": sum(len(value) for record in ours.records for value in encode(record).values()),
-            "stillskip": _side(ours, fps),
-            "no_reuse": _side(dense, fps),
+            "stillskip": self._side(ours),
+            "no_reuse": self._side(dense),
             "over_no_reuse": round(ours.rate / dense.rate, 2),
-            "tower_gflops": round(rate / 1e9),
-            "share_of_peak": round(rate / peak, 2),
+            "tower_gflops": round(flops / dense.stages["encode"] / 1e9),
+            "share_of_peak": round(flops / dense.stages["encode"] / peak, 2),
         }
+        if video.name == HD and self._device.type == "cuda":
+            figures["no_nvdec"] = self._side(self._ours.play(self._camera(video.path, nvdec=False), options.streams))
+        width, height = ours.records[0].meta["frame_size"]
+        for name, module, ratio, wanted in (
+            ("baseline", "stillskip.bench.baseline", "speedup", options.baseline),
+            ("openvino", "stillskip.bench.openvino_peer", "over_openvino", options.openvino),
+        ):
+            if wanted:
+                figures[name] = self._peer(module, path, (width, height))
+                figures[ratio] = round(ours.rate / figures[name]["frames_per_s"], 2)
+        return figures, dense
 
-    def _against_baseline(self, path: Path, ours: Result) -> Figures:
-        from stillskip.bench.baseline import Baseline
+    def _peer(self, module: str, path: Path, size: tuple[int, int]) -> Figures:
+        if (module, size) not in self._peers:
+            load = PeerLoad(**asdict(self._load), size=size, video=(self._options.files or [path])[0])
+            self._peers[module, size] = self._stack.enter_context(Player(self._config.settings, load, module))
+        peer = self._peers[module, size]
+        assert isinstance(peer.model, PeerLoaded)
+        setup: Figures = {"dtype": peer.model.precision, "batch": peer.model.batch}
+        if peer.model.cosine is not None:
+            setup["cosine"] = peer.model.cosine
+        return self._side(peer.play(self._camera(path, decode="all"), self._options.streams)) | setup
 
-        # Loaded anew for each input, so that its model never counts towards our peak memory.
-        baseline = Baseline(self._encoder.checkpoint, self._encoder.family, self._encoder.device)
-        size: Any = tuple(ours.records[0].meta["frame_size"])
-        with torch.inference_mode():
-            batch = self._batches[size] = self._batches.get(size) or baseline.best_batch(size)
-            theirs = baseline.run(self._camera(path), batch, self._options.streams)
-        setup = {"dtype": str(baseline.dtype).removeprefix("torch."), "batch": batch}
-        return {
-            "baseline": _side(theirs, self._config.settings.fps) | setup,
-            "speedup": round(ours.rate / theirs.rate, 2),
+    def _lazy(self, video: Input, decoding_all: Figures) -> Figures:
+        longer = scenes.looped(video.path, self._folder / "longer.mp4", _LAZY_LOOPS)
+        lazy = self._ours.play(self._camera(longer, decode="lazy"), self._options.streams)
+        pyav = pyav_cpu_s(video.path) / STILL_S
+        cores = {role: spent / (STILL_S * _LAZY_LOOPS * self._options.streams) for role, spent in lazy.cpu_s.items()}
+        figures = {
+            "type": "lazy",
+            "input": video.name,
+            "stillskip": self._side(lazy),
+            "over_all": round(lazy.rate / decoding_all["stillskip"]["frames_per_s"], 2),
+            "pyav_cores": round(pyav, 4),
+            "ingest_over_pyav": round(cores["ingest"] / pyav, 3),
+            "daemon_over_pyav": round(sum(cores.values()) / pyav, 3),
         }
+        if "baseline" in decoding_all:
+            figures["speedup"] = round(lazy.rate / decoding_all["baseline"]["frames_per_s"], 2)
+        return figures
 
-    def _quality(self, inputs: dict[str, tuple[Path, str]], dense: dict[str, Result]) -> Iterator[Figures]:
+    def _quality(self, dense: dict[Input, Result]) -> Iterator[Figures]:
         from stillskip.bench.answers import answer_figures
         from stillskip.bench.quality import fidelity
         from stillskip.llm.local import LocalBackend
         from stillskip.records.frames import activity
 
         options, settings = self._options, self._config.settings
-        backend = None if options.random_weights else LocalBackend(self._encoder.checkpoint, settings.device)
+        backend = None if options.random_weights else LocalBackend(self._checkpoint, settings.device)
         if backend and options.answers:
             clips = []
-            for name, (_, question) in list(inputs.items())[1:]:
-                whole = [record for record in dense[name].records if record.grid[0] == settings.steps]
-                clips += [(record, question) for record in sorted(whole, key=activity, reverse=True)[:_CLIPS_PER_INPUT]]
+            for video in (video for video in dense if video.name != STILL):
+                whole = [record for record in dense[video].records if record.grid[0] == settings.steps]
+                busiest = sorted(whole, key=activity, reverse=True)[:_CLIPS_PER_INPUT]
+                clips += [(record, video.question) for record in busiest]
             yield from ({"type": "answers", **figures} for figures in answer_figures(backend, clips))
-        for name, (path, question) in inputs.items() if options.quality else ():
-            reused = self._run(path, ratio=0, mode="ratio").records
-            yield {"type": "quality", "input": name, **fidelity(reused, dense[name].records, backend, question)}
+        for video in dense if options.quality else ():
+            reused = self._ours.play(self._camera(video.path, ratio=0, mode="ratio")).records
+            figures = fidelity(reused, dense[video].records, backend, video.question)
+            yield {"type": "quality", "input": video.name, **figures}
 
     def _scaling(self) -> Iterator[Figures]:
         """A short 720p scene with movement, played by more and more cameras at once."""
-        video = scenes.write_video(self._folder / "720p.mp4", scenes.garden(6, (1280, 720), ball_from_s=3))
+        camera = self._camera(
+            scenes.write_video(self._folder / "720p.mp4", scenes.garden(6, (1280, 720), ball_from_s=3))
+        )
         most, fewest = self._options.cameras, None
-        self._run(video, keep=False)
+        self._ours.play(camera, keep=False)
         for count in sorted({n for n in (1, 3, 10, 30, most) if n <= most}):
-            result = self._run(video, count, keep=False)
+            self._ours.prepare(most)  # so that no process counts as a camera's memory
+            result = self._ours.play(camera, count, keep=False)
             fewest = fewest or result
             added = (result.peak_bytes - fewest.peak_bytes) / (count - 1) if count > 1 else None
             yield {
@@ -198,9 +239,10 @@ class Suite:
                 "ms_per_frame": round(1000 / result.rate, 2),
                 "peak_mb": round(result.peak_bytes / 1e6),
                 "mb_per_added_camera": added and round(added / 1e6),
+                "ingest_process_mb": round(result.ingest_bytes / 1e6),
             }
 
 
 def run_suite(config: Config, options: Options) -> Iterator[Figures]:
-    with tempfile.TemporaryDirectory(prefix="stillskip-bench-") as folder:
-        yield from Suite(config, options, Path(folder)).figures()
+    with tempfile.TemporaryDirectory(prefix="stillskip-bench-") as folder, ExitStack() as stack:
+        yield from Suite(config, options, Path(folder), stack).figures()

@@ -56,7 +56,7 @@ def _run() -> tuple[int, str]:
 
 
 def main() -> None:
-    from stillskip.device.allocator import tune_process
+    from stillskip.process import tune_process
 
     tune_process()
     try:

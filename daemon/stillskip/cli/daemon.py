@@ -11,6 +11,7 @@ from rich.table import Table
 
 from stillskip.cli.common import (
     ConfigFile,
+    Decode,
     Device,
     Dtype,
     Fps,
@@ -56,6 +57,7 @@ def run(
     shard: Shard = None,
     state_dir: StateDir = None,
     log_level: LogLevel = None,
+    decode: Decode = None,
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}

@@ -9,6 +9,7 @@ import typer
 
 from stillskip.cli.common import (
     ConfigFile,
+    Decode,
     Device,
     Dtype,
     Fps,
@@ -123,10 +124,8 @@ def bench(
     question: Annotated[
         list[str] | None, text("A yes/no question for each file in turn; the last one repeats.", "TEXT")
     ] = None,
-    cameras: Annotated[int, typer.Option(min=0, max=256, help="Show how cost grows up to this many cameras.")] = 0,
-    streams: Annotated[
-        int, typer.Option(min=1, max=256, help="Play each input this many times at once, on both sides.")
-    ] = 1,
+    cameras: Annotated[int, typer.Option(min=0, help="Show how cost grows up to this many cameras.")] = 0,
+    streams: Annotated[int, typer.Option(min=1, help="Play each input this many times at once, on both sides.")] = 1,
     baseline: Annotated[bool, typer.Option(help="Time the transformers side too.")] = True,
     dense_seconds: Annotated[
         float, typer.Option(min=0, help="Time the slow, dense sides on only this much of each input.")
@@ -144,8 +143,11 @@ def bench(
     dtype: Dtype = None,
     threads: Threads = None,
     as_json: Json = False,
+    decode: Decode = None,
+    hd: Annotated[bool, typer.Option(help="Include a quiet 1080p camera, decoded whole and lazily.")] = True,
+    openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 tower too.")] = False,
 ) -> None:
-    """Measure stillskip against encoding every frame, on a still scene and on each FILE."""
+    """Measure stillskip against encoding every frame, on still scenes and on each FILE."""
     flags: dict[str, Any] = {
         "model": model,
         "fps": fps,
@@ -154,12 +156,24 @@ def bench(
         "mode": mode,
         "max_pixels": max_pixels,
     }
-    config = configure(None, flags | {"device": device, "dtype": dtype, "threads": threads}, quiet=True)
+    config = configure(
+        None, flags | {"device": device, "dtype": dtype, "threads": threads, "decode": decode}, quiet=True
+    )
     family = random_weights and family_named(random_weights).name
     from stillskip.bench.suite import Options, run_suite
 
     options = Options(
-        files or (), question or Options.questions, quality, answers, cameras, streams, family, baseline, dense_seconds
+        files or (),
+        question or Options.questions,
+        quality,
+        answers,
+        cameras,
+        streams,
+        family,
+        baseline,
+        dense_seconds,
+        hd,
+        openvino,
     )
     for figures in run_suite(config, options):
         report(as_json, figures)

@@ -24,6 +24,7 @@ class CameraOptions(Strict):
     adaptive_threshold: Number = Field(0.03, gt=0, lt=1, description="in (0, 1)")
     max_stale: Seconds = Field(30, gt=0, description="above 0s")
     max_pixels: Whole | None = Field(None, ge=1024, le=2**31, description="in [1024, 2147483648]")
+    decode: Literal["all", "lazy"] = "all"
     keyframes_only: bool = False
     nvdec: bool = True
     ignore: Regions = ()

@@ -25,6 +25,7 @@ class Settings(CameraOptions, WorkerOptions):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$", description="auto, cpu, cuda or cuda:N")
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     threads: Whole | None = Field(None, ge=1, le=1024, description="in [1, 1024]")
+    ingest_processes: Whole | None = Field(None, ge=1, le=256, description="in [1, 256]")
     cache_bytes: Bytes | None = Field(None, ge=0, description="0 or more")
     spool_bytes: Bytes = Field(10**9, ge=1000, description="1kB or more")
     state_dir: Path | None = None

@@ -20,7 +20,7 @@ from pydantic import (
 
 from stillskip import limits, redact
 from stillskip.errors import ConfigError
-from stillskip.media import Region
+from stillskip.regions import Region
 from stillskip.units import parse_duration
 
 

@@ -1,22 +1,25 @@
 """`/api/cameras`: list, add, change and remove cameras, and see their pictures."""
 
-import asyncio
-import io
 from typing import Any
 
 import numpy as np
 from aiohttp import web
-from PIL import Image
+from pydantic import ConfigDict, create_model
 
+from stillskip.config import Camera
 from stillskip.console.control import CONTROL, HttpError, Running, named_camera
+from stillskip.console.openapi import Routes
 from stillskip.fleet.changes import API_KEYS
-from stillskip.health import View
-from stillskip.media import Region, black_out
 
-routes = web.RouteTableDef()
+routes = Routes()
 
-_SHOWN = set(API_KEYS) - {"source", "username", "password", "token"}
-_PICTURE_WIDTH = 640
+_SHOWN_KEYS = set(API_KEYS) - {"source", "username", "password", "token"}
+_FIELDS: dict[str, Any] = {
+    key: (Camera.model_fields[key].rebuild_annotation() | None, None) for key in ("name", *API_KEYS)
+}
+GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
+_SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
+SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 
 
 def describe(running: Running) -> dict[str, Any]:
@@ -28,7 +31,7 @@ def describe(running: Running) -> dict[str, Any]:
     return {
         "name": camera.name,
         "source": camera.shown_source,
-        **camera.model_dump(mode="json", include=_SHOWN),
+        **camera.model_dump(mode="json", include=_SHOWN_KEYS),
         "status": status,
     }
 
@@ -45,8 +48,8 @@ async def _body(request: web.Request) -> dict[str, Any]:
 
 
 async def _save(request: web.Request, name: str, body: dict[str, Any], replace: bool) -> web.Response:
-    fleet = request.app[CONTROL].fleet
-    existing = fleet.running.get(name)
+    cameras = request.app[CONTROL].cameras
+    existing = cameras.running.get(name)
     if body.pop("name", name) != name:
         raise HttpError(400, "name cannot be changed; remove the camera and add another")
     if existing and body.get("source") == existing.camera.shown_source:
@@ -54,60 +57,54 @@ async def _save(request: web.Request, name: str, body: dict[str, Any], replace: 
         replace = False
     if not existing and not body.get("source"):
         raise HttpError(400, "source is required")
-    await fleet.put(name, body, replace)
-    return web.json_response(describe(fleet.running[name]), status=200 if existing else 201)
+    await cameras.put(name, body, replace)
+    return web.json_response(describe(cameras.running[name]), status=200 if existing else 201)
 
 
-@routes.get("/api/cameras")
+@routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]})  # type: ignore[valid-type]
 async def list_cameras(request: web.Request) -> web.Response:
-    return web.json_response([describe(each) for _, each in sorted(request.app[CONTROL].fleet.running.items())])
+    return web.json_response([describe(each) for _, each in sorted(request.app[CONTROL].cameras.running.items())])
 
 
-@routes.post("/api/cameras")
+@routes.described("post", "/api/cameras", "Add a camera; name and source are required", {201: SHOWN}, GIVEN)
 async def add_camera(request: web.Request) -> web.Response:
     body = await _body(request)
     if not isinstance(name := body.get("name"), str):
         raise HttpError(400, "name is required")
-    if name in request.app[CONTROL].fleet.running:
+    if name in request.app[CONTROL].cameras.running:
         raise HttpError(409, f"camera {name} exists already")
     return await _save(request, name, body, replace=True)
 
 
-@routes.get("/api/cameras/{name}")
+@routes.described("get", "/api/cameras/{name}", "One camera's settings and status", {200: SHOWN})
 async def get_camera(request: web.Request) -> web.Response:
     return web.json_response(describe(named_camera(request)))
 
 
-@routes.put("/api/cameras/{name}")
+@routes.described(
+    "put",
+    "/api/cameras/{name}",
+    "Add a camera, or replace all earlier API changes to it",
+    {200: SHOWN, 201: SHOWN},
+    GIVEN,
+)
 async def put_camera(request: web.Request) -> web.Response:
     return await _save(request, request.match_info["name"], await _body(request), replace=True)
 
 
-@routes.patch("/api/cameras/{name}")
+@routes.described("patch", "/api/cameras/{name}", "Change some settings; null takes a change back", {200: SHOWN}, GIVEN)
 async def patch_camera(request: web.Request) -> web.Response:
     return await _save(request, named_camera(request).camera.name, await _body(request), replace=False)
 
 
-@routes.delete("/api/cameras/{name}")
+@routes.described("delete", "/api/cameras/{name}", "Remove a camera", {204: None})
 async def remove_camera(request: web.Request) -> web.Response:
-    await request.app[CONTROL].fleet.remove(named_camera(request).camera.name)
+    await request.app[CONTROL].cameras.remove(named_camera(request).camera.name)
     return web.Response(status=204)
 
 
-def _jpeg(view: View, privacy: tuple[Region, ...]) -> bytes:
-    pixels = view.pixels.copy()
-    black_out(pixels, privacy)  # a region may be newer than the picture
-    picture = Image.fromarray(pixels)
-    scale = min(1, _PICTURE_WIDTH / max(view.source_size))
-    width, height = (max(1, round(side * scale)) for side in view.source_size)
-    buffer = io.BytesIO()
-    picture.resize((width, height), Image.Resampling.BILINEAR).save(buffer, "JPEG", quality=80)
-    return buffer.getvalue()
-
-
-@routes.get("/api/cameras/{name}/picture.jpg")
+@routes.described("get", "/api/cameras/{name}/picture.jpg", "The latest picture", {200: "image/jpeg"})
 async def picture(request: web.Request) -> web.Response:
-    running = named_camera(request)
-    if (view := running.health.view) is None:
+    if (jpeg := await named_camera(request).snapshot()) is None:
         raise HttpError(404, "the camera has given no picture yet")
-    return web.Response(body=await asyncio.to_thread(_jpeg, view, running.camera.privacy), content_type="image/jpeg")
+    return web.Response(body=jpeg, content_type="image/jpeg")

@@ -9,7 +9,7 @@ import httpx2
 from stillskip.config import Settings
 from stillskip.console.access import configured_token
 from stillskip.errors import ConfigError, StillskipError
-from stillskip.http import describe_error
+from stillskip.http_client import describe_error
 
 
 def fetch_status(settings: Settings) -> dict[str, Any]:

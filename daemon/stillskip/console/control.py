@@ -6,16 +6,46 @@ from typing import Any, Protocol
 from aiohttp import web
 
 from stillskip.config import Camera, Settings
-from stillskip.health import CameraHealth
-from stillskip.ingest.supervisor import Source
-from stillskip.metrics import Metrics
+from stillskip.messages.ingest import Answer, State, View
 from stillskip.records.redis_store import RedisStore
 
 
+class Health(Protocol):
+    @property
+    def state(self) -> State: ...
+
+    @property
+    def error(self) -> str | None: ...
+
+    @property
+    def view(self) -> View | None: ...
+
+    @property
+    def retained(self) -> list[int]: ...
+
+    def report(self) -> dict[str, Any]: ...
+
+
+class Whip(Protocol):
+    @property
+    def busy(self) -> bool: ...
+
+    async def offer(self, sdp: str) -> Answer: ...
+
+    async def hang_up(self, session: str) -> bool: ...
+
+
 class Running(Protocol):
-    camera: Camera
-    health: CameraHealth
-    source: Source
+    @property
+    def camera(self) -> Camera: ...
+
+    @property
+    def health(self) -> Health: ...
+
+    @property
+    def whip(self) -> Whip: ...
+
+    async def snapshot(self) -> bytes | None: ...
 
 
 class Cameras(Protocol):
@@ -29,17 +59,19 @@ class Cameras(Protocol):
 
 class Control(Protocol):
     settings: Settings
-    metrics: Metrics
     store: RedisStore
 
     @property
-    def fleet(self) -> Cameras: ...
+    def cameras(self) -> Cameras: ...
 
     def unhealthy(self) -> str | None: ...
 
     def unready(self) -> str | None: ...
 
     def about(self) -> dict[str, Any]: ...
+
+    def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+        """`lags` are in seconds, by camera and consumer group."""
 
 
 CONTROL: web.AppKey[Control] = web.AppKey("control")
@@ -55,6 +87,6 @@ class HttpError(Exception):
 
 def named_camera(request: web.Request) -> Running:
     name = request.match_info["name"]
-    if (running := request.app[CONTROL].fleet.running.get(name)) is None:
+    if (running := request.app[CONTROL].cameras.running.get(name)) is None:
         raise HttpError(404, f"there is no camera {name[:128]}")
     return running

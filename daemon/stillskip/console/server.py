@@ -55,7 +55,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 def _application(control: Control) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=limits.REQUEST_BYTES)
     app[CONTROL], app[ACCESS] = control, Access(control.settings)
-    app[status.ALERTS] = status.Lookup(control, lambda camera: control.store.notes(camera, "alerts", last=4))
+    app[status.ALERTS] = status.Lookup(control, control.store.recent_alerts)
     app[status.LAGS] = status.Lookup(control, control.store.group_lags)
     app.add_routes([*api.routes, *whip.routes, *status.routes, web.static("/static", status.STATIC)])
     app.on_response_prepare.append(_add_headers)

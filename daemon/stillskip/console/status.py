@@ -8,38 +8,39 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
+from stillskip.console import api, whip
 from stillskip.console.api import describe
 from stillskip.console.control import CONTROL, Control
-from stillskip.console.openapi import description
-from stillskip.errors import RedisUnavailable
+from stillskip.console.openapi import Routes, description
+from stillskip.errors import StillskipError
 
-routes = web.RouteTableDef()
+routes = Routes()
 STATIC = Path(__file__).parent / "static"
+_VERDICTS = {200: "text/plain", 503: "text/plain"}
 
 
 class Lookup:
     """Something per camera from Redis. However many ask, one thread fetches it, and nobody waits long for it."""
 
-    def __init__(self, control: Control, fetch: Callable[[str], Any]) -> None:
+    def __init__(self, control: Control, fetch: Callable[[list[str]], dict[str, Any]]) -> None:
         self._control, self._fetch = control, fetch
         self._values: dict[str, Any] = {}
         self._fetching: asyncio.Task[None] | None = None
         self._fetched_at = 0.0
 
     def _refresh(self, names: list[str]) -> None:
-        values = {}
-        with contextlib.suppress(RedisUnavailable):  # readiness reports that
-            for name in names:
-                values[name] = self._fetch(name)
+        values: dict[str, Any] = {}
+        with contextlib.suppress(StillskipError):  # readiness reports that
+            values = self._fetch(names)
         self._values = values
 
     async def get(self) -> dict[str, Any]:
         if (self._fetching is None or self._fetching.done()) and time.monotonic() - self._fetched_at > 1.5:
             self._fetched_at = time.monotonic()
-            self._fetching = asyncio.create_task(asyncio.to_thread(self._refresh, list(self._control.fleet.running)))
-            await asyncio.wait([self._fetching], timeout=1)
+            self._fetching = asyncio.create_task(asyncio.to_thread(self._refresh, list(self._control.cameras.running)))
+            await asyncio.wait([self._fetching], timeout=0.3)
         return self._values
 
 
@@ -53,14 +54,14 @@ async def page(request: web.Request) -> web.FileResponse:
 
 @routes.get("/openapi.json")
 async def openapi(request: web.Request) -> web.Response:
-    return web.json_response(description())
+    return web.json_response(description([api.routes, whip.routes, routes]))
 
 
-@routes.get("/api/status")
+@routes.described("get", "/api/status", "The daemon, every camera and its recent alerts", {200: dict[str, Any]})
 async def status(request: web.Request) -> web.Response:
     control, alerts = request.app[CONTROL], await request.app[ALERTS].get()
     cameras = [
-        describe(each) | {"alerts": alerts.get(name, [])} for name, each in sorted(control.fleet.running.items())
+        describe(each) | {"alerts": alerts.get(name, [])} for name, each in sorted(control.cameras.running.items())
     ]
     return web.json_response(control.about() | {"cameras": cameras})
 
@@ -70,22 +71,17 @@ def _verdict(problem: str | None) -> web.Response:
     return web.Response(status=503, text=problem.partition(" at ")[0]) if problem else web.Response(text="ok")
 
 
-@routes.get("/healthz")
+@routes.described("get", "/healthz", "Whether the device makes progress", _VERDICTS)
 async def healthz(request: web.Request) -> web.Response:
     return _verdict(request.app[CONTROL].unhealthy())
 
 
-@routes.get("/readyz")
+@routes.described("get", "/readyz", "Whether the model is loaded and Redis takes writes", _VERDICTS)
 async def readyz(request: web.Request) -> web.Response:
     return _verdict(request.app[CONTROL].unready())
 
 
-@routes.get("/metrics")
+@routes.described("get", "/metrics", "Prometheus metrics", {200: "text/plain"})
 async def metrics(request: web.Request) -> web.Response:
     control, lags = request.app[CONTROL], await request.app[LAGS].get()
-    control.metrics.consumer_lag.clear()
-    for camera in lags.keys() & control.fleet.running.keys():
-        for group, seconds in lags[camera].items():
-            control.metrics.consumer_lag.labels(camera, group).set(seconds)
-    body = await asyncio.to_thread(generate_latest, control.metrics.registry)
-    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+    return web.Response(body=control.metrics(lags), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,24 +1,21 @@
 """WHIP (RFC 9725): cameras and browsers publish to `/whip/NAME`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, cast
 from urllib.parse import quote
 
 from aiohttp import web
 
 from stillskip.console.access import ACCESS, presents
 from stillskip.console.control import CONTROL, HttpError, Running
+from stillskip.console.openapi import Routes
 from stillskip.errors import SourceError
+from stillskip.messages.ingest import State
 
-if TYPE_CHECKING:
-    from stillskip.ingest.whip import WhipSource
-
-routes = web.RouteTableDef()
+_SDP = "application/sdp"
+routes = Routes()
 
 
 def _authorised(request: web.Request) -> Running:
-    running = request.app[CONTROL].fleet.running.get(request.match_info["name"])
+    running = request.app[CONTROL].cameras.running.get(request.match_info["name"])
     # The token comes first, so that a stranger learns no camera names.
     if not presents(request, request.app[ACCESS].token, running.camera.bearer() if running else None):
         raise HttpError(401, "this needs the camera's token, as Authorization: Bearer TOKEN")
@@ -27,14 +24,10 @@ def _authorised(request: web.Request) -> Running:
     return running
 
 
-def _source(running: Running) -> WhipSource:
-    return cast("WhipSource", running.source)
-
-
 @routes.options("/whip/{name}")
 @routes.options("/whip/{name}/{session}")
 async def preflight(request: web.Request) -> web.Response:
-    return web.Response(status=204, headers={"Accept-Post": "application/sdp"})
+    return web.Response(status=204, headers={"Accept-Post": _SDP})
 
 
 @routes.get("/whip/{name}")
@@ -44,33 +37,27 @@ async def nothing_to_get(request: web.Request) -> web.Response:
     return web.Response(status=204)
 
 
-@routes.post("/whip/{name}")
+@routes.described("post", "/whip/{name}", "Publish over WHIP", {201: _SDP}, _SDP)
 async def publish(request: web.Request) -> web.Response:
     running, control = _authorised(request), request.app[CONTROL]
-    if request.content_type != "application/sdp":
+    if request.content_type != _SDP:
         raise HttpError(415, "the offer must have Content-Type application/sdp")
     offer = (await request.read()).decode(errors="replace")
-    if running.health.state == "refused":
+    if running.health.state is State.REFUSED:
         raise HttpError(409, running.health.error or "refused")
-    others = [
-        _source(each) for each in control.fleet.running.values() if each.camera.kind == "whip" and each is not running
-    ]
-    if sum(source.busy for source in others) >= control.settings.whip_sessions:
+    others = [each for each in control.cameras.running.values() if each is not running]
+    if sum(each.whip.busy for each in others) >= control.settings.whip_sessions:
         raise HttpError(503, f"the daemon is at its limit of {control.settings.whip_sessions} WHIP sessions")
     try:
-        session, answer = await _source(running).accept(offer)
+        answer = await running.whip.offer(offer)
     except SourceError as error:
         raise HttpError(400, str(error)) from None
-    location = f"/whip/{quote(running.camera.name)}/{session.id}"
-    return web.Response(
-        status=201, body=answer.encode(), content_type="application/sdp", headers={"Location": location}
-    )
+    location = f"/whip/{quote(running.camera.name)}/{answer.session}"
+    return web.Response(status=201, body=answer.sdp.encode(), content_type=_SDP, headers={"Location": location})
 
 
-@routes.delete("/whip/{name}/{session}")
+@routes.described("delete", "/whip/{name}/{session}", "End a WHIP session", {200: None})
 async def stop_publishing(request: web.Request) -> web.Response:
-    session = _source(_authorised(request)).session
-    if session is None or session.id != request.match_info["session"]:
+    if not await _authorised(request).whip.hang_up(request.match_info["session"]):
         raise HttpError(404, "there is no such session")
-    await session.close()
     return web.Response(status=200)

@@ -16,8 +16,8 @@ from stillskip.config import Config
 from stillskip.demo.programs import find_program
 from stillskip.demo.sheet import draw_sheet
 from stillskip.errors import RedisUnavailable, SourceError, StillskipError
-from stillskip.health import View
 from stillskip.llm.backend import Backends
+from stillskip.messages.ingest import View
 from stillskip.node.daemon import Daemon
 from stillskip.records import Reader
 from stillskip.records.connection import Connection
@@ -56,12 +56,12 @@ def private_redis(folder: Path) -> Iterator[str]:
 
 
 async def _run(daemon: Daemon, pictures: dict[float, View]) -> None:
-    """Keeps the first steps as the engine shows them, and stops a live camera after a while."""
-    daemon.fleet.on_view = lambda view: pictures.setdefault(view.pts, view) if len(pictures) < 128 else None
+    """Keeps the first steps with their pictures, and stops a live camera after a while."""
+    daemon.cameras.on_picture = lambda view: pictures.setdefault(view.pts, view)
     running = asyncio.create_task(daemon.run())
     while daemon.unready() and not running.done():
         await asyncio.wait([running], timeout=0.2)
-    if daemon.fleet.wanted["demo"].live:
+    if daemon.cameras.wanted["demo"].live:
         await asyncio.wait([running], timeout=_LIVE_S)
         daemon.stop()
     await running
@@ -78,7 +78,7 @@ def demo(source: str | None, given: Config, picture: Path, describe: bool) -> It
         pictures: dict[float, View] = {}
         asyncio.run(_run(daemon, pictures))
         records = list(Reader(url).range("demo"))
-    health = daemon.fleet.running["demo"].health if daemon.fleet.running else None
+    health = daemon.cameras.running["demo"].health if daemon.cameras.running else None
     if health is None or not records:
         raise SourceError(f"no picture came: {health.error if health else 'stopped early'}")
     shown = _busiest([r for r in records if r.pts[-1] in pictures and not r.still] or records[:1])

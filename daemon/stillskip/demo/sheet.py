@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from stillskip.health import View
+from stillskip.messages.ingest import View
 from stillskip.records.record import Record
 
 _WIDTH, _GAP, _LABEL, _COLUMNS = 300, 8, 24, 4
@@ -13,6 +13,7 @@ _PAPER, _INK, _RECOMPUTED = (22, 26, 32), (226, 230, 236), (255, 176, 32)
 
 
 def _tile(view: View, kept: np.ndarray) -> Image.Image:
+    assert view.pixels is not None
     size = _WIDTH, min(2 * _WIDTH, max(1, round(_WIDTH * view.source_size[1] / view.source_size[0])))
     picture = Image.fromarray(view.pixels).resize(size, Image.Resampling.LANCZOS)
     mask = Image.fromarray(kept.astype(np.uint8) * 255).resize(size, Image.Resampling.NEAREST)

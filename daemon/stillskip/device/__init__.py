@@ -1,1 +1,1 @@
-"""Owns the device: finds changed cells, runs the tower on them, and assembles clips."""
+"""The device process, the only one with torch: it runs the tower on the cells that changed, and prunes clips."""

@@ -1,31 +1,17 @@
-"""Runs the tower once for the chosen cells of several cameras, in plain torch."""
+"""A batch of cells from several cameras, and the runner that takes it through the tower in plain torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from typing import Protocol
 
 import numpy as np
 import torch
 from stillskip_kernels import x86
-from stillskip_kernels.attention import Span, cached_attention, rotate
+from stillskip_kernels.attention import PackedAttention, Part, Span, rotate
 
-from stillskip.models.tower import (
-    COLUMNS,
-    PATCH_COLUMN,
-    PATCH_ROW,
-    SLOT,
-    TABLE_ROW,
-    WINDOW_END,
-    WINDOW_START,
-    Grid,
-    Tower,
-)
-
-
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """An upload from pinned memory does not wait for the work already queued on the device."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+from stillskip.models.tower import COLUMNS, SLOT, TABLE_ROW, WINDOW_END, WINDOW_START, Grid, Tower
 
 
 @dataclass
@@ -33,7 +19,7 @@ class Job:
     """Cells of one step to recompute. `cache` holds the camera's keys and values, and is updated."""
 
     grid: Grid
-    pixels: torch.Tensor  # uint8 [frames, H, W, 3]
+    picture: np.ndarray  # uint8 [cells, patches in a cell, values in a patch]
     cells: np.ndarray
     cache: torch.Tensor
 
@@ -51,19 +37,25 @@ class Job:
         return [(int(a), int(a + n), low, high) for a, n, (low, high) in zip(firsts, counts, windows, strict=True)]
 
 
-def _gather(tower: Tower, job: Job, patches: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """The job's pixels and added vectors. `patches` is `job.patches` on the device."""
-    frames, height = job.pixels.shape[:2]
-    side = tower.family.patch
-    by_patch = job.pixels.view(frames, height // side, side, -1, side * 3).permute(1, 3, 0, 2, 4)
-    pixels = by_patch[patches[:, PATCH_ROW], patches[:, PATCH_COLUMN]].flatten(1)
-    return pixels, None if job.grid.added is None else job.grid.added[patches[:, TABLE_ROW]]
+@dataclass(frozen=True)
+class Layout:
+    """Where each job's patches lie in a batch. What lies between them is padding."""
+
+    jobs: Sequence[Job]
+    starts: list[int]
+    patches: int
+    tables: np.ndarray  # int64: whatever else the runner needs on the device
 
 
-def split_rows(rows: torch.Tensor, jobs: Sequence[Job], starts: Sequence[int], per_cell: int) -> list[torch.Tensor]:
-    return [
-        rows[start // per_cell : start // per_cell + len(job.cells)] for job, start in zip(jobs, starts, strict=False)
-    ]
+class Runner(Protocol):
+    batch_patches: int
+
+    def lay_out(self, jobs: Sequence[Job]) -> Layout: ...
+
+    def __call__(
+        self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+    ) -> torch.Tensor:
+        """A row for each cell's worth of patches, valid until the next call."""
 
 
 class TorchRunner:
@@ -73,27 +65,35 @@ class TorchRunner:
     def __init__(self, tower: Tower) -> None:
         self._tower = tower
         target = tower.precision.compiled
-        self._attention = partial(x86.cached_attention, target) if target else cached_attention
+        self._attention = partial(x86.PackedAttention, target) if target else PackedAttention
 
-    def __call__(self, jobs: Sequence[Job]) -> list[torch.Tensor]:
-        """Per job, the rows of `job.cells`."""
-        tower = self._tower
-        starts = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()
-        patches = to_device(np.concatenate([job.patches for job in jobs]), tower.precision.device)
-        pixels, tables = zip(
-            *(_gather(tower, job, patches[starts[n] : starts[n + 1]]) for n, job in enumerate(jobs)), strict=True
-        )
-        added = None if tables[0] is None else torch.cat(tables)
+    def lay_out(self, jobs: Sequence[Job]) -> Layout:
+        *starts, patches = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()
+        return Layout(jobs, starts, patches, np.zeros(0, np.int64))
+
+    def __call__(
+        self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+    ) -> torch.Tensor:
+        tower, placed = self._tower, list(zip(layout.jobs, layout.starts, strict=True))
+        added = []
+        for _, group in groupby(placed, key=lambda pair: id(pair[0].grid)):  # cameras of one size share a look-up
+            alike = list(group)
+            (first, start), (last, last_start) = alike[0], alike[-1]
+            if first.grid.added is not None:
+                added.append(
+                    first.grid.added.index_select(0, patches[start : last_start + len(last.patches), TABLE_ROW])
+                )
         slots, angles = patches[:, SLOT].long(), tower.angles(patches)
-        spans = {windowed: [job.spans(windowed) for job in jobs] for windowed in {b.windowed for b in tower.blocks}}
+        attentions = {
+            windowed: self._attention(
+                [Part(start, start + len(job.patches), job.cache, job.spans(windowed)) for job, start in placed], slots
+            )
+            for windowed in {block.windowed for block in tower.blocks}
+        }
 
         def attend(qkv: torch.Tensor, layer: int, windowed: bool) -> torch.Tensor:
             if angles is not None:
                 qkv[:, :2] = rotate(qkv[:, :2], *angles[:, None, None].chunk(2, -1))
-            out = qkv.new_empty(qkv[:, 0].shape)
-            for n, job in enumerate(jobs):
-                own = slice(starts[n], starts[n + 1])
-                self._attention(qkv[own], job.cache[layer], slots[own], spans[windowed][n], out[own])
-            return out
+            return attentions[windowed](qkv, layer)
 
-        return split_rows(tower(torch.cat(pixels), patches, added, attend), jobs, starts, tower.per_cell)
+        return tower(pixels, patches, torch.cat(added) if added else None, attend)

@@ -1,111 +1,119 @@
-"""Turns steps of pixels into rows, recomputing only what the detector chooses."""
+"""Puts a batch on the device: one upload, the tower, every camera's questions, and one copy back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import numpy as np
+import structlog
 import torch
 import torch.nn.functional as F
-from stillskip_kernels.change import SAMPLE, change_scores
-from stillskip_kernels.dispatch import use_triton
+from stillskip_kernels.dispatch import triton_problem, wants_triton
+from stillskip_kernels.evs import pair_distances
 
-from stillskip.device.batch import Job, TorchRunner, to_device
-from stillskip.device.detector import Choice, Detector
-from stillskip.media import Region, region_slices
-from stillskip.models import Checkpoint, family_of
-from stillskip.models import precision as devices
-from stillskip.models.tower import Grid, Tower
+from stillskip.device.batch import Job, Layout, Runner, TorchRunner
+from stillskip.device.caches import Cache, CachePool
+from stillskip.device.questions import Compare, Fetch, Question
+from stillskip.device.rows import SPARE_ROW, RowPool, Rows
+from stillskip.device.transfer import Mark, Parcel
+from stillskip.messages.device import Loaded
+from stillskip.models import Checkpoint, family_of, precision
+from stillskip.models.cells import write_cells
+from stillskip.models.tower import COLUMNS, Grid, Tower
+
+log = structlog.get_logger()
+
+_CACHE_SHARE = 0.6  # of the memory that is free once the tower is loaded
+_DECODER_SHARE, _CONTEXT_BYTES = 0.1, 600 * 10**6  # each process that uses NVDEC has a CUDA context of its own
 
 
+@dataclass(eq=False)
 class Track:
-    """One camera's state within an epoch: what was last encoded for each cell, and what came of it."""
+    """What the device holds for one camera. Without a cache, its changed steps are encoded whole."""
 
-    def __init__(self, tower: Tower, grid: Grid, dtype: torch.dtype, cached: bool) -> None:
-        family, device = tower.family, tower.precision.device
-        self.grid, self._side = grid, family.cell // SAMPLE
-        channels = 3 * family.frames_per_step
-        self.detector = Detector(grid.rows, grid.columns, channels)
-        self.rows = torch.zeros(grid.cells, family.width, dtype=dtype, device=device)
-        self.encoded = torch.zeros(grid.cells, channels, self._side, self._side, device=device)
-        self.previous = self.encoded.clone()
-        self.cache = new_cache(tower, grid) if cached else None
-        self.ignore(())
-
-    def ignore(self, regions: Sequence[Region]) -> None:
-        rows, columns, side = self.grid.rows, self.grid.columns, self._side
-        watched = torch.ones(rows * side, columns * side)
-        for region in regions:
-            watched[region_slices(region, columns * side, rows * side, margin=1)] = 0
-        by_cell = watched.view(rows, side, columns, side).transpose(1, 2).reshape(-1, side, side)
-        self.watched = by_cell.contiguous().to(self.rows.device)
+    grid: Grid
+    cache: Cache | None
+    rows: Rows | None = None
 
 
-def new_cache(tower: Tower, grid: Grid) -> torch.Tensor:
-    return torch.empty(tower.cache_shape(grid), dtype=tower.precision.cache, device=tower.precision.device)
-
-
-@dataclass
-class Request:
+@dataclass(frozen=True)
+class Update:
     track: Track
-    pixels: np.ndarray  # uint8 [frames, H, W, 3]
-    seconds: float
-    max_stale_s: float
-    reuse: bool = True
+    picture: np.ndarray  # uint8 [cells, patches in a cell, values in a patch]
+    cells: np.ndarray  # their numbers
 
 
-@dataclass
-class Plan:
-    track: Track
-    pixels: torch.Tensor
-    samples: torch.Tensor
-    choice: Choice
+@dataclass(frozen=True)
+class Submitted:
+    """A batch that the device may still be working on."""
 
-    @cached_property
-    def cost(self) -> int:
-        """In patches."""
-        return int(np.count_nonzero(self.choice.cells)) * self.track.grid.patches.shape[1]
+    questions: Sequence[Question]
+    results: Parcel
+    marks: tuple[Mark, Mark, Mark]  # before, after the tower, and at the end
+
+    def answers(self) -> list[np.ndarray]:
+        """The one place that waits for the device."""
+        self.marks[-1].wait()
+        distances, rows = self.results.arrays
+        answers = []
+        for question in self.questions:
+            if isinstance(question, Compare):
+                answer, distances = distances[: len(question.first)], distances[len(question.first) :]
+            else:
+                answer, rows = rows[: len(question.index)], rows[len(question.index) :]
+            answers.append(answer)
+        return answers
+
+    def seconds(self) -> tuple[float, float]:
+        """Spent on the tower and on the questions. Call it after `answers`."""
+        return self.marks[1].seconds_since(self.marks[0]), self.marks[2].seconds_since(self.marks[1])
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.int64), *arrays])
 
 
 class Encoder:
-    """Use it from one thread, inside `torch.inference_mode()`."""
+    """Use it from the thread that made it."""
 
+    @torch.inference_mode()
     def __init__(
         self, checkpoint: Checkpoint, device: str = "auto", dtype: str = "auto", cache_bytes: int | None = None
     ) -> None:
         self.checkpoint, self.family = checkpoint, family_of(checkpoint)
-        self.device = devices.choose_device(device)
-        self.precision = devices.choose_precision(self.device, dtype, self.family, checkpoint.dtype)
-        self.row_dtype = devices.row_dtype(dtype, checkpoint.dtype)
-        # Not the default stream, where NVDEC's copies would wait behind the tower.
-        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        self.claim_thread()
+        self.device = precision.choose_device(device)
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        self.precision = precision.choose_precision(self.device, dtype, self.family, checkpoint.dtype)
         self.tower = Tower(checkpoint, self.family, self.precision)
+        self.rows = RowPool(self.family.width, precision.row_dtype(dtype, checkpoint.dtype), self.device)
+        self.caches = CachePool(self.precision.cache, self.device, budget_bytes=0)
         self._grids: WeakValueDictionary[tuple[int, int], Grid] = WeakValueDictionary()
-        self._tracks: WeakSet[Track] = WeakSet()
-        self.runner: Callable[[Sequence[Job]], list[torch.Tensor]] = TorchRunner(self.tower)
-        self.batch_patches = TorchRunner.batch_patches
-        if use_triton(self.device):
+        self.runner = self._choose_runner()
+        self._warm_up()
+        self._free_bytes = precision.free_memory(self.device)
+        self.caches.budget_bytes = int(self._free_bytes * _CACHE_SHARE) if cache_bytes is None else cache_bytes
+
+    def _choose_runner(self) -> Runner:
+        if not wants_triton(self.device) or self.precision.int8:
+            return TorchRunner(self.tower)
+        if (problem := triton_problem(self.device)) is None:
             from stillskip.device.graphs import GraphRunner
 
-            self.runner = graphs = GraphRunner(self.tower)
-            self.batch_patches = graphs.batch_patches
-            graphs.capture()
-        self.cache_budget = 0
-        self._warm_up()
-        self.cache_budget = int(devices.free_memory(self.device) * 0.6) if cache_bytes is None else cache_bytes
-
-    def claim_thread(self) -> None:
-        """The current device and stream are properties of each thread."""
-        if self._stream is not None:
-            torch.cuda.set_device(self.device)
-            torch.cuda.set_stream(self._stream)
+            return GraphRunner(self.tower)
+        log.warning(
+            "Triton cannot run, so the tower runs in plain torch, which is slower; "
+            "install Triton, a C compiler and Python's headers",
+            cause=problem,
+        )
+        return TorchRunner(self.tower)
 
     def _warm_up(self) -> None:
         """One dense step, which also calibrates int8: on shapes of every size, the same at every start."""
-        width, height = self.family.frame_size(512, 512, 2, None)
+        family = self.family
+        width, height = family.frame_size(512, 512, 2, None)
         random = torch.Generator().manual_seed(0)
         picture = torch.zeros(1, 3, height, width)
         for side in (3, 5, 9, 16, 33, 64, 128, 512):
@@ -114,58 +122,99 @@ class Encoder:
                 F.interpolate(layer, (height, width), mode="bicubic" if side % 3 else "nearest") * (3 / side) ** 0.6
             )
         frame = (picture[0].permute(1, 2, 0) * 35 + 120).clamp(0, 255).byte().numpy()
-        pixels = np.ascontiguousarray(np.stack([frame] * self.family.frames_per_step))
-        self.encode(self.plan([Request(self.track(width, height), pixels, 0, math.inf)]))
+        track = self.track((height // family.cell, width // family.cell))
+        update = Update(track, write_cells([frame], family), np.arange(track.grid.cells))
+        self.submit([update], [Compare(np.array([SPARE_ROW]), np.array([SPARE_ROW]))]).answers()
 
-    @property
-    def cache_bytes(self) -> int:
-        return sum(track.cache.nbytes for track in self._tracks if track.cache is not None)
-
-    def track(self, width: int, height: int, reuse: bool = True) -> Track:
-        """Past the memory budget a track has no cache: it skips still steps, and encodes the others whole."""
-        shape = (height // self.family.cell, width // self.family.cell)
-        grid = self._grids.get(shape) or self._grids.setdefault(shape, self.tower.grid(*shape))
-        needed = math.prod(self.tower.cache_shape(grid)) * self.precision.cache.itemsize
-        track = Track(self.tower, grid, self.row_dtype, reuse and self.cache_bytes + needed <= self.cache_budget)
-        self._tracks.add(track)
-        return track
-
-    def plan(self, requests: Sequence[Request]) -> list[Plan]:
-        """Finds the cells to recompute, for one step of each of several tracks, waiting for the device once."""
-        pixels = [to_device(request.pixels, self.device) for request in requests]
-        found = [
-            change_scores(step, r.track.watched, r.track.encoded, r.track.previous)
-            for r, step in zip(requests, pixels, strict=True)
-        ]
-        scores = torch.cat([scores for _, scores in found]).cpu().numpy()
-        plans = []
-        for request, step, (samples, _) in zip(requests, pixels, found, strict=True):
-            track = request.track
-            own, scores = scores[: track.grid.cells], scores[track.grid.cells :]
-            choice = track.detector.choose(own, request.seconds, request.max_stale_s)
-            if not request.reuse or (track.cache is None and choice.cells.any()):
-                choice = Choice(np.ones_like(choice.cells), choice.news)
-            track.previous = samples
-            plans.append(Plan(track, step, samples, choice))
-        return plans
-
-    def encode(self, plans: Sequence[Plan]) -> None:
-        """Brings each track's rows up to date, in one packed batch."""
-        plans = [plan for plan in plans if plan.cost]
-        jobs = []
-        for plan in plans:
-            grid, cache = plan.track.grid, plan.track.cache
-            cells = np.flatnonzero(plan.choice.cells)
-            jobs.append(Job(grid, plan.pixels, cells, new_cache(self.tower, grid) if cache is None else cache))
-        if not jobs:
-            return
-        indices = to_device(np.concatenate([job.cells for job in jobs]), self.device).split(
-            [len(job.cells) for job in jobs]
+    def describe(self) -> Loaded:
+        return Loaded(
+            self.checkpoint.name,
+            self.checkpoint.revision,
+            self.family,
+            str(self.device),
+            self.precision.name,
+            str(self.rows.tensor.dtype).removeprefix("torch."),
+            torch.get_num_threads(),
+            self.device.index,
+            decoder_contexts(self.device, self._free_bytes),
         )
-        for plan, job, index, rows in zip(plans, jobs, indices, self.runner(jobs), strict=True):
-            track = plan.track
-            # Not in place: the clip in progress holds the earlier rows.
-            track.rows = track.rows.index_copy(0, index, rows.to(self.row_dtype))
-            whole = len(job.cells) == track.grid.cells
-            track.encoded = plan.samples if whole else track.encoded.index_copy(0, index, plan.samples[index])
-            track.detector.commit(plan.choice.cells)
+
+    def track(self, shape: tuple[int, int], reuse: bool = True) -> Track:
+        """`shape` is in cells. Call `release` when done with it."""
+        grid = self._grids.get(shape) or self._grids.setdefault(shape, self.tower.grid(*shape))
+        return Track(grid, self.caches.take(self.tower.cache_shape(grid)) if reuse else None)
+
+    def release(self, track: Track) -> None:
+        if track.cache:
+            self.caches.give_back(track.cache)
+
+    def _jobs(self, updates: Sequence[Update]) -> list[Job]:
+        shape_of = self.tower.cache_shape
+        needed = Counter(shape_of(update.track.grid) for update in updates if update.track.cache is None)
+        scratch = {shape: iter(self.caches.scratch(shape, count)) for shape, count in needed.items()}
+        jobs = []
+        for update in updates:
+            grid, cache = update.track.grid, update.track.cache
+            jobs.append(
+                Job(grid, update.picture, update.cells, cache.tensor if cache else next(scratch[shape_of(grid)]))
+            )
+        return jobs
+
+    def _fill(self, layout: Layout, tables: Sequence[Rows], parcel: Parcel) -> None:
+        """The pixels of padding are left as they are: nothing reads what comes of them."""
+        pixels, patches, targets = parcel.arrays[:3]
+        per_cell = self.tower.per_cell
+        by_cell = pixels.reshape(-1, per_cell, self.tower.patch_values)
+        patches[:], targets[:] = -1, SPARE_ROW
+        for job, start, rows in zip(layout.jobs, layout.starts, tables, strict=True):
+            cells = slice(start // per_cell, start // per_cell + len(job.cells))
+            np.take(job.picture, job.cells, axis=0, out=by_cell[cells], mode="clip")  # "raise" would copy twice
+            patches[start : start + len(job.patches)] = job.patches
+            targets[cells] = rows.index[job.cells]
+
+    @torch.inference_mode()
+    def submit(self, updates: Sequence[Update], questions: Sequence[Question] = ()) -> Submitted:
+        """Does not wait for a GPU. The pictures are not needed afterwards, and each track has its new rows."""
+        jobs = self._jobs(updates)
+        layout = self.runner.lay_out(jobs) if jobs else Layout([], [], 0, _joined([]))
+        self.rows.reserve(sum(len(job.cells) for job in jobs))
+        tables = [self.rows.renewed(update.track.rows, update.cells) for update in updates]
+        compares = [question for question in questions if isinstance(question, Compare)]
+        first, second = _joined([each.first for each in compares]), _joined([each.second for each in compares])
+        fetched = _joined([question.index for question in questions if isinstance(question, Fetch)])
+        numbers = [layout.tables, first, second, fetched]
+        parcel = Parcel(
+            [
+                ((layout.patches, self.tower.patch_values), torch.uint8),
+                ((layout.patches, COLUMNS), torch.int32),
+                ((layout.patches // self.tower.per_cell,), torch.int64),
+                *((each.shape, torch.int64) for each in numbers),
+            ],
+            self.device,
+        )
+        self._fill(layout, tables, parcel)
+        for target, source in zip(parcel.arrays[3:], numbers, strict=True):
+            target[:] = source
+        pool = self.rows.tensor
+        row_bytes = pool.shape[1] * pool.dtype.itemsize
+        results = Parcel([(first.shape, torch.float32), ((len(fetched), row_bytes), torch.uint8)], self.device)
+
+        began = Mark(self.device)
+        parcel.upload()
+        pixels, patches, targets, runner_tables, first_places, second_places, fetched_places = parcel.tensors
+        if jobs:
+            pool.index_copy_(0, targets, self.runner(layout, pixels, patches, runner_tables).to(pool.dtype))
+        encoded = Mark(self.device)
+        distances, rows = results.tensors
+        if len(first):
+            pair_distances(pool, first_places, second_places, out=distances)
+        if len(fetched):
+            torch.index_select(pool, 0, fetched_places, out=rows.view(pool.dtype))
+        results.download()
+        for update, table in zip(updates, tables, strict=True):
+            update.track.rows = table
+        return Submitted(questions, results, (began, encoded, Mark(self.device)))
+
+
+def decoder_contexts(device: torch.device, free_bytes: int) -> int:
+    return math.floor(free_bytes * _DECODER_SHARE / _CONTEXT_BYTES) if device.type == "cuda" else 0

@@ -1,20 +1,21 @@
 """Runs the tower on a GPU: many cameras packed into one batch, padded to a size that a CUDA graph replays."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from stillskip_kernels.triton_attention import TILE, cached_attention
-from stillskip_kernels.triton_gather import gather_patches
+from stillskip_kernels.triton_gather import gather_rows
 
-from stillskip.device.batch import Job, split_rows, to_device
-from stillskip.models.tower import COLUMNS, PATCH_ROW, Tower
+from stillskip.device.batch import Job, Layout
+from stillskip.models.tower import COLUMNS, TABLE_ROW, Tower
 
 
 def bucket(tiles: int) -> int:
     """The next of 1, 2, ... 8, 10, 12, 14, 16, 20, 24, ...: padding wastes less than a fifth."""
     step = 1 << max(0, (tiles - 1).bit_length() - 3)
-    return -(-tiles // step) * step
+    return math.ceil(tiles / step) * step
 
 
 class _Bucket:
@@ -23,32 +24,34 @@ class _Bucket:
     def __init__(self, tower: Tower, tiles: int, pool: tuple[int, int] | None) -> None:
         self._tower = tower
         device = tower.precision.device
-        self.tables = torch.zeros(7 * tiles, dtype=torch.int64, device=device)  # both in one upload
-        self._caches, self._sources = self.tables[: 3 * tiles].view(-1, 3), self.tables[3 * tiles :].view(-1, 4)
-        self.patches = torch.full((tiles * TILE, COLUMNS), -1, dtype=torch.int32, device=device)
+        self._tables = torch.zeros(4 * tiles, dtype=torch.int64, device=device)
+        self._caches, self._positions = self._tables[: 3 * tiles].view(-1, 3), self._tables[3 * tiles :]
+        self._patches = torch.full((tiles * TILE, COLUMNS), -1, dtype=torch.int32, device=device)
+        self._pixels = torch.zeros(tiles * TILE, tower.patch_values, dtype=torch.uint8, device=device)
         self._graph = None
         if pool is not None:
             self._forward()  # all padding, so no cache is touched: this compiles the kernels
             self._graph = torch.cuda.CUDAGraph()
-            # Decoder threads use CUDA too, and must not break the capture.
+            # Another thread may free pinned memory meanwhile, which must not break the capture.
             with torch.cuda.graph(self._graph, pool=pool, capture_error_mode="thread_local"):  # type: ignore[arg-type]
                 self._rows = self._forward()
 
     def _forward(self) -> torch.Tensor:
-        tower, patches = self._tower, self.patches
-        pixels = patches.new_empty(len(patches), tower.patch_values, dtype=torch.uint8)
-        added = (
-            patches.new_empty(len(patches), tower.hidden, dtype=tower.precision.dtype) if tower.spec.positions else None
-        )
-        gather_patches(self._sources, patches[:, PATCH_ROW:], tower.family.patch, pixels, added)
+        tower, patches = self._tower, self._patches
+        added = None
+        if tower.spec.positions:
+            added = patches.new_empty(len(patches), tower.hidden, dtype=tower.precision.dtype)
+            gather_rows(self._positions, patches[:, TABLE_ROW], added)
         angles = tower.angles(patches)
 
         def attend(qkv: torch.Tensor, layer: int, windowed: bool) -> torch.Tensor:
             return cached_attention(qkv, self._caches, patches, angles, layer, windowed)
 
-        return tower(pixels, patches, added, attend)
+        return tower(self._pixels, patches, added, attend)
 
-    def run(self) -> torch.Tensor:
+    def run(self, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor) -> torch.Tensor:
+        for fixed, given in ((self._pixels, pixels), (self._patches, patches), (self._tables, tables)):
+            fixed.copy_(given)
         if self._graph is None:
             return self._forward()
         self._graph.replay()
@@ -56,7 +59,7 @@ class _Bucket:
 
 
 class GraphRunner:
-    """Like `TorchRunner`, but the rows that it returns are only valid until the next call."""
+    """Its calls to the device are the same few, however many cameras are in a batch."""
 
     batch_patches = 16384
 
@@ -64,35 +67,33 @@ class GraphRunner:
         self._tower = tower
         self._pool = torch.cuda.graph_pool_handle() if tower.precision.device.type == "cuda" else None
         self._buckets: dict[int, _Bucket] = {}
+        # Every usual size, largest first so that the smaller ones fit in its memory.
+        for tiles in range(self.batch_patches // TILE, 0, -1) if self._pool else ():
+            self._bucket(bucket(tiles))
 
     def _bucket(self, tiles: int) -> _Bucket:
-        size = bucket(tiles)
-        if size not in self._buckets:
-            self._buckets[size] = _Bucket(self._tower, size, self._pool)
-        return self._buckets[size]
+        if tiles not in self._buckets:
+            self._buckets[tiles] = _Bucket(self._tower, tiles, self._pool)
+        return self._buckets[tiles]
 
-    def capture(self) -> None:
-        """Captures every usual size, largest first so that the smaller ones fit in its memory."""
-        for tiles in range(self.batch_patches // TILE, 0, -1):
-            self._bucket(tiles)
-
-    def __call__(self, jobs: Sequence[Job]) -> list[torch.Tensor]:
-        starts = np.cumsum([0, *(-(-len(job.patches) // TILE) * TILE for job in jobs)]).tolist()
-        chosen = self._bucket(starts[-1] // TILE)
-        patches = np.full(chosen.patches.shape, -1, np.int32)
-        caches, sources = (np.zeros((len(patches) // TILE, columns), np.int64) for columns in (3, 4))
-        for job, start, end in zip(jobs, starts, starts[1:], strict=False):
-            grid, tiles = job.grid, slice(start // TILE, end // TILE)
-            caches[tiles] = job.cache.data_ptr(), grid.slots, grid.keys
-            sources[tiles] = (
-                job.pixels.data_ptr(),
-                *job.pixels.shape[1:3],
-                0 if grid.added is None else grid.added.data_ptr(),
+    def lay_out(self, jobs: Sequence[Job]) -> Layout:
+        """A tile belongs to one camera. The tables give it the addresses of that camera's cache and positions."""
+        counts = [math.ceil(len(job.patches) / TILE) for job in jobs]
+        owners = [
+            (
+                job.cache.data_ptr(),
+                job.grid.slots,
+                job.grid.keys,
+                0 if job.grid.added is None else job.grid.added.data_ptr(),
             )
-            patches[start : start + len(job.patches)] = job.patches
-        for target, table in (
-            (chosen.tables, np.concatenate([caches.ravel(), sources.ravel()])),
-            (chosen.patches, patches),
-        ):
-            target.copy_(to_device(table, target.device))
-        return split_rows(chosen.run(), jobs, starts, self._tower.per_cell)
+            for job in jobs
+        ]
+        tiles = np.zeros((bucket(sum(counts)), 4), np.int64)
+        tiles[: sum(counts)] = np.repeat(np.array(owners, np.int64), counts, axis=0)
+        starts = (np.cumsum([0, *counts[:-1]]) * TILE).tolist()
+        return Layout(jobs, starts, len(tiles) * TILE, np.concatenate([tiles[:, :3].ravel(), tiles[:, 3]]))
+
+    def __call__(
+        self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+    ) -> torch.Tensor:
+        return self._bucket(layout.patches // TILE).run(pixels, patches, tables)

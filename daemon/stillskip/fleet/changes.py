@@ -17,6 +17,7 @@ from stillskip import limits
 from stillskip.config import Camera
 from stillskip.config.load import Config, Table
 from stillskip.errors import ConfigError
+from stillskip.records.connection import Connection
 from stillskip.redact import MASK
 
 # These read the daemon's files or variables, or are for workers, which only read the file.
@@ -27,6 +28,18 @@ _CREDENTIALS = ("username", "password", "password_env", "password_file", "token"
 
 def _digest(value: Any) -> str:
     return blake3(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest(16)
+
+
+def changes_path(config: Config) -> Path:
+    """Daemons may share a state folder, so the file is named after what this one was started with."""
+    settings = config.settings
+    started_with = (
+        str(config.path.resolve())
+        if config.path
+        else [sorted(config.entries), Connection(settings.redis_url()).identity]
+    )
+    index = (settings.shard or "0/1").partition("/")[0]
+    return settings.state_path / f"changes-{blake3(json.dumps([started_with, index]).encode()).hexdigest(6)}.json"
 
 
 def write_private(path: Path, text: str) -> None:

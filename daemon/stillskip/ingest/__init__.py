@@ -1,1 +1,1 @@
-"""Cameras and files, decoded and sampled. A source runs once; the supervisor owns retry and cancel."""
+"""The ingest process, which has no torch: it reads several cameras, and hands what changed to the device."""

@@ -1,18 +1,24 @@
 """Which source reads a camera."""
 
-from stillskip.config import Camera, Settings
+from collections.abc import Callable, Sequence
+
+from pydantic import SecretStr
+
+from stillskip.config import Camera
 from stillskip.ingest.pull import pull
 from stillskip.ingest.supervisor import Source
 
 
-def source_for(camera: Camera, settings: Settings) -> Source:
+def source_for(
+    camera: Camera, ice_servers: Sequence[SecretStr], on_session_over: Callable[[str], None] = lambda session: None
+) -> Source:
     """Call it on the event loop. aiortc is loaded only when a camera needs it."""
     if camera.kind == "whip":
         from stillskip.ingest.whip import WhipSource
 
-        return WhipSource(settings.ice_servers)
+        return WhipSource(ice_servers, on_session_over)
     if camera.kind in ("whep", "wheps"):
         from stillskip.ingest.whep import WhepSource
 
-        return WhepSource(settings.ice_servers)
+        return WhepSource(ice_servers)
     return pull

@@ -2,91 +2,163 @@
 
 import threading
 import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Protocol
 
 import av
 import structlog
 
 from stillskip.config import Camera
-from stillskip.health import CameraHealth
-from stillskip.ingest.picture import Converter, check_frame_size, display_size, orientation
+from stillskip.ingest.picture import Picture, Turn, check_frame_size, display_size, orientation
 from stillskip.ingest.timeline import Arrival, Timeline
-from stillskip.media import Event, Frame, Sink
+from stillskip.messages.ingest import State
+from stillskip.messages.steps import Stamp
+from stillskip.records.events import Event, Gap, Offline, Online
 from stillskip.redact import scrub
 from stillskip.units import NS
+from stillskip.usage import UsageLog
 
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True, slots=True)
+class Frame:
+    decoded: av.VideoFrame
+    pts: float | None
+    duration_s: float
+    arrival: Arrival
+    seen: bool = True  # False if `decoded` is a keyframe that stands in for this frame
+    late: bool = False  # its packet was held back, so it comes in a burst
+
+
+class Sink(Protocol):
+    """Where a feed delivers. Apart from the first two methods, one thread calls it at a time."""
+
+    quiet_s: float
+    """For how much of the video next to nothing has changed."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Hold it while decoding."""
+
+    def wait_for_room(self) -> None: ...
+
+    def frame_size(self, width: int, height: int) -> tuple[int, int]: ...
+
+    def differ(self, earlier: Picture, later: Picture) -> bool:
+        """Whether two keyframes do, by more than noise."""
+
+    def put(self, picture: Picture, stamp: Stamp, late: bool) -> None: ...
+
+    def announce(self, event: Event) -> None: ...
+
+    def close(self, last: Offline) -> None:
+        """Takes nothing more."""
+
+
 class Feed:
     def __init__(
-        self, camera: Camera, sink: Sink, health: CameraHealth, not_before_ns: int = 0, gpu: int | None = None
-    ) -> None:
-        """A file's capture times begin now, or at `not_before_ns` if its stream already reaches further."""
-        self.camera, self.health, self._sink = camera, health, sink
-        self.gpu = gpu if camera.nvdec else None
-        self.stopping = threading.Event()
-        self.timeline = Timeline(camera.fps, None if camera.live else max(time.time_ns(), not_before_ns))
-        self.online: bool | None = None
-        self.info: dict[str, Any] = {}  # about the stream, for the online event and `probe`
-        self.last_ns = 0
-        self._convert = Converter(sink.resample)
-        self._shape: tuple[object, ...] = ()
-        self._turn = (False, False, False)
-        self._cpu_s: float | None = None
-        self._reason = ""
-
-    def picture(
         self,
-        frame: av.VideoFrame,
-        pts: float | None,
-        duration_s: float = 0.04,
-        pixel_aspect: Fraction | None = None,
-        camera_ns: int | None = None,
+        camera: Camera,
+        sink: Sink,
+        usage: UsageLog,
+        on_state: Callable[[State, str | None], None],
+        file_start_ns: int = 0,
     ) -> None:
-        if (shape := (frame.width, frame.height, pixel_aspect)) != self._shape:
-            check_frame_size(frame.width, frame.height)
-            self._shape, self._turn = shape, orientation(frame)
+        self.camera, self.sink, self.on_state, self._usage = camera, sink, on_state, usage
+        self.gpu: int | None = None  # that NVDEC may use
+        self.published_ns = 0  # frames up to here are passed over
+        self.stopping = threading.Event()
+        self.timeline = Timeline(camera.fps, None if camera.live else file_start_ns)
+        self.online: bool | None = None
+        # The source keeps these up to date.
+        self.codec = ""
+        self.duration_s = 0.0
+        self.pixel_aspect: Fraction | None = None
+        self.camera_ns: int | None = None  # the camera's own clock at pts 0
+        self.coded_size = (0, 0)
+        self._last_ns = 0
+        self._shape: tuple[object, ...] = ()
+        self._turn = Turn()
+        self._keyframes: deque[tuple[av.VideoFrame, Picture]] = deque(maxlen=2)  # those last compared
+        self._cpu_s: float | None = None
+        self._lock = threading.Lock()  # another thread may stop the feed
+
+    def _picture(self, decoded: av.VideoFrame) -> Picture:
+        """The same one for as long as a keyframe stands in, so that it is examined once."""
+        if known := next((picture for keyframe, picture in self._keyframes if keyframe is decoded), None):
+            return known
+        shown = display_size(decoded, self.pixel_aspect, self._turn.transposed)
+        return Picture(decoded, self._turn, shown, self.sink.frame_size(*shown))
+
+    def differ(self, earlier: av.VideoFrame, later: av.VideoFrame) -> bool:
+        keyframes = earlier, later
+        if any((keyframe.width, keyframe.height) != self.coded_size for keyframe in keyframes):
+            return True
+        pictures = [self._picture(keyframe) for keyframe in keyframes]
+        self._keyframes.extend(zip(keyframes, pictures, strict=True))
+        with self.sink.turn(), self._lock:
+            return self.sink.differ(*pictures)
+
+    def put(self, frame: Frame) -> None:
+        """Call it for every frame."""
+        size = frame.decoded.width, frame.decoded.height
+        if (size, self.pixel_aspect) != self._shape:
+            check_frame_size(*size)
+            self.coded_size, self._shape, self._turn = size, (size, self.pixel_aspect), orientation(frame.decoded)
+            self._keyframes.clear()
             self.timeline.cut()
-        stamp = self.timeline.stamp(pts, Arrival(time.monotonic(), time.time_ns()), duration_s, camera_ns)
-        if stamp is None:
+        stamp = self.timeline.stamp(frame.pts, frame.arrival, frame.duration_s, self.camera_ns)
+        if stamp is None or stamp.time_ns <= self.published_ns:
             return
-        shown = display_size(frame, pixel_aspect, self._turn[0])
-        pixels = self._convert(frame, self._sink.frame_size(*shown), self._turn)
-        if not self.online:
-            self.online, self._reason = True, ""
-            self.info |= {"width": shown[0], "height": shown[1]}
-            self.health.set_state("online")
-            log.info("online", camera=self.camera.name, **self.info)
-            self._sink.announce(Event("online", self.info | {"time_ns": stamp.time_ns, "epoch": stamp.epoch}))
-        self.last_ns, self.health.position_s = stamp.time_ns, stamp.pts
+        picture = self._picture(frame.decoded)
         if self._cpu_s is not None:
-            self.health.spent("decode", max(0, time.thread_time() - self._cpu_s))
-        self._sink.put(Frame(pixels, stamp, shown))
+            self._usage.spend("decode", time.thread_time() - self._cpu_s)
+        self.sink.wait_for_room()
+        with self.sink.turn(), self._lock:
+            if self.stopping.is_set():
+                return
+            if not self.online:
+                online = Online(stamp.time_ns, stamp.epoch, self.codec, *picture.shown_size)
+                log.info("online", camera=self.camera.name, codec=self.codec, width=online.width, height=online.height)
+                self.on_state(State.ONLINE, None)
+                self.sink.announce(online)
+            self.online, self._last_ns = True, stamp.time_ns
+            self.sink.put(
+                picture, stamp if frame.seen else replace(stamp, seen=False), frame.late or self.timeline.bursty
+            )
         self._cpu_s = time.thread_time()
 
     def damaged(self, packets: int, missing_s: float) -> None:
         """A file was read to its end, but not all of it could be decoded."""
+        until_ns = self._last_ns + int(missing_s * NS)
         log.warning("the file is damaged", camera=self.camera.name, packets=packets, missing_s=round(missing_s, 1))
-        span = {"since_ns": self.last_ns, "until_ns": self.last_ns + int(missing_s * NS)}
-        self._sink.announce(Event("gap", {"cause": "damaged_file", "packets": packets, "time_ns": self.last_ns} | span))
+        with self._lock:
+            self.sink.announce(Gap("damaged_file", self._last_ns, until_ns, time_ns=self._last_ns, packets=packets))
+
+    def _offline(self, reason: str, final: bool) -> Offline:
+        """It is dated from the last picture, since nothing was seen after that."""
+        return Offline(self._last_ns if self.online else time.time_ns(), scrub(reason), final)
 
     def lost(self, reason: str) -> None:
-        """The stream is gone for now. A camera that stays away is reported once, and again if the reason changes."""
-        reason = scrub(reason)
+        """The stream is gone for now. A camera that stays away gets one event."""
         self._shape, self._cpu_s = (), None
-        if self.stopping.is_set():
-            return
-        self.health.set_state("offline", reason)
-        self.health.count(reconnects=1)
-        if reason != self._reason:
-            log.warning("offline", camera=self.camera.name, source=self.camera.shown_source, error=reason)
-        if self.online is not False:
-            self._sink.announce(self.offline_event(reason))
-        self.online, self._reason = False, reason
+        self._usage.count(reconnects=1)
+        self.on_state(State.OFFLINE, scrub(reason))
+        with self._lock:
+            if self.online is not False:
+                self.sink.announce(self._offline(reason, final=False))
+            self.online = False
 
-    def offline_event(self, reason: str, final: bool = False) -> Event:
-        """It is dated from the last picture, since nothing was seen after that."""
-        seen = self.last_ns if self.online else time.time_ns()
-        return Event("offline", {"reason": scrub(reason), "time_ns": seen} | ({"final": True} if final else {}))
+    def finish(self, error: str | None) -> None:
+        """The source is not tried again."""
+        self.on_state(State.FAILED if error else State.FINISHED, error and scrub(error))
+        self.stop(error or "end of file")
+
+    def stop(self, reason: str) -> None:
+        self.stopping.set()
+        with self._lock:
+            self.sink.close(self._offline(reason, final=True))

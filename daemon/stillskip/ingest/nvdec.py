@@ -1,4 +1,4 @@
-"""Hardware decoding through PyAV, where the machine has it."""
+"""Hardware decoding through PyAV, where the machine has it and it is the faster."""
 
 import ctypes
 import threading
@@ -8,13 +8,17 @@ import av
 import structlog
 from av.codec.hwaccel import HWAccel
 
+from stillskip.config import Camera
+
 log = structlog.get_logger()
 
+# NVDEC costs much the same for any frame, and software by the pixel. At 768 x 432, software was the faster.
+LEAST_PIXELS = 1280 * 720 + 1
 _nvdec_lock = threading.Lock()
 
 
 def _accelerator(gpu: int | None) -> HWAccel:
-    """In torch's CUDA context: one per camera would cost hundreds of megabytes each.
+    """In the process's one CUDA context: one per camera would cost hundreds of megabytes each.
 
     FFmpeg refuses to share a primary context whose flags it did not set, but takes the thread's current one.
     """
@@ -41,8 +45,15 @@ def _nvdec_works(gpu: int) -> bool:
     return True
 
 
+def gpu_for(camera: Camera, gpu: int | None, size: tuple[int, int]) -> int | None:
+    """`gpu` if NVDEC should decode frames of this size. It is slow to restart, which keyframes alone would need."""
+    every_frame = camera.decode == "all" and not camera.keyframes_only
+    if gpu is None or not (camera.nvdec and every_frame) or size[0] * size[1] < LEAST_PIXELS:
+        return None
+    with _nvdec_lock:
+        return gpu if _nvdec_works(gpu) else None
+
+
 def nvdec(gpu: int | None) -> HWAccel | None:
     """Frames stay on the device, and only the sampled ones are copied back."""
-    with _nvdec_lock:
-        usable = gpu is not None and _nvdec_works(gpu)
-    return _accelerator(gpu) if usable else None
+    return None if gpu is None else _accelerator(gpu)

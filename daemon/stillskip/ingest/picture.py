@@ -1,5 +1,8 @@
 """Turns a decoded frame into the picture that a player would show, at the size that the tower wants."""
 
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 
 import av
@@ -10,9 +13,20 @@ from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from stillskip import limits
 from stillskip.errors import SourceError
+from stillskip.regions import Region, black_out
 
 _UNSPECIFIED = 2
 _EXACT_COLOUR = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_JPEG_SIDE = 640
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Applied in this order."""
+
+    transposed: bool = False
+    upside_down: bool = False
+    mirrored: bool = False
 
 
 def check_frame_size(width: int, height: int) -> None:
@@ -20,20 +34,39 @@ def check_frame_size(width: int, height: int) -> None:
         raise SourceError(f"its {width}x{height} frames are over the limit of {limits.FRAME_PIXELS} pixels")
 
 
-def orientation(frame: av.VideoFrame) -> tuple[bool, bool, bool]:
-    """Whether to transpose, and then flip top to bottom and left to right, by the display matrix."""
+def orientation(frame: av.VideoFrame) -> Turn:
+    """By the display matrix."""
     # Not `frame.side_data`: that ties the frame into a cycle, and its pixels then wait for the collector.
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
-        return False, False, False
+        return Turn()
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    return (True, b < 0, c < 0) if abs(b) > abs(a) else (False, d < 0, a < 0)
+    return Turn(True, b < 0, c < 0) if abs(b) > abs(a) else Turn(False, d < 0, a < 0)
 
 
 def display_size(frame: av.VideoFrame, pixel_aspect: Fraction | None, transposed: bool) -> tuple[int, int]:
     plausible = pixel_aspect and 0.1 <= pixel_aspect <= 10
     width = max(1, round(frame.width * pixel_aspect)) if pixel_aspect and plausible else frame.width
     return (frame.height, width) if transposed else (width, frame.height)
+
+
+class Picture:
+    """A frame as the decoder left it, with how it is to be shown. Its pixels are converted only on demand."""
+
+    def __init__(self, frame: av.VideoFrame, turn: Turn, shown_size: tuple[int, int], size: tuple[int, int]) -> None:
+        """`size` is the tower's."""
+        self.turn, self.shown_size, self.size = turn, shown_size, size
+        self.interlaced = frame.interlaced_frame
+        # NVDEC has few surfaces, so a frame that may have to wait does so on the host.
+        self.frame = frame.reformat(format="yuv420p") if frame.format.name == "cuda" else frame
+        # Players take untagged video for BT.709 when it is HD. JPEG is always BT.601.
+        high_definition = frame.width >= 1280 or frame.height > 576
+        if frame.colorspace == _UNSPECIFIED and high_definition and not frame.format.name.startswith("yuvj"):
+            self.frame.colorspace = Colorspace.ITU709
+
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.buffer_size for plane in self.frame.planes)
 
 
 def _deinterlace(frame: av.VideoFrame) -> av.VideoFrame:
@@ -44,31 +77,42 @@ def _deinterlace(frame: av.VideoFrame) -> av.VideoFrame:
     graph.link_nodes(source, graph.add("estdif", "mode=frame"), graph.add("buffersink")).configure()
     graph.vpush(frame)
     graph.vpush(None)
-    return graph.vpull()
+    whole = graph.vpull()
+    whole.colorspace, whole.color_range = frame.colorspace, frame.color_range
+    return whole
 
 
-class Converter:
+class Scaler:
+    """Use it from one thread."""
+
     def __init__(self, resample: str) -> None:
         self._reformatter = VideoReformatter()
         self._flags = Interpolation[resample.upper()] | _EXACT_COLOUR
 
-    def __call__(self, frame: av.VideoFrame, size: tuple[int, int], turn: tuple[bool, bool, bool]) -> np.ndarray:
-        transposed, upside_down, mirrored = turn
-        # Players take untagged video for BT.709 when it is HD. JPEG is always BT.601.
-        high_definition = frame.width >= 1280 or frame.height > 576
-        guessed = frame.colorspace == _UNSPECIFIED and high_definition and not frame.format.name.startswith("yuvj")
-        if frame.interlaced_frame:
-            frame = _deinterlace(frame.reformat(format="yuv420p") if frame.format.name == "cuda" else frame)
-        width, height = size[::-1] if transposed else size
-        rgb = self._reformatter.reformat(
-            frame,
-            width,
-            height,
-            "rgb24",
-            src_colorspace=Colorspace.ITU709 if guessed else None,
-            interpolation=self._flags,
-            threads=1,
-        ).to_ndarray()
-        rgb = rgb.transpose(1, 0, 2) if transposed else rgb
-        # Always a copy: an unconverted frame would share its pixels with the decoder.
-        return rgb[:: -1 if upside_down else 1, :: -1 if mirrored else 1].copy()
+    def rgb(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> np.ndarray:
+        """uint8 `[H, W, 3]`, which shares nothing with the decoder."""
+        width, height = size[::-1] if turn.transposed else size
+        # Planar RGB has the same values as packed, and FFmpeg makes it five times as fast.
+        planar = self._reformatter.reformat(frame, width, height, "gbrp", interpolation=self._flags, threads=1)
+        rgb = planar.to_ndarray()
+        if turn.transposed:
+            rgb = rgb.transpose(1, 0, 2)
+        return rgb[:: -1 if turn.upside_down else 1, :: -1 if turn.mirrored else 1]
+
+    def pixels(self, picture: Picture, privacy: Sequence[Region]) -> np.ndarray:
+        """At the tower's size. Every picture that leaves the process comes through here, and so is masked."""
+        frame = _deinterlace(picture.frame) if picture.interlaced else picture.frame
+        pixels = self.rgb(frame, picture.size, picture.turn)
+        black_out(pixels, privacy)
+        return pixels
+
+
+def jpeg(pixels: np.ndarray, shown_size: tuple[int, int]) -> bytes:
+    """For people: at the camera's own aspect."""
+    from PIL import Image
+
+    scale = min(1, _JPEG_SIDE / max(shown_size))
+    width, height = (max(1, round(side * scale)) for side in shown_size)
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR).save(buffer, "JPEG", quality=80)
+    return buffer.getvalue()

@@ -3,78 +3,91 @@
 import asyncio
 import statistics
 import time
-from fractions import Fraction
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
-import av
-
 from stillskip.config import Camera, Settings
 from stillskip.errors import ConfigError, SourceError
-from stillskip.health import CameraHealth
 from stillskip.ingest.choose import source_for
-from stillskip.ingest.feed import Feed
-from stillskip.media import Event, Frame
-from stillskip.metrics import Metrics
+from stillskip.ingest.feed import Feed, Frame
+from stillskip.ingest.picture import Picture
+from stillskip.messages.steps import Stamp
+from stillskip.records.events import Event, Offline
+from stillskip.usage import UsageLog
 
 
-class _Discard:
-    resample = "bilinear"
+class _Latest:
+    """A `Sink` that keeps only the latest picture. It is never quiet, so every frame is decoded."""
+
+    quiet_s = 0.0
+    picture: Picture | None = None
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def wait_for_room(self) -> None:
+        """There always is."""
 
     def frame_size(self, width: int, height: int) -> tuple[int, int]:
-        return 64, 64
+        return width, height
 
-    def put(self, frame: Frame) -> None:
-        """Only the timing of frames matters here."""
+    def differ(self, earlier: Picture, later: Picture) -> bool:
+        return True
+
+    def put(self, picture: Picture, stamp: Stamp, late: bool) -> None:
+        self.picture = picture
 
     def announce(self, event: Event) -> None:
-        """The feed's own `info` has what the event would say."""
+        """The picture has all that an event would say."""
+
+    def close(self, last: Offline) -> None:
+        """Nothing is queued."""
 
 
 class _Observer(Feed):
-    def __init__(self, camera: Camera, seconds: float) -> None:
-        super().__init__(camera, _Discard(), CameraHealth(camera.name, Metrics()))
-        self.seconds = seconds
+    def __init__(self, camera: Camera, sink: _Latest, seconds: float) -> None:
+        super().__init__(camera, sink, UsageLog(), lambda state, error: None, time.time_ns())
+        self._seconds = seconds
         self.times: list[float] = []
         self.keys: list[float] = []
 
-    def picture(
-        self,
-        frame: av.VideoFrame,
-        pts: float | None,
-        duration_s: float = 0.04,
-        pixel_aspect: Fraction | None = None,
-        camera_ns: int | None = None,
-    ) -> None:
-        super().picture(frame, pts, duration_s, pixel_aspect, camera_ns)
-        self.info |= {"pixel_format": frame.format.name, "interlaced": frame.interlaced_frame}
+    def put(self, frame: Frame) -> None:
+        super().put(frame)
+        pts = frame.pts
         if pts is None:
-            pts = time.monotonic() if self.camera.live else len(self.times) * duration_s
+            pts = frame.arrival.monotonic_s if self.camera.live else len(self.times) * frame.duration_s
         self.times.append(pts)
-        self.keys += [pts] * bool(frame.key_frame)
+        if frame.decoded.key_frame:
+            self.keys.append(pts)
         watched = abs(pts - self.times[0])
-        if watched >= self.seconds or (watched >= 2 and len(self.keys) >= 3):
+        if watched >= self._seconds or (watched >= 2 and len(self.keys) >= 3):
             self.stopping.set()
 
 
 async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str, Any]:
     if camera.kind == "whip":
         raise ConfigError("a whip camera publishes to the daemon, so there is nothing to probe; see stillskip status")
-    observer = _Observer(camera, seconds)
+    latest = _Latest()
+    observer = _Observer(camera, latest, seconds)
     try:
-        await asyncio.to_thread(source_for(camera, settings), observer)
+        await asyncio.to_thread(source_for(camera, settings.ice_servers), observer)
     except SourceError as error:
         if not observer.times:
             raise SourceError(f"cannot read {camera.shown_source}: {error}") from None
     finally:
         observer.stopping.set()
-    times, keys = observer.times, observer.keys
-    if not times:
+    times, keys, picture = observer.times, observer.keys, latest.picture
+    if picture is None:
         raise SourceError(f"cannot read {camera.shown_source}: the stream ended before its first picture")
     span = times[-1] - times[0]
     return {
         "source": camera.shown_source,
-        **observer.info,
+        "codec": observer.codec,
+        "width": picture.shown_size[0],
+        "height": picture.shown_size[1],
+        "pixel_format": picture.frame.format.name,
+        "interlaced": picture.interlaced,
         "frame_rate": round((len(times) - 1) / span, 2) if span > 0 else None,
         "keyframe_interval_s": round(statistics.median(b - a for a, b in pairwise(keys)), 2) if len(keys) > 1 else None,
         "watched_s": round(span, 2),

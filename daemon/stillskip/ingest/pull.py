@@ -3,6 +3,7 @@ closing it from another one crashes FFmpeg.
 """
 
 import time
+from collections.abc import Iterable, Iterator
 
 import av
 import av.container
@@ -10,10 +11,13 @@ import av.stream
 
 from stillskip.config import Camera
 from stillskip.errors import SourceError
-from stillskip.ingest.decoding import Decoding
-from stillskip.ingest.feed import Feed
+from stillskip.ingest import nvdec
+from stillskip.ingest.decoding import Clock
+from stillskip.ingest.feed import Feed, Frame
+from stillskip.ingest.lazy import decoding_for
 from stillskip.ingest.opening import explain, open_source
 from stillskip.ingest.picture import check_frame_size
+from stillskip.ingest.timeline import Arrival
 
 # These carry no clock, and FFmpeg makes up 25 frames a second.
 _CLOCKLESS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
@@ -42,52 +46,80 @@ def check_file(camera: Camera) -> str | None:
 
 def pull(feed: Feed) -> None:
     """Returns at the end of the stream, or when the feed is stopping."""
-    with open_source(feed.camera, feed.gpu) as container:
-        try:
-            _read(container, feed)
-            return
-        except (av.FFmpegError, OSError) as error:
-            problem = explain(error, feed.camera)
-    raise SourceError(problem)  # outside the handler: the original names the URL
+    gpu = nvdec.gpu_for(feed.camera, feed.gpu, feed.coded_size)
+    with open_source(feed.camera, gpu) as container:
+        stream = _video_stream(container)
+        if stream.width and stream.height:
+            feed.coded_size = stream.width, stream.height
+        if gpu is not None or nvdec.gpu_for(feed.camera, feed.gpu, feed.coded_size) is None:
+            return _Reading(container, stream, feed).run()
+    pull(feed)  # the decoder is chosen on opening, and only now is it known that NVDEC is the faster
 
 
-def _read(container: av.container.InputContainer, feed: Feed) -> None:
-    camera, stream = feed.camera, _video_stream(container)
-    decoding = Decoding(stream.codec_context, feed)
-    kind = container.format.name
-    feed.timeline.bursty = kind == "hls"
-    feed.health.duration_s = (container.duration or 0) / av.time_base
-    clockless = camera.live and kind in _CLOCKLESS
-    # A recording behind a URL arrives as fast as the network allows, and is played at its own speed.
-    paced = camera.live and "rtsp" not in kind and bool(container.duration)
-    silence_s = camera.timeout * (2 if "rtsp" in kind else 6)
-    started = heard = time.monotonic()
-    first_pts, reached_s = None, 0.0
-    # Every stream is read: FFmpeg's timer restarts on audio that it drops, and would never notice lost video.
-    for packet in container.demux():
+class _Reading:
+    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream, feed: Feed) -> None:
+        self._container, self._stream, self._feed = container, stream, feed
+        self._kind = kind = container.format.name
+        clockless = feed.camera.live and kind in _CLOCKLESS
+        self._clock = Clock(None if clockless else stream.time_base, 1 / float(stream.guessed_rate or 25))
+        self._decoding = decoding_for(stream.codec_context, self._clock, feed)
+        self._first_pts: float | None = None
+        self._reached_s = 0.0
+        self._failure: str | None = None
+        feed.timeline.bursty = kind == "hls"
+        feed.duration_s = (container.duration or 0) / av.time_base
+
+    def run(self) -> None:
+        feed = self._feed
+        for packet in self._packets():
+            self._deliver(self._decoding.frames(packet, Arrival.now()))
         if feed.stopping.is_set():
             return
-        if packet.stream is not stream:
-            if camera.live and time.monotonic() - heard > silence_s:
-                raise SourceError("it sends audio or data, but no video")
-            continue
-        heard = time.monotonic()
-        for frame in decoding.decode(packet):
-            pts = None if clockless else frame.time
-            if pts is None and camera.live and not clockless and decoding.pictures == 1:
-                pts = 0.0  # RTSP's first frame has no timestamp, and its clock starts there
-            duration_s = float((frame.duration or 0) * (frame.time_base or 0)) or 1 / float(stream.guessed_rate or 25)
-            first_pts = pts if first_pts is None else first_pts
-            reached_s = (pts or 0) - (first_pts or 0) + duration_s
-            if paced:
-                feed.stopping.wait(min(5, started + reached_s - time.monotonic()))
-            realtime_us = container.start_time_realtime if "rtsp" in kind else None
-            aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
-            feed.picture(frame, pts, duration_s, aspect, realtime_us * 1000 if realtime_us else None)
-    if not decoding.pictures:
-        raise SourceError("no frame of it could be decoded")
-    if not camera.live:
-        expected_s = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else 0
-        cut_short = "mp4" in kind and not camera.keyframes_only and reached_s < expected_s - 1
-        if decoding.errors or cut_short:
-            feed.damaged(decoding.errors, expected_s - reached_s if cut_short else 0)
+        self._deliver(self._decoding.remaining())
+        if self._failure:
+            raise SourceError(self._failure)
+        if not self._decoding.pictures:
+            raise SourceError("no frame of it could be decoded")
+        if not feed.camera.live:
+            expected_s = self._clock.seconds(self._stream.duration) or 0
+            cut_short = "mp4" in self._kind and not feed.camera.keyframes_only and self._reached_s < expected_s - 1
+            if self._decoding.errors or cut_short:
+                feed.damaged(self._decoding.errors, expected_s - self._reached_s if cut_short else 0)
+
+    def _packets(self) -> Iterator[av.Packet]:
+        """The video's, until the stream ends or fails."""
+        feed, camera = self._feed, self._feed.camera
+        # A recording behind a URL arrives as fast as the network allows, and is played at its own speed.
+        paced = camera.live and "rtsp" not in self._kind and bool(self._container.duration)
+        silence_s = camera.timeout * (2 if "rtsp" in self._kind else 6)
+        heard, played_from, live = time.monotonic(), None, camera.live
+        try:
+            # Every stream is read: FFmpeg's timer restarts on audio that it drops, and would never notice lost video.
+            for packet in self._container.demux():
+                if feed.stopping.is_set():
+                    return
+                if packet.stream is not self._stream:
+                    if live and time.monotonic() - heard > silence_s:
+                        self._failure = "it sends audio or data, but no video"
+                        return
+                    continue
+                if paced and (due_s := self._clock.seconds(packet.dts)) is not None:
+                    played_from = played_from or time.monotonic() - due_s
+                    feed.stopping.wait(min(5, played_from + due_s - time.monotonic()))
+                if packet.size:  # an empty one marks the end
+                    yield packet
+                heard = time.monotonic()
+        except (av.FFmpegError, OSError) as error:  # its own message names the URL
+            self._failure = explain(error, camera)
+
+    def _deliver(self, frames: Iterable[Frame]) -> None:
+        feed, stream = self._feed, self._stream
+        for frame in frames:
+            if self._first_pts is None:
+                self._first_pts = frame.pts
+            self._reached_s = (frame.pts or 0) - (self._first_pts or 0) + frame.duration_s
+            if frame.seen:
+                realtime_us = self._container.start_time_realtime if "rtsp" in self._kind else None
+                feed.camera_ns = realtime_us * 1000 if realtime_us else None
+                feed.pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
+            feed.put(frame)

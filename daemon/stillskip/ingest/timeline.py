@@ -4,9 +4,10 @@ Pure logic: the clocks are arguments.
 """
 
 import math
+import time
 from dataclasses import dataclass
 
-from stillskip.media import Stamp
+from stillskip.messages.steps import Stamp
 from stillskip.units import NS
 
 _BACKWARDS_S = 0.5  # a smaller step back is reordering, and the frame is passed over
@@ -18,10 +19,14 @@ _CAMERA_CLOCK_S = 5.0  # a camera's clock is believed while it is this close to 
 _CREEP = 0.01  # how fast a camera's timestamps may fall behind our clock
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Arrival:
     monotonic_s: float
     wall_ns: int
+
+    @classmethod
+    def now(cls) -> "Arrival":
+        return cls(time.monotonic(), time.time_ns())
 
 
 class Timeline:

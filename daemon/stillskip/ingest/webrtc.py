@@ -7,6 +7,7 @@ private decoder queue, which is why its version is pinned.
 import asyncio
 import contextlib
 import queue
+import re
 import secrets
 import threading
 import time
@@ -23,13 +24,15 @@ from pydantic import SecretStr
 
 from stillskip import redact
 from stillskip.errors import SourceError
-from stillskip.ingest.decoding import Decoding
+from stillskip.ingest.decoding import Clock, Decoding
 from stillskip.ingest.feed import Feed
-from stillskip.ingest.nvdec import nvdec
+from stillskip.ingest.lazy import decoding_for
+from stillskip.ingest.timeline import Arrival
 
 USABLE_CODECS = "VP8, or H.264 Baseline, Main or High with packetization-mode=1"
 SILENCE_S = 8.0  # aiortc itself takes half a minute to notice that a peer is gone
 _CLOCK = 90000
+_IDR_SLICE = re.compile(rb"\x00\x00\x01[\x25\x45\x65]")
 
 
 def _offer_more_profiles() -> None:
@@ -56,7 +59,7 @@ class Tap:
     """A bounded queue of encoded frames. Without a `size` it discards everything, as for audio."""
 
     def __init__(self, size: int = 0) -> None:
-        self.frames: queue.Queue[tuple[str, bytes, int]] = queue.Queue(size)
+        self.frames: queue.Queue[tuple[str, bytes, int, Arrival]] = queue.Queue(size)
         self.overflowed = False
         self.ended = threading.Event()
 
@@ -66,7 +69,7 @@ class Tap:
         elif self.frames.maxsize:
             codec, frame = task
             try:
-                self.frames.put_nowait((codec.name.lower(), frame.data, frame.timestamp))
+                self.frames.put_nowait((codec.name.lower(), frame.data, frame.timestamp, Arrival.now()))
             except queue.Full:
                 self.overflowed = True
 
@@ -86,6 +89,7 @@ class Session:
         self._tap = Tap(size=120)
         self._receiver: RTCRtpReceiver | None = None
         self._asked_at = 0.0
+        self._decoding: Decoding | None = None
 
     def attach(self) -> None:
         """Call once the transceivers exist, before any media flows. The first video is kept, and the rest drained."""
@@ -119,40 +123,50 @@ class Session:
         finally:
             with contextlib.suppress(RuntimeError, TimeoutError):  # the loop is gone, or going
                 asyncio.run_coroutine_threadsafe(self.close(), self._loop).result(3)
+            for frame in self._decoding.remaining() if self._decoding else ():
+                feed.put(frame)
+
+    def _why_silent(self) -> str:
+        if self._decoding:
+            return "the peer vanished"
+        if self.peer.connectionState == "connected":
+            return f"no video from the peer for {SILENCE_S:g} s (WebRTC cannot carry B-frames)"
+        return "no WebRTC connection: is UDP blocked, or ice_servers needed?"
 
     def _receive(self, feed: Feed) -> None:
-        decoding, name, heard, last = None, "", time.monotonic(), 0
+        name, heard, last = "", time.monotonic(), 0
         while not (feed.stopping.is_set() or self.closed or self._tap.ended.is_set()):
             if self._tap.overflowed:
                 raise SourceError("frames arrive faster than they can be decoded")
             try:
-                codec, data, timestamp = self._tap.frames.get(timeout=0.25)
+                codec, data, timestamp, arrival = self._tap.frames.get(timeout=0.25)
             except queue.Empty:
                 if (silence := time.monotonic() - heard) > SILENCE_S:
-                    connected = self.peer.connectionState == "connected"
-                    raise SourceError(
-                        f"no video from the peer for {SILENCE_S:g} s (WebRTC cannot carry B-frames)"
-                        if connected and not decoding
-                        else "the peer vanished"
-                        if decoding
-                        else "no WebRTC connection: is UDP blocked, or ice_servers needed?"
-                    ) from None
+                    raise SourceError(self._why_silent()) from None
                 if silence > 2:
                     self._ask_for_keyframe()
                 continue
             heard = time.monotonic()
-            if decoding is None or codec != name:
-                context = av.CodecContext.create(codec, "r", hwaccel=nvdec(feed.gpu))
-                decoding, name = Decoding(context, feed), codec  # type: ignore[arg-type]
+            if self._decoding is None or codec != name:
+                # In software: moving the packets through Python costs more than decoding them.
+                context = av.CodecContext.create(codec, "r")
+                self._decoding, name = decoding_for(context, Clock(Fraction(1, _CLOCK)), feed), codec  # type: ignore[arg-type]
+            decoding = self._decoding
             # aiortc takes every step back for a wrap. The shorter way round the 32-bit clock is the truth.
             last += (timestamp - last + 2**31) % 2**32 - 2**31
             packet = av.Packet(data)
             packet.pts, packet.time_base = last, Fraction(1, _CLOCK)
+            packet.is_keyframe = is_keyframe(codec, data)
             errors = decoding.errors
-            for frame in decoding.decode(packet):
-                feed.picture(frame, None if frame.pts is None else frame.pts / _CLOCK)
-            if decoding.errors > errors or not decoding.pictures:
+            for frame in decoding.frames(packet, arrival):
+                feed.put(frame)
+            if decoding.errors > errors or not decoding.pictures or decoding.wants_keyframe:
                 self._ask_for_keyframe()
+
+
+def is_keyframe(codec: str, data: bytes) -> bool:
+    """VP8 says so in its first bit. In H.264, it has a slice of type 5."""
+    return bool(data) and not data[0] & 1 if codec == "vp8" else bool(_IDR_SLICE.search(data))
 
 
 def has_video(answer: str) -> bool:

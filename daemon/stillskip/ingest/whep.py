@@ -9,7 +9,7 @@ import httpx2
 from aiortc import RTCSessionDescription
 from pydantic import SecretStr
 
-from stillskip import http, limits
+from stillskip import http_client, limits
 from stillskip.config import Camera
 from stillskip.errors import SourceError
 from stillskip.ingest.feed import Feed
@@ -27,7 +27,7 @@ _REFUSALS = {
 def _client(camera: Camera) -> httpx2.AsyncClient:
     secure = camera.kind == "wheps" and camera.tls_verify
     return httpx2.AsyncClient(
-        headers=http.headers_for(camera.url(), camera.bearer()),
+        headers=http_client.headers_for(camera.url(), camera.bearer()),
         verify=ssl.create_default_context(cafile=ca_file(camera)) if secure else False,
         timeout=2 * camera.timeout,
         trust_env=False,
@@ -71,9 +71,9 @@ class WhepSource:
                 same_origin = (resource.scheme, resource.netloc) == (endpoint.scheme, endpoint.netloc)
                 self._resource = resource if same_origin and resource != endpoint else None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            if isinstance(http.root_cause(error), ssl.SSLError):
+            if isinstance(http_client.root_cause(error), ssl.SSLError):
                 raise SourceError("its TLS certificate is not trusted (see ca_file and tls_verify)") from None
-            raise SourceError(f"cannot connect: {http.describe_error(error)}") from None
+            raise SourceError(f"cannot connect: {http_client.describe_error(error)}") from None
         if not has_video(sdp := answer.decode(errors="replace")):
             raise SourceError(_REFUSALS[400])
         await session.peer.setRemoteDescription(RTCSessionDescription(sdp, "answer"))

@@ -12,7 +12,7 @@ from typing import Any
 import httpx2
 import structlog
 
-from stillskip import http
+from stillskip import http_client
 from stillskip.config import Settings
 from stillskip.config.fields import read_secret
 from stillskip.errors import ConfigError, EngineUnavailable, RequestRefused
@@ -45,7 +45,7 @@ class VllmBackend:
         url = Url.parse(settings.engine.get_secret_value())
         self._url = replace(url, rest=re.sub(r"(/v1)?/?$", "", url.rest, count=1))
         key = read_secret("engine_key", settings.engine_key, settings.engine_key_file)
-        self._client = http.client_for(url, settings.engine_timeout, key)
+        self._client = http_client.client_for(url, settings.engine_timeout, key)
         self._served = settings.engine_model
         self._warned = False
 
@@ -54,7 +54,7 @@ class VllmBackend:
         return EngineUnavailable(f"the engine at {self._url!r} is not answering: {cause}")
 
     def _open(self, path: str, body: Any) -> httpx2.Response:
-        address = http.address(replace(self._url, rest=self._url.rest + path))
+        address = http_client.address(replace(self._url, rest=self._url.rest + path))
         request = self._client.build_request("GET" if body is None else "POST", address, json=body)
         for failures in range(_ATTEMPTS):
             if failures:
@@ -64,14 +64,14 @@ class VllmBackend:
                 if reply.is_success:
                     return reply
                 with closing(reply):
-                    cause = http.describe_reply(reply)
+                    cause = http_client.describe_reply(reply)
             except httpx2.HTTPError as error:
-                cause = http.describe_error(error)
+                cause = http_client.describe_error(error)
                 continue
             if reply.status_code in (401, 403):
                 raise ConfigError(f"the engine at {self._url!r} refused the API key (engine_key)")
             # Without the route or the model, every request would fail: that is no fault of a record.
-            if not http.may_pass(reply.status_code) and reply.status_code != 404:
+            if not http_client.may_pass(reply.status_code) and reply.status_code != 404:
                 raise RequestRefused(f"the engine refused the request: {cause}")
         raise self._unavailable(cause)
 
@@ -81,7 +81,7 @@ class VllmBackend:
             with closing(self._open(path, body)) as reply:
                 yield reply
         except (httpx2.HTTPError, json.JSONDecodeError, KeyError, IndexError, TypeError) as error:
-            raise self._unavailable(http.describe_error(error)) from None
+            raise self._unavailable(http_client.describe_error(error)) from None
 
     def _model(self) -> str:
         """The server's name for the records' model."""

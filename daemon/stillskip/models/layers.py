@@ -13,6 +13,7 @@ from stillskip.models.family import BlockSpec, HeadSpec, NormSpec
 from stillskip.models.weights import Weights
 
 Op = Callable[[torch.Tensor], torch.Tensor]
+_FLOAT16_LIMIT = 64000.0
 
 _ACTIVATIONS: dict[str, Op] = {
     "gelu": F.gelu,
@@ -91,7 +92,9 @@ class Loader:
 
 
 class Block:
-    def __init__(self, spec: BlockSpec, activation: str, load: Loader) -> None:
+    def __init__(self, spec: BlockSpec, activation: str, load: Loader, last: bool) -> None:
+        # Qwen2.5-VL's last block has values past float16's range. Infinite, they would make the whole row NaN.
+        self._clamped = last and load.precision.dtype == torch.float16
         self.windowed, self._gated = spec.windowed, len(spec.up) == 2
         self._norm1, self._norm2 = load.norm(spec.norm1), load.norm(spec.norm2)
         self._qkv, self._out = load.linear(spec.qkv), load.linear([spec.out], spec.scales[0])
@@ -108,9 +111,14 @@ class Block:
         wide = self._up(self._norm2(x))
         if self._gated:
             gate, values = wide.chunk(2, -1)
-            x += self._down(self._activation(gate).mul_(values))
+            wide = self._activation(gate).mul_(values)
         else:
-            x += self._down(self._activation(wide))
+            wide = self._activation(wide)
+        x += self._down(self._within_range(wide))
+        self._within_range(x)
+
+    def _within_range(self, x: torch.Tensor) -> torch.Tensor:
+        return x.clamp_(-_FLOAT16_LIMIT, _FLOAT16_LIMIT) if self._clamped else x
 
 
 class Head:

@@ -5,7 +5,6 @@ and the same video keeps its hashes.
 """
 
 import contextlib
-import os
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import torch
 from stillskip_kernels import int8, x86
 
 from stillskip.errors import ConfigError
+from stillskip.machine import available_memory, usable_cores
 from stillskip.models import Family
 from stillskip.models.layers import Precision
 
@@ -95,13 +95,13 @@ def default_threads(device: torch.device) -> int:
     """Leaves a quarter of the cores to the decoders. A GPU needs only one thread to feed it."""
     if device.type == "cuda":
         return 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
+    usable = usable_cores()
+    cores = min(usable, psutil.cpu_count(logical=False) or usable)
     return cores - cores // 4
 
 
 def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_memory()
 
 
 def used_memory(device: torch.device) -> int:

@@ -52,7 +52,7 @@ class Tower:
         weights = Weights(checkpoint, spec.prefixes)
         load = Loader(weights, precision)
         self._embedding = Linear(self._patch_weight(weights), weights.get(f"{spec.embedding}.bias"), precision)
-        self.blocks = [Block(block, spec.activation, load) for block in spec.blocks]
+        self.blocks = [Block(block, spec.activation, load, last=block is spec.blocks[-1]) for block in spec.blocks]
         self.heads = [Head(head, load) for head in spec.heads]
         self.hidden, self.patch_values = self._embedding.outputs, self._embedding.inputs
         self.dim = self.hidden // spec.attention_heads

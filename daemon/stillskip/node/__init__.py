@@ -1,1 +1,1 @@
-"""The only wiring: what is started, in which order, and how it stops."""
+"""The daemon's main process, which has no torch: it supervises the others, owns each camera, and publishes."""

@@ -8,11 +8,12 @@ import redis
 
 from stillskip.config import Config
 from stillskip.console.access import check_exposure, tls_context
+from stillskip.device.process import load_encoder
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.fleet.checks import ratio_warning
 from stillskip.ingest.pull import check_file
-from stillskip.metrics import Metrics
-from stillskip.node.cameras import Fleet, ratio_warning
-from stillskip.node.loading import load_encoder
+from stillskip.node.cameras import Cameras
+from stillskip.node.pipeline import load_request
 from stillskip.publish import scripts
 from stillskip.publish.link import script_keys
 from stillskip.records.connection import Connection
@@ -71,7 +72,7 @@ def _check_redis(connection: Connection, budget: int) -> Iterator[Finding]:
 
 def check(config: Config) -> Iterator[Finding]:
     settings = config.settings
-    cameras = Fleet(config, Metrics()).wanted
+    cameras = Cameras(config).wanted
     check_exposure(settings)
     tls_context(settings)
     connection = Connection(settings.redis_url())
@@ -86,7 +87,7 @@ def check(config: Config) -> Iterator[Finding]:
     except StillskipError as error:
         yield Finding("redis", "error", str(error), error.exit_code)
     try:
-        encoder, _ = load_encoder(settings)
+        encoder = load_encoder(load_request(settings))
         yield Finding(
             "model",
             "ok",

@@ -1,84 +1,88 @@
 """`stillskip run`: start-up, the loop that keeps watch, and the order of shutdown."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
+import resource
 import signal
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import structlog
 
 from stillskip.config import Config
 from stillskip.console.server import announce, serve
-from stillskip.errors import CameraTaken, ConfigError, RedisUnavailable, SourceError, StillskipError
-from stillskip.ingest.pull import check_file
-from stillskip.metrics import Metrics
-from stillskip.node.cameras import Fleet
-from stillskip.node.loading import fixed_pool, in_background, load_encoder
+from stillskip.errors import CameraTaken, ConfigError, SourceError, StillskipError
+from stillskip.messages.ingest import State
+from stillskip.node.cameras import Cameras
+from stillskip.node.child import TICK_S
+from stillskip.node.metrics import exposition
+from stillskip.node.owner import CameraOwner
+from stillskip.node.pipeline import STALLED_S, Pipeline
 from stillskip.node.progress import FileProgress
 from stillskip.notify import notify, watchdog_interval_s
 from stillskip.publish import Publisher
 from stillskip.records.redis_store import RedisStore
 
-if TYPE_CHECKING:
-    from stillskip.device.scheduler import Engine
-
 log = structlog.get_logger()
 
-_STALLED_S = 120.0
 _FILES_WAIT_FOR_REDIS_S = 30.0
 _TRIM_EVERY_S = 300.0
+_DELIVER_S = 2.0  # when stopping
 
 
 class Daemon:
-    """Also the `web.control.Control`. `load` reads the configuration, at the start and at every SIGHUP."""
+    """Also the `console.control.Control`. `load` reads the configuration, at the start and at every SIGHUP."""
 
     def __init__(self, load: Callable[[], Config]) -> None:
         self._load = load
         config = load()
-        self.settings, self.metrics = config.settings, Metrics()
-        self.store = RedisStore(self.settings.redis_url())
-        self.fleet = Fleet(config, self.metrics)
-        if (
-            not self.fleet.wanted
-            and not config.path
-            and not config.entries
-            and "http" not in self.settings.model_fields_set
-        ):
+        self.settings = settings = config.settings
+        self.store = RedisStore(settings.redis_url())
+        self.cameras = Cameras(config)
+        wanted = self.cameras.wanted
+        if not wanted and not config.path and not config.entries and "http" not in settings.model_fields_set:
             raise ConfigError("no cameras: give a SOURCE, or --config FILE")
-        self._files_only = bool(self.fleet.wanted) and not any(camera.live for camera in self.fleet.wanted.values())
-        self._engine: Engine | None = None
+        self._files_only = bool(wanted) and not any(camera.live for camera in wanted.values())
+        self._pipeline = Pipeline(settings)
         self._publisher: Publisher | None = None
         self._stopping = asyncio.Event()
         self._reload = asyncio.Event()
         self._progress = FileProgress()
         self._refused: set[str] = set()
+        self._supervision: asyncio.Task[None] | None = None
 
     def unhealthy(self) -> str | None:
-        if self._engine and (self._engine.failure or time.monotonic() - self._engine.heartbeat > _STALLED_S):
-            return "the engine has stalled"
-        return None
+        heartbeat_s = self._pipeline.heartbeat_s
+        return "the device has stalled" if heartbeat_s and time.monotonic() - heartbeat_s > STALLED_S else None
 
     def unready(self) -> str | None:
-        if self._publisher is None or self._stopping.is_set():
-            return "stopping" if self._stopping.is_set() else "loading the model"
+        if self._stopping.is_set():
+            return "stopping"
+        if self._publisher is None or self._pipeline.model is None:
+            return "loading the model"
         return self.unhealthy() or (str(problem) if (problem := self._publisher.problem) else None)
 
     def about(self) -> dict[str, Any]:
-        encoder = self._engine.encoder if self._engine else None
-        device = {"device": str(encoder.device), "dtype": encoder.precision.name} if encoder else {}
+        model = self._pipeline.model
+        device = {"device": model.device, "dtype": model.precision} if model else {}
         return {"model": self.settings.model, "problem": self.unready(), **device}
+
+    def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+        for owner in self.cameras.running.values():
+            owner.tick()  # so that the figures agree with what is in Redis by now
+        healths = {name: owner.health for name, owner in self.cameras.running.items()}
+        redis_up = self._publisher is not None and self._publisher.problem is None
+        return exposition(healths, self._pipeline, redis_up, lags)
 
     def stop(self) -> None:
         self._stopping.set()
 
     async def run(self) -> None:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each camera has a lock and sockets
         loop = asyncio.get_running_loop()
-        loop.set_default_executor(fixed_pool())
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stop)
         loop.add_signal_handler(signal.SIGHUP, self._reload.set)
@@ -89,86 +93,101 @@ class Daemon:
             notify(stopping=1)
             work.cancel()
             left = await self._shut_down()
-        with contextlib.suppress(asyncio.CancelledError):
-            await work
         if left:
             log.warning("messages wait in the spool for the next start", messages=left)
+        with contextlib.suppress(asyncio.CancelledError):
+            await work
 
     def _preflight(self) -> None:
         """With only files, there is no point in loading the model if nothing can be read or written."""
-        problems = [problem for camera in self.fleet.wanted.values() if (problem := check_file(camera))]
-        if len(problems) == len(self.fleet.wanted):
+        from stillskip.ingest.pull import check_file
+
+        problems = [problem for camera in self.cameras.wanted.values() if (problem := check_file(camera))]
+        if len(problems) == len(self.cameras.wanted):
             raise SourceError("; ".join(problems))
         self.store.connection.ping()
 
     async def _work(self) -> None:
         if self._files_only:
-            await in_background(self._preflight)
+            await asyncio.to_thread(self._preflight)
         notify(status="Loading the model")
-        encoder, threads = await in_background(lambda: load_encoder(self.settings))
-        from stillskip.device.scheduler import Engine
-        from stillskip.models.precision import used_memory
+        self._supervision = asyncio.create_task(self._pipeline.run(len(self.cameras.wanted)))
+        serving = asyncio.create_task(self._serve_cameras())
+        try:
+            done, _ = await asyncio.wait([self._supervision, serving], return_when=asyncio.FIRST_COMPLETED)
+            await done.pop()
+        finally:
+            serving.cancel()
 
-        self._engine = engine = Engine(encoder, threads)
+    async def _serve_cameras(self) -> None:
+        model = await self._pipeline.ready()
         self._publisher = publisher = Publisher(self.store.connection, self.settings)
-        self.metrics.memory.labels(str(encoder.device)).set_function(lambda: used_memory(encoder.device))
-        self.metrics.cache.set_function(lambda: engine.cache_bytes)
-        self.metrics.redis_up.set_function(lambda: publisher.problem is None)
-        await self.fleet.start(engine, publisher)
-        while any(each.health.state == "starting" for each in self.fleet.running.values()):  # noqa: ASYNC110 (no one event)
+        await self.cameras.start(self._pipeline, publisher)
+        while State.STARTING in self._states():  # noqa: ASYNC110 (no one event)
             await asyncio.sleep(0.02)
-        states = [each.health for each in self.fleet.running.values()]
-        if states and all(health.state in ("refused", "failed") for health in states):
-            raise (CameraTaken if states[0].state == "refused" else StillskipError)(states[0].error)
+        healths = [owner.health for owner in self.cameras.running.values()]
+        if healths and all(health.state in (State.REFUSED, State.FAILED) for health in healths):
+            raise (CameraTaken if healths[0].state is State.REFUSED else StillskipError)(healths[0].error)
         publisher.deliver_leftovers()
-        log.info("ready", cameras=len(states), threads=threads, **{k: v for k, v in self.about().items() if v})
+        about = {key: value for key, value in self.about().items() if value}
+        log.info("ready", cameras=len(healths), threads=model.threads, **about)
         announce(self)
         notify(ready=1)
         chores = [asyncio.create_task(self._reload_on_signal()), asyncio.create_task(self._trim(publisher))]
         try:
-            await self._keep_watch(engine, publisher)
+            await self._keep_watch(publisher)
         finally:
             for chore in chores:
                 chore.cancel()
 
-    async def _keep_watch(self, engine: Engine, publisher: Publisher) -> None:
-        heartbeat, told_at, redis_seen = 0.0, 0.0, time.monotonic()
+    def _states(self) -> Counter[State]:
+        return Counter(owner.health.state for owner in self.cameras.running.values())
+
+    async def _keep_watch(self, publisher: Publisher) -> None:
+        heartbeat_s, pinged_at, redis_seen = None, 0.0, time.monotonic()
         while True:
-            cameras = list(self.fleet.running.values())
-            if engine.failure:
-                raise StillskipError(f"the engine failed: {type(engine.failure).__name__}")
-            if engine.heartbeat != heartbeat and time.monotonic() - told_at >= watchdog_interval_s():
-                # Only an engine that got through another round earns the next ping.
-                heartbeat, told_at = engine.heartbeat, time.monotonic()
+            owners = list(self.cameras.running.values())
+            done = all(self._done(owner) for owner in owners)
+            for owner in owners:
+                owner.tick()
+            if self._pipeline.heartbeat_s != heartbeat_s and time.monotonic() - pinged_at >= watchdog_interval_s():
+                # Only a device that got through another round earns the next ping.
+                heartbeat_s, pinged_at = self._pipeline.heartbeat_s, time.monotonic()
                 notify(watchdog=1, status=self._status())
-            refused = {each.camera.name: each.health.error for each in cameras if each.health.state == "refused"}
+            refused = {owner.camera.name: owner.health.error for owner in owners if owner.health.state is State.REFUSED}
             for name in refused.keys() - self._refused:
                 log.error(f"{refused[name]}; waiting for it to stop", camera=name)
             self._refused = set(refused)
-            self._progress.update(each.health for each in cameras if not each.camera.live)
-            if self._files_only and cameras and not any(each.camera.live for each in cameras):
+            files = {owner.camera.name: owner.health for owner in owners if not owner.camera.live}
+            self._progress.update(files)
+            if self._files_only and files and len(files) == len(owners):
                 if (problem := publisher.problem) is None:
                     redis_seen = time.monotonic()
                 elif time.monotonic() - redis_seen > _FILES_WAIT_FOR_REDIS_S:
                     raise problem
-                if all(
-                    e.camera.name in refused or (e.finished and not (e.outbox and len(e.outbox.spool))) for e in cameras
-                ):
-                    break
-            await asyncio.sleep(0.1)
-        for each in cameras:
-            report = each.health.report()
-            log.info(
-                "done",
-                camera=each.camera.name,
-                **{k: report[k] for k in ("clips", "tokens_in", "tokens_out", "work_saved")},
-            )
-        if failed := [each.camera.name for each in cameras if each.health.state != "finished" or each.health.drops]:
+                if done:
+                    return self._conclude(owners)
+            await asyncio.sleep(TICK_S)
+
+    @staticmethod
+    def _done(owner: CameraOwner) -> bool:
+        delivered = owner.outlet is None or not owner.outlet.waiting
+        return owner.health.state is State.REFUSED or (owner.task.done() and delivered)
+
+    @staticmethod
+    def _conclude(files: list[CameraOwner]) -> None:
+        for owner in files:
+            report = owner.health.report()
+            figures = {key: report[key] for key in ("clips", "tokens_in", "tokens_out", "work_saved")}
+            log.info("done", camera=owner.camera.name, **figures)
+        failed = [
+            owner.camera.name for owner in files if owner.health.state is not State.FINISHED or owner.health.drops
+        ]
+        if failed:
             raise SourceError(f"not all was published for: {', '.join(failed)}")
 
     def _status(self) -> str:
-        states = Counter(each.health.state for each in self.fleet.running.values())
-        text = ", ".join(f"{count} {state}" for state, count in states.most_common()) or "none"
+        text = ", ".join(f"{count} {state}" for state, count in self._states().most_common()) or "none"
         return f"Cameras: {text}. {self.unready() or ''}"
 
     async def _reload_on_signal(self) -> None:
@@ -176,22 +195,25 @@ class Daemon:
             await self._reload.wait()
             self._reload.clear()
             try:
-                await self.fleet.reload(await in_background(self._load))
-                log.info("configuration reloaded", cameras=len(self.fleet.running))
+                await self.cameras.reload(await asyncio.to_thread(self._load))
+                log.info("configuration reloaded", cameras=len(self.cameras.running))
             except StillskipError as error:
                 log.error("reload refused; nothing was changed", error=str(error))
 
     async def _trim(self, publisher: Publisher) -> None:
         while True:
-            with contextlib.suppress(RedisUnavailable):  # the outboxes report that
-                await in_background(publisher.trim_idle_streams)
+            with contextlib.suppress(StillskipError):  # the outboxes report that
+                await asyncio.to_thread(publisher.trim_idle_streams)
             await asyncio.sleep(_TRIM_EVERY_S)
 
     async def _shut_down(self) -> int:
-        """Sources, then the engine, then Redis, in under 10 s. Returns the number of messages left in the spool."""
+        """Cameras, then the other processes, then Redis, in under 10 s. Returns the messages left in the spool."""
         self._progress.close()
-        await self.fleet.stop()
-        if self._engine:
-            self._engine.stop(0.1)
-        publisher = self._publisher
-        return await in_background(lambda: publisher.close(2)) if publisher else 0
+        await self.cameras.stop()
+        if self._supervision:
+            self._supervision.cancel()
+            await asyncio.wait([self._supervision], timeout=1)
+        left = await asyncio.to_thread(self._publisher.close, _DELIVER_S) if self._publisher else 0
+        for owner in self.cameras.running.values():
+            owner.tick()
+        return left

@@ -1,12 +1,13 @@
 """Progress bars for files, on a terminal only."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from stillskip.health import CameraHealth
+from stillskip.messages.ingest import State
+from stillskip.node.state import Health
 
 
 class FileProgress:
@@ -20,16 +21,17 @@ class FileProgress:
         self._bars = Progress(*columns, console=Console(stderr=True), redirect_stdout=False, auto_refresh=False)
         self._tasks: dict[str, TaskID] = {}
 
-    def update(self, files: Iterable[CameraHealth]) -> None:
+    def update(self, files: Mapping[str, Health]) -> None:
         if not sys.stderr.isatty():
             return
-        for health in files:
-            if health.name not in self._tasks:
+        for name, health in files.items():
+            if name not in self._tasks:
                 self._bars.start()
-                self._tasks[health.name] = self._bars.add_task(health.name, total=None)
-            total = health.duration_s or (1 if health.state == "finished" else None)
-            done = total if health.state == "finished" else health.position_s
-            self._bars.update(self._tasks[health.name], total=total, completed=done, refresh=True)
+                self._tasks[name] = self._bars.add_task(name, total=None)
+            total, done = health.duration_s or None, health.view.pts if health.view else 0
+            if health.state is State.FINISHED:
+                total = done = 1
+            self._bars.update(self._tasks[name], total=total, completed=done, refresh=True)
 
     def close(self) -> None:
         if self._tasks:

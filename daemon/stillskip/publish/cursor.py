@@ -6,10 +6,10 @@ whether from a full spool, a crash or a failover, and a gap event says so.
 """
 
 import json
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
 
 from stillskip.publish.message import Message
+from stillskip.records.events import Gap, Place
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Cursor:
     def covers(self, message: Message) -> bool:
         return message.run == self.run and message.serial <= self.serial
 
-    def gap_before(self, message: Message, redis_lost: bool) -> dict[str, Any] | None:
+    def gap_before(self, message: Message, redis_lost: bool) -> Gap | None:
         if message.run == self.run:
             if message.serial == self.serial + 1:
                 return None
@@ -46,17 +46,13 @@ class Cursor:
         crashed = message.run != self.run and not self.final
         return self.gap("redis_lost" if redis_lost else "restart" if crashed else "spool_full", message)
 
-    def gap(self, cause: str, message: Message) -> dict[str, Any]:
+    def gap(self, cause: str, message: Message) -> Gap:
         """Every clip after the last record and before `message` is missing."""
-        gap = {
-            "cause": cause,
-            "since_ns": min(self.until_ns, message.time_ns),
-            "until_ns": message.time_ns,
-            "after": None if self.epoch is None else {"epoch": self.epoch, "seq": self.seq},
-            "before": {"epoch": message.epoch, "seq": message.seq},
-        }
+        after = None if self.epoch is None else Place(epoch=self.epoch, seq=self.seq)
+        before = Place(epoch=message.epoch, seq=message.seq)
+        gap = Gap(cause, min(self.until_ns, message.time_ns), message.time_ns, after=after, before=before)
         if missed := self.missed(message):
-            gap |= {"epoch": message.epoch, "first_seq": message.seq - missed, "last_seq": message.seq - 1}
+            return replace(gap, epoch=message.epoch, first_seq=message.seq - missed, last_seq=message.seq - 1)
         return gap
 
     def missed(self, message: Message) -> int:

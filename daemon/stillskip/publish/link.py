@@ -1,20 +1,19 @@
-"""One camera's conversation with Redis: its lease, its cursor, and each write."""
+"""What one camera says to Redis, and what it learns: its lease, its cursor, and each write. It does no I/O."""
 
 import json
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import msgpack
-import redis
 import structlog
 
 from stillskip.errors import CameraTaken
 from stillskip.publish import scripts
 from stillskip.publish.cursor import Cursor
 from stillskip.publish.message import Message
-from stillskip.records.connection import Connection
-from stillskip.records.keys import CAMERAS, key, next_id
-from stillskip.units import NS
+from stillskip.records.connection import Command, script
+from stillskip.records.events import Gap, event_data
+from stillskip.records.keys import key, next_id
+from stillskip.records.meta import Meta, end_ns
 
 log = structlog.get_logger()
 
@@ -23,87 +22,84 @@ def script_keys(camera: str) -> list[str]:
     return [key(camera, part) for part in scripts.KEYS]
 
 
-def end_ns(meta: dict[str, Any]) -> int:
-    """When a clip's last frame was taken."""
-    times = meta["frame_times"][-1]
-    return meta["time_ns"][-1] + round((times[-1] - times[0]) * NS)
+@dataclass(frozen=True)
+class Write:
+    command: Command
+    cursor: Cursor  # once it is done
+    entry: str  # the record's id, if one is written
+    gap: Gap | None
 
 
 class Link:
-    def __init__(self, connection: Connection, camera: str, owner: str) -> None:
-        self._connection, self._camera, self._owner = connection, camera, owner
-        self._keys = script_keys(camera)
+    def __init__(self, camera: str, owner: str) -> None:
+        self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
         self.cursor = Cursor()
         self.gaps = 0  # counts what may have broken a still record's reference
-        self.orphan: tuple[str, int] | None = None  # the last still record that went out as a gap
         self._stored: bytes | None = None  # the cursor as Redis has it, or None if we cannot be sure
         self._top = "0-0"
-        self._written: Message | None = None
+        self._delivered: Message | None = None
         self._redis_lost = False
 
-    def claim(self) -> None:
-        """Takes or renews the lease on the name, trims by age, and learns where the streams stand."""
-        known, self._stored = self._stored, None
-        holder, *stored = self._connection.run(scripts.CLAIM, self._keys, [self._owner])
+    @property
+    def sure(self) -> bool:
+        """If not, `claim` comes before any `write`."""
+        return self._stored is not None
+
+    def doubt(self) -> None:
+        self._stored = None
+
+    def claim(self) -> Command:
+        """Takes or renews the lease on the name, trims by age, and asks where the streams stand."""
+        return script(scripts.CLAIM, self._keys, [self._owner, "?" if self._stored is None else self._stored])
+
+    def claimed(self, reply: list[bytes]) -> None:
+        holder, *standing = reply
         if holder:
             host = holder.decode(errors="replace").rpartition(" ")[0][:80]
             raise CameraTaken(f"camera {self._camera} is already published by another daemon, on {host}")
-        with self._connection.use() as client:
-            if stored[0] != known:
-                self.cursor = Cursor.parse(stored[0])
-                self._redis_lost |= self._written is not None and not self.cursor.covers(self._written)
-                exists = client.exists(self._keys[0])
-                self._top = client.xinfo_stream(self._keys[0])["last-generated-id"].decode() if exists else "0-0"
-            try:
-                client.sadd(CAMERAS, self._camera)
-            except redis.exceptions.OutOfMemoryError:
-                log.debug("Redis is full, so the camera is listed later", camera=self._camera)
-        self._stored = stored[0]
+        if standing:
+            self._stored, self._top = standing[0], standing[1].decode()
+            self.cursor = Cursor.parse(self._stored)
+            self._redis_lost |= self._delivered is not None and not self.cursor.covers(self._delivered)
 
-    def release(self) -> None:
-        self._stored = None
-        self._connection.run(scripts.RELEASE, self._keys, [self._owner])
+    def release(self) -> Command:
+        return script(scripts.RELEASE, self._keys, [self._owner])
 
-    def send(self, message: Message, max_bytes: int, max_age_s: float) -> None:
-        """Returns once Redis has `message`, from this call or an earlier one."""
-        while True:
-            if self._stored is None:
-                self.claim()
-            if self.cursor.covers(message) or self._write(message, max_bytes, max_age_s):
-                self._written = replace(message, fields={})
-                return
-
-    def _write(self, message: Message, max_bytes: int, max_age_s: float) -> bool:
+    def write(self, message: Message, meta: Meta | None, max_bytes: int, max_age_s: float) -> Write:
+        """`meta` is that of a record."""
         gap = self.cursor.gap_before(message, self._redis_lost)
         cursor = replace(self.cursor, run=message.run, serial=message.serial, final=message.final)
         if cursor.run != self.cursor.run and gap is None:  # nothing of a new run can be missing before its start
             cursor = replace(cursor, until_ns=max(cursor.until_ns, message.time_ns))
         fields, entry = message.fields, ""
-        if message.is_record:
-            meta = msgpack.unpackb(fields[b"meta"])
-            if "same_hash" in meta and meta["same_hash"] != cursor.full_hash:
-                # The record that it repeats never arrived, so it can only go out as part of the gap.
-                past = replace(message, seq=message.seq + 1, time_ns=end_ns(meta))
-                gap, fields = self.cursor.gap(gap["cause"] if gap else "base_lost", past), {}
-                self.orphan = message.run, message.serial
+        if meta and self.orphaned(meta):
+            past = replace(message, seq=message.seq + 1, time_ns=end_ns(meta))
+            gap, fields = self.cursor.gap(gap.cause if gap else "base_lost", past), {}
+        elif meta:
+            entry = next_id(message.time_ns, self._top)
+            meta = meta | {"previous": self._top, "missed": self.cursor.missed(message)}
+            cursor = replace(cursor, epoch=message.epoch, seq=message.seq, until_ns=end_ns(meta))
+            if "same_hash" in meta:
+                meta["same_as"] = cursor.full_id
             else:
-                entry = next_id(message.time_ns, self._top)
-                meta |= {"previous": self._top, "missed": self.cursor.missed(message)}
-                cursor = replace(cursor, epoch=message.epoch, seq=message.seq, until_ns=end_ns(meta))
-                if "same_hash" in meta:
-                    meta["same_as"] = cursor.full_id
-                else:
-                    cursor = replace(cursor, full_id=entry, full_hash=fields[b"hash"].decode())
-                fields = fields | {b"meta": msgpack.packb(meta)}
-        expected, self._stored = self._stored, None
-        size = sum(map(len, fields.values()))
-        head = [self._owner, expected, cursor.dump(), json.dumps(gap) if gap else "", entry, size, max_bytes, max_age_s]
-        if not self._connection.run(
-            scripts.PUBLISH, self._keys, [*head, *(part for pair in fields.items() for part in pair)]
-        ):
-            return False
-        self.cursor, self._stored, self._top, self._redis_lost = (cursor, cursor.dump(), entry or self._top, False)
-        if gap:
+                cursor = replace(cursor, full_id=entry, full_hash=fields[b"hash"].decode())
+            fields = fields | {b"meta": msgpack.packb(meta)}
+        size, gap_data = sum(map(len, fields.values())), json.dumps(event_data(gap)) if gap else ""
+        head = [self._owner, self._stored, cursor.dump(), gap_data, entry, size, max_bytes, max_age_s]
+        pairs = [part for pair in fields.items() for part in pair]
+        return Write(script(scripts.PUBLISH, self._keys, [*head, *pairs]), cursor, entry, gap)
+
+    def orphaned(self, meta: Meta) -> bool:
+        """The record that it repeats never arrived, so it can only go out as part of a gap."""
+        return "same_hash" in meta and meta["same_hash"] != self.cursor.full_hash
+
+    def written(self, write: Write) -> None:
+        self.cursor, self._stored, self._redis_lost = write.cursor, write.cursor.dump(), False
+        self._top = write.entry or self._top
+        if write.gap:
             self.gaps += 1
-            log.warning("published a gap", camera=self._camera, **gap)
-        return True
+            log.warning("published a gap", camera=self._camera, **event_data(write.gap))
+
+    def delivered(self, message: Message) -> None:
+        """Redis has it, from this write or an earlier one."""
+        self._delivered = replace(message, fields={})

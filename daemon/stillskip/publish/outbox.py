@@ -1,62 +1,79 @@
-"""One camera's thread to Redis. Each camera has its own, so that a dead Cluster node holds up no other."""
+"""One camera's records and events, from the moment they are made until Redis has them."""
 
-import contextlib
 import json
+import math
 import threading
 import time
 import uuid
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgpack
 import structlog
 
 from stillskip.config import CameraOptions
-from stillskip.errors import CameraTaken, RedisUnavailable, StillskipError
-from stillskip.health import CameraHealth
-from stillskip.media import Event
-from stillskip.publish.link import Link, end_ns
+from stillskip.errors import CameraTaken, StillskipError
+from stillskip.publish.link import Link, Write
 from stillskip.publish.message import Message
-from stillskip.publish.spool import Entry, Spool
+from stillskip.publish.spool import Spool, Spooled
 from stillskip.records.codec import encode
-from stillskip.records.connection import Connection
+from stillskip.records.connection import REDIS_BACKOFF, Command
+from stillskip.records.events import Event, Offline, event_data
+from stillskip.records.keys import key
+from stillskip.records.meta import Meta, end_ns
 from stillskip.records.record import Record
 from stillskip.units import NS
+from stillskip.usage import UsageLog
 
 log = structlog.get_logger()
 
 _RENEW_S = 2.5
+_CONGESTED = 8  # messages
 
 
 class Outbox:
-    """The engine's `Outlet`. Without `health` it only delivers what an earlier run left."""
+    """A `Conversation` for a writer, and an `Outlet` for the camera's owner."""
 
-    def __init__(self, connection: Connection, folder: Path, options: CameraOptions) -> None:
-        self.name, self.options = folder.name, options
-        self.health: CameraHealth | None = None
+    def __init__(
+        self, folder: Path, options: CameraOptions, wake: Callable[["Outbox"], None], on_claim: Callable[[str], None]
+    ) -> None:
+        self.name, self.key, self.options = folder.name, key(folder.name, "clips"), options
+        self.usage = UsageLog()
         self.may_drop = True  # a file waits instead
         self.problem: StillskipError | None = None
-        self.tried = threading.Event()  # the first attempt to claim the name is over
+        self.tried = False  # the first attempt to claim the name is over
         self.ended = threading.Event()
         self.spool = Spool(folder, self._dropped)
-        self._link = Link(connection, self.name, self.spool.owner)
+        self._wake, self._on_claim = wake, on_claim
+        self._link = Link(self.name, self.spool.owner)
         self._run_id, self._serial, self._position = uuid.uuid4().hex, 0, (0, 0)
-        self._losses, self._losses_told = 0, 0
-        self._closing = self._abandoned = False
+        self._losses = self._losses_reported = self._failures = 0
+        self._renew_at = self._retry_at = -math.inf
+        self._on_reply: Callable[[Any], None] = self._claimed
+        self._closing = self._leaving = False
         self._lock = threading.Lock()
-        self._wake = threading.Event()
-        threading.Thread(target=self._run, name=f"publish {self.name}", daemon=True).start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self.spool)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self.spool.bytes
 
     @property
     def congested(self) -> bool:
-        return len(self.spool) > 8
+        return self.waiting > _CONGESTED
 
     @property
     def published_until_ns(self) -> int:
         return self._link.cursor.until_ns
 
     def lost_records(self) -> bool:
-        told, self._losses_told = self._losses_told, self._losses + self._link.gaps
-        return told != self._losses_told
+        reported, self._losses_reported = self._losses_reported, self._losses + self._link.gaps
+        return reported != self._losses_reported
 
     def publish(self, record: Record) -> None:
         self._position = record.epoch, record.seq
@@ -64,87 +81,117 @@ class Outbox:
         self._position = record.epoch, record.seq + 1
 
     def announce(self, event: Event) -> None:
-        data = {"time_ns": time.time_ns()} | event.data
+        data = {"time_ns": time.time_ns()} | event_data(event)
         fields = {b"type": event.type.encode(), b"data": json.dumps(data).encode()}
-        self._queue(data["time_ns"], fields, final=bool(data.get("final")))
+        self._queue(data["time_ns"], fields, final=isinstance(event, Offline) and event.final)
 
     def _queue(self, time_ns: int, fields: dict[bytes, bytes], frames: int = 0, final: bool = False) -> None:
-        with self._lock:
-            message = Message(self._run_id, self._serial, time_ns, *self._position, fields, final)
-            self._serial += 1
-            self.spool.append(message, frames, self.may_drop)
-        self._wake.set()
+        message = Message(self._run_id, self._serial, time_ns, *self._position, fields, final)
+        self._serial += 1
+        self.spool.append(message, frames, self.may_drop)
+        self._wake(self)
 
-    def _dropped(self, entry: Entry) -> None:
+    def _dropped(self, spooled: Spooled) -> None:
         self._losses += 1
-        if self.health:
-            self.health.dropped("spool_full", entry.frames)
+        self.usage.drop("spool_full", spooled.frames)
 
     def close(self) -> None:
         """Ends once everything is delivered."""
         self._closing = True
-        self._wake.set()
+        self._wake(self)
 
     def reopen(self) -> bool:
         """Takes back `close`, unless it is too late."""
         with self._lock:
             self._closing = False
-            return not self._abandoned
+            return not self._leaving
 
-    def _run(self) -> None:
-        renew_at, delay_s = 0.0, 0.1
-        try:
-            while not self._finished():
-                self._wake.clear()
-                try:
-                    if time.monotonic() >= renew_at:
-                        self._link.claim()
-                        renew_at = time.monotonic() + _RENEW_S
-                    sent = self._send_next()
-                    self._note(None)
-                    delay_s = 0.1
-                    if not sent and not self._closing:
-                        self._wake.wait(renew_at - time.monotonic())
-                except StillskipError as error:
-                    self._note(error)
-                    renew_at, delay_s = 0.0, min(1.0, delay_s * 2)
-                    time.sleep(delay_s)
-            if self.problem is None:
-                with contextlib.suppress(RedisUnavailable):
-                    self._link.release()
-        finally:
-            self.spool.close()
-            self.tried.set()
-            self.ended.set()
+    def due(self, now_s: float) -> bool:
+        if self._closing and not self.waiting:
+            return True
+        return now_s >= self._retry_at and (self.waiting > 0 or now_s >= self._renew_at)
 
-    def _finished(self) -> bool:
+    def command(self) -> Command | None:
+        if self._leave():
+            if self.problem or not self._link.sure:  # the lease, if it is ours, runs out by itself
+                self._end()
+                return None
+            self._on_reply = self._end
+            return self._link.release()
+        if not self._link.sure or time.monotonic() >= self._renew_at:
+            self._on_reply = self._claimed
+            return self._link.claim()
+        while head := self.spool.head():
+            spooled, message = head
+            meta: Meta | None = msgpack.unpackb(message.fields[b"meta"]) if message.is_record else None
+            delivered = partial(self._delivered, spooled, message, meta, time.perf_counter())
+            if self._link.cursor.covers(message):  # its reply was lost
+                delivered()
+                continue
+            write = self._link.write(message, meta, self.options.max_bytes, self.options.max_age)
+            self._on_reply = partial(self._written, write, delivered)
+            return write.command
+        return None
+
+    def _leave(self) -> bool:
         with self._lock:
-            self._abandoned = self._closing and not len(self.spool)
-            return self._abandoned
+            self._leaving |= self._closing and not self.waiting
+            return self._leaving
+
+    def settle(self, reply: Any) -> None:
+        on_reply, self._on_reply = self._on_reply, self._claimed
+        try:
+            if isinstance(reply, StillskipError):
+                raise reply.with_traceback(None)
+            on_reply(reply)
+        except StillskipError as error:
+            self._link.doubt()
+            self._failures += 1
+            self._renew_at, self._retry_at = -math.inf, time.monotonic() + REDIS_BACKOFF.delay_s(self._failures)
+            self._note(error)
+            if self._leave():
+                self._end()
+        # A full Redis grants claims and refuses writes, so only a write shows that it is well again.
+        if not self.waiting and self._link.sure:
+            self._note(None)
+        self.tried = True
+
+    def _claimed(self, reply: list[bytes]) -> None:
+        self._link.claimed(reply)
+        self._renew_at = time.monotonic() + _RENEW_S
+        self._on_claim(self.name)
+        if isinstance(self.problem, CameraTaken):
+            self._note(None)
+
+    def _written(self, write: Write, delivered: Callable[[], None], accepted: int) -> None:
+        if accepted:
+            self._link.written(write)
+            delivered()
+        else:  # the lease or the cursor is not what we believed
+            self._link.doubt()
+
+    def _delivered(self, spooled: Spooled, message: Message, meta: Meta | None, started_s: float) -> None:
+        self._link.delivered(message)
+        if meta and self._link.orphaned(meta):
+            self.usage.drop("base_lost", spooled.frames)
+        elif meta:
+            self.usage.count(clips=1, tokens_in=meta["total"], tokens_out=len(meta["index"]), bytes=message.size)
+            self.usage.spend("publish", time.perf_counter() - started_s)
+            if meta["clock"] != "file":
+                self.usage.spend("latency", max(0.0, (time.time_ns() - end_ns(meta)) / NS))
+        self.spool.remove(spooled)
+        self._note(None)
+
+    def _end(self, reply: Any = None) -> None:
+        self.spool.close()
+        self.ended.set()
 
     def _note(self, problem: StillskipError | None) -> None:
         if type(problem) is not type(self.problem):
             if problem is None:
-                log.info("publishing again", camera=self.name, waiting=len(self.spool))
-            elif not isinstance(problem, CameraTaken) or self.tried.is_set():
+                log.info("publishing again", camera=self.name, waiting=self.waiting)
+            elif not isinstance(problem, CameraTaken) or self.tried:
                 log.error("cannot publish; records wait in the spool", camera=self.name, error=str(problem))
-        if isinstance(problem, CameraTaken) and self.health:
-            self.health.error = str(problem)
         self.problem = problem
-        self.tried.set()
-
-    def _send_next(self) -> bool:
-        if not (head := self.spool.head()):
-            return False
-        (entry, message), started = head, time.perf_counter()
-        self._link.send(message, self.options.max_bytes, self.options.max_age)
-        if self.health and self._link.orphan == (message.run, message.serial):
-            self.health.dropped("base_lost", entry.frames)
-        elif self.health and message.is_record:
-            meta = msgpack.unpackb(message.fields[b"meta"])
-            self.health.count(clips=1, tokens_in=meta["total"], tokens_out=len(meta["index"]), bytes=message.size)
-            self.health.spent("publish", time.perf_counter() - started)
-            if meta["clock"] != "file":
-                self.health.published((time.time_ns() - end_ns(meta)) / NS)
-        self.spool.remove(entry)
-        return True
+        if problem is None:
+            self._failures = 0

@@ -10,12 +10,13 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.config import Camera, Settings
-from stillskip.errors import CameraTaken, RedisUnavailable
-from stillskip.health import CameraHealth
+from stillskip.errors import CameraTaken, StillskipError
 from stillskip.publish import scripts
 from stillskip.publish.link import script_keys
+from stillskip.publish.listing import Listing
 from stillskip.publish.outbox import Outbox
 from stillskip.publish.spool import GRACE_S
+from stillskip.publish.writers import Writers
 from stillskip.records.connection import Connection
 from stillskip.records.keys import CAMERAS
 
@@ -28,24 +29,32 @@ class Publisher:
         # Records meant for one Redis must not turn up in another.
         self._folder = settings.state_path / "spool" / blake3(connection.identity.encode()).hexdigest(6)
         self._outboxes: dict[str, Outbox] = {}
+        self._writers, self._listing = Writers(connection), Listing()
+        self._writers.add(self._listing)
         self._stopped = threading.Event()
         self._keeper = threading.Thread(target=self._keep_spools, name="spool", daemon=True)
         self._keeper.start()
 
-    def open(self, camera: Camera, health: CameraHealth) -> Outbox:
+    def open(self, camera: Camera) -> Outbox | None:
+        """None while the camera's last outbox has yet to let go of the name."""
         outbox = self._outboxes.get(camera.name)
         if outbox is None or not outbox.reopen():
-            if outbox is not None:
-                outbox.ended.wait()
+            if outbox is not None and not outbox.ended.is_set():
+                return None
             outbox = self._start(self._folder / camera.name)
-        outbox.options, outbox.health, outbox.may_drop = camera, health, camera.live
+        outbox.options, outbox.may_drop = camera, camera.live
         return outbox
 
     def _start(self, folder: Path) -> Outbox:
-        outbox = Outbox(self._connection, folder, self._settings)
+        outbox = Outbox(folder, self._settings, self._writers.wake, self._list)
         running = {name: other for name, other in self._outboxes.items() if not other.ended.is_set()}
         self._outboxes = running | {outbox.name: outbox}
+        self._writers.add(outbox)
         return outbox
+
+    def _list(self, camera: str) -> None:
+        self._listing.add(camera)
+        self._writers.wake(self._listing)
 
     def deliver_leftovers(self) -> None:
         """Sends what cameras that are no longer configured left in their spools."""
@@ -61,9 +70,10 @@ class Publisher:
                     self._start(folder).close()
 
     @property
-    def problem(self) -> RedisUnavailable | None:
+    def problem(self) -> StillskipError | None:
+        """Why Redis takes no writes."""
         problems = (outbox.problem for outbox in self._outboxes.values() if not outbox.ended.is_set())
-        return next((problem for problem in problems if isinstance(problem, RedisUnavailable)), None)
+        return next((problem for problem in problems if problem and not isinstance(problem, CameraTaken)), None)
 
     def _keep_spools(self) -> None:
         while not self._stopped.wait(GRACE_S / 2):
@@ -76,8 +86,6 @@ class Publisher:
             for outbox in outboxes:
                 if len(outbox.spool):
                     outbox.spool.persist(GRACE_S, outbox.may_drop)
-                if outbox.health:
-                    outbox.health.spool_bytes = outbox.spool.bytes
 
     def trim_idle_streams(self) -> None:
         """Redis trims only on a command, so a camera that is gone would keep its records for ever."""
@@ -95,6 +103,9 @@ class Publisher:
             outbox.close()
         for outbox in outboxes:
             outbox.ended.wait(max(0, deadline - time.monotonic()))
+        while self._listing.pending and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self._writers.stop()
         self._stopped.set()
         self._keeper.join(1)
         for outbox in outboxes:

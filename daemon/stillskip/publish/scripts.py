@@ -44,12 +44,20 @@ end
 """
 _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 
-# Arguments: owner. Returns {holder} or {'', cursor}.
+# Arguments: owner, expected cursor. Returns {holder}, or {''}, or if the cursor is another {'', cursor, newest id}.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
 local holder = take_lease()
 if holder then return {{holder}} end
 trim()
-return {{'', redis.call('HGET', state, 'cursor') or ''}}
+local cursor, top = redis.call('HGET', state, 'cursor') or '', '0-0'
+if cursor == ARGV[2] then return {{''}} end
+if redis.call('EXISTS', clips) == 1 then
+  local about = redis.call('XINFO', 'STREAM', clips)
+  for n = 1, #about, 2 do
+    if about[n] == 'last-generated-id' then top = about[n + 1] end
+  end
+end
+return {{'', cursor, top}}
 """
 
 TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"

@@ -28,7 +28,7 @@ _MEMORY_BYTES = 64 * 10**6  # of waiting messages, when the disk takes none
 
 
 @dataclass(eq=False)
-class Entry:
+class Spooled:
     number: int
     size: int
     queued_at: float = 0
@@ -37,7 +37,7 @@ class Entry:
 
 
 class Spool:
-    def __init__(self, folder: Path, on_drop: Callable[[Entry], None]) -> None:
+    def __init__(self, folder: Path, on_drop: Callable[[Spooled], None]) -> None:
         self._folder, self._on_drop = folder, on_drop
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -54,7 +54,7 @@ class Spool:
         place = f"{folder.resolve()} {lock.st_ino} {lock.st_mtime_ns}"
         self.owner = f"{socket.gethostname()} {uuid.uuid5(uuid.NAMESPACE_URL, place).hex[:12]}"
         files = sorted((int(path.stem), path.stat().st_size) for path in folder.glob("[0-9]*.msg"))
-        self._entries = deque(Entry(*file) for file in files)
+        self._entries = deque(Spooled(*file) for file in files)
         self._next = files[-1][0] + 1 if files else 0
         self.bytes = sum(size for _, size in files)
         self._lock = threading.RLock()
@@ -63,10 +63,10 @@ class Spool:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def _path(self, entry: Entry) -> Path:
+    def _path(self, entry: Spooled) -> Path:
         return self._folder / f"{entry.number:016d}.msg"
 
-    def _in_memory(self) -> list[Entry]:
+    def _in_memory(self) -> list[Spooled]:
         """Entries go to disk oldest first, so those in memory are the newest."""
         with self._lock:
             count = next((n for n, entry in enumerate(reversed(self._entries)) if entry.message is None), len(self))
@@ -77,11 +77,11 @@ class Spool:
             waiting = [entry for entry in self._in_memory() if time.monotonic() - entry.queued_at > GRACE_S]
             if may_drop and sum(entry.size + 1000 for entry in waiting) > _MEMORY_BYTES:
                 self._drop(waiting[0])
-            self._entries.append(Entry(self._next, message.size, time.monotonic(), frames, message))
+            self._entries.append(Spooled(self._next, message.size, time.monotonic(), frames, message))
             self._next += 1
             self.bytes += message.size
 
-    def head(self) -> tuple[Entry, Message] | None:
+    def head(self) -> tuple[Spooled, Message] | None:
         while True:
             with self._lock:
                 if not self._entries:
@@ -93,7 +93,7 @@ class Spool:
                 if self._drop(entry):
                     log.error("a spooled message is unreadable; it will show as a gap", error=str(error))
 
-    def remove(self, entry: Entry) -> bool:
+    def remove(self, entry: Spooled) -> bool:
         with self._lock:
             if entry not in self._entries:
                 return False
@@ -110,7 +110,7 @@ class Spool:
         except OSError as error:
             log.warning("cannot remove a spool file", error=str(error))
 
-    def _drop(self, entry: Entry) -> bool:
+    def _drop(self, entry: Spooled) -> bool:
         if removed := self.remove(entry):
             self._on_drop(entry)
         return removed
@@ -137,7 +137,7 @@ class Spool:
                         return False
         return True
 
-    def _write(self, entry: Entry) -> int:
+    def _write(self, entry: Spooled) -> int:
         """Returns an errno, or 0."""
         if (message := entry.message) is None:
             return 0

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import redis
@@ -14,12 +14,20 @@ from redis.retry import Retry
 from redis.sentinel import Sentinel
 
 from stillskip import redact
-from stillskip.errors import ConfigError, RedisUnavailable
+from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.retry import Backoff
 
 TIMEOUT_S = 4.0
 REDIS_BACKOFF = Backoff(0.2, 1.0)
 _FORMS = "redis://, rediss://, unix://, redis+cluster:// or redis+sentinel://HOST:PORT/SERVICE"
+
+Command = tuple[Any, ...]
+_FAILURES = (redis.RedisError, redis.exceptions.RedisClusterException, OSError)
+
+
+def script(text: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Command:
+    # EVAL, not EVALSHA: the scripts are small, and a new primary then needs nothing loaded.
+    return ("EVAL", text, len(keys), *keys, *arguments)
 
 
 class Connection:
@@ -65,7 +73,9 @@ class Connection:
         options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2, "decode_responses": False, "max_connections": 2**16}
         options.pop("legacy_responses", None)
         if not self.topology:
-            return redis.Redis.from_pool(redis.ConnectionPool(**options))
+            pool = redis.ConnectionPool(**options)
+            pool.connection_class(**pool.connection_kwargs)  # which does not connect, but refuses an unknown option
+            return redis.Redis.from_pool(pool)
         for name in ("host", "port", "connection_class"):
             options.pop(name, None)
         if self._base == "rediss":
@@ -92,21 +102,63 @@ class Connection:
                 with self._lock:
                     self._client = self._client or client
             yield self._client
-        except (redis.RedisError, redis.exceptions.RedisClusterException, OSError) as error:
-            # Redis quotes the start of a script's arguments, which tells a reader nothing.
-            cause = redact.scrub(str(error)).partition(" script: ")[0][:200] or type(error).__name__
-            unreachable = not isinstance(error, redis.ResponseError | redis.AuthenticationError)
-            what = f"cannot reach Redis at {self.address}" if unreachable else f"Redis at {self.address} refused"
-            raise RedisUnavailable(f"{what}: {cause}") from None
+        except _FAILURES as error:
+            raise self._unavailable(error) from None
+
+    def _unavailable(self, error: Exception) -> RedisUnavailable:
+        # Redis quotes the start of a script's arguments, which tells a reader nothing.
+        cause = redact.scrub(str(error)).partition(" script: ")[0][:200] or type(error).__name__
+        unreachable = not isinstance(error, redis.ResponseError | redis.AuthenticationError)
+        what = f"cannot reach Redis at {self.address}" if unreachable else f"Redis at {self.address} refused"
+        return RedisUnavailable(f"{what}: {cause}")
 
     def ping(self) -> None:
         with self.use() as client:
             client.ping()
 
-    def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
-        # EVAL, not EVALSHA: the scripts are small, and a new primary then needs nothing loaded.
+    def run(self, text: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
         with self.use() as client:
-            return client.eval(script, len(keys), *keys, *arguments)
+            return client.execute_command(*script(text, keys, arguments))
+
+    def node_of(self, key: str) -> str:
+        """The name of the Cluster node that is believed to hold `key`. Empty without a Cluster, or if none does."""
+        if self.topology != "cluster":
+            return ""
+        with self.use() as client, suppress(redis.exceptions.SlotNotCoveredError):
+            return client.get_node_from_key(key).name
+        return ""
+
+    def pipeline(self, node: str, commands: Sequence[Command]) -> list[Any]:
+        """Sends commands for one node together, and speaks to no other. A reply may be a `StillskipError`."""
+        try:
+            with self.use() as client:
+                return [
+                    self._checked(client, *pair)
+                    for pair in zip(commands, self._send(client, node, commands), strict=True)
+                ]
+        except StillskipError as error:
+            if self.topology == "cluster":
+                with suppress(StillskipError), self.use() as client:
+                    client.nodes_manager.initialize()  # a replica may have taken over
+            return [error] * len(commands)
+
+    def _send(self, client: Any, node: str, commands: Sequence[Command]) -> list[Any]:
+        if self.topology == "cluster":
+            if (found := client.get_node(node_name=node) if node else None) is None:
+                raise redis.ConnectionError("no node of the Cluster serves this camera")
+            client = client.get_redis_connection(found)
+        pipeline = client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return pipeline.execute(raise_on_error=False)
+
+    def _checked(self, client: Any, command: Command, reply: Any) -> Any:
+        if isinstance(reply, redis.exceptions.AskError):  # or MOVED: the Cluster's client follows both, and learns
+            try:
+                return client.execute_command(*command)
+            except _FAILURES as error:
+                reply = error
+        return self._unavailable(reply) if isinstance(reply, Exception) else reply
 
     def close(self) -> None:
         client, self._client = self._client, None

@@ -1,17 +1,32 @@
 """The `Store` that is Redis."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stillskip import limits
-from stillskip.records.connection import Connection
+from stillskip.records.connection import Command, Connection, script
 from stillskip.records.keys import CAMERAS, key, parse_id
 from stillskip.records.membership import Membership
 from stillskip.records.store import Entry
 from stillskip.records.streams import newest_id, read_streams
 
 PAGE = 4  # records are large, and Redis buffers a whole reply
+
+# Returns {name, oldest unfinished id, newest id} for each group. Redis's own `lag` miscounts.
+_GROUP_SPANS = """#!lua flags=no-writes
+local clips, spans = KEYS[1], {}
+local groups = redis.call('EXISTS', clips) == 1 and redis.call('XINFO', 'GROUPS', clips) or {}
+local newest = #groups > 0 and redis.call('XREVRANGE', clips, '+', '-', 'COUNT', 1)[1]
+for _, fields in ipairs(newest and groups or {}) do
+  local group = {}
+  for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
+  local oldest = group.pending > 0 and redis.call('XPENDING', clips, group.name)[2] or group['last-delivered-id']
+  if oldest == '0-0' then oldest = redis.call('XRANGE', clips, '-', '+', 'COUNT', 1)[1][1] end
+  table.insert(spans, {group.name, oldest, newest[1]})
+end
+return spans
+"""
 
 
 class RedisStore:
@@ -45,31 +60,39 @@ class RedisStore:
     def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Membership:
         return Membership(self.connection, group, consumer, start, reclaim_after_s)
 
-    def notes(
-        self, camera: str, stream: str, since_ns: int | None = None, last: int | None = None
-    ) -> list[dict[str, Any]]:
+    def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         """A stream of `type` and `data` entries, oldest first. Entries of any other shape are passed over."""
-        if last is None:
-            entries = list(self.entries(camera, str((since_ns or 0) // 10**6), "+", stream, page=1000))
-        else:
-            with self.connection.use() as client:
-                entries = [
-                    (entry.decode(), fields) for entry, fields in client.xrevrange(key(camera, stream), count=last)
-                ][::-1]
+        entries = self.entries(camera, str((since_ns or 0) // 10**6), "+", stream, page=1000)
         return [note for entry in entries if (note := parse_note(entry))]
 
-    def group_lags(self, camera: str) -> dict[str, float]:
-        """Per consumer group, seconds from its oldest unfinished record to the newest. Redis's `lag` miscounts."""
-        name, lags = key(camera, "clips"), {}
-        if (newest := self.newest(camera)) is None:
-            return {}
-        with self.connection.use() as client:
-            for group in client.xinfo_groups(name):
-                oldest = client.xpending(name, group["name"])["min"] if group["pending"] else group["last-delivered-id"]
-                if parse_id(oldest) == (0, 0):
-                    oldest = client.xrange(name, count=1)[0][0]
-                lags[group["name"].decode(errors="replace")] = max(0, parse_id(newest)[0] - parse_id(oldest)[0]) / 1000
-        return lags
+    def _ask_each(self, cameras: Sequence[str], command: Callable[[str], Command]) -> dict[str, Any]:
+        """One round trip to each node. A camera whose node fails is left out."""
+        by_node: dict[str, list[str]] = {}
+        for camera in cameras:
+            by_node.setdefault(self.connection.node_of(key(camera, "clips")), []).append(camera)
+        replies: dict[str, Any] = {}
+        for node, own in by_node.items():
+            replies |= zip(own, self.connection.pipeline(node, list(map(command, own))), strict=True)
+        return {camera: reply for camera, reply in replies.items() if not isinstance(reply, Exception)}
+
+    def recent_alerts(self, cameras: Sequence[str], count: int = 4) -> dict[str, list[dict[str, Any]]]:
+        """Per camera, oldest first."""
+        found = self._ask_each(cameras, lambda camera: ("XREVRANGE", key(camera, "alerts"), "+", "-", "COUNT", count))
+        return {
+            camera: [note for entry, fields in reversed(entries) if (note := parse_note((entry.decode(), fields)))]
+            for camera, entries in found.items()
+        }
+
+    def group_lags(self, cameras: Sequence[str]) -> dict[str, dict[str, float]]:
+        """Per camera and consumer group, seconds from its oldest unfinished record to the newest."""
+        found = self._ask_each(cameras, lambda camera: script(_GROUP_SPANS, [key(camera, "clips")]))
+        return {
+            camera: {
+                group.decode(errors="replace"): max(0, parse_id(newest)[0] - parse_id(oldest)[0]) / 1000
+                for group, oldest, newest in groups
+            }
+            for camera, groups in found.items()
+        }
 
     def close(self) -> None:
         self.connection.close()

@@ -185,21 +185,42 @@ static void attend(const Head *head, const float *queries, int64_t stride, int64
 
 typedef struct {
     int64_t first, last, low, high;
+    uint16_t *cache;  // the camera's, [layers][2][heads][slots][dim]
+    int64_t slots;
 } Span;
 
-// Shapes are those of `cached_attention`, contiguous. `scratch` is [threads][slots + BLOCK][dim].
+INLINE uint16_t *keys_of(Span span, int64_t layer, int64_t heads, int64_t number, int64_t dim) {
+    return span.cache + (layer * 2 * heads + number) * span.slots * dim;
+}
+
+// Shapes are those of `PackedAttention`, contiguous. `scratch` is [threads][room], room for (slots + BLOCK) * dim.
 void attention(
-    const float *qkv, const uint16_t *cache, int64_t heads, int64_t slots, int64_t dim, const Span *spans,
-    int64_t span_count, int32_t *scratch, float *out, int64_t threads
+    const float *qkv, int64_t layer, int64_t heads, int64_t dim, const int64_t *own_slots, const Span *spans,
+    int64_t span_count, int32_t *scratch, int64_t room, float *out, int64_t threads
 ) {
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
     for (int64_t task = 0; task < span_count * heads; task++) {
         Span span = spans[task / heads];
-        int64_t number = task % heads, room = (slots + BLOCK) * dim;
+        int64_t number = task % heads;
+        uint16_t *keys = keys_of(span, layer, heads, number, dim);
+        for (int64_t query = span.first; query < span.last; query++)
+            for (int64_t part = 0; part < 2; part++) {
+                const float *from = qkv + ((query * 3 + 1 + part) * heads + number) * dim;
+                uint16_t *to = keys + (part * heads * span.slots + own_slots[query]) * dim;
+                for (int64_t channel = 0; channel < dim; channel += 8) {
+                    __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + channel), _MM_FROUND_TO_NEAREST_INT);
+                    _mm_storeu_si128((__m128i *)(to + channel), halves);
+                }
+            }
+    }
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+    for (int64_t task = 0; task < span_count * heads; task++) {
+        Span span = spans[task / heads];
+        int64_t number = task % heads;
         int32_t *own = scratch + omp_get_thread_num() * room;
         Head head = {.count = span.high - span.low, .dim = dim, .keys = own, .values = own + room / 2};
-        const uint16_t *keys = cache + (number * slots + span.low) * dim;
-        round_head(&head, keys, keys + heads * slots * dim);
+        const uint16_t *keys = keys_of(span, layer, heads, number, dim) + span.low * dim;
+        round_head(&head, keys, keys + heads * span.slots * dim);
         for (int64_t query = span.first; query < span.last; query += COLUMNS) {
             const float *from = qkv + (query * 3 * heads + number) * dim;
             float *to = out + (query * heads + number) * dim;

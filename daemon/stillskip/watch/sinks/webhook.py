@@ -8,7 +8,7 @@ import httpx2
 import structlog
 from blake3 import blake3
 
-from stillskip import http
+from stillskip import http_client
 from stillskip.records.membership import Membership
 from stillskip.records.redis_store import RedisStore, parse_note
 from stillskip.records.waiting import Waiting
@@ -37,7 +37,7 @@ class Webhook:
         name = "webhook-" + blake3(f"{url}\n{question}".encode()).hexdigest(8)
         self._members = Membership(store.connection, name, None, "$", max(reclaim_after_s, 2 * _TIMEOUT_S), "alerts")
         self._members.join(cameras())
-        self._client = http.client_for(self._url, _TIMEOUT_S)
+        self._client = http_client.client_for(self._url, _TIMEOUT_S)
         self.drain = threading.Event()  # set it to end `run` once nothing is left
 
     def run(self) -> None:
@@ -64,12 +64,12 @@ class Webhook:
         headers = {"Idempotency-Key": str(note.get("key"))}
         while True:
             try:
-                with self._client.stream("POST", http.address(self._url), json=note, headers=headers) as reply:
+                with self._client.stream("POST", http_client.address(self._url), json=note, headers=headers) as reply:
                     if reply.is_success:
                         return True
-                problem, passing = f"HTTP {reply.status_code}", http.may_pass(reply.status_code)
+                problem, passing = f"HTTP {reply.status_code}", http_client.may_pass(reply.status_code)
             except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-                problem, passing = http.describe_error(error), True
+                problem, passing = http_client.describe_error(error), True
             failures += 1
             if time.monotonic() - started > (_GIVE_UP_S if passing else 2):
                 log.error("giving up on a webhook", camera=camera, host=self._url.host, error=problem)

@@ -1,0 +1,79 @@
+"""A peer for CPUs: transformers' tower, converted by OpenVINO and quantised to static int8 by NNCF."""
+
+import contextlib
+import itertools
+import sys
+import warnings
+from typing import Any
+
+import av
+import numpy as np
+import torch
+
+from stillskip.bench.baseline import describe_peer, load_model, reference_rows, tower_threads
+from stillskip.bench.dense import DenseLoop
+from stillskip.bench.peers import PeerLoad
+from stillskip.device.links import NodeChannel
+from stillskip.device.process import wait_for_load
+from stillskip.errors import ModelError
+from stillskip.messages.child import run_child
+from stillskip.models import Checkpoint, Family, family_of
+
+_CALIBRATION_STEPS, _FRAMES_APART = 16, 20
+
+
+class _Tower(torch.nn.Module):
+    def __init__(self, model: Any, family: Family) -> None:
+        super().__init__()
+        self.model, self._family = model, family
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return reference_rows(self.model, self._family, pixels)
+
+
+def _calibration_steps(load: PeerLoad, family: Family) -> list[np.ndarray]:
+    with av.open(str(load.video)) as container:
+        frames = itertools.islice(container.decode(video=0), 0, _CALIBRATION_STEPS * _FRAMES_APART, _FRAMES_APART)
+        pictures = [frame.reformat(*load.size, "rgb24").to_ndarray() for frame in frames]
+    return [np.stack([picture] * family.frames_per_step)[None] for picture in pictures]
+
+
+def _compile(tower: _Tower, steps: list[np.ndarray], threads: int) -> Any:
+    # Both packages send usage statistics unless this one is missing.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        import nncf
+        import openvino
+
+        nncf.disable_logging()
+        converted = openvino.convert_model(tower, example_input=torch.from_numpy(steps[0]), input=[steps[0].shape])
+        quantised = nncf.quantize(
+            converted, nncf.Dataset(steps), model_type=nncf.ModelType.TRANSFORMER, subset_size=len(steps)
+        )
+        return openvino.compile_model(quantised, "CPU", {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False})
+
+
+def serve(node: NodeChannel, descriptors: list[int]) -> None:
+    load = wait_for_load(node)
+    assert isinstance(load, PeerLoad)
+    checkpoint, cpu = Checkpoint(load.model, load.revision), torch.device("cpu")
+    family = family_of(checkpoint)
+    tower, steps = _Tower(load_model(checkpoint, cpu, torch.float32), family), _calibration_steps(load, family)
+    try:
+        with torch.no_grad():
+            compiled = _compile(tower, steps, tower_threads(load, cpu))
+            exact = tower(torch.from_numpy(steps[-1]))
+    except Exception as error:  # tracing and conversion raise whatever they trip over
+        return node.send(ModelError(f"OpenVINO cannot take this tower: {str(error).strip()[:200]}"))
+    del tower
+
+    def encode(pixels: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(compiled(pixels.numpy())[0])
+
+    cosine = float(torch.cosine_similarity(encode(torch.from_numpy(steps[-1])), exact, dim=-1).mean())
+    node.send(describe_peer(checkpoint, cpu, "int8", batch=1, cosine=round(cosine, 3)))
+    DenseLoop(node, descriptors[0], encode, family, cpu, batch=1).run()
+
+
+if __name__ == "__main__":
+    run_child(serve)

@@ -1,0 +1,122 @@
+"""Turns one run's encoded steps and events, in order, into clips and events for the node."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from stillskip.device.clips import ClipBuilder, EncodedStep, UnprunedClip
+from stillskip.device.pruning import ClipLost, prune
+from stillskip.device.questions import Asking, Fetch, Question
+from stillskip.device.rows import RowPool
+from stillskip.messages.device import Clip
+from stillskip.messages.steps import Announce, End, frames_lost
+from stillskip.records.events import Event, Gap, Offline
+from stillskip.units import NS
+from stillskip.usage import UsageLog
+
+_LONGEST_UNREPORTED_NS = 5 * NS  # of lost frames, while no clip is open
+_NO_INDEX, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint8)
+
+
+class Assembly:
+    def __init__(
+        self,
+        run: int,
+        pool: RowPool,
+        usage: UsageLog,
+        send: Callable[[Clip | Announce], None],
+        on_bad_rows: Callable[[], None],
+    ) -> None:
+        self._run, self._pool, self._usage, self._send, self._on_bad_rows = run, pool, usage, send, on_bad_rows
+        self.builder = ClipBuilder(pool)
+        self.backlog: deque[EncodedStep | Event | End] = deque()
+        self.question: Question | None = None  # nothing moves until it is answered
+        self.ended = False
+        self._work: Asking[None] | None = None
+        self._epoch = self._seq = 0
+        self._loss: Gap | None = None
+
+    def add(self, item: EncodedStep | Event | End) -> None:
+        self.backlog.append(item)
+        if self._work is None:
+            self._work = self._work_through_backlog()
+            self.answer(None)
+
+    def answer(self, answer: np.ndarray | None) -> None:
+        assert self._work is not None
+        try:
+            self.question = self._work.send(answer)
+        except StopIteration:
+            self._work = self.question = None
+
+    def _work_through_backlog(self) -> Asking[None]:
+        while self.backlog:
+            match item := self.backlog.popleft():
+                case EncodedStep():
+                    yield from self._step(item)
+                case Gap(frames=int()):
+                    self._lose(item)
+                case End():
+                    yield from self._flush()
+                    self.ended = True
+                case _:
+                    if isinstance(item, Offline):
+                        yield from self._flush()
+                    self._send(Announce(self._run, item))
+
+    def _step(self, step: EncodedStep) -> Asking[None]:
+        epoch = step.stamps[0].epoch
+        if step.fresh or epoch != self._epoch:
+            yield from self._flush()
+        if epoch != self._epoch:
+            self._epoch, self._seq = epoch, 0
+        for clip in (yield from self.builder.add(step)):
+            yield from self._emit(clip)
+
+    def _flush(self) -> Asking[None]:
+        """Nothing is compared across this."""
+        clips, self.builder = self.builder.flush(), ClipBuilder(self._pool)
+        for clip in clips:
+            yield from self._emit(clip)
+        self._report_loss()
+
+    def _emit(self, clip: UnprunedClip) -> Asking[None]:
+        self._report_loss()
+        steps, seq = clip.steps, self._seq
+        self._seq += 1
+        try:
+            index, rows = (_NO_INDEX, _NO_ROWS) if clip.still else (yield from self._retained(steps))
+        except ClipLost as lost:
+            return self._drop(steps, seq, cause=lost.args[0])
+        stamps, changed = [step.stamps for step in steps], [int(np.count_nonzero(step.changed)) for step in steps]
+        self._send(Clip(self._run, seq, steps[-1].rules, steps[-1].shape, stamps, changed, index, rows))
+
+    @staticmethod
+    def _retained(steps: list[EncodedStep]) -> Asking[tuple[np.ndarray, np.ndarray]]:
+        places = np.array([step.rows.index for step in steps])
+        index = yield from prune(places, np.array([step.changed for step in steps]), steps[-1].rules)
+        if (rows := (yield Fetch(places.ravel()[index]))) is None:
+            raise ClipLost("out_of_memory")
+        return index, rows
+
+    def _drop(self, steps: list[EncodedStep], seq: int, cause: str) -> None:
+        stamps = tuple(stamp for step in steps for stamp in step.stamps)
+        self._usage.drop(cause, len(stamps))
+        self._send(Announce(self._run, replace(frames_lost(cause, stamps), first_seq=seq, last_seq=seq)))
+        self.builder.forget_base()
+        self._on_bad_rows()
+
+    def _lose(self, gap: Gap) -> None:
+        """Lost frames go out as one event per clip, not one per frame."""
+        if self._loss and self._loss.cause != gap.cause:
+            self._report_loss()
+        self._loss = self._loss.joined(gap) if self._loss else gap
+        if not self.builder.open and self._loss.until_ns - self._loss.since_ns >= _LONGEST_UNREPORTED_NS:
+            self._report_loss()
+
+    def _report_loss(self) -> None:
+        if self._loss:
+            self._send(Announce(self._run, self._loss))
+        self._loss = None

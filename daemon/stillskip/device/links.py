@@ -1,0 +1,77 @@
+"""The device's connections: to the node, and to each ingest process."""
+
+import selectors
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stillskip.messages.channel import Channel, Closed
+from stillskip.messages.device import DeviceToNode, NodeToDevice
+from stillskip.messages.shared import SharedMemory
+from stillskip.messages.steps import DeviceToIngest, IngestToDevice
+
+NodeChannel = Channel[DeviceToNode, NodeToDevice]
+
+
+@dataclass(eq=False)
+class Link:
+    """To one ingest process. Its memory stays readable after that process is gone."""
+
+    number: int
+    channel: Channel[DeviceToIngest, IngestToDevice]
+    memory: SharedMemory
+    replies: list[DeviceToIngest] = field(default_factory=list)  # until the next `flush`
+
+
+@dataclass(frozen=True)
+class Broken:
+    """Stands last among the messages of a link whose process is gone."""
+
+
+class Links:
+    def __init__(self, node: NodeChannel, door: socket.socket) -> None:
+        """Through `door` the node passes each new link's number, socket and memory."""
+        self.node, self._door = node, door
+        self.for_node: list[DeviceToNode] = []  # until the next `flush`
+        self._links: list[Link] = []
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(node, selectors.EVENT_READ)
+        self._selector.register(door, selectors.EVENT_READ)
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether there is something to receive."""
+        return bool(self._selector.select(timeout_s))
+
+    def receive(self) -> Iterator[tuple[Link, IngestToDevice | Broken] | tuple[None, NodeToDevice]]:
+        for key, _ in self._selector.select(0):
+            if key.fileobj is self._door:
+                self._admit()
+            elif key.fileobj is self.node:
+                yield from ((None, message) for message in self.node.receive())
+            else:
+                yield from ((key.data, message) for message in self._read(key.data))
+
+    def _admit(self) -> None:
+        number, descriptors, _, _ = socket.recv_fds(self._door, 32, 2)
+        if not number:
+            raise Closed
+        link = Link(int(number), Channel(socket.socket(fileno=descriptors[0])), SharedMemory(descriptors[1]))
+        self._links.append(link)
+        self._selector.register(link.channel, selectors.EVENT_READ, link)
+
+    def _read(self, link: Link) -> list[IngestToDevice] | list[Broken]:
+        try:
+            return link.channel.receive()
+        except Closed:
+            self._selector.unregister(link.channel)
+            self._links.remove(link)
+            link.channel.close()
+            return [Broken()]
+
+    def flush(self) -> None:
+        """One send to each process, however many cameras it concerns."""
+        for link in self._links:
+            link.channel.send(*link.replies)
+            link.replies.clear()
+        self.node.send(*self.for_node)
+        self.for_node.clear()

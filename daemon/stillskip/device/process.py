@@ -1,0 +1,54 @@
+"""Loads the model that the node asks for, and then runs the loop."""
+
+import select
+import socket
+from typing import TYPE_CHECKING
+
+from stillskip.device.links import Links, NodeChannel
+from stillskip.errors import ModelError, StillskipError
+from stillskip.messages.device import Load
+from stillskip.models import Checkpoint, family_of
+from stillskip.process import release_memory
+
+if TYPE_CHECKING:
+    from stillskip.device.encoder import Encoder
+
+
+def wait_for_load(node: NodeChannel) -> Load:
+    while True:
+        select.select([node], [], [])
+        for message in node.receive():
+            assert isinstance(message, Load)
+            return message
+
+
+def load_encoder(load: Load) -> "Encoder":
+    """Warmed up."""
+    checkpoint = Checkpoint(load.model, load.revision)
+    family_of(checkpoint)  # an unsupported model is refused before the seconds that torch takes to load
+    import torch
+
+    from stillskip.device.encoder import Encoder
+    from stillskip.models.precision import choose_device, default_threads
+
+    torch.set_num_threads(load.threads or default_threads(choose_device(load.device)))
+    try:
+        encoder = Encoder(checkpoint, load.device, load.dtype, load.cache_bytes)
+    except torch.OutOfMemoryError:
+        raise ModelError(f"the tower of {checkpoint.name} does not fit in the device's free memory") from None
+    release_memory()
+    return encoder
+
+
+def serve(node: NodeChannel, descriptors: list[int]) -> None:
+    load = wait_for_load(node)
+    try:
+        encoder = load_encoder(load)
+    except StillskipError as error:
+        return node.send(error)
+    from stillskip.device.loop import DeviceLoop
+
+    node.send(encoder.describe())
+    loop = DeviceLoop(encoder, Links(node, socket.socket(fileno=descriptors[0])), load.pack_files)
+    while True:
+        loop.turn()

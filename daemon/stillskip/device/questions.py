@@ -1,0 +1,32 @@
+"""What a camera's logic needs to know of rows on the device.
+
+That logic is written as generators. Each yields a question and is sent the answer, and the loop puts the questions of
+all cameras to the device together.
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Compare:
+    """The cosine distances between pairs of places in the pool. One with a row that is not finite is NaN."""
+
+    first: np.ndarray
+    second: np.ndarray
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    """The rows themselves, as uint8 `[rows, bytes in a row]`."""
+
+    index: np.ndarray
+
+
+Question = Compare | Fetch
+Result = TypeVar("Result")
+Asking = Generator[Question, np.ndarray | None, Result]
+"""The answer is None if the device had no memory for it."""

@@ -1,0 +1,69 @@
+"""How much each cell of a step differs from earlier pixels.
+
+A picture is reduced to *samples*, each the mean of what would be 4 x 4 of the tower's pixels. They are read straight
+from the decoder's planes, and laid out `[channels, side, side, cells]`. The frames of a two-frame step count as
+further channels. Against earlier samples `e`, a cell scores
+
+    max over channels and 2 x 2 windows of  mean |s - e * gain|,   gain = (mean(s) + 1) / (mean(e) + 1)
+
+so that an object of 8 x 8 pixels counts at its full contrast, while a change of the whole cell's brightness scores
+nothing. That shows in the cell's means, which the detector weighs against exposure.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from stillskip.ingest.picture import Picture, Scaler
+from stillskip.regions import Region, region_slices
+
+SAMPLE = 4
+
+
+@dataclass(frozen=True)
+class Samples:
+    values: np.ndarray  # float32 [channels, side, side, cells]
+    means: np.ndarray  # float32 [channels, cells]
+
+    @classmethod
+    def joined(cls, frames: Sequence["Samples"]) -> "Samples":
+        if len(frames) == 1:
+            return frames[0]
+        return cls(np.concatenate([each.values for each in frames]), np.concatenate([each.means for each in frames]))
+
+    def scores(self, earlier: "Samples") -> np.ndarray:
+        """Per cell, in levels of 0 to 255."""
+        gain = (self.means + 1) / (earlier.means + 1)
+        difference = earlier.values * gain[:, None, None]
+        difference -= self.values
+        np.abs(difference, out=difference)
+        pairs = difference[:, 1:] + difference[:, :-1]
+        windows = pairs[:, :, 1:] + pairs[:, :, :-1]
+        return windows.reshape(-1, windows.shape[-1]).max(0) / 4
+
+    def updated(self, cells: np.ndarray, newer: "Samples") -> "Samples":
+        return Samples(np.where(cells, newer.values, self.values), np.where(cells, newer.means, self.means))
+
+
+class Sampler:
+    def __init__(self, size: tuple[int, int], cell: int, unwatched: Sequence[Region]) -> None:
+        """`size` is the tower's. Samples in `unwatched` regions are always 0."""
+        self._size, self._side = (size[0] // SAMPLE, size[1] // SAMPLE), cell // SAMPLE
+        self._unwatched = [region_slices(region, *self._size, margin=1) for region in unwatched]
+        self._scaler = Scaler("area")
+        self._known: WeakKeyDictionary[Picture, Samples] = WeakKeyDictionary()
+
+    def __call__(self, picture: Picture) -> Samples:
+        if picture not in self._known:
+            self._known[picture] = self._sample(picture)
+        return self._known[picture]
+
+    def _sample(self, picture: Picture) -> Samples:
+        small, side = self._scaler.rgb(picture.frame, self._size, picture.turn), self._side
+        for region in self._unwatched:
+            small[region] = 0
+        by_cell = small.reshape(len(small) // side, side, -1, side, 3).transpose(4, 1, 3, 0, 2)
+        values = np.ascontiguousarray(by_cell).astype(np.float32).reshape(3, side, side, -1)
+        return Samples(values, values.reshape(3, side * side, -1).sum(1) / (side * side))

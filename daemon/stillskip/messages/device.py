@@ -1,0 +1,96 @@
+"""Between the node and the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillskip.errors import StillskipError
+from stillskip.messages.steps import Announce, End, Rules, Stamp
+from stillskip.models import Family
+from stillskip.usage import Usage
+
+
+@dataclass(frozen=True)
+class Load:
+    """The first message."""
+
+    model: str
+    revision: str | None = None
+    device: str = "auto"
+    dtype: str = "auto"
+    threads: int | None = None
+    cache_bytes: int | None = None
+    pack_files: bool = False  # rounding depends on a batch's shape, so files otherwise run alone and keep their hashes
+
+
+@dataclass(frozen=True, slots=True)
+class Discard:
+    """There is no time left to encode the run's steps. They become a gap."""
+
+    run: int
+
+
+@dataclass(frozen=True, slots=True)
+class ForgetBase:
+    """A record may not have reached Redis, so no still record may refer to it."""
+
+    run: int
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The answer to `Load`, unless that is the error that says why not."""
+
+    model: str
+    revision: str
+    family: Family
+    device: str
+    precision: str
+    row_dtype: str
+    threads: int
+    gpu: int | None = None
+    decoder_contexts: int = 0  # how many ingest processes the GPU has memory for
+    reuses: bool = True  # False if it encodes every step whole, so that nothing need be detected
+
+
+@dataclass(frozen=True, slots=True)
+class Clip:
+    """Pruned. A still clip has no rows."""
+
+    run: int
+    seq: int
+    rules: Rules
+    shape: tuple[int, int]  # cells down and across
+    stamps: list[tuple[Stamp, ...]]
+    changed: list[int]
+    index: np.ndarray
+    rows: np.ndarray  # uint8 [tokens, bytes in a row]
+
+
+@dataclass(frozen=True, slots=True)
+class GaveUp:
+    """The device cannot encode this run."""
+
+    run: int
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class LinkClosed:
+    """All that came from this ingest process has been passed on."""
+
+    link: int
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceReport:
+    """Also the heartbeat: it comes only while the loop goes round."""
+
+    usage: dict[int, Usage]  # by run
+    cache_bytes: int
+    memory_bytes: int
+    busy_s: float  # since the start
+
+
+NodeToDevice = Load | Discard | ForgetBase
+DeviceToNode = Loaded | StillskipError | Clip | Announce | End | GaveUp | LinkClosed | DeviceReport

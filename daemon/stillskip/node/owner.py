@@ -1,0 +1,216 @@
+"""The one owner of a camera: it claims the name, keeps a run going, and alone changes the camera's health."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import structlog
+
+from stillskip.config import Camera, Settings
+from stillskip.errors import CameraTaken, StillskipError
+from stillskip.messages.device import Clip, GaveUp, Loaded
+from stillskip.messages.ingest import Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
+from stillskip.messages.steps import Announce
+from stillskip.node.pipeline import Pipeline
+from stillskip.node.run import Crash, Run, RunMessage
+from stillskip.node.state import Health
+from stillskip.node.whip import WhipDoor
+from stillskip.publish.recorder import Outlet, Recorder
+from stillskip.usage import Usage
+
+log = structlog.get_logger()
+
+# These take effect at the next step. A change to any other restarts the camera, and starts a new epoch.
+LIVE_SETTINGS = frozenset(
+    {"ratio", "mode", "reuse", "adaptive_threshold", "max_stale", "ignore", "privacy", "max_bytes", "max_age"}
+    | {"watch", "captions"}
+)
+_CLAIM_S = 5.0
+_ENCODE_S, _FLUSH_S = 3.0, 2.5  # when stopping: for the steps that are queued, and then for the open clip
+_FILE_CRASHES = 3  # then a file that is known to be the cause is given up
+PICTURED_STEPS = 128
+
+
+class Outlets(Protocol):
+    def open(self, camera: Camera) -> Outlet | None:
+        """None while the camera's last outlet has yet to let go of the name."""
+
+
+class CameraOwner:
+    def __init__(
+        self,
+        camera: Camera,
+        settings: Settings,
+        pipeline: Pipeline,
+        outlets: Outlets,
+        health: Health | None = None,
+        on_picture: Callable[[View], object] | None = None,
+    ) -> None:
+        """`health` is that of the owner before it. `on_picture` sees the first steps, with their pixels."""
+        self.camera, self.health = camera, health or Health()
+        self.whip = WhipDoor(self._current_run)
+        self.outlet: Outlet | None = None
+        self._settings, self._pipeline, self._on_picture = settings, pipeline, on_picture
+        self._recorder: Recorder | None = None
+        self._run: Run | None = None
+        self._running = asyncio.Event()
+        self._pictures_since_ns: int | None = None
+        self._started_ns = self._file_start_ns = 0
+        self._stop_reason: str | None = None
+        self.health.isolated = False
+        self.health.move(State.STARTING)
+        # It ends when the camera's video is over, and all of that is with the outlet.
+        self.task = asyncio.create_task(self._live(outlets))
+
+    async def _claim(self, outlets: Outlets) -> Outlet:
+        """Waits for as long as another daemon has the name. With Redis away, there is no telling, so it goes on."""
+        deadline = time.monotonic() + _CLAIM_S
+        while True:
+            try:
+                self.outlet = self.outlet or outlets.open(self.camera)
+                if self.outlet is None or (not self.outlet.tried and time.monotonic() < deadline):
+                    await asyncio.sleep(0.05)
+                    continue
+                if not isinstance(problem := self.outlet.problem, CameraTaken):
+                    return self.outlet
+            except CameraTaken as error:
+                problem = error
+            self.health.move(State.REFUSED, str(problem))
+            await asyncio.sleep(1)
+
+    async def _live(self, outlets: Outlets) -> None:
+        try:
+            outlet = await self._claim(outlets)
+        except StillskipError as error:
+            return self._move(State.FAILED, str(error))
+        self._recorder = recorder = Recorder(self.camera, outlet)
+        self._file_start_ns = max(time.time_ns(), outlet.published_until_ns + 10**6)
+        self.health.move(State.CONNECTING)
+        self.health.error = None
+        while (crash := await self._run_once()) and not recorder.closed and self._stop_reason is None:
+            reason, given_up = crash.reason, False
+            if crash.isolated:
+                reason = f"{reason}; this camera keeps causing that, and is isolated"
+                given_up = not self.camera.live and crash.count >= _FILE_CRASHES
+            self.health.isolated = crash.isolated
+            self._move(State.FAILED if given_up else State.OFFLINE, reason)
+            recorder.break_off("crash", reason, given_up, self._pictures_since_ns)
+            self._pictures_since_ns = None
+            if given_up:
+                return
+            await asyncio.sleep(crash.delay_s)
+
+    async def _run_once(self) -> Crash | None:
+        await self._pipeline.ready()
+        try:
+            self._run = self._pipeline.start(self.camera.name, self, self._describe)
+        except StillskipError as error:
+            return Crash(str(error), delay_s=1)
+        self._started_ns = time.time_ns() if self.camera.live else self._file_start_ns
+        self._running.set()
+        try:
+            return await asyncio.shield(self._run.over)
+        finally:
+            self._run, self.whip.session = None, None
+            self._running.clear()
+
+    def _describe(self, run: int, model: Loaded, gpu: int | None) -> Start:
+        published_ns = self._recorder.published_ns if self._recorder and not self.camera.live else 0
+        pictured = PICTURED_STEPS if self._on_picture else 0
+        return Start(
+            run, self.camera, model, gpu, self._settings.ice_servers, self._file_start_ns, published_ns, pictured
+        )
+
+    async def _current_run(self) -> Run:
+        try:
+            async with asyncio.timeout(_CLAIM_S):
+                while self._run is None:
+                    await self._running.wait()
+        except TimeoutError:
+            raise StillskipError(f"camera {self.camera.name} is {self.health.state}; try again shortly") from None
+        return self._run
+
+    def _move(self, state: State, error: str | None) -> None:
+        repeated = (state, error) == (self.health.state, self.health.error)
+        if not self.health.move(state, error) or repeated:
+            return
+        if state is State.FAILED:
+            log.error(error, camera=self.camera.name)
+        elif state is State.OFFLINE:
+            log.warning("offline", camera=self.camera.name, source=self.camera.shown_source, error=error)
+
+    def receive(self, run: Run, message: RunMessage) -> None:
+        assert self._recorder is not None
+        match message:
+            case Usage():
+                self.health.add(message)
+            case Progress():
+                self.health.add(message.usage)
+                self.health.view, self.health.duration_s = message.view or self.health.view, message.duration_s
+                if self._on_picture and message.view and message.view.pixels is not None:
+                    self._on_picture(message.view)
+            case Clip():
+                self._recorder.record(message, run.model)
+                cells = message.shape[0] * message.shape[1]
+                self.health.retained = np.unique(message.index[cells:] % cells).tolist()
+                self.tick()
+            case Announce():
+                self._recorder.announce(message.event)
+            case StateChange():
+                self._pictures_since_ns = self._started_ns if message.state is State.ONLINE else None
+                self._move(message.state, message.error)
+            case SessionOver() if self.whip.session == message.session:
+                self.whip.session = None
+            case GaveUp():
+                self._move(State.FAILED, message.error)
+                run.stop(message.error)
+
+    def tick(self) -> None:
+        """Takes in what the outlet has done, and lets it steer the run."""
+        if (outlet := self.outlet) is None:
+            return
+        if usage := outlet.usage.take():
+            self.health.add(usage)
+        self.health.spool_bytes = outlet.waiting_bytes
+        if isinstance(outlet.problem, CameraTaken):
+            self.health.error = str(outlet.problem)
+        if self._run:
+            self._run.hold(outlet.congested and not self.camera.live)
+            if outlet.lost_records():
+                self._run.forget_base()
+
+    async def snapshot(self) -> bytes | None:
+        return await self._run.ask(Snapshot()) if self._run else None
+
+    def takes_live(self, camera: Camera) -> bool:
+        """Whether `camera` can be applied without a break."""
+        fixed = Camera.model_fields.keys() - LIVE_SETTINGS
+        return camera == self.camera or all(getattr(camera, key) == getattr(self.camera, key) for key in fixed)
+
+    async def retune(self, camera: Camera) -> None:
+        """Once this returns, no picture leaves the ingest process without the new privacy regions."""
+        self.camera = camera
+        if self.outlet:
+            self.outlet.options = camera
+        if run := self._run:
+            try:
+                await run.ask(Retune(camera))
+            except StillskipError:  # the next run starts with the new settings
+                run.ingest.kill("hung")
+
+    async def stop(self, reason: str) -> None:
+        """What cannot be encoded in time is published as a gap. The last event is always a final `offline`."""
+        self._stop_reason = reason
+        if run := self._run:
+            run.stop(reason)
+            if not (await asyncio.wait([run.over], timeout=_ENCODE_S))[0]:
+                run.discard()
+                await asyncio.wait([run.over], timeout=_FLUSH_S)
+            run.end(None)
+        self.task.cancel()
+        if self._recorder and not self._recorder.closed:
+            self._recorder.break_off("shutdown", reason, True, self._pictures_since_ns)
+        if self.outlet:
+            self.outlet.close()

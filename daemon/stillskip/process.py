@@ -1,0 +1,37 @@
+"""Settings of a whole process. Only entry points make them."""
+
+import contextlib
+import ctypes
+import os
+import signal
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_SET_PARENT_DEATH_SIGNAL = 1
+_libc = ctypes.CDLL(None)
+
+
+def tune_process() -> None:
+    """Call it before torch loads."""
+    # By default OpenMP's idle threads spin for milliseconds. When a decoder takes one of their cores,
+    # every operation then waits for it, and the tower runs up to ten times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # oneDNN keeps compiled code for every batch size that it has seen.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
+    with contextlib.suppress(AttributeError):  # not glibc
+        # Large temporaries are then reused, not mapped and zeroed again every time.
+        _libc.mallopt(_MMAP_THRESHOLD, 16 * 2**20)
+        _libc.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
+        # By default every thread gets an arena, and each keeps its own high-water mark.
+        _libc.mallopt(_ARENA_MAX, 1)
+
+
+def release_memory() -> None:
+    with contextlib.suppress(AttributeError):
+        _libc.malloc_trim(0)
+
+
+def die_with_parent(parent: int) -> None:
+    """The kernel kills this process when the thread that started it ends, even if it is frozen or stuck then."""
+    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)

@@ -1,0 +1,61 @@
+"""What a camera's `events` stream says. docs/records.md defines the fields."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypedDict
+
+
+@dataclass(frozen=True)
+class Online:
+    type: ClassVar[str] = "online"
+
+    time_ns: int
+    epoch: int
+    codec: str
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Offline:
+    type: ClassVar[str] = "offline"
+
+    time_ns: int
+    reason: str
+    final: bool = False
+
+
+class Place(TypedDict):
+    epoch: int
+    seq: int
+
+
+@dataclass(frozen=True)
+class Gap:
+    type: ClassVar[str] = "gap"
+
+    cause: str
+    since_ns: int
+    until_ns: int
+    time_ns: int | None = None  # by default, when it is written
+    frames: int | None = None
+    packets: int | None = None
+    epoch: int | None = None
+    first_seq: int | None = None
+    last_seq: int | None = None
+    after: Place | None = None
+    before: Place | None = None
+
+    def joined(self, later: "Gap") -> "Gap":
+        """One gap for two runs of lost frames."""
+        return replace(self, until_ns=later.until_ns, frames=(self.frames or 0) + (later.frames or 0))
+
+
+Event = Online | Offline | Gap
+
+
+def event_data(event: Event) -> dict[str, Any]:
+    """Without the fields that do not apply."""
+    data = {name: value for name, value in vars(event).items() if value is not None and value is not False}
+    if "before" in data:
+        data.setdefault("after", None)
+    return data

@@ -1,0 +1,27 @@
+"""Parts of a picture that are ignored or hidden."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+Region = tuple[float, float, float, float]
+"""Left, top, right and bottom, as shares of the displayed picture."""
+
+PRIVACY_MARGIN = 4  # pixels: it covers what the resize filter has spread past the edge
+
+
+def region_slices(region: Region, width: int, height: int, margin: int = 0) -> tuple[slice, slice]:
+    """Rows and columns that cover the region, rounded outwards."""
+    left, top, right, bottom = region
+    return (
+        slice(max(0, int(top * height) - margin), math.ceil(bottom * height) + margin),
+        slice(max(0, int(left * width) - margin), math.ceil(right * width) + margin),
+    )
+
+
+def black_out(pixels: np.ndarray, regions: Sequence[Region]) -> None:
+    """In place, on `[H, W, 3]`."""
+    height, width, _ = pixels.shape
+    for region in regions:
+        pixels[region_slices(region, width, height, PRIVACY_MARGIN)] = 0

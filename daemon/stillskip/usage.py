@@ -1,0 +1,41 @@
+"""What was done for a camera. Each stage notes its own part, and the camera's owner adds them up."""
+
+import threading
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Usage:
+    counts: dict[str, int] = field(default_factory=dict)
+    drops: dict[str, int] = field(default_factory=dict)  # frames, by cause
+    seconds: dict[str, list[float]] = field(default_factory=dict)  # every timing, by stage
+
+
+class UsageLog:
+    """Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._usage = Usage()
+        self._lock = threading.Lock()
+
+    def count(self, **amounts: int) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._usage.counts[name] = self._usage.counts.get(name, 0) + amount
+
+    def drop(self, cause: str, frames: int) -> None:
+        with self._lock:
+            self._usage.drops[cause] = self._usage.drops.get(cause, 0) + frames
+
+    def spend(self, stage: str, seconds: float) -> None:
+        with self._lock:
+            self._usage.seconds.setdefault(stage, []).append(seconds)
+
+    def take(self) -> Usage | None:
+        """What was noted since the last call, if anything."""
+        usage = self._usage
+        if not (usage.counts or usage.drops or usage.seconds):
+            return None
+        with self._lock:
+            usage, self._usage = self._usage, Usage()
+        return usage
