@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # On a GPU machine that has the packages already: make test-gpu GPU_PYTHON=python3
 GPU_PYTHON ?= $(BIN)/python
+FAMILIES ?= smolvlm qwen3-vl
+FILES ?= $(wildcard $(or $(STILLSKIP_SHARED),../shared)/footage/room.mp4)
 
 .PHONY: install demo test lint test-quality test-gpu test-vllm soak
 
@@ -31,8 +33,9 @@ test-gpu: export PYTHONPATH := $(CURDIR)/daemon:$(CURDIR)/kernels:$(PYTHONPATH)
 test-gpu: export HF_HUB_OFFLINE := 1
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/.dev)
 	STILLSKIP_REQUIRE_GPU=1 $(GPU_PYTHON) -m pytest -rA --tb=short tests/gpu
-	for family in smolvlm qwen2.5-vl qwen3-vl; do \
-		$(GPU_PYTHON) -m stillskip bench --device cuda --random-weights $$family --streams 8 --json $(FILES) || exit; \
+	for family in $(FAMILIES); do \
+		$(GPU_PYTHON) -m stillskip bench --device cuda --random-weights $$family --streams 32 --dense-seconds 30 \
+			--json $(FILES) || exit; \
 	done
 
 test-vllm: .venv/.dev

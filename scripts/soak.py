@@ -24,6 +24,15 @@ from stillskip.bench import scenes
 from stillskip.bench.random_models import write_random_checkpoint
 
 PERIOD_S, FAULT_S, WARM_UP_SHARE = 30, 9, 0.25
+ALLOWED_GROWTH = {"memory_mb": 0.05, "threads": 0, "descriptors": 0}  # as shares, over the whole run
+
+
+def held(node: psutil.Process) -> tuple[float, int, int]:
+    """Megabytes, threads and descriptors, of all the daemon's processes."""
+    family = [node, *node.children()]
+    # Without mapped files, whose pages the kernel may take back, which would hide a leak.
+    megabytes = sum(each.memory_info().rss - each.memory_info().shared for each in family) / 1e6
+    return megabytes, sum(each.num_threads() for each in family), sum(each.num_fds() for each in family)
 
 
 def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
@@ -51,6 +60,9 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
             thing.kill()
             thing.start()
 
+    def ingest():
+        return next(child for child in process.children() if "stillskip.ingest" in child.cmdline())
+
     faults = itertools.cycle(
         [
             (publishers[0].kill, publishers[0].start),
@@ -60,6 +72,7 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
             (publishers[1].freeze, lambda: restart(publishers[1])),
             (lambda: redis.client.config_set("maxmemory", 1), lambda: redis.client.config_set("maxmemory", 0)),
             (server.kill, lambda: restart(server, *publishers)),
+            (lambda: ingest().kill(), lambda: None),
             (lambda: daemon.send(signal.SIGHUP), lambda: daemon.http("GET", "/metrics")),
         ]
     )
@@ -71,26 +84,25 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
         end()
         time.sleep(max(0, started + PERIOD_S - time.monotonic()))
         until(lambda: all(daemon.status(name)["state"] == "online" for name in cameras), what="every camera to be back")
-        # Without mapped files, whose pages the kernel may take back, which would hide a leak.
-        memory = process.memory_info()
-        samples.append(((memory.rss - memory.shared) / 1e6, process.num_threads(), process.num_fds()))
+        samples.append(held(process))
         print(*samples[-1], flush=True)
     assert daemon.stop() == 0
     reader, problems = Reader(redis.url, lambda problem: problems.append(str(problem))), []
     accounts = [assert_accounted(reader, name) for name in cameras]
-    # One round of all the faults after warm-up, against the last round.
+    # A leak is a trend that lasts. A pool that grows once is not.
     warm = samples[int(len(samples) * WARM_UP_SHARE) :]
-    first, last = ([statistics.median(column) for column in zip(*part, strict=True)] for part in (warm[:8], warm[-8:]))
+    trends = {}
+    for name, values in zip(ALLOWED_GROWTH, zip(*warm, strict=True), strict=True):
+        slopes = [(b - a) / (j - i) for (i, a), (j, b) in itertools.combinations(enumerate(values), 2)]
+        middle = statistics.median(values)
+        trends[name] = {"median": round(middle), "growth": round(statistics.median(slopes) * len(values) / middle, 3)}
     return {
         "faults": len(samples),
         "records": sum(len(records) for records, _ in accounts),
         "gaps": Counter(gap["cause"] for _, gaps in accounts for gap in gaps),
         "reader_problems": problems,
-        **{
-            name: [round(a), round(b)]
-            for name, a, b in zip(("memory_mb", "threads", "descriptors"), first, last, strict=True)
-        },
-        "passed": last[0] < first[0] * 1.05 and last[1] <= first[1] and last[2] <= first[2],
+        **trends,
+        "passed": all(trends[name]["growth"] <= allowed for name, allowed in ALLOWED_GROWTH.items()),
     }
 
 

@@ -1,0 +1,149 @@
+"""This tree against an earlier release, back to back on one machine. Run it with PYTHONPATH=tests.
+
+`live` gives the CPU per step of each process with many live cameras. `files` gives frames a second for each file.
+`overload` times HTTP and the stop with hundreds of small cameras, and counts Redis's connections.
+"""
+
+import argparse
+import contextlib
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from rig.basics import DEFAULT_MODEL
+from rig.product import COMMAND, Daemon, cli
+from rig.release import RELEASES, Release
+from rig.servers import Camera, MediaMtx, Redis
+from stillskip import Reader
+from stillskip.bench import scenes
+from stillskip.bench.random_models import write_random_checkpoint
+
+SETTLE_S, MEASURE_S = 15, 30
+
+# Both releases' own way to play a file, with start-up excluded.
+PLAY = """
+import importlib.util, json, sys
+from stillskip.config import Camera, Settings
+model, *paths = sys.argv[1:]
+cameras = [Camera(name="bench", source=path) for path in paths]
+if importlib.util.find_spec("stillskip.engine"):
+    from stillskip.engine.allocator import tune_process
+    tune_process()
+    from stillskip.app.loading import load_encoder
+    from stillskip.bench.ours import run_ours
+    encoder, threads = load_encoder(Settings(model=model))
+    rates = [run_ours(encoder, threads, camera).rate for camera in cameras]
+else:
+    from stillskip.bench.playing import Player
+    from stillskip.messages.device import Load
+    with Player(Settings(), Load(model)) as player:
+        rates = [player.play(camera).rate for camera in cameras]
+print("rates", json.dumps(rates))
+"""
+
+
+class Scene:
+    def __init__(self, folder, stack, video, side):
+        self.folder, self._stack = folder, stack
+        self.model = write_random_checkpoint(folder / "model", "smolvlm", tiny=True, side=side)
+        self.server = self.own(MediaMtx(folder))
+        self.own(Camera(folder, video, self.server.url()))
+
+    def own(self, thing):
+        self._stack.callback(thing.kill)
+        return thing
+
+    def daemon(self, command, count, **settings):
+        redis, cameras = self.own(Redis(self.folder)), {f"c{n}": self.server.url() for n in range(count)}
+        return self.own(Daemon(self.folder, self.model, redis.url, cameras, command=command, **settings)), redis
+
+
+def totals(daemon, *keys):
+    statuses = [camera["status"] for camera in daemon.http("GET", "/api/cameras")[1]]
+    return [sum(status[key] for status in statuses) for key in keys]
+
+
+def roles(daemon):
+    node = psutil.Process(daemon.process.pid)
+    found = [(child.cmdline()[3].removeprefix("stillskip."), child) for child in node.children()]
+    return [("node" if found else "device", node), *found]
+
+
+def live(scene, command, count, cells):
+    daemon, _ = scene.daemon(command, count, fps=2, steps=8, ratio=0.75, timeout=30)
+    time.sleep(SETTLE_S)
+    processes = roles(daemon)
+    before = totals(daemon, "cells", "cells_recomputed", "frames"), [sum(each.cpu_times()[:2]) for _, each in processes]
+    time.sleep(MEASURE_S)
+    spent = [sum(each.cpu_times()[:2]) - earlier for (_, each), earlier in zip(processes, before[1], strict=True)]
+    done, recomputed, frames = (
+        now - earlier
+        for now, earlier in zip(totals(daemon, "cells", "cells_recomputed", "frames"), before[0], strict=True)
+    )
+    steps, cpu_ms = done / cells, {}
+    for (role, _), seconds in zip(processes, spent, strict=True):
+        cpu_ms[role] = round(cpu_ms.get(role, 0) + 1000 * seconds / steps, 3)
+    resident_mb = [(role, round(each.memory_info().rss / 1e6)) for role, each in processes]
+    daemon.kill()
+    figures = {"steps_per_s": round(steps / MEASURE_S), "frames_per_s": round(frames / MEASURE_S)}
+    return figures | {"recomputed": round(recomputed / done, 3), "cpu_ms_per_step": cpu_ms, "resident_mb": resident_mb}
+
+
+def overload(scene, command, count):
+    daemon, redis = scene.daemon(command, count, fps=2, steps=2, ratio=0.25, timeout=30)
+    time.sleep(SETTLE_S)
+    slowest, connections = {}, 0
+    for path in ("/healthz", "/api/cameras", "/api/status", "/metrics", "/api/cameras/c0/picture.jpg") * 4:
+        started = time.monotonic()
+        daemon.http("GET", path)
+        slowest[path] = max(slowest.get(path, 0), round(time.monotonic() - started, 2))
+        connections = max(connections, redis.client.info()["connected_clients"] - 1)
+        time.sleep(0.5)
+    statuses = [camera["status"] for camera in daemon.http("GET", "/api/cameras")[1]]
+    started = time.monotonic()
+    daemon.stop(timeout=300)
+    stop_s = round(time.monotonic() - started, 1)
+    with Reader(redis.url) as reader:
+        goodbyes = sum(any(event.get("final") for event in reader.events(f"c{n}")) for n in range(count))
+    dropped = sum(sum(status["drops"].values()) for status in statuses) / sum(status["frames"] for status in statuses)
+    figures = {"dropped": round(dropped, 2), "slowest_reply_s": slowest, "connections": connections}
+    return figures | {"stop_s": stop_s, "offline_events": goodbyes}
+
+
+def main(folder, stack):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["live", "files", "overload"])
+    parser.add_argument("files", nargs="*", type=Path, help="for live, the one that the cameras show")
+    parser.add_argument("--cameras", type=int)
+    parser.add_argument("--side", type=int, default=512, help="of the tiny model's pictures")
+    parser.add_argument("--only", choices=["release", "now"])
+    options = parser.parse_args()
+    release = Release(RELEASES[-1], folder / "release")
+    sides = {"release": release.command, "now": COMMAND}
+    sides = {options.only: sides[options.only]} if options.only else sides
+    if options.part == "files":
+        for path in options.files:
+            played = {
+                name: cli("-c", PLAY, DEFAULT_MODEL, path, command=sides[name][:-2], timeout=3600) for name in sides
+            }
+            rates = {name: round(json.loads(done.stdout.partition("rates")[2])[0], 2) for name, done in played.items()}
+            print(json.dumps({"file": path.name, **rates}), flush=True)
+        return
+    if options.part == "live":
+        video = options.files[0].resolve() if options.files else scenes.write_video(folder / "v.mp4", scenes.garden(30))
+    else:
+        video = scenes.write_video(folder / "v.mp4", list(scenes.garden(4, (64, 64), ball_from_s=0))[::5], rate=2)
+    scene = Scene(folder, stack, video, options.side)
+    for name, command in sides.items():
+        if options.part == "live":
+            figures = live(scene, command, options.cameras or 64, (options.side // 64) ** 2)
+        else:
+            figures = overload(scene, command, options.cameras or 500)
+        print(json.dumps({"side": name, **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as running:
+        main(Path(name), running)
