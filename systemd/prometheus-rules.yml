@@ -11,6 +11,10 @@ groups:
         for: 5m
         annotations:
           summary: "Camera {{ $labels.camera }} gives no pictures"
+      - alert: CameraIsolated
+        expr: stillskip_camera_isolated == 1
+        annotations:
+          summary: "Camera {{ $labels.camera }} keeps crashing its ingest process"
       - alert: FramesDropped
         expr: sum by (camera) (rate(stillskip_dropped_frames_total[10m])) > 0.05 * sum by (camera) (rate(stillskip_frames_total[10m]))
         for: 10m
