@@ -1,5 +1,6 @@
 """The camera API, its access rules, reloading, health checks and metrics."""
 
+import io
 import json
 import re
 import signal
@@ -9,6 +10,7 @@ import urllib.request
 import psutil
 import pytest
 from openapi_spec_validator import validate
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from rig.account import assert_accounted
 from rig.basics import ROOT, until
@@ -48,6 +50,21 @@ def test_changes_are_live_whole_and_survive_a_restart(start, live, mediamtx, rea
         ("gate", 0.25, 4),
         ("yard", 0.5, 2),
     ]
+
+
+def test_pictures_are_masked_at_once_and_a_finished_file_keeps_its_last(start, live, mediamtx, video):
+    daemon = start({"gate": mediamtx.url(), "file": video})
+    until(lambda: daemon.status("gate")["clips"] and daemon.status("file")["clips"] == 6)
+
+    def brightness(name):
+        picture = Image.open(io.BytesIO(daemon.http("GET", f"/api/cameras/{name}/picture.jpg")[1]))
+        assert picture.size == (320, 180)
+        return [picture.convert("L").getpixel((x, 10)) > 100 for x in (10, 200)]
+
+    for name in ("gate", "file"):
+        assert brightness(name) == [True, True]
+        assert daemon.http("PATCH", f"/api/cameras/{name}", {"privacy": [[0, 0, 0.3, 0.3]]})[0] == 200
+        assert brightness(name) == [False, True]
 
 
 def test_sighup_applies_the_file_or_nothing(start, live, mediamtx, reader):

@@ -114,11 +114,9 @@ class Player:
         self.prepare(copies)
         return self._supervised(self._play(camera, copies, keep))
 
-    def _cpu_s(self) -> Counter[str]:
-        spent: dict[str, Any] = {
-            role: sum(each.cpu_s() for each in own) for role, own in self._pipeline.children().items()
-        }
-        return Counter(spent | {"node": time.process_time()})
+    def _cpu_s(self) -> dict[str, float]:
+        spent = {role: sum(each.cpu_s() for each in own) for role, own in self._pipeline.children().items()}
+        return spent | {"node": time.process_time()}
 
     def _note_memory(self) -> None:
         """Of the GPU, or else of the device and ingest processes, with the pages that they share counted once."""
@@ -142,13 +140,14 @@ class Player:
             for number, outlet in enumerate(outlets)
         ]
         over = asyncio.gather(*(owner.task for owner in owners))
-        measuring_s = 0.0
+        measuring_s = 0.0  # the last look at memory, which is not cheap
         while not (await asyncio.wait([over], timeout=_MEMORY_EVERY_S + 20 * measuring_s))[0]:
-            began = time.perf_counter()
+            began = time.process_time()
             self._note_memory()
-            measuring_s = time.perf_counter() - began
-        seconds, cpu_s = time.perf_counter() - started, self._cpu_s()
-        cpu_s.subtract(cpu_before)
+            measuring_s = time.process_time() - began
+            cpu_before["node"] += measuring_s
+        seconds = time.perf_counter() - started
+        cpu_s = {role: spent - cpu_before[role] for role, spent in self._cpu_s().items()}
         self._note_memory()
         healths = [owner.health for owner in owners]
         if failed := next((health for health in healths if health.state is not State.FINISHED), None):
@@ -164,7 +163,7 @@ class Player:
             counts["cells"],
             counts["cells_recomputed"],
             stages,
-            dict(cpu_s),
+            cpu_s,
             self._pipeline.report.busy_s - busy_before,
             self._peak_bytes,
             self._ingest_bytes,

@@ -5,11 +5,13 @@ import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from stillskip.errors import SourceError
 from stillskip.ingest import supervisor
 from stillskip.ingest.choose import source_for
 from stillskip.ingest.feed import Feed
-from stillskip.ingest.picture import Scaler, jpeg
+from stillskip.ingest.picture import Picture, Scaler
 from stillskip.ingest.queue import StepQueue
 from stillskip.ingest.sender import Sender
 from stillskip.ingest.stepper import Stepper
@@ -29,8 +31,8 @@ from stillskip.messages.ingest import (
     Start,
     State,
     StateChange,
-    View,
 )
+from stillskip.preview import jpeg
 from stillskip.usage import Usage, UsageLog
 
 if TYPE_CHECKING:
@@ -44,8 +46,7 @@ class CameraRun:
         self._usage = UsageLog()
         self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake)
         self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: turns.take(start.run))
-        if self._pictured_steps:
-            self._stepper.on_view = self._send_pixels
+        self._stepper.on_step, self._stopped = self._step_queued, False
         self._feed = Feed(start.camera, self._stepper, self._usage, self._change_state, start.file_start_ns)
         self._feed.gpu, self._feed.published_ns = start.gpu, start.published_ns
         self._source = source_for(start.camera, start.ice_servers, self._session_over)
@@ -59,36 +60,47 @@ class CameraRun:
         return self.queue.ended
 
     def _change_state(self, state: State, error: str | None) -> None:
-        self._node.send(*self.reports(last=False), StateChange(self._number, state, error))
+        self._node.send(*self.report(), StateChange(self._number, state, error))
 
     def _session_over(self, session: str) -> None:
         self._node.send(SessionOver(self._number, session))
 
-    def _send_pixels(self, view: View) -> None:
-        if self._pictured_steps and (latest := self._stepper.latest):
-            self._pictured_steps -= 1
-            pixels = Scaler(self._resample).pixels(latest, self._stepper.camera.privacy)
-            self._node.send(Progress(self._number, Usage(), replace(view, pixels=pixels), self._feed.duration_s))
+    def _pixels(self, picture: Picture) -> np.ndarray:
+        with self._turns.watched(self._number):
+            return Scaler(self._resample).pixels(picture, self._stepper.camera.privacy)
 
-    def reports(self, last: bool) -> list[IngestToNode]:
-        reports: list[IngestToNode] = []
-        if usage := self._usage.take():
-            reports.append(Progress(self._number, usage, self._stepper.view, self._feed.duration_s))
-        if last:
-            reports.append(SourceOver(self._number))
-        return reports
+    def _send_pixels(self) -> None:
+        if (view := self._stepper.view) and (latest := self._stepper.latest):
+            self._node.send(
+                Progress(self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._feed.duration_s)
+            )
+
+    def _step_queued(self) -> None:
+        if self._pictured_steps:
+            self._pictured_steps -= 1
+            self._send_pixels()
+
+    def report(self) -> list[IngestToNode]:
+        usage = self._usage.take()
+        return [Progress(self._number, usage, self._stepper.view, self._feed.duration_s)] if usage else []
+
+    def leave(self) -> None:
+        """Once it is over. A file that ended by itself stays on the page, with its last picture."""
+        self._node.send(*self.report())
+        if not self._stopped:
+            self._send_pixels()
+        self._node.send(SourceOver(self._number))
 
     async def stop(self, reason: str) -> None:
         """FFmpeg cannot be interrupted, so the thread ends at its next packet or timeout, or with the process."""
+        self._stopped = True
         self._feed.stop(reason)
         if close := getattr(self._source, "close", None):
             await close()
 
     def _snapshot(self) -> bytes | None:
-        if (latest := self._stepper.latest) is None:
-            return None
-        with self._turns.watched(self._number):
-            return jpeg(Scaler(self._resample).pixels(latest, self._stepper.camera.privacy), latest.shown_size)
+        latest = self._stepper.latest
+        return jpeg(self._pixels(latest), latest.shown_size) if latest else None
 
     async def answer(self, request: Retune | Snapshot | Offer | HangUp) -> bytes | Answer | bool | None:
         match request:

@@ -1,6 +1,5 @@
 """Turns a decoded frame into the picture that a player would show, at the size that the tower wants."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -17,7 +16,6 @@ from stillskip.regions import Region, black_out
 
 _UNSPECIFIED = 2
 _EXACT_COLOUR = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-_JPEG_SIDE = 640
 
 
 @dataclass(frozen=True)
@@ -105,14 +103,3 @@ class Scaler:
         pixels = self.rgb(frame, picture.size, picture.turn)
         black_out(pixels, privacy)
         return pixels
-
-
-def jpeg(pixels: np.ndarray, shown_size: tuple[int, int]) -> bytes:
-    """For people: at the camera's own aspect."""
-    from PIL import Image
-
-    scale = min(1, _JPEG_SIDE / max(shown_size))
-    width, height = (max(1, round(side * scale)) for side in shown_size)
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR).save(buffer, "JPEG", quality=80)
-    return buffer.getvalue()

@@ -65,10 +65,10 @@ class IngestProcess:
         while True:
             reports: list[IngestToNode] = [Heartbeat(self._turns.stuck(_STUCK_REPORTS))]
             for number, run in list(self._runs.items()):
-                over = run.over
-                reports += run.reports(last=over)
-                if over:
-                    del self._runs[number]
+                if run.over:
+                    self._runs.pop(number).leave()
+                else:
+                    reports += run.report()
             self._node.send(*reports)
             await asyncio.sleep(_REPORT_S)
 

@@ -86,7 +86,7 @@ class Stepper:
         self.quiet_s = 0.0
         self.latest: Picture | None = None
         self.view: View | None = None
-        self.on_view: Callable[[View], None] | None = None
+        self.on_step: Callable[[], None] = lambda: None
         self._model, self._queue, self._usage = model, queue, usage
         self._comparison: Comparison | None = None
         self._pictures: list[Picture] = []
@@ -146,5 +146,4 @@ class Stepper:
         rules = Rules(camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold, camera.reuse)
         self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)
         self.view = View(pts, pictures[-1].shown_size, change.recompute if change else np.zeros(shape, bool))
-        if self.on_view:
-            self.on_view(self.view)
+        self.on_step()

@@ -17,6 +17,7 @@ from stillskip.node.pipeline import Pipeline
 from stillskip.node.run import Crash, Run, RunMessage
 from stillskip.node.state import Health
 from stillskip.node.whip import WhipDoor
+from stillskip.preview import jpeg
 from stillskip.publish.recorder import Outlet, Recorder
 from stillskip.usage import Usage
 
@@ -173,6 +174,8 @@ class CameraOwner:
             return
         if usage := outlet.usage.take():
             self.health.add(usage)
+        if self.health.isolated:
+            self.health.isolated = self._pipeline.isolation.standing(self.camera.name, time.monotonic()).isolated
         self.health.spool_bytes = outlet.waiting_bytes
         if isinstance(outlet.problem, CameraTaken):
             self.health.error = str(outlet.problem)
@@ -182,7 +185,11 @@ class CameraOwner:
                 self._run.forget_base()
 
     async def snapshot(self) -> bytes | None:
-        return await self._run.ask(Snapshot()) if self._run else None
+        if self._run:
+            return await self._run.ask(Snapshot())
+        if (view := self.health.view) is None or view.pixels is None:
+            return None
+        return await asyncio.to_thread(jpeg, view.pixels, view.source_size, self.camera.privacy)
 
     def takes_live(self, camera: Camera) -> bool:
         """Whether `camera` can be applied without a break."""
