@@ -7,6 +7,7 @@
 import argparse
 import contextlib
 import json
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -20,7 +21,7 @@ from stillskip import Reader
 from stillskip.bench import scenes
 from stillskip.bench.random_models import write_random_checkpoint
 
-SETTLE_S, MEASURE_S = 15, 30
+SETTLE_S, MEASURE_S, STOP_S = 15, 30, 60
 
 # Both releases' own way to play a file, with start-up excluded.
 PLAY = """
@@ -103,8 +104,10 @@ def overload(scene, command, count):
         time.sleep(0.5)
     statuses = [camera["status"] for camera in daemon.http("GET", "/api/cameras")[1]]
     started = time.monotonic()
-    daemon.stop(timeout=300)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        daemon.stop(timeout=STOP_S)
     stop_s = round(time.monotonic() - started, 1)
+    daemon.kill()
     with Reader(redis.url) as reader:
         goodbyes = sum(any(event.get("final") for event in reader.events(f"c{n}")) for n in range(count))
     dropped = sum(sum(status["drops"].values()) for status in statuses) / sum(status["frames"] for status in statuses)

@@ -15,6 +15,7 @@ from stillskip.ingest.queue import QueuedStep, StepQueue
 from stillskip.ingest.stepper import Stepper
 from stillskip.messages.device import Loaded
 from stillskip.models import family_named
+from stillskip.records.events import Gap
 from stillskip.usage import UsageLog
 
 H264 = ("libx264", {"bf": "0", "sc_threshold": "0"})
@@ -53,6 +54,7 @@ def steps(monkeypatch):
 
         def drain(queue):
             while item := queue.take():
+                assert not isinstance(getattr(item, "event", None), Gap)
                 if isinstance(item, QueuedStep):
                     found.append(item)
                     queue.taken(bool(item.pictures))

@@ -3,13 +3,14 @@
 import base64
 import hashlib
 import io
+import shutil
 import time
 
 import av
 import numpy as np
 import psutil
 import pytest
-from rig.basics import free_port, until
+from rig.basics import free_port, need, until
 from rig.made import Screen, camera, play
 from rig.servers import Camera, MediaMtx, Relay, Web, certificate
 from stillskip.bench import scenes
@@ -46,15 +47,19 @@ def encoded(path, codec, pixel_format="yuv420p", audio=False, seconds=4, **optio
     return path
 
 
-def test_tcp_udp_rtmp_srt_and_hls(own, tmp_path, video, watch):
-    server = own(MediaMtx(tmp_path, rtmp=True, srt=True, hls=True, hlsVariant="mpegts", hlsAlwaysRemux=True))
+def test_srt(own, tmp_path, video, watch):
+    need(shutil.which("ffmpeg"), "ffmpeg")
+    server = own(MediaMtx(tmp_path, srt=True))
+    own(Camera(tmp_path, video, server.url()))
+    assert_garden(watch(f"srt://127.0.0.1:{server.ports['srt']}?streamid=read:cam").more(timeout=40))
+
+
+def test_tcp_udp_rtmp_and_hls(own, tmp_path, video, watch):
+    server = own(MediaMtx(tmp_path, rtmp=True, hls=True, hlsVariant="mpegts", hlsAlwaysRemux=True))
     own(Camera(tmp_path, video, server.url()))
     ports = server.ports
     screens = [watch(server.url()), watch(server.url(), transport="udp"), watch(server.url(scheme="rtmp"))]
-    screens += [
-        watch(f"srt://127.0.0.1:{ports['srt']}?streamid=read:cam"),
-        watch(f"http://127.0.0.1:{ports['hls']}/cam/index.m3u8"),
-    ]
+    screens.append(watch(f"http://127.0.0.1:{ports['hls']}/cam/index.m3u8"))
     for screen in screens:
         assert_garden(screen.more(timeout=40))
         assert screen.events[-1].type == "online"

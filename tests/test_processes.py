@@ -1,6 +1,7 @@
 """The daemon's processes: what each holds, and what happens when one crashes, hangs or is overloaded."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from rig.account import assert_accounted
-from rig.basics import Process, until
+from rig.basics import Process, need, until
 from rig.product import TOKEN, cli
 from rig.servers import Camera, MediaMtx
 from stillskip.bench import scenes
@@ -61,6 +62,7 @@ def fault(tmp_path):
 
 
 def test_only_the_device_has_torch_and_nothing_outlives_kill_9(own, start, tmp_path, video):
+    need(shutil.which("ffmpeg"), "ffmpeg")
     server = own(MediaMtx(tmp_path, srt=True))
     own(Camera(tmp_path, video, server.url()))
     cameras = {"a": server.url(), "b": server.url(), "srt": f"srt://127.0.0.1:{server.ports['srt']}?streamid=read:cam"}
@@ -97,6 +99,8 @@ def test_an_ingest_process_is_replaced_and_only_its_cameras_get_a_gap(start, liv
         daemon.more_clips(name, 1)
     assert (gone(victim), metric(daemon, 'stillskip_process_restarts_total{role="ingest"}')) == (True, 1)
     assert not any(daemon.status(name)["isolated"] for name in cameras)
+    (device,) = children(daemon, "device")  # it has let go of the dead process's pictures
+    assert Path(f"/proc/{device.pid}/maps").read_text().count("memfd:stillskip-pictures") == 2
     assert daemon.stop() == 0
     outcomes = []
     for name in cameras:

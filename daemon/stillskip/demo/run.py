@@ -81,7 +81,7 @@ def demo(source: str | None, given: Config, picture: Path, describe: bool) -> It
     health = daemon.cameras.running["demo"].health if daemon.cameras.running else None
     if health is None or not records:
         raise SourceError(f"no picture came: {health.error if health else 'stopped early'}")
-    shown = _busiest([r for r in records if r.pts[-1] in pictures and not r.still] or records[:1])
+    shown = _busiest([r for r in records if pictures.keys() >= set(r.pts) and not r.still] or records[:1])
     try:
         draw_sheet(shown, pictures).save(picture)
     except (OSError, ValueError) as error:

@@ -21,19 +21,13 @@ _NO_INDEX, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint8)
 
 
 class Assembly:
-    def __init__(
-        self,
-        run: int,
-        pool: RowPool,
-        usage: UsageLog,
-        send: Callable[[Clip | Announce], None],
-        on_bad_rows: Callable[[], None],
-    ) -> None:
-        self._run, self._pool, self._usage, self._send, self._on_bad_rows = run, pool, usage, send, on_bad_rows
+    def __init__(self, run: int, pool: RowPool, usage: UsageLog, send: Callable[[Clip | Announce], None]) -> None:
+        self._run, self._pool, self._usage, self._send = run, pool, usage, send
         self.builder = ClipBuilder(pool)
         self.backlog: deque[EncodedStep | Event | End] = deque()
         self.question: Question | None = None  # nothing moves until it is answered
         self.ended = False
+        self.clips_lost = 0
         self._work: Asking[None] | None = None
         self._epoch = self._seq = 0
         self._loss: Gap | None = None
@@ -106,7 +100,7 @@ class Assembly:
         self._usage.drop(cause, len(stamps))
         self._send(Announce(self._run, replace(frames_lost(cause, stamps), first_seq=seq, last_seq=seq)))
         self.builder.forget_base()
-        self._on_bad_rows()
+        self.clips_lost += 1
 
     def _lose(self, gap: Gap) -> None:
         """Lost frames go out as one event per clip, not one per frame."""

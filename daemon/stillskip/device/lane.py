@@ -12,7 +12,7 @@ from stillskip.device.clips import EncodedStep
 from stillskip.device.encoder import Encoder, Track, Update
 from stillskip.device.links import Link
 from stillskip.messages.device import Clip
-from stillskip.messages.shared import Block
+from stillskip.messages.shared import SharedBlock
 from stillskip.messages.steps import Announce, Begin, End, Free, Step, Taken, frames_lost
 from stillskip.usage import UsageLog
 
@@ -26,12 +26,12 @@ class Lane:
         self.run, self.camera, self.live, self.link = begin.run, begin.camera, begin.live, link
         self._encoder = encoder
         self.usage = UsageLog()
-        self.assembly = Assembly(begin.run, encoder.rows, self.usage, send, self.forget_rows)
+        self.assembly = Assembly(begin.run, encoder.rows, self.usage, send)
         self.inbox: deque[Step | Announce | End] = deque()
         self.discarding: str | None = None  # the cause for which steps are dropped, not encoded
         self.served = 0  # patches, on the scheduler's clock
         self._track: Track | None = None
-        self._picture: Block | None = None  # the latest, which unchanged steps look like
+        self._picture: SharedBlock | None = None  # the latest, which unchanged steps look like
         self._shape = (0, 0)
         self._fresh = False  # it outlasts a step that is dropped
 
@@ -40,6 +40,13 @@ class Lane:
         if self._track:
             self._encoder.release(self._track)
         self._track = None
+
+    def answer(self, answer: np.ndarray | None) -> None:
+        """To the assembly's question."""
+        lost = self.assembly.clips_lost
+        self.assembly.answer(answer)
+        if self.assembly.clips_lost > lost:
+            self.forget_rows()
 
     def advance(self) -> None:
         """Passes on all that needs no tower."""
@@ -97,7 +104,7 @@ class Lane:
         assert picture is not None
         return Update(self._track, self.link.memory.array(picture), cells)
 
-    def _hold(self, picture: Block | None) -> None:
+    def _hold(self, picture: SharedBlock | None) -> None:
         if self._picture:
             self.link.replies.append(Free(self._picture))
         self._picture = picture

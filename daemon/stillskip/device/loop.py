@@ -145,7 +145,7 @@ class DeviceLoop:
             lane.usage.spend("encode", encode_s * cost / total)
         for lane, answer in zip(batch.asking, answers, strict=True):
             lane.usage.spend("prune", prune_s / len(answers))
-            lane.assembly.answer(answer)
+            lane.answer(answer)
 
     def _shed(self, encoding: list[Lane], asking: list[Lane]) -> None:
         """Out of memory: live cameras lose the step in hand, their caches go, and batches shrink."""
@@ -162,7 +162,7 @@ class DeviceLoop:
                 lane.discarding = "out_of_memory"
                 self._links.for_node.append(GaveUp(lane.run, "out of device memory"))
         for lane in () if encoding else asking:
-            lane.assembly.answer(None)
+            lane.answer(None)
 
     def _retire(self) -> None:
         if ended := [lane for lane in self._busy if lane.assembly.ended]:

@@ -1,6 +1,6 @@
 """Loads the model that the node asks for, and then runs the loop."""
 
-import select
+import selectors
 import socket
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 
 
 def wait_for_load(node: NodeChannel) -> Load:
-    while True:
-        select.select([node], [], [])
-        for message in node.receive():
-            assert isinstance(message, Load)
-            return message
+    with selectors.DefaultSelector() as selector:
+        selector.register(node, selectors.EVENT_READ)
+        while not (messages := node.receive()):
+            selector.select()
+    (load,) = messages
+    assert isinstance(load, Load)
+    return load
 
 
 def load_encoder(load: Load) -> "Encoder":

@@ -11,14 +11,14 @@ import torch
 _ALIGNMENT = 128
 _NUMPY = {torch.uint8: np.uint8, torch.int32: np.int32, torch.int64: np.int64, torch.float32: np.float32}
 
-Part = tuple[tuple[int, ...], torch.dtype]
+Section = tuple[tuple[int, ...], torch.dtype]
 
 
 class Parcel:
-    """The same parts as `arrays` on the host and as `tensors` on the device. On a CPU they are the same memory."""
+    """The same sections as `arrays` on the host and as `tensors` on the device. On a CPU they are the same memory."""
 
-    def __init__(self, parts: Sequence[Part], device: torch.device) -> None:
-        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in parts]
+    def __init__(self, sections: Sequence[Section], device: torch.device) -> None:
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in sections]
         starts = [0, *accumulate(math.ceil(size / _ALIGNMENT) * _ALIGNMENT for size in sizes)]
         # torch pools pinned memory, and does not use it again before a copy from it is done.
         self._host = torch.empty(starts[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")
@@ -26,7 +26,7 @@ class Parcel:
         host = self._host.numpy()
         self.arrays: list[np.ndarray] = []
         self.tensors: list[torch.Tensor] = []
-        for (shape, dtype), start, size in zip(parts, starts, sizes, strict=False):
+        for (shape, dtype), start, size in zip(sections, starts, sizes, strict=False):
             self.arrays.append(host[start : start + size].view(_NUMPY[dtype]).reshape(shape))
             self.tensors.append(self._device[start : start + size].view(dtype).view(shape))
 

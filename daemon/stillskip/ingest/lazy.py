@@ -57,7 +57,7 @@ class LazyDecoding(Decoding):
             sparse, self._key_pts = pts - self._key_pts >= 0.9 / self._feed.camera.fps, pts
             may_rest = sparse and self._whole_keyframes >= 2 and self._feed.sink.quiet_s >= QUIET_S
             if self._held or may_rest:
-                yield from self._look(packet, arrival, pts)
+                yield from self._look(packet, arrival)
                 if self._held:
                     return
         elif self._held:
@@ -83,7 +83,7 @@ class LazyDecoding(Decoding):
         held.times.append((pts, self._clock.duration_s(packet.duration), arrival))
         return True
 
-    def _look(self, packet: av.Packet, arrival: Arrival, pts: float) -> Iterator[Frame]:
+    def _look(self, packet: av.Packet, arrival: Arrival) -> Iterator[Frame]:
         """Decodes a keyframe alone. It begins the next held interval, unless it differs from the one before."""
         if self._held is None:
             yield from self._drain(arrival)

@@ -1,6 +1,7 @@
 """The main thread of an ingest process: it does as the node says, reports back, and moves WebRTC's packets."""
 
 import asyncio
+import gc
 import socket
 
 import structlog
@@ -20,7 +21,7 @@ _REPORT_S = 0.25
 _STUCK_REPORTS = 60  # counted, not timed, so that a machine that was suspended blames nobody
 
 
-class IngestProcess:
+class MainThread:
     def __init__(self, node: Channel[IngestToNode, NodeToIngest], sender: Sender, turns: Turns) -> None:
         self._node, self._sender, self._turns = node, sender, turns
         self._runs: dict[int, CameraRun] = {}
@@ -63,13 +64,13 @@ class IngestProcess:
 
     async def _report(self) -> None:
         while True:
-            reports: list[IngestToNode] = [Heartbeat(self._turns.stuck(_STUCK_REPORTS))]
-            for number, run in list(self._runs.items()):
-                if run.over:
-                    self._runs.pop(number).leave()
-                else:
-                    reports += run.report()
-            self._node.send(*reports)
+            over = [number for number, run in self._runs.items() if run.over]
+            for number in over:
+                self._runs.pop(number).leave()
+            reports = [report for run in self._runs.values() for report in run.report()]
+            self._node.send(Heartbeat(self._turns.stuck(_STUCK_REPORTS)), *reports)
+            if over:
+                gc.collect()  # a run's parts refer to each other, and hold frames that the collector does not weigh
             await asyncio.sleep(_REPORT_S)
 
 
@@ -77,4 +78,4 @@ def serve(node: Channel[IngestToNode, NodeToIngest], descriptors: list[int]) -> 
     link, memory = descriptors
     turns = Turns()
     sender = Sender(Channel(socket.socket(fileno=link)), SharedMemory(memory), turns)
-    asyncio.new_event_loop().run_until_complete(IngestProcess(node, sender, turns).run())
+    asyncio.new_event_loop().run_until_complete(MainThread(node, sender, turns).run())

@@ -10,7 +10,7 @@ from stillskip.ingest.picture import Scaler
 from stillskip.ingest.queue import QueuedStep, StepQueue
 from stillskip.ingest.turns import Turns
 from stillskip.messages.channel import Channel, Closed
-from stillskip.messages.shared import Block, SharedMemory
+from stillskip.messages.shared import SharedBlock, SharedMemory
 from stillskip.messages.steps import Begin, DeviceToIngest, End, Free, IngestToDevice, Step
 from stillskip.models.cells import cell_shape, write_cells
 
@@ -81,7 +81,7 @@ class Sender:
                 del self._queues[queue.run], self._scalers[queue.run]
         self._device.send(*messages)
 
-    def _share(self, queue: StepQueue, step: QueuedStep) -> Block:
+    def _share(self, queue: StepQueue, step: QueuedStep) -> SharedBlock:
         started = time.thread_time()
         # A region hides what was taken while it stood, and whatever is still here when it is added.
         privacy = {*step.privacy, *queue.camera.privacy}

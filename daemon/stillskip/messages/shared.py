@@ -16,7 +16,7 @@ _KEPT = 16 * 2**20  # freed pages below here are kept: they are cheaper to use a
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class SharedBlock:
     offset: int
     shape: tuple[int, ...]  # of uint8
 
@@ -42,12 +42,12 @@ class SharedMemory:
         self._used: list[tuple[int, int]] = []  # starts and ends, in order
         self.used_bytes = 0
 
-    def array(self, block: Block) -> np.ndarray:
+    def array(self, block: SharedBlock) -> np.ndarray:
         return np.ndarray(block.shape, np.uint8, self._map, block.offset)
 
-    def allocate(self, shape: tuple[int, ...]) -> Block:
+    def allocate(self, shape: tuple[int, ...]) -> SharedBlock:
         """At the lowest place that fits, so that the same few pages serve again and again."""
-        size, offset = Block(0, shape).size, 0
+        size, offset = SharedBlock(0, shape).size, 0
         for start, end in self._used:
             if start - offset >= size:
                 break
@@ -56,9 +56,9 @@ class SharedMemory:
             raise MemoryError("the shared memory for pictures is full")
         insort(self._used, (offset, offset + size))
         self.used_bytes += size
-        return Block(offset, shape)
+        return SharedBlock(offset, shape)
 
-    def free(self, block: Block) -> None:
+    def free(self, block: SharedBlock) -> None:
         self._used.remove((block.offset, block.offset + block.size))
         if block.offset >= _KEPT:
             self._map.madvise(mmap.MADV_REMOVE, block.offset, block.size)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stillskip.messages.shared import Block
+from stillskip.messages.shared import SharedBlock
 from stillskip.records.events import Event, Gap
 
 
@@ -63,7 +63,7 @@ class Step:
     stamps: tuple[Stamp, ...]
     rules: Rules
     change: Change | None = None
-    picture: Block | None = None
+    picture: SharedBlock | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ class Taken:
 class Free:
     """The device keeps a run's latest picture, so that it can always start again from it. This one it is done with."""
 
-    picture: Block
+    picture: SharedBlock
 
 
 IngestToDevice = Begin | Step | Announce | End

@@ -15,7 +15,7 @@ from stillskip.ingest.pull import check_file
 from stillskip.node.cameras import Cameras
 from stillskip.node.pipeline import load_request
 from stillskip.publish import scripts
-from stillskip.publish.link import script_keys
+from stillskip.publish.sequencer import script_keys
 from stillskip.records.connection import Connection
 from stillskip.units import format_size
 

@@ -16,7 +16,7 @@ from stillskip.messages import shared
 from stillskip.messages.ingest import Heartbeat, IngestToNode
 from stillskip.node.child import TICK_S, Child
 from stillskip.node.isolation import SHARED, Isolation
-from stillskip.node.run import Crash, IngestChild, Run
+from stillskip.node.run import Crash, IngestChild, RunHandle
 
 log = structlog.get_logger()
 
@@ -36,10 +36,10 @@ class IngestProcess:
     number: int
     group: int
     child: IngestChild
-    runs: dict[int, Run] = field(default_factory=dict)
+    runs: dict[int, RunHandle] = field(default_factory=dict)
     link_closed: asyncio.Event = field(default_factory=asyncio.Event)
     uses_gpu: bool = False
-    culprit: Run | None = None
+    culprit: RunHandle | None = None
     idle_s: float = 0
 
 

@@ -14,7 +14,7 @@ from stillskip.messages.device import Clip, GaveUp, Loaded
 from stillskip.messages.ingest import Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
 from stillskip.messages.steps import Announce
 from stillskip.node.pipeline import Pipeline
-from stillskip.node.run import Crash, Run, RunMessage
+from stillskip.node.run import Crash, RunHandle, RunMessage
 from stillskip.node.state import Health
 from stillskip.node.whip import WhipDoor
 from stillskip.preview import jpeg
@@ -55,7 +55,7 @@ class CameraOwner:
         self.outlet: Outlet | None = None
         self._settings, self._pipeline, self._on_picture = settings, pipeline, on_picture
         self._recorder: Recorder | None = None
-        self._run: Run | None = None
+        self._run: RunHandle | None = None
         self._running = asyncio.Event()
         self._pictures_since_ns: int | None = None
         self._started_ns = self._file_start_ns = 0
@@ -124,7 +124,7 @@ class CameraOwner:
             run, self.camera, model, gpu, self._settings.ice_servers, self._file_start_ns, published_ns, pictured
         )
 
-    async def _current_run(self) -> Run:
+    async def _current_run(self) -> RunHandle:
         try:
             async with asyncio.timeout(_CLAIM_S):
                 while self._run is None:
@@ -142,7 +142,7 @@ class CameraOwner:
         elif state is State.OFFLINE:
             log.warning("offline", camera=self.camera.name, source=self.camera.shown_source, error=error)
 
-    def receive(self, run: Run, message: RunMessage) -> None:
+    def receive(self, run: RunHandle, message: RunMessage) -> None:
         assert self._recorder is not None
         match message:
             case Usage():

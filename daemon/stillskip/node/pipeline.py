@@ -16,7 +16,7 @@ from stillskip.messages.ingest import Start
 from stillskip.node.child import TICK_S, Child
 from stillskip.node.ingests import Ingests, default_processes
 from stillskip.node.isolation import Isolation
-from stillskip.node.run import DeviceChild, Owner, Run
+from stillskip.node.run import DeviceChild, Owner, RunHandle
 
 log = structlog.get_logger()
 
@@ -41,7 +41,7 @@ class Pipeline:
         self.isolation = Isolation()
         self._device: DeviceChild | None = None
         self._ingests: Ingests | None = None
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, RunHandle] = {}
         self._numbers = itertools.count()
         self._ready = asyncio.Event()
         self._error: StillskipError | None = None
@@ -135,14 +135,14 @@ class Pipeline:
                 if run := self._runs.get(message.run):
                     run.receive(message)
 
-    def start(self, camera: str, owner: Owner, describe: Callable[[int, Loaded, int | None], Start]) -> Run:
+    def start(self, camera: str, owner: Owner, describe: Callable[[int, Loaded, int | None], Start]) -> RunHandle:
         """Once `ready`. `describe` gets the run's number, the model, and the GPU that it may decode on."""
         assert self.model and self._device and self._ingests
         try:
             process = self._ingests.place(camera, self.model.decoder_contexts)
         except OSError as error:
             raise StillskipError(f"cannot start an ingest process: {error.strerror}") from None
-        run = Run(next(self._numbers), camera, owner, self.model, process.child, self._device)
+        run = RunHandle(next(self._numbers), camera, owner, self.model, process.child, self._device)
         self._runs[run.number] = process.runs[run.number] = run
         run.over.add_done_callback(lambda _: (self._runs.pop(run.number), process.runs.pop(run.number)))
         process.child.send(describe(run.number, self.model, self.model.gpu if process.uses_gpu else None))

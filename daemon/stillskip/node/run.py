@@ -36,7 +36,7 @@ _request_numbers = itertools.count()
 
 
 class Owner(Protocol):
-    def receive(self, run: "Run", message: RunMessage) -> None: ...
+    def receive(self, run: "RunHandle", message: RunMessage) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Crash:
     count: int = 0  # of recent crashes that it is suspected of
 
 
-class Run:
+class RunHandle:
     def __init__(
         self, number: int, camera: str, owner: Owner, model: Loaded, ingest: IngestChild, device: DeviceChild
     ) -> None:

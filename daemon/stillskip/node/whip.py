@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 from stillskip.errors import SourceError, StillskipError
 from stillskip.messages.ingest import Answer, HangUp, Offer
-from stillskip.node.run import Run
+from stillskip.node.run import RunHandle
 
 
 class WhipDoor:
-    def __init__(self, current_run: Callable[[], Awaitable[Run]]) -> None:
+    def __init__(self, current_run: Callable[[], Awaitable[RunHandle]]) -> None:
         self._current_run = current_run
         self.session: str | None = None
         self._negotiating = False

@@ -15,8 +15,8 @@ import structlog
 
 from stillskip.config import CameraOptions
 from stillskip.errors import CameraTaken, StillskipError
-from stillskip.publish.link import Link, Write
 from stillskip.publish.message import Message
+from stillskip.publish.sequencer import Sequencer, Write
 from stillskip.publish.spool import Spool, Spooled
 from stillskip.records.codec import encode
 from stillskip.records.connection import REDIS_BACKOFF, Command
@@ -47,7 +47,7 @@ class Outbox:
         self.ended = threading.Event()
         self.spool = Spool(folder, self._dropped)
         self._wake, self._on_claim = wake, on_claim
-        self._link = Link(self.name, self.spool.owner)
+        self._sequencer = Sequencer(self.name, self.spool.owner)
         self._run_id, self._serial, self._position = uuid.uuid4().hex, 0, (0, 0)
         self._losses = self._losses_reported = self._failures = 0
         self._renew_at = self._retry_at = -math.inf
@@ -69,10 +69,10 @@ class Outbox:
 
     @property
     def published_until_ns(self) -> int:
-        return self._link.cursor.until_ns
+        return self._sequencer.cursor.until_ns
 
     def lost_records(self) -> bool:
-        reported, self._losses_reported = self._losses_reported, self._losses + self._link.gaps
+        reported, self._losses_reported = self._losses_reported, self._losses + self._sequencer.gaps
         return reported != self._losses_reported
 
     def publish(self, record: Record) -> None:
@@ -113,22 +113,22 @@ class Outbox:
 
     def command(self) -> Command | None:
         if self._leave():
-            if self.problem or not self._link.sure:  # the lease, if it is ours, runs out by itself
+            if self.problem or not self._sequencer.sure:  # the lease, if it is ours, runs out by itself
                 self._end()
                 return None
             self._on_reply = self._end
-            return self._link.release()
-        if not self._link.sure or time.monotonic() >= self._renew_at:
+            return self._sequencer.release()
+        if not self._sequencer.sure or time.monotonic() >= self._renew_at:
             self._on_reply = self._claimed
-            return self._link.claim()
+            return self._sequencer.claim()
         while head := self.spool.head():
             spooled, message = head
             meta: Meta | None = msgpack.unpackb(message.fields[b"meta"]) if message.is_record else None
             delivered = partial(self._delivered, spooled, message, meta, time.perf_counter())
-            if self._link.cursor.covers(message):  # its reply was lost
+            if self._sequencer.cursor.covers(message):  # its reply was lost
                 delivered()
                 continue
-            write = self._link.write(message, meta, self.options.max_bytes, self.options.max_age)
+            write = self._sequencer.write(message, meta, self.options.max_bytes, self.options.max_age)
             self._on_reply = partial(self._written, write, delivered)
             return write.command
         return None
@@ -145,19 +145,19 @@ class Outbox:
                 raise reply.with_traceback(None)
             on_reply(reply)
         except StillskipError as error:
-            self._link.doubt()
+            self._sequencer.doubt()
             self._failures += 1
             self._renew_at, self._retry_at = -math.inf, time.monotonic() + REDIS_BACKOFF.delay_s(self._failures)
             self._note(error)
             if self._leave():
                 self._end()
         # A full Redis grants claims and refuses writes, so only a write shows that it is well again.
-        if not self.waiting and self._link.sure:
+        if not self.waiting and self._sequencer.sure:
             self._note(None)
         self.tried = True
 
     def _claimed(self, reply: list[bytes]) -> None:
-        self._link.claimed(reply)
+        self._sequencer.claimed(reply)
         self._renew_at = time.monotonic() + _RENEW_S
         self._on_claim(self.name)
         if isinstance(self.problem, CameraTaken):
@@ -165,14 +165,14 @@ class Outbox:
 
     def _written(self, write: Write, delivered: Callable[[], None], accepted: int) -> None:
         if accepted:
-            self._link.written(write)
+            self._sequencer.written(write)
             delivered()
         else:  # the lease or the cursor is not what we believed
-            self._link.doubt()
+            self._sequencer.doubt()
 
     def _delivered(self, spooled: Spooled, message: Message, meta: Meta | None, started_s: float) -> None:
-        self._link.delivered(message)
-        if meta and self._link.orphaned(meta):
+        self._sequencer.delivered(message)
+        if meta and self._sequencer.orphaned(meta):
             self.usage.drop("base_lost", spooled.frames)
         elif meta:
             self.usage.count(clips=1, tokens_in=meta["total"], tokens_out=len(meta["index"]), bytes=message.size)

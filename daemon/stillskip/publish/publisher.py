@@ -12,9 +12,9 @@ from stillskip import limits
 from stillskip.config import Camera, Settings
 from stillskip.errors import CameraTaken, StillskipError
 from stillskip.publish import scripts
-from stillskip.publish.link import script_keys
 from stillskip.publish.listing import Listing
 from stillskip.publish.outbox import Outbox
+from stillskip.publish.sequencer import script_keys
 from stillskip.publish.spool import GRACE_S
 from stillskip.publish.writers import Writers
 from stillskip.records.connection import Connection

@@ -30,7 +30,7 @@ class Write:
     gap: Gap | None
 
 
-class Link:
+class Sequencer:
     def __init__(self, camera: str, owner: str) -> None:
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
         self.cursor = Cursor()
