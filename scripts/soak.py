@@ -60,9 +60,6 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
             thing.kill()
             thing.start()
 
-    def ingest():
-        return next(child for child in process.children() if "stillskip.ingest" in child.cmdline())
-
     faults = itertools.cycle(
         [
             (publishers[0].kill, publishers[0].start),
@@ -72,10 +69,12 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
             (publishers[1].freeze, lambda: restart(publishers[1])),
             (lambda: redis.client.config_set("maxmemory", 1), lambda: redis.client.config_set("maxmemory", 0)),
             (server.kill, lambda: restart(server, *publishers)),
-            (lambda: ingest().kill(), lambda: None),
             (lambda: daemon.send(signal.SIGHUP), lambda: daemon.http("GET", "/metrics")),
         ]
     )
+    # Only once: cameras whose process keeps crashing are parted among more processes, which would look like a leak.
+    ingest = next(child for child in process.children() if "stillskip.ingest" in child.cmdline())
+    faults = itertools.chain([(ingest.kill, lambda: None)], faults)
     samples = []
     for begin, end in itertools.islice(faults, int(minutes * 60 / PERIOD_S)):
         started = time.monotonic()

@@ -1,9 +1,11 @@
 """The logic under the processes: messages, shared memory, queues, states, isolation and the machine's limits."""
 
+import asyncio
 import os
 import select
 import socket
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +24,7 @@ from stillskip.messages.channel import Channel, Closed
 from stillskip.messages.ingest import State
 from stillskip.messages.steps import Announce, Change, Stamp
 from stillskip.models import family_named
-from stillskip.node import isolation
+from stillskip.node import ingests, isolation
 from stillskip.node.state import Health
 from stillskip.records.events import Gap, Offline
 from stillskip.usage import UsageLog
@@ -122,6 +124,27 @@ def test_the_camera_that_crashes_is_found_in_a_few_crashes_and_no_other_is_blame
     assert suspicion.standing(bad, isolation.FORGOTTEN_AFTER_S) == isolation.Standing()
 
 
+async def test_months_of_crashes_do_not_add_processes_without_bound(monkeypatch):
+    class Idle:
+        alive, heard, silent_s = True, True, -1e9
+
+        def __init__(self, *arguments):
+            self.gone = asyncio.Event().wait
+
+    monkeypatch.setattr(ingests, "Child", Idle)
+    door, other_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    suspicion = isolation.Isolation()
+    with door, other_end:
+        pool = ingests.Ingests(door, 2, suspicion, lambda: None)
+        for number, name in enumerate(f"c{n}" for n in range(40)):
+            for _ in range(2):
+                suspicion.crashed([name], time.monotonic())
+            pool.place(name, 0).runs[number] = SimpleNamespace(camera=name)
+            suspicion.forget(name)
+            pool.tick()
+    assert [process.group for process in pool.processes.values()] == [isolation.SHARED] * (2 + isolation.MOST_GROUPS)
+
+
 def fake_process(folder, cgroup, mounts, files):
     (folder / "cgroup").write_text(cgroup)
     lines = [
@@ -180,6 +203,7 @@ def test_cgroup_limits_beat_the_hosts_size(tmp_path, monkeypatch, cgroup, mounts
 
 SIZES = """
 import sys
+import time
 from stillskip.device.process import load_encoder
 from stillskip.messages.device import Load
 from stillskip.node.ingests import default_processes

@@ -15,7 +15,7 @@ from stillskip.machine import usable_cores
 from stillskip.messages import shared
 from stillskip.messages.ingest import Heartbeat, IngestToNode
 from stillskip.node.child import TICK_S, Child
-from stillskip.node.isolation import SHARED, Isolation
+from stillskip.node.isolation import MOST_GROUPS, SHARED, Isolation
 from stillskip.node.run import Crash, IngestChild, RunHandle
 
 log = structlog.get_logger()
@@ -85,10 +85,13 @@ class Ingests:
     def place(self, camera: str, decoder_contexts: int) -> IngestProcess:
         group = self._isolation.standing(camera, time.monotonic()).group
         living = [process for process in self.processes.values() if process.child.alive]
+        if len(living) >= self._most + MOST_GROUPS and all(process.group != group for process in living):
+            group = min(process.group for process in living)  # the shared one, if there is any
         # Among equals the newest, so that the cameras of a process that crashed stay together.
         candidates = [process for process in reversed(living) if process.group == group]
         process = min(candidates, key=lambda process: len(process.runs), default=None)
-        if process is None or (group == SHARED and process.runs and len(candidates) < self._most):
+        spare = len(candidates) < self._most and len(living) < self._most + MOST_GROUPS
+        if process is None or (group == SHARED and process.runs and spare):
             process = self._spawn(group)
         process.uses_gpu |= sum(each.uses_gpu for each in living) < decoder_contexts
         return process
@@ -101,10 +104,15 @@ class Ingests:
             process.culprit = process.runs.get(message.stuck)
             process.child.kill("hung")
 
+    def _suspected(self, run: RunHandle) -> bool:
+        return self._isolation.standing(run.camera, time.monotonic()).group != SHARED
+
     def tick(self) -> None:
         for process in self.processes.values():
             child = process.child
             child.silent_s += TICK_S
+            if process.group != SHARED and process.runs and not any(map(self._suspected, process.runs.values())):
+                process.group = SHARED  # so the next shared process that is lost need not be replaced
             process.idle_s = 0 if process.runs else process.idle_s + TICK_S
             if child.silent_s > (_SILENT_S if child.heard else _STARTING_S):
                 child.kill("hung")
