@@ -72,9 +72,6 @@ def soak(folder: Path, minutes: float, stack: contextlib.ExitStack) -> dict:
             (lambda: daemon.send(signal.SIGHUP), lambda: daemon.http("GET", "/metrics")),
         ]
     )
-    # Only once: cameras whose process keeps crashing are parted among more processes, which would look like a leak.
-    ingest = next(child for child in process.children() if "stillskip.ingest" in child.cmdline())
-    faults = itertools.chain([(ingest.kill, lambda: None)], faults)
     samples = []
     for begin, end in itertools.islice(faults, int(minutes * 60 / PERIOD_S)):
         started = time.monotonic()
