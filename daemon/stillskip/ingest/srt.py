@@ -1,14 +1,12 @@
 """SRT for builds of PyAV that lack it, as its wheels do: the system's ffmpeg receives, and passes the packets on."""
 
-import os
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from stillskip.errors import SourceError
-from stillskip.process import die_with_parent
+from stillskip.process import bound
 
 # The URL comes in a list on stdin, since a command line would show its passphrase to every user.
 _ARGUMENTS = (
@@ -25,8 +23,7 @@ def relayed(url: str, timeout_s: float) -> Iterator[str]:
         url += f"{'&' if '?' in url else '?'}timeout={int(timeout_s * 1e6)}"
     quoted = url.replace("'", r"'\''")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    bind = partial(die_with_parent, os.getpid())
-    with subprocess.Popen([program, *_ARGUMENTS.split()], preexec_fn=bind, **pipes) as relay:  # type: ignore[call-overload]
+    with subprocess.Popen(bound([program, *_ARGUMENTS.split()]), **pipes) as relay:  # type: ignore[call-overload]
         try:
             relay.stdin.write(f"file '{quoted}'\n".encode())
             relay.stdin.close()
