@@ -13,7 +13,7 @@ from stillskip.device.encoder import Encoder, Track, Update
 from stillskip.device.links import Link
 from stillskip.messages.device import Clip
 from stillskip.messages.shared import SharedBlock
-from stillskip.messages.steps import Announce, Begin, End, Free, Step, Taken, frames_lost
+from stillskip.messages.steps import Announce, Begin, Change, End, Free, Step, Taken, frames_lost
 from stillskip.usage import UsageLog
 
 log = structlog.get_logger()
@@ -68,9 +68,9 @@ class Lane:
                 return
             self.inbox.popleft()
 
-    def _whole(self, step: Step) -> bool:
+    def _whole(self, change: Change) -> bool:
         sound = self._track is not None and self._track.rows is not None and self._track.cache is not None
-        return not sound or step.change is None or step.change.fresh
+        return not sound or change.fresh
 
     @property
     def cost(self) -> int:
@@ -81,7 +81,8 @@ class Lane:
         if step.change is None:
             cells = 0 if self._track and self._track.rows else math.prod(self._shape)
         else:
-            cells = step.change.recompute.size if self._whole(step) else int(np.count_nonzero(step.change.recompute))
+            mask = step.change.recompute
+            cells = mask.size if self._whole(step.change) else int(np.count_nonzero(mask))
         return cells * self._encoder.tower.per_cell
 
     def update(self) -> Update:
@@ -98,8 +99,10 @@ class Lane:
                 log.warning(
                     "cache_bytes is used up, so this camera's changed steps are encoded whole", camera=self.camera
                 )
-        partial = step.change and not self._whole(step)
-        cells = np.flatnonzero(step.change.recompute) if step.change and partial else np.arange(self._track.grid.cells)
+        if step.change is None or self._whole(step.change):
+            cells = np.arange(self._track.grid.cells)
+        else:
+            cells = np.flatnonzero(step.change.recompute)
         picture = step.picture or self._picture
         assert picture is not None
         return Update(self._track, self.link.memory.array(picture), cells)
