@@ -2,7 +2,10 @@
 
 import json
 import re
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -13,6 +16,7 @@ from rig.made import Writer, make_record
 from rig.product import COMMAND, cli, lines, toml
 from rig.servers import Web
 from stillskip.archive.ask import Candidate, choose
+from stillskip.cli.common import report
 from stillskip.config import Watch
 from stillskip.records.events import Offline, Online
 from stillskip.watch.alerting import observe
@@ -212,3 +216,16 @@ def test_every_active_period_is_looked_at_before_any_twice():
     clips = [Candidate(str(n), n, n, 10, activity) for n, activity in enumerate([9, 8, 7, 0, 1, 0, 0])]
     assert [clip.entry for clip in choose(clips, 30)] == ["0", "1", "4"]
     assert [clip.entry for clip in choose(clips[5:], 1)] == ["6"]
+
+
+def test_lines_that_threads_report_at_once_stay_apart(monkeypatch):
+    written = []
+
+    def write(text):
+        written.append(text)
+        time.sleep(0.001)
+
+    monkeypatch.setattr(sys, "stdout", SimpleNamespace(write=write, flush=lambda: None))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: report(True, {"number": number}), range(20)))
+    assert sorted(json.loads(line)["number"] for line in "".join(written).splitlines()) == list(range(20))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +14,8 @@ import typer
 
 if TYPE_CHECKING:
     from stillskip.config import Config
+
+_PRINTING = threading.Lock()  # `print` writes a line and its end separately, and a worker's threads all report
 
 
 def text(help: str, metavar: str) -> Any:
@@ -68,7 +71,8 @@ def report(as_json: bool, values: dict[str, Any], line: str | None = None) -> No
     if line is None:
         width = max(map(len, values))
         line = "\n".join(f"{key.replace('_', ' '):{width}}  {_plain(value)}" for key, value in values.items())
-    print(json.dumps(values, default=repr) if as_json else printable(line), flush=True)
+    with _PRINTING:
+        print(json.dumps(values, default=repr) if as_json else printable(line), flush=True)
 
 
 def _plain(value: Any) -> str:
