@@ -20,6 +20,14 @@ def region_slices(region: Region, width: int, height: int, margin: int = 0) -> t
     )
 
 
+def outside(regions: Sequence[Region], width: int, height: int, margin: int) -> np.ndarray:
+    """Bool `[height, width]`."""
+    mask = np.ones((height, width), bool)
+    for region in regions:
+        mask[region_slices(region, width, height, margin)] = False
+    return mask
+
+
 def black_out(pixels: np.ndarray, regions: Sequence[Region]) -> None:
     """In place, on `[H, W, 3]`."""
     height, width, _ = pixels.shape

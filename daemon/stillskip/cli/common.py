@@ -33,6 +33,9 @@ Steps = Annotated[str | None, text("Steps per clip. Default: 8.", "NUMBER")]
 Ratio = Annotated[str | None, text("Share of tokens dropped, in [0, 1). Default: 0.75.", "NUMBER")]
 Mode = Annotated[str | None, text("ratio (the default) or adaptive.", "NAME")]
 Decode = Annotated[str | None, text("all (the default), or lazy: only keyframes while the scene is quiet.", "NAME")]
+Background = Annotated[
+    bool | None, typer.Option("--background/--no-background", help="Learn usual movement, and skip it. Default: on.")
+]
 MaxPixels = Annotated[str | None, text("Pixel budget, for models that keep a picture's aspect.", "NUMBER")]
 Threads = Annotated[str | None, text("CPU threads for the tower.", "NUMBER")]
 LogLevel = Annotated[str | None, text("debug, info (the default), warning or error.", "NAME")]

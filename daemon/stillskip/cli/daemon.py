@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from stillskip.cli.common import (
+    Background,
     ConfigFile,
     Decode,
     Device,
@@ -58,6 +59,7 @@ def run(
     state_dir: StateDir = None,
     log_level: LogLevel = None,
     decode: Decode = None,
+    background: Background = None,
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}

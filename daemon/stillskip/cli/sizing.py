@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from stillskip.cli.common import (
+    Background,
     ConfigFile,
     Decode,
     Device,
@@ -144,6 +145,7 @@ def bench(
     threads: Threads = None,
     as_json: Json = False,
     decode: Decode = None,
+    background: Background = None,
     hd: Annotated[bool, typer.Option(help="Include a quiet 1080p camera, decoded whole and lazily.")] = True,
     openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 tower too.")] = False,
 ) -> None:
@@ -157,7 +159,9 @@ def bench(
         "max_pixels": max_pixels,
     }
     config = configure(
-        None, flags | {"device": device, "dtype": dtype, "threads": threads, "decode": decode}, quiet=True
+        None,
+        flags | {"device": device, "dtype": dtype, "threads": threads, "decode": decode, "background": background},
+        quiet=True,
     )
     family = random_weights and family_named(random_weights).name
     from stillskip.bench.suite import Options, run_suite

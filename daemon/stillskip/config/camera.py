@@ -21,6 +21,7 @@ class CameraOptions(Strict):
     ratio: Number = Field(0.75, ge=0, lt=1, description="in [0, 1)")
     mode: Literal["ratio", "adaptive"] = "ratio"
     reuse: bool = True
+    background: bool = True
     adaptive_threshold: Number = Field(0.03, gt=0, lt=1, description="in (0, 1)")
     max_stale: Seconds = Field(30, gt=0, description="above 0s")
     max_pixels: Whole | None = Field(None, ge=1024, le=2**31, description="in [1024, 2147483648]")

@@ -27,6 +27,7 @@ def describe(running: Running) -> dict[str, Any]:
     status = health.report()
     if view := health.view:
         cells = {"recomputed": np.flatnonzero(view.recomputed).tolist(), "retained": health.retained}
+        cells["restless"] = np.flatnonzero(view.restless).tolist()
         status["view"] = {"grid": view.recomputed.shape, "size": view.source_size, "pts": view.pts, **cells}
     return {
         "name": camera.name,

@@ -24,6 +24,7 @@ class EncodedStep:
     rows: Rows
     changed: np.ndarray  # bool [cells]: the detector reported a change
     fresh: bool = False
+    restless: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,8 @@ class ClipBuilder:
         answer = yield Compare(now[renewed], kept[renewed])
         distances[renewed] = np.nan if answer is None else answer
         reported = self._reported | step.changed
+        if step.restless:
+            distances[~reported] *= 0  # which leaves NaN as it is
         moved = worth_keeping(distances, reported, step.rules.adaptive_threshold)
         self._kept, self._reported = self._pool.table(np.where(moved, now, kept)), reported & ~moved
         return int(moved.sum())

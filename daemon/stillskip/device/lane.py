@@ -128,7 +128,8 @@ class Lane:
         changed = step.change.changed.ravel() if step.change else np.zeros(track.grid.cells, bool)
         self.usage.count(cells=track.grid.cells, cells_recomputed=recomputed)
         fresh, self._fresh = self._fresh, False
-        self.assembly.add(EncodedStep(step.stamps, step.rules, self._shape, track.rows, changed, fresh))
+        restless = step.change is not None and step.change.restless
+        self.assembly.add(EncodedStep(step.stamps, step.rules, self._shape, track.rows, changed, fresh, restless))
 
     def drop_step(self, cause: str) -> None:
         step = self._take_step()

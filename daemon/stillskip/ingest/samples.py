@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from stillskip.ingest.picture import Picture, Scaler
-from stillskip.regions import Region, region_slices
+from stillskip.regions import Region, outside
 
 SAMPLE = 4
 
@@ -32,6 +32,11 @@ class Samples:
         if len(frames) == 1:
             return frames[0]
         return cls(np.concatenate([each.values for each in frames]), np.concatenate([each.means for each in frames]))
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Samples":
+        channels, side, _, cells = values.shape
+        return cls(values, values.reshape(channels, side * side, cells).sum(1) / (side * side))
 
     def scores(self, earlier: "Samples") -> np.ndarray:
         """Per cell, in levels of 0 to 255."""
@@ -48,22 +53,24 @@ class Samples:
 
 
 class Sampler:
-    def __init__(self, size: tuple[int, int], cell: int, unwatched: Sequence[Region]) -> None:
-        """`size` is the tower's. Samples in `unwatched` regions are always 0."""
+    def __init__(self, size: tuple[int, int], cell: int, privacy: Sequence[Region]) -> None:
+        """`size` is the tower's. Samples in `privacy` regions are always 0."""
         self._size, self._side = (size[0] // SAMPLE, size[1] // SAMPLE), cell // SAMPLE
-        self._unwatched = [region_slices(region, *self._size, margin=1) for region in unwatched]
+        self._shown = self.outside(privacy) if privacy else None
         self._scaler = Scaler("area")
         self._known: WeakKeyDictionary[Picture, Samples] = WeakKeyDictionary()
 
+    def _by_cell(self, small: np.ndarray) -> np.ndarray:
+        side = self._side
+        by_cell = small.reshape(len(small) // side, side, -1, side, small.shape[2]).transpose(4, 1, 3, 0, 2)
+        return np.ascontiguousarray(by_cell).astype(np.float32).reshape(small.shape[2], side, side, -1)
+
+    def outside(self, regions: Sequence[Region]) -> np.ndarray:
+        """`[1, side, side, cells]`: 0 for the samples in them, and 1 for the others."""
+        return self._by_cell(outside(regions, *self._size, margin=1)[..., None])
+
     def __call__(self, picture: Picture) -> Samples:
         if picture not in self._known:
-            self._known[picture] = self._sample(picture)
+            values = self._by_cell(self._scaler.rgb(picture.frame, self._size, picture.turn))
+            self._known[picture] = Samples.of(values if self._shown is None else values * self._shown)
         return self._known[picture]
-
-    def _sample(self, picture: Picture) -> Samples:
-        small, side = self._scaler.rgb(picture.frame, self._size, picture.turn), self._side
-        for region in self._unwatched:
-            small[region] = 0
-        by_cell = small.reshape(len(small) // side, side, -1, side, 3).transpose(4, 1, 3, 0, 2)
-        values = np.ascontiguousarray(by_cell).astype(np.float32).reshape(3, side, side, -1)
-        return Samples(values, values.reshape(3, side * side, -1).sum(1) / (side * side))

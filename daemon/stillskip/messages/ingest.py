@@ -124,6 +124,7 @@ class View:
     pts: float
     source_size: tuple[int, int]
     recomputed: np.ndarray  # bool [h, w]
+    restless: np.ndarray  # likewise: the cells with learned movement
     pixels: np.ndarray | None = None
 
 

@@ -37,12 +37,13 @@ class Change:
     recompute: np.ndarray
     changed: np.ndarray  # those among them whose rows should say something new
     fresh: bool = False  # nothing earlier may be used: a new epoch began, or a region changed
+    restless: bool = False  # the background moves, so a row that is only refreshed may differ by any amount
 
     def after(self, dropped: "Change") -> "Change":
         """This change, with that of the step before it, which will never be encoded."""
         if self.fresh:
             return self
-        return Change(self.recompute | dropped.recompute, self.changed | dropped.changed, dropped.fresh)
+        return Change(self.recompute | dropped.recompute, self.changed | dropped.changed, dropped.fresh, self.restless)
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,11 +36,12 @@ def activity(record: Record) -> int:
     if record.still:
         return 0
     cells = record.counts[0]
+    changed = record.meta.get("changed", [0, *record.counts[1:]])
     moved = sum(
         int((distances(record.frame(step), record.frame(step - 1)) > _MOVED).sum())
         for step in range(1, record.grid[0])
-        if record.counts[step]
+        if record.counts[step] and changed[step]
     )
-    at_start = record.meta.get("changed", [0])[0]
+    at_start = changed[0]
     onset = record.meta["mode"] == "adaptive" and record.grid[0] == 1
     return moved + (at_start if onset or at_start > cells / 8 else 0)

@@ -155,6 +155,13 @@ export class Card {
         const [row, column] = [Math.floor(index / columns), index % columns];
         return box([column / columns, row / rows, (column + 1) / columns, (row + 1) / rows]);
       };
+      pen.font = `${Math.min(22, canvas.height / rows / 2)}px system-ui, sans-serif`;
+      [pen.fillStyle, pen.strokeStyle] = [colour("restless"), "#000"];
+      for (const [x, y, , height] of view.restless.map(cell)) {
+        pen.strokeText("≈", x + 3, y + height - 3);
+        pen.fillText("≈", x + 3, y + height - 3);
+      }
+      pen.font = "22px system-ui, sans-serif";
       // Outlined dots show on any background, where a tint would vanish against the sky.
       [pen.fillStyle, pen.strokeStyle] = [colour("retained"), "#000"];
       for (const [x, y, width, height] of view.retained.map(cell)) {
