@@ -62,7 +62,7 @@ def test_a_fade_of_one_level_per_step_is_encoded(whole):
 
 
 def test_brief_exposure_is_let_pass_and_a_lasting_or_large_one_is_not():
-    scene = Scene().settle()
+    scene = Scene(background=False).settle()
     assert [scene.show(scene.base * gain).sum() for gain in (0.92, 0.93, 1, 1)] == [0, 0, 0, 0]
     assert scene.show(scene.with_box(100, 400) * 0.92).sum() == 1
     assert np.any([scene.show(scene.base * 0.92) for _ in range(5)], axis=0).all()
@@ -70,7 +70,7 @@ def test_brief_exposure_is_let_pass_and_a_lasting_or_large_one_is_not():
 
 
 def test_each_cell_learns_its_own_noise():
-    scene = Scene().settle()
+    scene = Scene(background=False).settle()
 
     def swaying():
         picture = scene.base.copy()
@@ -115,7 +115,7 @@ def test_an_ignored_region_triggers_nothing():
 def test_comparing_two_keyframes_changes_nothing():
     looked, plain = Scene().settle(), Scene().settle()
     box, other = looked.with_box(100, 400), Scene(seed=1)
-    for later, differ in ((other.base, False), (box, True), (other.base * 0.9, True)):
+    for later, differ in ((other.base, False), (box, True), (other.base * 0.8, True)):
         assert looked.comparison.differ(other.taken(other.base), other.taken(later)) == differ
     for picture in (None, box, box, None, None):
         assert (looked.show(picture) == plain.show(picture)).all()

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rig import weather
 from rig.basics import need, until
 from rig.inside import Inside
 from rig.loop_checks import Calls
@@ -50,6 +51,13 @@ def answered(asking, pool):
             question = asking.send(cosine_distance(pool[question.first], pool[question.second]).numpy())
     except StopIteration as stop:
         return stop.value
+
+
+def test_wind_is_not_in_changed_and_gives_still_records(inside):
+    pictures = weather.filmed(weather.wind(weather.yard(), pixels=6), 28)
+    records = inside.add(mode="adaptive", max_stale=4, adaptive_threshold=0.001).put(*pictures).finish()
+    later = [record for record in records if record.pts[0] >= 16]
+    assert [(record.still, sum(record.meta["changed"])) for record in later] == [(True, 0)] * 3
 
 
 def test_a_break_starts_a_new_clip_and_nothing_is_compared_across_it(inside):

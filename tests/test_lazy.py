@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import av
 import numpy as np
 import pytest
+from rig import weather
 from rig.basics import shared, until
 from rig.made import camera
 from rig.servers import Camera
@@ -96,6 +97,14 @@ def test_an_event_between_keyframes_is_seen_from_its_first_step(steps, tmp_path,
     assert sum(pts < 20 for pts in unseen(few)) >= 9
     assert not {pts for pts in unseen(few) if pts >= 34}  # no keyframe vouches for the end
     assert decoded < 0.85 * all_decoded
+
+
+def test_decoding_rests_in_wind_and_wakes_for_a_walker(steps, tmp_path):
+    walker = weather.thing(weather.wind(weather.yard()), lambda s: (330, 200, 24, 80) if s > 30.7 else None, (60, 60, 85))
+    path = scenes.write_video(tmp_path / "wind.mp4", weather.filmed(walker, 35, rate=4), rate=4)
+    (learned, _), (plain, _) = (steps(path, decode="lazy", background=background) for background in (True, False))
+    assert (len(unseen(learned)) > 25, unseen(plain)) == (True, [])
+    assert next(step.stamps[0].pts for step in learned[30:] if changed(step)) == 31
 
 
 def test_every_entrance_in_the_room_is_seen_at_the_same_step(steps):

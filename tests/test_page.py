@@ -72,6 +72,7 @@ def test_a_live_camera_is_seen_and_tuned_and_errors_stay_text(
     gate.get_by_label("Ratio").fill("0.25")
     gate.get_by_label("Ratio").press("Enter")
     until(lambda: (record := reader.latest("a-gate")) and record.meta["ratio"] == 0.25)
+    expect(page.locator("#legend")).to_contain_text("learned movement")
     assert all(url.startswith(daemon.url) for url in requests)
     for name, width in (("wide", 1280), ("narrow", 380)):
         page.set_viewport_size({"width": width, "height": 900})

@@ -66,7 +66,7 @@ class ClipBuilder:
         distances[renewed] = np.nan if answer is None else answer
         reported = self._reported | step.changed
         if step.restless:
-            distances[~reported] *= 0  # which leaves NaN as it is
+            distances[~step.changed] *= 0  # which leaves NaN as it is
         moved = worth_keeping(distances, reported, step.rules.adaptive_threshold)
         self._kept, self._reported = self._pool.table(np.where(moved, now, kept)), reported & ~moved
         return int(moved.sum())

@@ -21,6 +21,7 @@ LIGHT_CHANGE, _LIGHT_SHARE = 1.13, 0.15  # from this gain on this share of the p
 # Stirs and visits are counted per cell, and the counts decay with each lesson.
 _DECAY = 0.98
 _RESTLESS_FROM, _CALM_UNDER = 1.5, 0.25  # stirs
+_EVENT_S = 2.0  # after something new nearby, a stir is taken for more of the same
 # Traffic is frequent enough to widen tolerances. So from this many visits, a cell is not vouched for while it has one.
 _BUSY_FROM, _VISIT_S = 4.0, 0.55
 _SHAKEN = 0.15  # spots of shift, from which every cell counts as restless
@@ -46,6 +47,7 @@ class Background:
         self._expected, self._expected_light = self._usual.centre.copy(), np.ones((SIDE, SIDE), np.float32)
         self._brightness = first[:1]  # at the last lesson
         self._stirs, self._restless = np.zeros(cells.count), self._none
+        self._new_at = np.full(cells.count, -np.inf)
         self._visits, self._visited_at = np.zeros(cells.count), np.full(cells.count, -np.inf)
 
     @property
@@ -79,12 +81,15 @@ class Background:
             new = new | cells
             self._expect(look, spots | self._cells.spots(cells, look.shift))
             if not spots.all():
+                self._new_at[self._cells.around(cells)] = seconds
                 visited = visited | self._cells.around(self._cells.touched(spots & self._usual.foreign(look)))
         self._visited_at[visited] = seconds
         traffic = (self._visits > _BUSY_FROM) & (np.abs(seconds - self._visited_at) <= _VISIT_S)
         due = abs(seconds - self._learned_at) >= LESSON_EVERY_S
-        if due and not self._learn(thumbnail, look, new & self._learned, visited, seconds):
+        if due and not self._learn(thumbnail, look, visited, seconds):
             return None
+        if self._path.may_be_moving:
+            return Verdict(self._none, self._none)
         return Verdict(~new & ~traffic, restless | (self._learned and math.hypot(*look.shift) > _SHAKEN))
 
     def _expect(self, look: Look, spots: np.ndarray) -> None:
@@ -93,13 +98,14 @@ class Background:
         self._expected += spots * (centre + stands_out * (look.picture - centre) - self._expected)
         np.copyto(self._expected_light, look.light, where=spots)
 
-    def _learn(self, thumbnail: np.ndarray, look: Look, new: np.ndarray, visited: np.ndarray, seconds: float) -> bool:
-        self._path.add(look.shift)
-        if self._path.leads_away or not self._usual.learn(look):
+    def _learn(self, thumbnail: np.ndarray, look: Look, visited: np.ndarray, seconds: float) -> bool:
+        self._path.add(look.shift, self._usual.zoom(look))
+        if self._path.moved or not self._usual.learn(look):
             return False
         brightness = relit(thumbnail[:1], 1 / look.light)
         stirred = self._cells.touched(np.abs(brightness - self._brightness)[0] > STIR)
-        self._stirs, self._visits = self._stirs * _DECAY + (stirred & ~new), self._visits * _DECAY + visited
+        eventful = np.abs(seconds - self._new_at) <= _EVENT_S
+        self._stirs, self._visits = self._stirs * _DECAY + (stirred & ~eventful), self._visits * _DECAY + visited
         self._restless = self._stirs > np.where(self._restless, _CALM_UNDER, _RESTLESS_FROM)
         self._brightness, self._learned_at = brightness, seconds
         if not 1 / LIGHT_CHANGE < (gain := look.whole_light) < LIGHT_CHANGE:

@@ -163,8 +163,8 @@ class Detector:
         return np.where(patient, drift > RESTLESS_DRIFT_LIMIT, drifted)
 
     def _stale(self, seconds: float, max_age_s: float, restless: np.ndarray) -> np.ndarray:
-        turn_came = np.floor(seconds / max_age_s - self._turns) > np.floor(self._encoded_at / max_age_s - self._turns)
-        return np.where(restless, turn_came, seconds - self._encoded_at >= max_age_s)
+        now, then = (np.floor((time + 1e-6) / max_age_s - self._turns) for time in (seconds, self._encoded_at))
+        return np.where(restless, now > then, seconds - self._encoded_at >= max_age_s)
 
     def _pixels_changed(self, samples: Samples, restless: np.ndarray) -> np.ndarray:
         assert self._encoded is not None and self._previous is not None

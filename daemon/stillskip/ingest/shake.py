@@ -10,7 +10,8 @@ from stillskip.ingest.thumbnails import SIDE, Shift, block_means, blurred
 REACH = 4  # spots, or 6% of the picture. Further is no shake.
 _LEAST_SHIFT = 0.1
 _LEAST_BLOCKS = 0.25  # that a shift must improve, so that one thing on a plain wall is not taken for the scene
-_PATH_STEPS, _PATH_LENGTH, _STRAIGHT = 6, 0.6, 0.95
+_PATH_STEPS, _PATH_LENGTH, _STRAIGHT = 6, 0.5, 0.8
+_ZOOM, _SWAY_DECAY = 0.5, 0.995
 # A blurred picture has only low frequencies, and those take less time as two products than as an FFT.
 _DOWN, _ACROSS = np.arange(-16, 17), np.arange(17)
 _OFFSETS, _TAPER = np.arange(-REACH - 1, REACH + 2), np.hanning(SIDE + 2)[1:-1] ** 0.5
@@ -65,27 +66,49 @@ def out_of_view(shift: Shift) -> list[tuple[slice, slice, slice]]:
     return [np.s_[:, strips[0], :], np.s_[:, :, strips[1]]]
 
 
-def moved(spots: np.ndarray, shift: Shift) -> np.ndarray:
+def displaced(spots: np.ndarray, shift: Shift) -> np.ndarray:
     """Where these spots of a shifted picture lie in the usual one."""
     down, across = (np.arange(SIDE) + round(each) for each in shift)
     return spots.take(down, 0, mode="clip").take(across, 1, mode="clip") if any(shift) else spots
 
 
+def zoom_pattern(brightness: np.ndarray) -> np.ndarray:
+    """Its product with a small change of the picture, summed, is how far a zoom has moved the edges, in spots."""
+    outward = np.linspace(-1, 1, SIDE, dtype=np.float32)
+    down, across = np.gradient(brightness)
+    pattern = down * outward[:, None] + across * outward
+    return pattern / (np.vdot(pattern, pattern) + pattern.size / 4)
+
+
 class Path:
-    """The latest shifts. Shake goes to and fro, and a pan does not, however slow it is."""
+    """Where the camera has pointed at the latest lessons. Shake goes to and fro; a pan or a zoom does not."""
 
     def __init__(self) -> None:
-        self._shifts: deque[Shift] = deque([(0, 0)], maxlen=_PATH_STEPS + 1)
+        self._shifts: deque[Shift] = deque([(0, 0)] * 2, maxlen=_PATH_STEPS + 1)
+        self._zooms = deque([0.0] * 2, maxlen=2)
+        self._sway = 0.0  # the furthest that it has been before those
 
-    def add(self, shift: Shift) -> None:
+    def add(self, shift: Shift, zoom: float) -> None:
+        if len(self._shifts) > _PATH_STEPS:
+            self._sway = max(self._sway * _SWAY_DECAY, math.hypot(*self._shifts[0]))
         self._shifts.append(shift)
+        self._zooms.append(zoom)
+
+    def _leaves(self, steps: int) -> bool:
+        shifts = list(self._shifts)[-steps - 1 :]
+        if len(shifts) <= steps or math.hypot(*shifts[-1]) < 1.5 * self._sway + _PATH_LENGTH:
+            return False
+        distance, travelled = math.dist(shifts[0], shifts[-1]), sum(map(math.dist, shifts, shifts[1:]))
+        one_jolt = math.dist(shifts[0], shifts[-2]) < distance / 4
+        return distance > _STRAIGHT * travelled and not one_jolt
+
+    def _zoomed(self, spots: float) -> bool:
+        return min(self._zooms) > spots or max(self._zooms) < -spots
 
     @property
-    def leads_away(self) -> bool:
-        shifts = list(self._shifts)
-        if len(shifts) <= _PATH_STEPS:
-            return False
-        if math.dist(shifts[0], shifts[-2]) < _PATH_LENGTH / 2:  # one jolt
-            return False
-        travelled = sum(map(math.dist, shifts, shifts[1:]))
-        return math.dist(shifts[0], shifts[-1]) > max(_PATH_LENGTH, _STRAIGHT * travelled)
+    def may_be_moving(self) -> bool:
+        return any(map(self._leaves, range(2, _PATH_STEPS))) or self._zoomed(_ZOOM / 2)
+
+    @property
+    def moved(self) -> bool:
+        return self._leaves(_PATH_STEPS) or self._zoomed(_ZOOM)

@@ -62,7 +62,7 @@ class Usual:
 
     def _survey(self) -> None:
         """What changes slowly, and costs the most."""
-        self._spectrum = shake.spectrum(self.centre[0])
+        self._spectrum, self._zoom_pattern = shake.spectrum(self.centre[0]), shake.zoom_pattern(self.centre[0])
         self._centre_blocks = block_means(self.centre[0]).ravel() + thumbnails.DARK
         self._light_shows = self._watched_blocks & (self._centre_blocks > thumbnails.DARK + _BLACK)
         highest, lowest = thumbnails.nearby_max(self.centre), -thumbnails.nearby_max(-self.centre)
@@ -98,7 +98,7 @@ class Usual:
         for strip in shake.out_of_view(shift):
             picture[strip] = self.centre[strip]
         if self._unwatched is not None:
-            np.copyto(picture, self.centre, where=shake.moved(self._unwatched, shift))
+            np.copyto(picture, self.centre, where=shake.displaced(self._unwatched, shift))
         return Look(picture, shift, light, whole_light)
 
     def excess(self, look: Look, expected: np.ndarray) -> np.ndarray:
@@ -108,6 +108,11 @@ class Usual:
             slack = SHAKEN_RANGE_SHARE * min(1, math.hypot(*look.shift)) * self._range
             above, below = above + slack, below - slack
         return np.maximum(off / above, off / below).max(0)
+
+    def zoom(self, look: Look) -> float:
+        """What things contribute is bounded."""
+        off = np.minimum(np.maximum(look.picture[0] - self.centre[0], -self._range[0] / 4), self._range[0] / 4)
+        return float(np.vdot(off, self._zoom_pattern))
 
     def foreign(self, look: Look) -> np.ndarray:
         return ((look.picture < self._bounds[0]) | (look.picture > self._bounds[1])).any(0)
