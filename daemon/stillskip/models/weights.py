@@ -1,4 +1,4 @@
-"""Reads single tensors from the shards that hold a tower."""
+"""Reads single tensors from a checkpoint's shards."""
 
 from collections.abc import Sequence
 
@@ -25,14 +25,20 @@ class Weights:
 
     def __getitem__(self, name: str) -> torch.Tensor:
         """The tensor in float32."""
+        return self._read(name, None)
+
+    def rows(self, name: str, first: int, end: int) -> torch.Tensor:
+        return self._read(name, slice(first, end))
+
+    def _read(self, name: str, rows: slice | None) -> torch.Tensor:
         if name not in self._where:
             raise ConfigError(f"model {self._model} lacks the tensor {name}")
         path, key = self._where[name]
         # Opened anew and copied out, so that no pages of a large file stay mapped.
         with safe_open(path, "pt") as shard:
-            tensor = shard.get_tensor(key)
+            tensor = shard.get_slice(key)[rows] if rows else shard.get_tensor(key)
         if not tensor.is_floating_point() or tensor.element_size() < 2:
-            raise ConfigError(f"model {self._model} has a quantised tower ({name} is {tensor.dtype})")
+            raise ConfigError(f"model {self._model} has quantised weights ({name} is {tensor.dtype})")
         return tensor.to(torch.float32, copy=True)
 
     def get(self, name: str) -> torch.Tensor | None:
