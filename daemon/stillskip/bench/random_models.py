@@ -80,6 +80,7 @@ def _config(model_type: str, tiny: bool, side: int) -> Any:
         )
     qwen: dict[str, Any] = {"depth": 3, "num_heads": 2, "intermediate_size": 52, "hidden_size": 48} if tiny else {}
     rope = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [6, 5, 5], "partial_rotary_factor": 1.0}
+    rope |= {"mrope_interleaved": True} if model_type.startswith("qwen3") else {}  # as the checkpoints tell vLLM
     if model_type == "qwen2_vl":
         qwen |= {"hidden_size": hidden, "embed_dim": 48 if tiny else 1280}
     elif model_type == "qwen2_5_vl":

@@ -4,6 +4,8 @@ import base64
 import io
 import struct
 from collections.abc import Callable, Sequence
+from itertools import accumulate
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -81,22 +83,26 @@ def vllm_messages(prompt: Prompt, family: Family) -> list[dict[str, Any]]:
     return [{"role": "user", "content": parts}]
 
 
-def _runs(prompt: Prompt) -> list[tuple[int, int]]:
-    """The first and last index of each unbroken run of placeholders."""
-    places = prompt.placeholders
-    return [(int(run[0]), int(run[-1])) for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)]
+def _split_runs(places: np.ndarray) -> list[np.ndarray]:
+    """Into unbroken runs."""
+    return np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
 
 
 def sglang_request(prompt: Prompt, family: Family) -> dict[str, Any]:
     """Keyword arguments for `sglang.Engine.generate`. It takes one such item per request, so clips are joined."""
     if family.name == "smolvlm":
         raise RecordError("SGLang has no SmolVLM model; use vLLM or the in-process back end")
+    if family.name == "nemotron":
+        raise RecordError(
+            "SGLang's Nemotron processor decodes every video item as a file, and takes no embeddings; "
+            "use vLLM or the in-process back end"
+        )
     item = {
         "format": "processor_output",
         "modality": "VIDEO",
         "input_ids": torch.tensor([prompt.input_ids]),
         "precomputed_embeddings": torch.cat([record.to_torch() for record in prompt.records]),
-        "offsets": _runs(prompt),
+        "offsets": [(int(run[0]), int(run[-1])) for run in _split_runs(prompt.placeholders)],
         "hash": sglang_hash(joint_hash(prompt.records)),
     }
     if family.mrope:
@@ -105,10 +111,34 @@ def sglang_request(prompt: Prompt, family: Family) -> dict[str, Any]:
     return {"input_ids": prompt.input_ids, "video_data": [item]}
 
 
-def trtllm_request(prompt: Prompt, family: Family, share: Callable[[torch.Tensor], dict[str, Any]]) -> dict[str, Any]:
+def _trtllm_layout(prompt: Prompt) -> dict[str, Any]:
+    """Where each clip's rows lie in the prompt. A clip is one item, in as many runs as its markers cut it into."""
+    ends = np.cumsum([record.tokens for record in prompt.records])
+    runs = [_split_runs(places) for places in np.split(prompt.placeholders, ends[:-1])]
+    is_row = np.isin(np.arange(len(prompt.input_ids)), prompt.placeholders)
+    return {
+        "prompt_token_ids": prompt.input_ids,
+        "multimodal_positions": [int(item[0][0]) for item in runs],
+        "multimodal_lengths": [record.tokens for record in prompt.records],
+        "multimodal_embedding_lengths": [record.tokens for record in prompt.records],
+        "multimodal_item_run_cu_offsets": [0, *accumulate(map(len, runs))],
+        "multimodal_run_positions": [int(run[0]) for item in runs for run in item],
+        "multimodal_run_lengths": [len(run) for item in runs for run in item],
+        "multimodal_embed_mask_cumsum": torch.from_numpy(is_row).cumsum(0),
+    }
+
+
+def trtllm_request(
+    prompt: Prompt,
+    family: Family,
+    share: Callable[[torch.Tensor], dict[str, Any]],
+    layout: Callable[..., Any] = SimpleNamespace,
+) -> dict[str, Any]:
     """Prompt token ids, and keyword arguments for `tensorrt_llm.DisaggregatedParams`.
 
     `share` makes a handle on the engine's host: `lambda t: SharedTensorContainer.from_tensor(t).dump_to_dict()`.
+    `layout` is the engine's `DisaggPrefillMultimodalInputs`. Without one, its Qwen processors would rebuild the prompt
+    from text, with one run of rows for each clip.
     """
     parameters: dict[str, Any] = {
         "request_type": "context_and_generation",
@@ -116,6 +146,7 @@ def trtllm_request(prompt: Prompt, family: Family, share: Callable[[torch.Tensor
         "multimodal_hashes": [trtllm_hash(record.hash) for record in prompt.records],
     }
     if family.mrope:
+        parameters["multimodal_layout"] = layout(**_trtllm_layout(prompt))
         parameters["mrope_position_ids_handle"] = share(torch.from_numpy(prompt.position_ids)[:, None])
         parameters["mrope_position_deltas_handle"] = share(torch.tensor([[prompt.mrope_delta]], dtype=torch.int32))
     return {
