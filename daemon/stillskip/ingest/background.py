@@ -23,7 +23,7 @@ _DECAY = 0.98
 _RESTLESS_FROM, _CALM_UNDER = 1.5, 0.25  # stirs
 _EVENT_S = 2.0  # after something new nearby, a stir is taken for more of the same
 # Traffic is frequent enough to widen tolerances. So from this many visits, a cell is not vouched for while it has one.
-_BUSY_FROM, _VISIT_S = 4.0, 0.55
+_BUSY_FROM, _VISIT_S = 8.0, 0.55
 _SHAKEN = 0.15  # spots of shift, from which every cell counts as restless
 _LOUDEST = 3.0  # tolerances that one spot may contribute to its neighbours
 _STANDS_OUT = 0.6  # tolerances from which a spot is expected as it is, and not as its centre
