@@ -2,11 +2,13 @@
 
 `live` gives the CPU per step of each process with many live cameras. `files` gives frames a second for each file.
 `overload` times HTTP and the stop with hundreds of small cameras, and counts Redis's connections.
+`replay` gives the CPU seconds of `watch --replay` on each file, less those of a replay of its first step alone.
 """
 
 import argparse
 import contextlib
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -22,6 +24,7 @@ from stillskip.bench import scenes
 from stillskip.bench.random_models import write_random_checkpoint
 
 SETTLE_S, MEASURE_S, STOP_S = 15, 30, 60
+PERSON = "Is there a person in this image?"
 
 # Both releases' own way to play a file, with start-up excluded.
 PLAY = """
@@ -115,9 +118,33 @@ def overload(scene, command, count):
     return figures | {"stop_s": stop_s, "offline_events": goodbyes}
 
 
+def replay_cost(command, url):
+    """CPU seconds, peak megabytes, and the times of its raises."""
+    arguments = ["watch", "cam", PERSON, "--replay", "--json", "--redis", url]
+    with subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as worker:
+        alerts = [json.loads(line) for line in worker.stdout]
+        usage = os.wait4(worker.pid, 0)[2]
+    raises = [alert["pts"] for alert in alerts if alert["type"] == "raised"]
+    return usage.ru_utime + usage.ru_stime, round(usage.ru_maxrss / 1e3), raises
+
+
+def replay(folder, stack, sides, files):
+    """Each side reads the records that it wrote."""
+    first = scenes.write_video(folder / "first.mp4", [scenes.first_frame(files[0])])
+    for name, command in sides.items():
+        start_up_s = None
+        for path in (first, *files):
+            stack.callback((redis := Redis(folder)).kill)
+            cli("run", f"cam={path}", "--redis", redis.url, "--http", "off", command=command, timeout=3600)
+            cpu_s, peak_mb, raises = replay_cost(command, redis.url)
+            start_up_s = start_up_s or cpu_s
+            figures = {"cpu_s": round(cpu_s - start_up_s, 1), "peak_mb": peak_mb, "raised_at": raises}
+            print(json.dumps({"side": name, "file": path.name, **figures}), flush=True)
+
+
 def main(folder, stack):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["live", "files", "overload"])
+    parser.add_argument("part", choices=["live", "files", "overload", "replay"])
     parser.add_argument("files", nargs="*", type=Path, help="for live, the one that the cameras show")
     parser.add_argument("--cameras", type=int)
     parser.add_argument("--side", type=int, default=512, help="of the tiny model's pictures")
@@ -126,6 +153,8 @@ def main(folder, stack):
     release = Release(RELEASES[-1], folder / "release")
     sides = {"release": release.command, "now": COMMAND}
     sides = {options.only: sides[options.only]} if options.only else sides
+    if options.part == "replay":
+        return replay(folder, stack, sides, options.files)
     if options.part == "files":
         for path in options.files:
             played = {

@@ -15,6 +15,8 @@ for name in [name for name in os.environ if name.startswith("STILLSKIP_")]:
 from hypothesis import settings  # noqa: E402
 from rig.basics import need  # noqa: E402
 
+pytest_plugins = ["rig.watching"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 

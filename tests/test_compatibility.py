@@ -21,6 +21,8 @@ def within(old, new):
     """`new` may have more keys, at any depth."""
     if isinstance(old, dict):
         return isinstance(new, dict) and all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return isinstance(new, list) and len(old) == len(new) and all(map(within, old, new))
     return old == new
 
 

@@ -204,15 +204,16 @@ def test_the_configuration_page_matches_the_code():
     page = (ROOT / "docs/configuration.md").read_text()
     documented = dict(re.findall(r"^\| `([a-z_]+)` \| (.*?) \|", page, re.MULTILINE))
     models = (Settings, Camera, Watch)
-    assert set(documented) == {key for model in models for key in model.model_fields} - {"name"}
+    assert set(documented) == {field.alias or key for model in models for key, field in model.model_fields.items()}
     required = {Settings: {}, Camera: {"name": "a", "source": "b"}, Watch: {"question": "c"}}
     for model in models:
         for key in model.model_fields.keys() - required[model].keys():
-            default = getattr(model(**required[model]), key)
-            if documented[key].startswith("`"):
-                assert getattr(model(**required[model], **{key: documented[key].strip("`")}), key) == default, key
+            default, written = getattr(model(**required[model]), key), model.model_fields[key].alias or key
+            if documented[written].startswith("`"):
+                given = {written: documented[written].strip("`")}
+                assert getattr(model(**required[model], **given), key) == default, key
             else:
-                assert default in (None, ()), key
+                assert default in (None, (), {}), key
     for limit in (limits.NAME_LENGTH, limits.CAMERAS, limits.CAMERAS_PER_DAEMON, limits.CLIP_TOKENS, limits.REGIONS):
         assert f"| {limit:,}" in page
 
@@ -220,6 +221,7 @@ def test_the_configuration_page_matches_the_code():
 def test_every_example_configuration_loads(config):
     pages = [*ROOT.glob("docs/*.md"), ROOT / "README.md"]
     examples = [block for page in pages for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
+    examples = [text for text in examples if "[[clip]]" not in text]  # that one is for `eval`
     assert len(examples) >= 3
     for text in [*examples, (ROOT / "systemd/stillskip.toml").read_text()]:
         assert config(text).cameras()

@@ -7,6 +7,7 @@ import sys
 import pytest
 import typer.main
 from rig.basics import ROOT
+from rig.engine import StandIn
 from rig.product import cli, lines
 from stillskip.cli import app
 
@@ -27,6 +28,16 @@ def test_python_examples_run(redis, tiny, video):
         result = cli("-c", code.replace("redis://localhost:6379", redis.url), command=[sys.executable])
         assert result.returncode == 0, result.stderr
         assert result.stdout or "assert" in code
+
+
+def test_the_labels_example_is_scored(own, tiny, video, tmp_path):
+    (example,) = [block for block in blocks("toml") if "[[clip]]" in block]
+    (tmp_path / "yard.mp4").symlink_to(video)
+    (path := tmp_path / "labels.toml").write_text(example.replace("\n", "\r\n"), "utf-8-sig")
+    clip, _, total = lines(cli("eval", path, "--model", tiny(), "--engine", own(StandIn(tiny())).url, "--json"))
+    assert (clip["clip"], clip["watch"], total["events"]) == ("yard.mp4", "person", 2)
+    path.write_text(example.replace("events = { person", "events = { persn"))
+    assert "'persn', which is no watch; there are: person" in cli("eval", path).stderr
 
 
 def test_shown_commands_parse():

@@ -100,7 +100,9 @@ def test_an_event_between_keyframes_is_seen_from_its_first_step(steps, tmp_path,
 
 
 def test_decoding_rests_in_wind_and_wakes_for_a_walker(steps, tmp_path):
-    walker = weather.thing(weather.wind(weather.yard()), lambda s: (330, 200, 24, 80) if s > 30.7 else None, (60, 60, 85))
+    walker = weather.thing(
+        weather.wind(weather.yard()), lambda s: (330, 200, 24, 80) if s > 30.7 else None, (60, 60, 85)
+    )
     path = scenes.write_video(tmp_path / "wind.mp4", weather.filmed(walker, 35, rate=4), rate=4)
     (learned, _), (plain, _) = (steps(path, decode="lazy", background=background) for background in (True, False))
     assert (len(unseen(learned)) > 25, unseen(plain)) == (True, [])

@@ -8,7 +8,7 @@ from rig.basics import need, until
 from rig.product import TOKEN
 from rig.servers import Web
 from stillskip.records.connection import Connection
-from stillskip.watch.ledger import note_for_operator
+from stillskip.watch.notices import note_for_operator
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
 _FLAGS = [

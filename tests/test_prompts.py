@@ -14,6 +14,7 @@ from rig.made import camera, make_record, play
 from rig.product import cli, lines, toml
 from stillskip import RecordError
 from stillskip.bench.baseline import reference_rows
+from stillskip.llm.backend import CUT_SHORT
 from stillskip.llm.local import LocalBackend
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
@@ -97,7 +98,7 @@ def test_published_records_give_transformers_answers(tiny, redis, reader, video,
     assert (counted["total"], counted["retained"], counted["grid"]) == (whole.tokens, half.tokens, list(half.grid))
     assert adaptive.tokens <= reused.tokens == half.tokens
 
-    backend = LocalBackend(Checkpoint(folder), "cpu")
+    backend = LocalBackend(Checkpoint(folder), "cpu", "float32")
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     prompter, pixels = backend.prompter, pixels_of(video, whole, backend.prompter.family)
     torch.testing.assert_close(
@@ -133,7 +134,7 @@ def test_published_records_give_transformers_answers(tiny, redis, reader, video,
         0, len(prompt.input_ids) :
     ]
     expected_text = prompter.tokenizer.decode(tokens).removesuffix(prompter.tokenizer.eos_token)
-    assert "".join(backend.generate([whole], QUESTION, 4)) == expected_text != ""
+    assert "".join(backend.generate([whole], QUESTION, 4)).removesuffix(CUT_SHORT) == expected_text != ""
 
 
 def clips(prompter, counts=([6, 0, 3], [6, 2, 0])):
@@ -206,3 +207,15 @@ def test_engine_requests_for_qwen(tiny):
     assert parameters["multimodal_embedding_handles"] == [{"size": [9, 192]}, {"size": [8, 192]}]
     assert parameters["multimodal_hashes"] == [adapters.trtllm_hash(record.hash) for record in records]
     assert parameters["mrope_position_ids_handle"] == {"size": [3, 1, len(prompt.input_ids)]}
+    layout = parameters["multimodal_layout"]
+    runs = list(zip(layout.multimodal_run_positions, layout.multimodal_run_lengths, strict=True))
+    assert [at for first, length in runs for at in range(first, first + length)] == prompt.placeholders.tolist()
+    assert (layout.prompt_token_ids, layout.multimodal_item_run_cu_offsets) == (prompt.input_ids, [0, 2, 4])
+    assert (layout.multimodal_positions, layout.multimodal_lengths) == ([runs[0][0], runs[2][0]], [9, 8])
+    assert layout.multimodal_embed_mask_cumsum[prompt.placeholders].tolist() == list(range(1, 18))
+
+
+def test_sglang_is_not_sent_what_its_nemotron_processor_fails_on(tiny):
+    prompter = Prompter(tiny("nemotron_h_omni"))
+    with pytest.raises(RecordError, match="takes no embeddings"):
+        adapters.sglang_request(prompter.build([], QUESTION), prompter.family)

@@ -1,14 +1,15 @@
-"""`make test-quality`: the default model and settings on real footage. It takes about 10 minutes on two cores."""
+"""`make test-quality`: the default model and settings on real footage. It takes about half an hour on two cores."""
+
+import json
 
 import pytest
+from rig import labels
 from rig.basics import shared
-from rig.product import cli, lines
+from rig.product import cli, lines, toml
 
 pytestmark = [pytest.mark.quality, pytest.mark.timeout(3600)]
 
 PERSON = "Is there a person in this image?"
-# Model-labelled from contact sheets, and good to about 2 s.
-VISITS = [(6, 19), (23, 44), (51, 69), (75, 86), (93, 119), (124, 136)]
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_every_visit_is_raised_once_and_cleared(publish, redis, reader, mode):
     assert tokens == 4464 if mode == "ratio" else tokens < 4464
     alerts = watch(redis, PERSON)
     assert [alert["type"] for alert in alerts] == ["raised", "cleared"] * 6
-    for (enters, leaves), raised, cleared in zip(VISITS, alerts[::2], alerts[1::2], strict=True):
+    for (enters, leaves), raised, cleared in zip(labels.VISITS, alerts[::2], alerts[1::2], strict=True):
         assert abs(raised["pts"] - enters) <= 2
         assert cleared["pts"] >= leaves - 2
 
@@ -49,3 +50,51 @@ def test_a_clip_with_three_cars_and_no_person(publish, redis):
     publish("car-park.mp4")
     assert watch(redis, PERSON) == []
     assert [alert["type"] for alert in watch(redis, "Is there a car in this image?")].count("raised") == 3
+
+
+def evaluate(folder, watches, clips):
+    def table(values):
+        return "{" + ", ".join(f"{json.dumps(key)} = {value}" for key, value in values.items()) + "}"
+
+    text = toml({"watch": watches})
+    for name, tables in clips.items():
+        text += f"[[clip]]\nfile = {json.dumps(str(shared(f'footage/{name}.mp4')))}\n"
+        text += "".join(f"{key} = {table(values)}\n" for key, values in tables.items())
+    (folder / "labels.toml").write_text(text)
+    figures = lines(cli("eval", folder / "labels.toml", "--json", timeout=3000))
+    print(*(each for each in figures if each["type"] != "clip"), sep="\n")
+    return figures
+
+
+def test_everyday_questions_are_right(tmp_path):
+    clips = {name: dict(zip(("events", "unsure"), labels.times(name), strict=True)) for name in labels.CLIPS}
+    *figures, total = evaluate(tmp_path, [{"question": question} for question in labels.QUESTIONS], clips)
+    assert total["found"] >= 0.85 * total["events"]
+    assert total["empty_pairs_raised"] <= 0.02 * total["empty_pairs"]
+    lying = [each for each in figures if each["question"] == "Is someone lying on the floor?" and each.get("raised_at")]
+    assert [(each["clip"].endswith("fall.mp4"), each["raised_at"][0] > 6.9) for each in lying] == [(True, True)]
+
+
+def test_a_small_walker_is_found_through_a_zone_and_only_there(tmp_path):
+    zones = {"road": [0.3, 0.55, 0.7, 1], "leaves": [0.3, 0, 0.7, 0.45]}
+    watches = [{"preset": "person", "name": zone, "zone": zone} for zone in zones]
+    road, leaves, *_ = evaluate(tmp_path, watches, {"wind": {"zones": zones, "events": {"road": [[14, 19], [31, 35]]}}})
+    assert (road["found"], road["false_alarms"], leaves["raised_at"]) == (2, 0, [])
+
+
+@pytest.mark.parametrize("name", ["car-park", "fall", "fire", "junction"])
+def test_the_background_changes_no_alert(redis, name):
+    found = []
+    for camera, flag in (("on", "--background"), ("off", "--no-background")):
+        source = f"{camera}={shared(f'footage/{name}.mp4')}"
+        assert lines(cli("run", source, "--redis", redis.url, "--http", "off", flag, timeout=1800)) == []
+        presets = [f"--preset={preset}" for preset in ("person", "vehicle", "fire", "person_down")]
+        alerts = lines(cli("watch", camera, *presets, "--replay", "--json", "--redis", redis.url, timeout=1800))
+        found.append(sorted((alert["name"], alert["type"], alert["pts"]) for alert in alerts))
+    assert found[0] == [(name, kind, pytest.approx(pts, abs=1)) for name, kind, pts in found[1]] != []
+
+
+def test_nobody_is_invented_for_an_empty_yard(publish, redis):
+    publish("rain.mp4")
+    answer = lines(cli("ask", "cam", "Who came into the yard?", "--json", "--redis", redis.url, timeout=600))
+    assert answer[-1]["text"] == "No person can be seen."

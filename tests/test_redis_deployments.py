@@ -10,10 +10,11 @@ from rig.basics import ROOT, Process, free_port, until
 from rig.engine import StandIn, scene
 from rig.made import Writer, camera, make_record
 from rig.product import COMMAND, cli, lines
-from rig.servers import Redis, certificate, cluster
+from rig.servers import Redis, Web, certificate, cluster
 from stillskip import Reader, RedisUnavailable
 from stillskip.config.load import shard_of
 from stillskip.demo.programs import find_program
+from stillskip.records.redis_store import RedisStore
 
 
 def eventually(call):
@@ -52,9 +53,7 @@ def test_two_daemons_and_two_workers_outlive_a_cluster_primary(own, start, live,
     killed_ms = time.time() * 1000
 
     def worked_since(name):
-        with reader.store.connection.use() as client:
-            (group,) = client.xinfo_groups(f"stillskip:{{{name}}}:clips")
-        return int(group["last-delivered-id"].split(b"-")[0]) > killed_ms + 6000 and not group["pending"]
+        return bool(reader.scores(name, "Anybody?", since=int(killed_ms + 6000) * 10**6))
 
     for name in cameras:
         until(lambda name=name: eventually(lambda: worked_since(name)), 120, f"workers on camera {name}")
@@ -161,6 +160,13 @@ def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name
         )
     )
     assert {alert["type"] for alert in alerts} == {"raised", "caption"}
+    engine, hook = own(StandIn(tiny())), own(Web(lambda *_: (200, b"")))
+    options = ["--captions", "--redis", worker, "--engine", engine.url, "--webhook", hook.url]
+    watching = own(Process([*COMMAND, "watch", "live", "Anybody?", *options], tmp_path / "worker"))
+    until(lambda: "watching" in watching.text())
+    own(Writer(daemon, tmp_path, "live")).put(scene(tiny(), 0, [-1, 1], "live"))
+    until(lambda: Reader(worker).alerts("live") and RedisStore(daemon).group_lags(["live"])["live"])
+    assert watching.stop() == 0
     assert len(list(Reader(worker).follow("file", "0", 0.1))) == 2
     assert {entry["object"] for entry in server.client.acl_log()} <= {"client|setinfo"}
     with pytest.raises(RedisUnavailable, match="certificate"):

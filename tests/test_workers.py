@@ -1,4 +1,4 @@
-"""`watch` and `ask` as processes, on a real Redis, with a stand-in engine whose answers are known."""
+"""`watch` as a process: what it raises, and what it keeps."""
 
 import json
 import re
@@ -7,54 +7,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from rig.basics import Process, until
 from rig.engine import POISON, StandIn, scene
-from rig.made import Writer, make_record
+from rig.made import make_record
 from rig.product import COMMAND, cli, lines, toml
-from rig.servers import Web
-from stillskip.archive.ask import Candidate, choose
+from rig.servers import Camera, Web
+from rig.watching import ALERTS, QUESTION, START, summary
+from stillskip.bench import scenes
 from stillskip.cli.common import report
-from stillskip.config import Watch
-from stillskip.records.events import Offline, Online
-from stillskip.watch.alerting import observe
-from stillskip.watch.scoring import calibrated, control_for, log_odds
-
-QUESTION = "Is anybody there?"
-START = 1_700_000_000 * 10**9
-VISITS = [[-1, -1, 1, 1], [1, 1, 1, 1], [1, -1, -1, -1], [-1] * 4, [-1] * 4, [-1] * 4, [-1, 1, 1, 1], [-1] * 4]
-ALERTS = [("raised", 1.0), ("cleared", 5.0), ("raised", 12.5), ("cleared", 14.5)]
-
-
-@pytest.fixture
-def engine(own, tiny):
-    return own(StandIn(tiny(), key="engine-key"))
-
-
-@pytest.fixture
-def env(redis, engine):
-    return {
-        "STILLSKIP_REDIS": redis.url,
-        "STILLSKIP_ENGINE": engine.url,
-        "STILLSKIP_ENGINE_KEY": "engine-key",
-        "STILLSKIP_RECLAIM_AFTER": 2,
-    }
-
-
-@pytest.fixture
-def writer(own, redis, tmp_path):
-    return own(Writer(redis.url, tmp_path))
-
-
-@pytest.fixture
-def visits(tiny):
-    return [scene(tiny(), seq, signs) for seq, signs in enumerate(VISITS)]
-
-
-def summary(alerts):
-    return [(alert["type"], alert.get("pts")) for alert in alerts]
 
 
 def test_a_replay_raises_and_clears_once_and_calls_the_webhook(own, writer, visits, env, engine, reader):
@@ -75,39 +35,17 @@ def test_a_replay_raises_and_clears_once_and_calls_the_webhook(own, writer, visi
         START + 10**9,
         0.97,
     )
+    assert all(alert["replay"] for alert in alerts)
+    assert (alerts[0]["incident"], alerts[0]["time"]) == (alerts[1]["incident"], "2023-11-14T22:13:21.000+00:00")
     assert len(engine.requests) == 5 * 2  # five different frames of 36, each with its control question
     assert calls == [(alert["key"], alert["type"]) for alert in [alerts[0], *alerts]]
     assert summary(lines(cli(*command, env=env))) == summary(reader.alerts("cam")) == ALERTS
     assert (len(engine.requests), len(calls)) == (10, 5)
 
 
-def test_killing_one_of_three_workers_mid_clip_loses_and_repeats_nothing(
-    own, writer, visits, env, engine, redis, reader, tmp_path
-):
-    workers = [own(Process([*COMMAND, "watch", "cam", QUESTION, "--json"], tmp_path / f"w{n}", env)) for n in range(3)]
-    until(lambda: all("watching" in worker.text() for worker in workers))
-    engine.open.clear()
-    writer.put(*visits)
-    until(lambda: len(engine.requests) == 3, 120)
-    (group,) = redis.client.xinfo_groups("stillskip:{cam}:clips")
-    holder = redis.client.xpending_range("stillskip:{cam}:clips", group["name"], "-", "+", 1)[0]["consumer"].decode()
-    next(worker for worker in workers if f"-{worker.process.pid}-" in holder).kill()
-    engine.open.set()
-    until(
-        lambda: (
-            not redis.client.xpending("stillskip:{cam}:clips", group["name"])["pending"]
-            and len(reader.alerts("cam")) >= 4
-        )
-    )
-    assert sorted(worker.stop() for worker in workers) == [-9, 0, 0]
-    assert summary(reader.alerts("cam")) == ALERTS
-    printed = [json.loads(line) for worker in workers for line in worker.out.read_text().splitlines()]
-    assert summary(sorted(printed, key=lambda alert: alert["pts"])) == ALERTS
-
-
 def test_work_waits_for_the_engine_and_a_bad_record_is_set_aside(own, writer, tiny, env, engine, reader, tmp_path):
     engine.kill()
-    writer.put(*(scene(tiny(), seq, [sign] * 4) for seq, sign in enumerate([-1, POISON, 1])))
+    writer.put(*(scene(tiny(), seq, [sign] * 4) for seq, sign in enumerate([-1, POISON, -1, 1])))
     worker = own(Process([*COMMAND, "watch", "cam", QUESTION, "--replay"], tmp_path / "w", env))
     until(lambda: reader.alerts("cam"))
     own(StandIn(tiny(), port=engine.port))
@@ -115,20 +53,6 @@ def test_work_waits_for_the_engine_and_a_bad_record_is_set_aside(own, writer, ti
     assert [alert["type"] for alert in reader.alerts("cam")] == ["engine_down", "engine_up", "set_aside", "raised"]
     assert "engine-key" not in worker.text()
     assert re.search(rf"cam  raised \(\d\.\d\d\) at \d+\.\d s: {QUESTION}", worker.text())
-
-
-def test_another_model_or_a_wrong_key_is_refused(own, writer, visits, env, tiny):
-    writer.put(visits[0])
-    other = tiny("qwen2_vl")
-    for options, extra, words in [
-        (["--model", "org/other"], {}, [tiny(), "org/other"]),
-        (["--model", other], {}, [tiny(), other]),
-        (["--engine", own(StandIn("org/served")).url], {}, [tiny(), "org/served"]),
-        ([], {"STILLSKIP_ENGINE_KEY": "wrong-key"}, ["refused the API key"]),
-    ]:
-        result = cli("ask", "cam", QUESTION, *options, env=env | extra)
-        assert result.returncode == 2
-        assert all(word in result.stderr for word in words), result.stderr
 
 
 def test_standing_questions_and_captions_outlive_the_video(writer, visits, env, redis, reader, tmp_path):
@@ -166,58 +90,6 @@ def test_standing_questions_and_captions_outlive_the_video(writer, visits, env, 
     assert (answer[0]["text"], answer[-1]["text"]) == ("The video has expired. Using its captions.", "In short.")
 
 
-def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, env, engine):
-    writer.outbox.announce(Online(START, 1, "h264", 64, 64))
-    writer.put(*visits[:4])
-    writer.outbox.announce(Offline(START + 8 * 10**9, "cable"))
-    writer.outbox.announce(Online(START + 9 * 10**9, 1, "h264", 64, 64))
-    writer.put(*visits[4:])
-    result = cli("ask", "cam", QUESTION, "--budget", 16, env=env | {"TZ": "UTC"})
-    assert result.stdout.splitlines() == [
-        "[2023-11-14 22:13:28 to 22:13:29] notice: The camera was offline (cable).",
-        "[2023-11-14 22:13:20 to 22:13:35] notice: Looking at 2 of 3 clips with change; --budget allows more.",
-        "[2023-11-14 22:13:20 to 22:13:25] answer: Nobody is there.",
-    ], result.stderr
-    assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # empty steps are text alone
-    assert "Nothing was recorded" in cli("ask", "cam", QUESTION, "--last", "30s", env=env).stdout
-    assert "nothing is stored for camera other" in cli("ask", "other", QUESTION, env=env).stderr
-
-
-def test_a_long_range_is_summarised_in_stages(writer, tiny, env, engine):
-    writer.put(*(scene(tiny(), seq, [1, -1] * 50, start_ns=time.time_ns() - 3600 * 10**9) for seq in range(14)))
-    answer = lines(cli("ask", "cam", QUESTION, "--budget", 10000, "--json", env=env))
-    assert [each["type"] for each in answer] == ["note"] * 14 + ["answer"]
-    assert [text.count("\n- At ") for parts, text in engine.requests if not parts] == [12, 2, 2]
-
-
-@given(st.lists(st.floats(0, 1), max_size=60), st.integers(0, 10))
-def test_alerts_alternate_and_keep_their_cool_down(scores, cooldown):
-    state, watch = {}, Watch(question="?", cooldown=cooldown)
-    events = [
-        (kind, n, score) for n, score in enumerate(scores) if (kind := observe(state, watch, score, n * 5 * 10**8))
-    ]
-    assert [kind for kind, _, _ in events] == (["raised", "cleared"] * 30)[: len(events)]
-    assert all(score >= 0.7 if kind == "raised" else max(scores[n - 1 : n + 1]) < 0.5 for kind, n, score in events)
-    assert all(
-        (later[1] - earlier[1]) / 2 >= cooldown for earlier, later in zip(events[::2], events[2::2], strict=False)
-    )
-    assert bool(events) == any(score >= 0.7 for score in scores)
-
-
-def test_calibration_takes_off_a_lean_and_never_adds_one():
-    assert log_odds({" Yes": -1, "yes": -1, " No": -1, "maybe": -0.5}) == pytest.approx(0.693, abs=1e-3)
-    assert log_odds({"maybe": -0.1}) is None
-    assert calibrated(1, -9) == calibrated(1, None) == pytest.approx(0.731, abs=1e-3)
-    assert calibrated(1, 0) < 0.2 < 0.7 < calibrated(4, 0)
-    assert control_for("Any cats? Say yes or no.").endswith("image? Say yes or no.")
-
-
-def test_every_active_period_is_looked_at_before_any_twice():
-    clips = [Candidate(str(n), n, n, 10, activity) for n, activity in enumerate([9, 8, 7, 0, 1, 0, 0])]
-    assert [clip.entry for clip in choose(clips, 30)] == ["0", "1", "4"]
-    assert [clip.entry for clip in choose(clips[5:], 1)] == ["6"]
-
-
 def test_lines_that_threads_report_at_once_stay_apart(monkeypatch):
     written = []
 
@@ -229,3 +101,52 @@ def test_lines_that_threads_report_at_once_stay_apart(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: report(True, {"number": number}), range(20)))
     assert sorted(json.loads(line)["number"] for line in "".join(written).splitlines()) == list(range(20))
+
+
+def test_another_threshold_costs_no_llm_time(writer, visits, env, engine, reader):
+    writer.put(*visits)
+    assert summary(lines(cli("watch", "cam", QUESTION, "--replay", "--json", env=env))) == ALERTS
+    asked = len(engine.requests)
+    for command in (["watch", "cam", QUESTION, "--replay"], ["scores", "cam", QUESTION]):
+        assert summary(lines(cli(*command, "--threshold", 0.5, "--for", "2s", "--json", env=env))) == ALERTS[:2]
+    assert lines(cli("scores", "cam", QUESTION, "--threshold", 0.99, "--json", env=env)) == []
+    assert len(engine.requests) == asked
+    spans = [(span.pts, span.steps, span.reading) for span in reader.scores("cam", QUESTION)]
+    assert spans == [(0, 2, 0.03), (1, 7, 0.97), (4.5, 16, 0.03), (12.5, 3, 0.97), (14, 4, 0.03)]
+
+
+def test_choices_report_each_change_of_value(writer, tiny, env, engine):
+    engine.words = lambda parts: [" Five."] if parts[0][0, 0] > 0 else [" Two"]
+    writer.put(*(scene(tiny(), seq, signs) for seq, signs in enumerate([[-1] * 4, [-1, 1, -1, -1], [-1, 1, 1, 1]])))
+    notes = lines(
+        cli("watch", "cam", "How many cars are there?", "--choices", "0,1,2,more", "--replay", "--json", env=env)
+    )
+    assert [(note["type"], note["pts"], note["previous"], note["value"]) for note in notes] == [
+        ("changed", 0, None, "0"),
+        ("changed", 4.5, "0", "more"),
+    ]
+
+
+def test_many_requests_are_in_flight_up_to_the_bound(writer, tiny, env, engine):
+    engine.delay_s = 0.3
+    writer.put(*(scene(tiny(), seq, [1, -1, 1, -1]) for seq in range(4)))
+    lines(cli("watch", "cam", QUESTION, "--replay", "--json", env=env | {"STILLSKIP_ENGINE_REQUESTS": 5}))
+    assert engine.most_in_flight == 5
+
+
+def test_a_watched_camera_does_not_wait_for_its_clip(
+    own, start, mediamtx, worker, engine, reader, redis, tiny, tmp_path
+):
+    daemon = start({"cam": mediamtx.url()}, model=tiny(), steps=200, ratio=0.75, fps=2)
+    watching = worker("cam", QUESTION)
+    until(lambda: redis.client.exists("stillskip:{cam}:watchers"))
+    time.sleep(3)  # the daemon asks when it renews its lease
+    own(Camera(tmp_path, scenes.write_video(tmp_path / "garden.mp4", scenes.garden(8, (320, 180), 2)), mediamtx.url()))
+    until(lambda: sum(span.steps for span in reader.scores("cam", QUESTION)) >= 8)
+    assert reader.latest("cam") is None
+    daemon.stop()
+    (record,) = reader.range("cam")
+    until(lambda: sum(span.steps for span in reader.scores("cam", QUESTION)) == record.grid[0])
+    assert record.tokens == max(64, int(record.total / 4))
+    assert {span.time_ns for span in reader.scores("cam", QUESTION)} <= set(record.time_ns)
+    assert watching.stop() == 0

@@ -11,6 +11,10 @@ class ConfigError(StillskipError, ValueError):
     exit_code = 2
 
 
+class ModelUnserved(ConfigError):
+    """Nothing here runs the model that a record names. Records of other models may still be served."""
+
+
 class ModelError(StillskipError):
     """A checkpoint cannot be fetched or read."""
 

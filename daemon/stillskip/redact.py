@@ -54,7 +54,8 @@ class Url:
     def basic_authorization(self) -> str:
         """The value of an HTTP Authorization header for this URL's user and password."""
         login = f"{self.user}:{self.password or ''}".encode(errors="surrogateescape")
-        return f"Basic {base64.b64encode(login).decode()}"
+        remember(encoded := base64.b64encode(login).decode())  # a server may quote it in an error
+        return f"Basic {encoded}"
 
     def reveal(self) -> str:
         parts = [self.user] if self.password is None else [self.user, self.password]

@@ -20,6 +20,13 @@ def region_slices(region: Region, width: int, height: int, margin: int = 0) -> t
     )
 
 
+def within(regions: Sequence[Region], outer: Region) -> tuple[Region, ...]:
+    """The parts of `regions` that lie in `outer`, as shares of it."""
+    origin, size = np.array(outer[:2] * 2), np.tile(np.subtract(outer[2:], outer[:2]), 2)
+    parts = (np.clip((region - origin) / size, 0, 1).tolist() for region in regions)
+    return tuple((left, top, right, bottom) for left, top, right, bottom in parts if left < right and top < bottom)
+
+
 def outside(regions: Sequence[Region], width: int, height: int, margin: int) -> np.ndarray:
     """Bool `[height, width]`."""
     mask = np.ones((height, width), bool)

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import threading
+import time
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from stillskip.models import Checkpoint
 from rig.made import make_record
 from rig.servers import Web
 
-POISON = 99
+POISON, BREAKS, REFUSED_LATE = 99, 98, 97  # answered with 400, with 500, and with an error inside a 200
 
 
 def scene(model, seq, signs, name="cam", **changes):
@@ -36,6 +37,8 @@ def scene(model, seq, signs, name="cam", **changes):
 class StandIn(Web):
     def __init__(self, model, key=None, port=None):
         self.model, self.key, self.requests = model, key, []
+        self.delay_s, self.in_flight, self.most_in_flight = 0, [], 0
+        self.words = None  # what it says, in place of the usual
         self.open = threading.Event()  # clear it to hold requests up
         self.open.set()
         super().__init__(self._handle, port)
@@ -58,11 +61,23 @@ class StandIn(Web):
             return 400, b'{"error": "bad prompt_embeds"}'
         text = message["content"][-1]["text"]
         self.requests.append((parts, text))
+        self.in_flight.append(text)
+        self.most_in_flight = max(self.most_in_flight, len(self.in_flight))
         self.open.wait(60)
+        time.sleep(self.delay_s)
+        self.in_flight.pop()
+        if parts and parts[0][0, 0] == BREAKS:
+            return 500, b'{"error": "boom"}'
+        if parts and parts[0][0, 0] == REFUSED_LATE:
+            error = json.dumps({"error": {"message": "out of range"}})
+            return 200, [f"data: {error}\n\n".encode()] if body.get("stream") else error.encode()
         yes = bool(parts) and parts[-1][0, 0] > 0 and "submarine" not in text
         if body.get("stream"):
             words = ["Somebody", " is there."] if yes else ["Nobody", " is there."] if parts else ["In", " short."]
-            events = [json.dumps({"choices": [{"delta": {"content": word}}]}) for word in words]
+            words = self.words(parts) if self.words else words
+            choices = [{"delta": {"content": word}} for word in words[: body["max_tokens"]]]
+            choices[-1]["finish_reason"] = "length" if len(words) > body["max_tokens"] else "stop"
+            events = [json.dumps({"choices": [choice]}) for choice in choices]
             return 200, [f"data: {event}\n\n".encode() for event in [*events, "[DONE]"]]
         top = [
             {"token": token, "logprob": math.log(0.97 if is_yes == yes else 0.03)}

@@ -7,12 +7,14 @@ from itertools import zip_longest
 from typing import Any
 
 from stillskip.errors import RecordError, StillskipError
-from stillskip.llm.backend import Backend, Backends
+from stillskip.llm.backend import CUT_SHORT, Backend
+from stillskip.llm.routing import Backends
 from stillskip.records import Reader
 from stillskip.records.frames import activity
 from stillskip.records.record import Record
 from stillskip.units import format_time
 from stillskip.watch import captions
+from stillskip.watch.grounding import checked, claims, grounded
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
@@ -96,6 +98,7 @@ class Inquiry:
     def __init__(self, reader: Reader, backends: Backends, camera: str, question: str, max_tokens: int = 128) -> None:
         self._reader, self._backends, self._camera = reader, backends, camera
         self._question, self._max_tokens = question, max_tokens
+        self._several_days = False
 
     def answer(self, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader, camera = self._reader, self._camera
@@ -141,7 +144,7 @@ class Inquiry:
                 continue
             backend = self._backends.for_record(records[-1])
             alone = len(groups) == 1 and not notes
-            for text in backend.generate(records, self._question, self._max_tokens if alone else 64):
+            for text in grounded(backend, records, self._question, self._max_tokens if alone else 64):
                 said += text
                 yield Piece("answer" if alone else "note", *span, text)
             if alone:
@@ -171,6 +174,7 @@ class Inquiry:
 
     def _summarise(self, backend: Backend, notes: list[Piece]) -> Iterator[Piece]:
         """Notes are condensed a dozen at a time, until one prompt holds them all."""
+        self._several_days = len({format_time(note.since_ns)[:10] for note in notes}) > 1
         if len(notes) > _MOST_NOTES:
             yield Piece(
                 "notice",
@@ -182,12 +186,22 @@ class Inquiry:
         while len(notes) > _NOTES_PER_SUMMARY:
             groups = [notes[at : at + _NOTES_PER_SUMMARY] for at in range(0, len(notes), _NOTES_PER_SUMMARY)]
             notes = [
-                Piece("note", g[0].since_ns, g[-1].until_ns, "".join(backend.generate([], self._about(g), 64)))
-                for g in groups
+                Piece("note", g[0].since_ns, g[-1].until_ns, "".join(self._condense(backend, g, 64))) for g in groups
             ]
-        for text in backend.generate([], self._about(notes), self._max_tokens):
+        for text in self._condense(backend, notes, self._max_tokens):
             yield Piece("answer", notes[0].since_ns, notes[-1].until_ns, text)
 
-    def _about(self, notes: Sequence[Piece]) -> str:
-        lines = "\n".join(f"- At {format_time(note.since_ns)[11:]}: {' '.join(note.text.split())}" for note in notes)
-        return f"These are notes on what a camera saw:\n{lines}\n\nUsing only these notes, answer: {self._question}"
+    def _condense(self, backend: Backend, notes: Sequence[Piece], max_tokens: int) -> Iterator[str]:
+        """It may speak only of kinds of thing that a note does."""
+        times = [format_time(note.since_ns) for note in notes]
+        times = times if self._several_days else [time[11:] for time in times]
+        texts = [" ".join(note.text.removesuffix(CUT_SHORT).split()) for note in notes]
+        lines = "\n".join(f"- At {time}: {text}" for time, text in zip(times, texts, strict=True))
+        prompt = f"These are notes on what a camera saw:\n{lines}\n\nUsing only these notes, answer: {self._question}"
+        noted = {
+            kind
+            for note, text in zip(notes, texts, strict=True)
+            for sentence in text.split(". ")
+            for kind in claims(sentence, self._question if note.kind == "note" else "")
+        }
+        return checked(backend.generate([], prompt, max_tokens), self._question, noted.__contains__)

@@ -39,10 +39,16 @@ class Collector:
     waiting: int = 0
     waiting_bytes: int = 0
     published_until_ns: int = 0
+    watched: bool = False
+    glimpses: list[Record] = field(default_factory=list)
+    zones: dict[str, "Collector"] = field(default_factory=dict)
 
     def publish(self, record: Record) -> None:
         if self.keep:
             self.records.append(record)
+
+    def glimpse(self, record: Record) -> None:
+        self.glimpses.append(record)
 
     def announce(self, event: Event) -> None:
         self.events.append(event)
@@ -53,8 +59,10 @@ class Collector:
     def close(self) -> None:
         """Nothing waits."""
 
-    def open(self, camera: Camera) -> Self:
-        return self
+    def open(self, camera: Camera) -> "Collector":
+        """A played camera has no dot in its name, unless it is a zone."""
+        _, dot, zone = camera.name.rpartition(".")
+        return self.zones.setdefault(zone, Collector(camera, self.keep)) if dot else self
 
 
 @dataclass
@@ -69,6 +77,7 @@ class Result:
     peak_bytes: int
     ingest_bytes: int  # the most that one ingest process held
     records: list[Record]  # of the first camera
+    zones: dict[str, list[Record]]  # likewise
 
     @property
     def rate(self) -> float:
@@ -134,12 +143,11 @@ class Player:
         self._peak_bytes = self._ingest_bytes = 0
         cpu_before, busy_before, started = self._cpu_s(), self._pipeline.report.busy_s, time.perf_counter()
         owners = [
-            CameraOwner(
-                camera.model_copy(update={"name": f"{camera.name}-{number}"}), self._settings, self._pipeline, outlet
-            )
+            CameraOwner(camera.model_copy(update={"name": f"played-{number}"}), self._settings, self._pipeline, outlet)
             for number, outlet in enumerate(outlets)
         ]
-        over = asyncio.gather(*(owner.task for owner in owners))
+        owners += [zone for owner in owners for zone in owner.zones.values()]
+        over = asyncio.gather(*(owner.task for owner in owners), return_exceptions=True)
         measuring_s = 0.0  # the last look at memory, which is not cheap
         while not (await asyncio.wait([over], timeout=_MEMORY_EVERY_S + 20 * measuring_s))[0]:
             began = time.process_time()
@@ -168,4 +176,5 @@ class Player:
             self._peak_bytes,
             self._ingest_bytes,
             outlets[0].records,
+            {zone: outlet.records for zone, outlet in outlets[0].zones.items()},
         )

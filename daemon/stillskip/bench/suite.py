@@ -17,6 +17,7 @@ from stillskip.bench.inputs import HD, STILL, STILL_S, Input, make_inputs
 from stillskip.bench.measure import product_rate
 from stillskip.bench.peers import PeerLoad, PeerLoaded
 from stillskip.bench.playing import Player, Result
+from stillskip.bench.watching import WatchBench
 from stillskip.config import Camera, Config
 from stillskip.errors import ConfigError, SourceError
 from stillskip.ingest.pull import check_file
@@ -45,11 +46,14 @@ class Options:
     dense_seconds: float = 0
     hd: bool = True
     openvino: bool = False
+    watch: bool = False
 
 
 def _check(config: Config, options: Options) -> None:
     if options.quality and options.dense_seconds:
         raise ConfigError("--quality compares every step, so it cannot go with --dense-seconds")
+    if options.watch and options.random_weights:
+        raise ConfigError("--watch needs real weights: which steps are asked about depends on the answers")
     if options.openvino and not (find_spec("openvino") and find_spec("nncf")):
         raise ConfigError("--openvino needs the extra stillskip[openvino]: pip install '.[openvino]'")
     if options.openvino and precision.choose_device(config.settings.device).type != "cpu":
@@ -88,6 +92,7 @@ class Suite:
         self._shapes = Tower(
             self._checkpoint, self._family, Precision(torch.device("meta"), torch.float32, torch.float32)
         )
+        self._watching: WatchBench | None = None
         self._peers: dict[tuple[str, tuple[int, int]], Player] = {}
 
     def _camera(self, path: Path, **changes: Any) -> Camera:
@@ -142,7 +147,7 @@ class Suite:
 
     def _throughput(self, video: Input, peak: float) -> tuple[Figures, Result]:
         options, path = self._options, video.path
-        ours = self._ours.play(self._camera(path), options.streams)
+        ours = self._ours.play(self._camera(path, **({"ratio": 0} if options.watch else {})), options.streams)
         if options.dense_seconds:
             path = scenes.opening(path, self._folder / "opening.mkv", options.dense_seconds)
         unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
@@ -170,7 +175,13 @@ class Suite:
             if wanted:
                 figures[name] = self._peer(module, path, (width, height))
                 figures[ratio] = round(ours.rate / figures[name]["frames_per_s"], 2)
+        if options.watch:
+            figures["watch"] = self._watched(video, ours, figures.get("baseline", {}).get("frames_per_s"))
         return figures, dense
+
+    def _watched(self, video: Input, ours: Result, baseline_rate: float | None) -> Figures:
+        self._watching = self._watching or WatchBench(self._config.settings, self._checkpoint, self._ours.model.threads)
+        return self._watching.figures(ours, video.question, baseline_rate)
 
     def _peer(self, module: str, path: Path, size: tuple[int, int]) -> Figures:
         if (module, size) not in self._peers:
@@ -208,7 +219,7 @@ class Suite:
         from stillskip.records.frames import activity
 
         options, settings = self._options, self._config.settings
-        backend = None if options.random_weights else LocalBackend(self._checkpoint, settings.device)
+        backend = None if options.random_weights else LocalBackend(self._checkpoint, settings.device, "float32")
         if backend and options.answers:
             clips = []
             for video in (video for video in dense if video.name != STILL):

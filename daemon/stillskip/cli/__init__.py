@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from stillskip.cli import answers, daemon, records, sizing
+from stillskip.cli import answers, daemon, records, sizing, watching
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 
@@ -31,9 +31,10 @@ app = typer.Typer(
 )
 for command in (
     *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status),
-    *(sizing.bench, sizing.tokens, records.export, answers.ask, answers.watch, daemon.systemd),
+    *(sizing.bench, sizing.tokens, records.export, answers.ask, watching.watch, watching.scores, daemon.systemd),
 ):
     app.command()(command)
+app.command("eval")(watching.evaluate)
 
 
 def _run() -> tuple[int, str]:

@@ -1,7 +1,7 @@
-"""Commands that put questions to an LLM."""
+"""The command that puts a question to an LLM."""
 
 import itertools
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,7 +12,6 @@ from stillskip.cli.common import (
     Dtype,
     Json,
     Last,
-    LogLevel,
     Model,
     Redis,
     Since,
@@ -60,7 +59,7 @@ def ask(
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
     from stillskip.archive.ask import Inquiry
-    from stillskip.llm.backend import Backends
+    from stillskip.llm.routing import Backends
     from stillskip.records import Reader
 
     inquiry = Inquiry(Reader(settings.redis_url()), Backends(settings), limits.check_name(camera), question, max_tokens)
@@ -85,56 +84,3 @@ def ask(
         for n, piece in enumerate(paragraph):
             print(printable(piece.text if n else f" {piece.text.lstrip()}"), end="", flush=True)
         print()
-
-
-def watch(
-    camera: Annotated[
-        str | None, typer.Argument(help="Default: every camera with standing questions in --config.")
-    ] = None,
-    questions: Annotated[list[str] | None, typer.Argument(metavar="[QUESTION]...", help="Yes/no questions.")] = None,
-    replay: Annotated[bool, typer.Option("--replay", help="Work through what is stored, then exit.")] = False,
-    captions: Annotated[
-        bool, typer.Option("--captions", help="Also keep one line of history per active period.")
-    ] = False,
-    webhook: Annotated[str | None, text("POST each alert here.", "URL")] = None,
-    threshold: Annotated[str | None, text("Raise at this calibrated score. Default: 0.7.", "NUMBER")] = None,
-    cooldown: Annotated[str | None, text("Least time between two raises. Default: 10s.", "DURATION")] = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    model: Model = None,
-    engine: Engine = None,
-    engine_model: EngineModel = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    log_level: LogLevel = None,
-    as_json: Json = False,
-) -> None:
-    """Raise and clear alerts on yes/no questions. Start it several times to share the work."""
-    flags = {
-        "redis": redis,
-        "model": model,
-        "engine": engine,
-        "engine_model": engine_model,
-        "device": device,
-        "dtype": dtype,
-    }
-    loaded = configure(config, flags | {"log_level": log_level})
-    from stillskip.config import Watch
-    from stillskip.config.fields import validate
-    from stillskip.watch.process import run_worker
-
-    options = {
-        key: value
-        for key, value in {"webhook": webhook, "threshold": threshold, "cooldown": cooldown}.items()
-        if value is not None
-    }
-    if options and not questions:
-        raise ConfigError(f"--{next(iter(options))} goes with a QUESTION; a standing question has its own in the file")
-    watches = [validate(Watch, {"question": question} | options) for question in questions or ()]
-
-    def show(note: dict[str, Any]) -> None:
-        layout = "{text}" if note["type"] == "caption" else "{type} ({score:.2f}) at {pts:.1f} s: {question}"
-        what = layout.format_map(note)
-        report(as_json, note, f"{format_time(note['time_ns'])}  {note.get('camera')}  {what}")
-
-    run_worker(loaded, camera and limits.check_name(camera), watches, captions, replay, show)

@@ -157,7 +157,7 @@ def status(config: ConfigFile = None, http: Http = None, as_json: Json = False) 
         if error := camera["status"]["error"]:
             print(printable(f"{camera['name']}: last error: {error}"))
         for alert in camera["alerts"]:
-            about = alert.get("question") or alert.get("error") or ""
+            about = alert.get("name") or alert.get("question") or alert.get("error") or alert.get("reason") or ""
             print(printable(f"{camera['name']}: {format_time(alert['time_ns'])} {alert['type']}: {about}"))
 
 

@@ -148,6 +148,7 @@ def bench(
     background: Background = None,
     hd: Annotated[bool, typer.Option(help="Include a quiet 1080p camera, decoded whole and lazily.")] = True,
     openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 tower too.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Add watched cameras per machine, LLM included.")] = False,
 ) -> None:
     """Measure stillskip against encoding every frame, on still scenes and on each FILE."""
     flags: dict[str, Any] = {
@@ -178,6 +179,7 @@ def bench(
         dense_seconds,
         hd,
         openvino,
+        watch,
     )
     for figures in run_suite(config, options):
         report(as_json, figures)

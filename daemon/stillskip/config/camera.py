@@ -7,10 +7,26 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from stillskip import limits, redact
-from stillskip.config.fields import Bytes, Number, Regions, Seconds, Secret, Strict, Whole, read_secret
+from stillskip.config.fields import (
+    Bytes,
+    CheckedRegion,
+    Number,
+    Regions,
+    Seconds,
+    Secret,
+    Strict,
+    Whole,
+    ZoneName,
+    read_secret,
+)
 from stillskip.config.worker import Watch
+from stillskip.regions import within
 
 PULL_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "whep", "wheps")
+
+
+def zone_camera(camera: str, zone: str | None) -> str:
+    return f"{camera}.{zone}" if zone else camera
 
 
 class CameraOptions(Strict):
@@ -50,6 +66,7 @@ class Camera(CameraOptions):
     password_file: Path | None = None
     token: Secret | None = None
     token_file: Path | None = None
+    zones: dict[ZoneName, CheckedRegion] = Field({}, max_length=limits.ZONES, description=f"at most {limits.ZONES}")
 
     @property
     def kind(self) -> str:
@@ -85,6 +102,26 @@ class Camera(CameraOptions):
 
     def bearer(self) -> str | None:
         return read_secret("token", self.token, self.token_file)
+
+    def zone_cameras(self) -> dict[str, "Camera"]:
+        """By zone: the camera that it is published as, with the regions that reach into it."""
+        return {
+            zone: self.model_copy(
+                update={
+                    "name": zone_camera(self.name, zone),
+                    "ignore": within(self.ignore, region),
+                    "privacy": within(self.privacy, region),
+                    "zones": {},
+                }
+            )
+            for zone, region in self.zones.items()
+        }
+
+    @model_validator(mode="after")
+    def _check_zones(self) -> Self:
+        for zone in self.zones:
+            limits.check_name(zone_camera(self.name, zone))
+        return self
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

@@ -10,11 +10,16 @@ from pydantic import Field, SecretStr, model_validator
 
 from stillskip import limits, redact
 from stillskip.config.camera import CameraOptions
-from stillskip.config.fields import Bytes, Secret, Whole, read_secret
+from stillskip.config.fields import ADDRESS, Bytes, Secret, Whole, read_secret
 from stillskip.config.worker import WorkerOptions
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 DEFAULT_HTTP = "127.0.0.1:8787"
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 class Settings(CameraOptions, WorkerOptions):
@@ -30,7 +35,7 @@ class Settings(CameraOptions, WorkerOptions):
     spool_bytes: Bytes = Field(10**9, ge=1000, description="1kB or more")
     state_dir: Path | None = None
     shard: str | None = Field(None, pattern=r"^\d{1,5}/\d{1,5}$", description="I/N, such as 0/4")
-    http: str = Field(DEFAULT_HTTP, pattern=r"^(off|(\[[\w:.]+\]|[\w.-]+):\d{1,5})$", description="HOST:PORT or off")
+    http: str = Field(DEFAULT_HTTP, pattern=ADDRESS, description="HOST:PORT or off")
     http_token: Secret | None = None
     http_token_file: Path | None = None
     http_cert: Path | None = None
@@ -44,8 +49,9 @@ class Settings(CameraOptions, WorkerOptions):
     def _check(self) -> Self:
         if self.shard and not int(self.shard.split("/")[0]) < int(self.shard.split("/")[1]):
             raise ValueError(f"shard must be I/N with I from 0 to N-1, got {self.shard}")
-        if self.http != "off" and self.http_address[1] > 65535:
-            raise ValueError("http must have a port in [0, 65535]")
+        for key, address in (("http", self.http), ("worker_http", self.worker_http)):
+            if address != "off" and host_and_port(address)[1] > 65535:
+                raise ValueError(f"{key} must have a port in [0, 65535]")
         if (self.http_cert is None) != (self.http_key is None):
             raise ValueError("http_cert and http_key must be given together")
         if not all(re.match("(stun|turns?):", server.get_secret_value()) for server in self.ice_servers):
@@ -54,8 +60,7 @@ class Settings(CameraOptions, WorkerOptions):
 
     @property
     def http_address(self) -> tuple[str, int]:
-        host, _, port = self.http.rpartition(":")
-        return host.strip("[]"), int(port)
+        return host_and_port(self.http)
 
     @property
     def http_scheme(self) -> str:

@@ -53,6 +53,12 @@ def _region(region: Region) -> Region:
     return region
 
 
+def _zone_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,31}", name):
+        raise ValueError("a zone's name must be 1 to 32 letters, digits, '_' or '-'")
+    return name
+
+
 def _secret(secret: SecretStr) -> SecretStr:
     redact.remember(secret.get_secret_value())
     return secret
@@ -65,11 +71,14 @@ def _web_url(url: SecretStr) -> SecretStr:
     return url
 
 
+ADDRESS = r"^(off|(\[[\w:.]+\]|[\w.-]+):\d{1,5})$"
 Number = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Seconds = Annotated[Number, BeforeValidator(lambda v: parse_duration(v) if isinstance(v, str) else v)]
 Bytes = Annotated[Whole, BeforeValidator(_size)]
-Regions = Annotated[tuple[Annotated[Region, AfterValidator(_region)], ...], Field(max_length=limits.REGIONS)]
+CheckedRegion = Annotated[Region, AfterValidator(_region)]
+ZoneName = Annotated[str, AfterValidator(_zone_name)]
+Regions = Annotated[tuple[CheckedRegion, ...], Field(max_length=limits.REGIONS)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 WebUrl = Annotated[SecretStr, AfterValidator(_web_url)]
 
@@ -99,7 +108,12 @@ def read_secret(key: str, value: SecretStr | None, file: Path | None, variable: 
 
 
 Model = TypeVar("Model", bound=Strict)
-_NEVER_QUOTED = re.compile("source|password|token|key|redis|engine$|webhook|ice_servers")
+_NEVER_QUOTED = re.compile("source|password|token|key|redis|engines?$|webhook|ice_servers")
+
+
+def _fields(kind: Any) -> dict[str, Any]:
+    """By the names that users write."""
+    return {field.alias or name: field for name, field in getattr(kind, "model_fields", {}).items()}
 
 
 def validate(kind: type[Model], values: dict[str, Any], where: str = "") -> Model:
@@ -110,9 +124,9 @@ def validate(kind: type[Model], values: dict[str, Any], where: str = "") -> Mode
         problem = error.errors()[0]
     names = [part for part in problem["loc"] if isinstance(part, str)]
     key = where + ".".join(str(part)[:60] for part in problem["loc"])
-    fields = kind.model_fields
+    fields = _fields(kind)
     for name in names[:-1]:  # a list of tables, such as `watch`
-        fields = get_args(fields[name].annotation)[0].model_fields
+        fields = _fields(get_args(fields[name].annotation)[0]) if name in fields else {}
     if problem["type"] == "extra_forbidden":
         near = get_close_matches(names[-1], fields, 1)
         raise ConfigError(f"unknown setting {key}" + (f"; did you mean {near[0]}?" if near else ""))

@@ -13,7 +13,7 @@ from typing import Any
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.config.camera import Camera, CameraOptions
+from stillskip.config.camera import Camera, CameraOptions, zone_camera
 from stillskip.config.daemon import Settings
 from stillskip.config.fields import validate
 from stillskip.errors import ConfigError
@@ -25,6 +25,13 @@ Table = dict[str, Any]
 def shard_of(name: str, shards: int) -> int:
     """Rendezvous hashing: going from N to N+1 shards moves only the cameras that the new shard wins."""
     return max(range(shards), key=lambda shard: blake3(f"{shard}/{name}".encode()).digest())
+
+
+def check_zone_names(cameras: Mapping[str, Camera]) -> None:
+    for camera in cameras.values():
+        for zone in camera.zones:
+            if (name := zone_camera(camera.name, zone)) in cameras:
+                raise ConfigError(f"cameras.{camera.name}.zones.{zone} would be published as {name}, another camera")
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,13 @@ class Config:
             # A default or a variable adds to what is hidden. It never uncovers a camera's own regions.
             regions = [*defaults["privacy"], *map(tuple, entry.get("privacy", ()))]
             values["privacy"] = list(dict.fromkeys(regions))
-        return validate(Camera, values | {"name": name}, where)
+        camera = validate(Camera, values | {"name": name}, where)
+        if "watch" in entry and "zones" not in (changes or {}):
+            for zone in {watch.zone for watch in camera.watch if watch.zone} - camera.zones.keys():
+                raise ConfigError(
+                    f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}"
+                )
+        return camera
 
     def owns(self, name: str) -> bool:
         index, count = map(int, (self.settings.shard or "0/1").split("/"))
@@ -54,10 +67,11 @@ class Config:
     def cameras(self) -> dict[str, Camera]:
         """This shard's cameras. The others are checked too, so that every daemon refuses the same file."""
         cameras = {name: self.camera(name, entry) for name, entry in self.entries.items()}
+        check_zone_names(cameras)
         return {name: camera for name, camera in cameras.items() if self.owns(name)}
 
 
-def _read_file(path: Path) -> Table:
+def read_toml(path: Path) -> Table:
     try:
         with path.open("rb") as file:
             data = file.read(limits.CONFIG_BYTES + 1)
@@ -107,7 +121,7 @@ def name_sources(arguments: Sequence[str]) -> dict[str, str]:
 def load(path: Path | None = None, flags: Mapping[str, Any] | None = None, sources: Sequence[str] = ()) -> Config:
     """Flags that are None were not given."""
     path = path or (Path(named) if (named := os.environ.get("STILLSKIP_CONFIG")) else None)
-    table = _read_file(path) if path else {}
+    table = read_toml(path) if path else {}
     entries = table.pop("cameras", {})
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
         raise ConfigError("cameras must be tables named after each camera: [cameras.gate]")

@@ -1,26 +1,83 @@
 """Settings that only workers read."""
 
 from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stillskip import limits
-from stillskip.config.fields import Number, Seconds, Secret, Strict, WebUrl
+from stillskip.config.fields import ADDRESS, Number, Seconds, Secret, Strict, WebUrl, Whole, ZoneName
+from stillskip.config.schedule import parse_schedule
+
+PRESETS = {
+    "person": "Is there a person in this image?",
+    "vehicle": "Is there a vehicle in this image?",
+    "car": "Is there a car in this image?",
+    "bus": "Is there a bus in this image?",
+    "fire": "Is there smoke or fire?",
+    "person_down": "Is there a person lying on the ground?",
+}
+
+
+def _schedule(text: str) -> str:
+    parse_schedule(text)
+    return text
+
+
+def _choices(choices: tuple[str, ...]) -> tuple[str, ...]:
+    if not 2 <= len({choice.lower() for choice in choices}) == len(choices) <= limits.CHOICES:
+        raise ValueError(f"must be 2 to {limits.CHOICES} different answers")
+    if not all(0 < len(choice) <= 40 for choice in choices):
+        raise ValueError("must each be 1 to 40 characters")
+    return choices
+
+
+_Choice = Annotated[str, BeforeValidator(lambda value: str(value).strip() if type(value) in (int, str) else value)]
 
 
 class Watch(Strict):
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
+    preset: str | None = None
+    name: str | None = Field(None, pattern=r"^\S[^\n]*$", max_length=128, description="1 to 128 characters on a line")
     threshold: Number | None = Field(None, gt=0, lt=1, description="in (0, 1)")
     cooldown: Seconds = Field(10, ge=0, description="0s or more")
+    least_s: Seconds = Field(0, alias="for", ge=0, le=86400, description="from 0s to 1d")
+    zone: ZoneName | None = None
+    schedule: Annotated[str, Field(max_length=1000), AfterValidator(_schedule)] | None = None
+    choices: Annotated[tuple[_Choice, ...], AfterValidator(_choices)] = ()
     webhook: WebUrl | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or (preset := values.get("preset")) is None:
+            return values
+        if not isinstance(preset, str) or preset not in PRESETS:
+            raise ValueError(f"preset must be one of {', '.join(PRESETS)}")
+        if values.get("question", PRESETS[preset]) != PRESETS[preset]:
+            raise ValueError("give a question or a preset, not both")
+        return {"name": preset} | values | {"question": PRESETS[preset]}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.choices and self.threshold is not None:
+            raise ValueError("a watch with choices has no threshold")
+        return self
+
+    def is_on(self, time_ns: int) -> bool:
+        return self.schedule is None or parse_schedule(self.schedule).covers(time_ns)
 
 
 class WorkerOptions(Strict):
     engine: WebUrl | None = None
+    more_engines: tuple[WebUrl, ...] = ()
     engine_model: str | None = None
     engine_key: Secret | None = None
     engine_key_file: Path | None = None
     engine_timeout: Seconds = Field(120, ge=0.1, description="0.1s or more")
+    engine_requests: Whole = Field(16, ge=1, le=1024, description="in [1, 1024]")
     engine_ratio: Number | None = Field(None, ge=0, lt=1, description="in [0, 1)")
     reclaim_after: Seconds = Field(15, ge=1, description="1s or more")
     history_age: Seconds = Field(28 * 86400, ge=60, description="1m or more")
+    worker_http: str = Field("off", pattern=ADDRESS, description="HOST:PORT or off")
+    worker_threads: Whole | None = Field(None, ge=1, le=1024, description="in [1, 1024]")

@@ -24,7 +24,7 @@ SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 
 def describe(running: Running) -> dict[str, Any]:
     camera, health = running.camera, running.health
-    status = health.report()
+    status = health.report() | ({"zone_of": running.whole.camera.name} if running.whole else {})
     if view := health.view:
         cells = {"recomputed": np.flatnonzero(view.recomputed).tolist(), "retained": health.retained}
         cells["restless"] = np.flatnonzero(view.restless).tolist()

@@ -45,12 +45,19 @@ class Running(Protocol):
     @property
     def whip(self) -> Whip: ...
 
+    @property
+    def whole(self) -> "Running | None":
+        """Of a zone, its camera."""
+
     async def snapshot(self) -> bytes | None: ...
 
 
 class Cameras(Protocol):
     @property
     def running(self) -> Mapping[str, Running]: ...
+
+    @property
+    def with_zones(self) -> Mapping[str, Running]: ...
 
     async def put(self, name: str, body: dict[str, Any], replace: bool) -> None: ...
 
@@ -87,6 +94,9 @@ class HttpError(Exception):
 
 def named_camera(request: web.Request) -> Running:
     name = request.match_info["name"]
-    if (running := request.app[CONTROL].cameras.running.get(name)) is None:
+    cameras = request.app[CONTROL].cameras
+    if (running := cameras.running.get(name) or cameras.with_zones.get(name)) is None:
         raise HttpError(404, f"there is no camera {name[:128]}")
+    if running.whole and request.method not in ("GET", "HEAD"):
+        raise HttpError(400, f"{name} is a zone; change the camera {running.whole.camera.name}")
     return running

@@ -39,7 +39,9 @@ class Lookup:
     async def get(self) -> dict[str, Any]:
         if (self._fetching is None or self._fetching.done()) and time.monotonic() - self._fetched_at > 1.5:
             self._fetched_at = time.monotonic()
-            self._fetching = asyncio.create_task(asyncio.to_thread(self._refresh, list(self._control.cameras.running)))
+            self._fetching = asyncio.create_task(
+                asyncio.to_thread(self._refresh, list(self._control.cameras.with_zones))
+            )
             await asyncio.wait([self._fetching], timeout=0.3)
         return self._values
 
@@ -61,7 +63,7 @@ async def openapi(request: web.Request) -> web.Response:
 async def status(request: web.Request) -> web.Response:
     control, alerts = request.app[CONTROL], await request.app[ALERTS].get()
     cameras = [
-        describe(each) | {"alerts": alerts.get(name, [])} for name, each in sorted(control.cameras.running.items())
+        describe(each) | {"alerts": alerts.get(name, [])} for name, each in sorted(control.cameras.with_zones.items())
     ]
     return web.json_response(control.about() | {"cameras": cameras})
 

@@ -16,7 +16,7 @@ from stillskip.config import Config
 from stillskip.demo.programs import find_program
 from stillskip.demo.sheet import draw_sheet
 from stillskip.errors import RedisUnavailable, SourceError, StillskipError
-from stillskip.llm.backend import Backends
+from stillskip.llm.routing import Backends
 from stillskip.messages.ingest import View
 from stillskip.node.daemon import Daemon
 from stillskip.records import Reader

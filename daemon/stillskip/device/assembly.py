@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from stillskip.device.clips import ClipBuilder, EncodedStep, UnprunedClip
+from stillskip.device.glimpses import Glimpses
 from stillskip.device.pruning import ClipLost, prune
 from stillskip.device.questions import Asking, Fetch, Question
 from stillskip.device.rows import RowPool
-from stillskip.messages.device import Clip
+from stillskip.messages.device import Clip, Glimpse, Place
 from stillskip.messages.steps import Announce, End, frames_lost
 from stillskip.records.events import Event, Gap, Offline
 from stillskip.units import NS
@@ -21,9 +22,11 @@ _NO_INDEX, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint8)
 
 
 class Assembly:
-    def __init__(self, run: int, pool: RowPool, usage: UsageLog, send: Callable[[Clip | Announce], None]) -> None:
+    def __init__(
+        self, run: int, pool: RowPool, usage: UsageLog, send: Callable[[Clip | Glimpse | Announce], None]
+    ) -> None:
         self._run, self._pool, self._usage, self._send = run, pool, usage, send
-        self.builder = ClipBuilder(pool)
+        self.builder, self.glimpses = ClipBuilder(pool), Glimpses()
         self.backlog: deque[EncodedStep | Event | End] = deque()
         self.question: Question | None = None  # nothing moves until it is answered
         self.ended = False
@@ -66,8 +69,17 @@ class Assembly:
             yield from self._flush()
         if epoch != self._epoch:
             self._epoch, self._seq = epoch, 0
-        for clip in (yield from self.builder.add(step)):
+        clips = yield from self.builder.add(step)
+        if place := self.glimpses.place(step, self.builder.steps or clips[-1].steps):
+            yield from self._glimpse(step, place)
+        for clip in clips:
             yield from self._emit(clip)
+
+    def _glimpse(self, step: EncodedStep, place: Place) -> Asking[None]:
+        if (rows := (yield Fetch(step.rows.index))) is not None:
+            changed, index = [int(np.count_nonzero(step.changed))], np.arange(len(rows))
+            whole = Clip(self._run, self._seq, step.rules, step.shape, [step.stamps], changed, index, rows)
+            self._send(Glimpse(self._run, whole, place))
 
     def _flush(self) -> Asking[None]:
         """Nothing is compared across this."""
@@ -107,7 +119,7 @@ class Assembly:
         if self._loss and self._loss.cause != gap.cause:
             self._report_loss()
         self._loss = self._loss.joined(gap) if self._loss else gap
-        if not self.builder.open and self._loss.until_ns - self._loss.since_ns >= _LONGEST_UNREPORTED_NS:
+        if not self.builder.steps and self._loss.until_ns - self._loss.since_ns >= _LONGEST_UNREPORTED_NS:
             self._report_loss()
 
     def _report_loss(self) -> None:

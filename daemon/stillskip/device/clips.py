@@ -36,7 +36,7 @@ class UnprunedClip:
 class ClipBuilder:
     def __init__(self, pool: RowPool) -> None:
         self._pool = pool
-        self._steps: list[EncodedStep] = []
+        self.steps: list[EncodedStep] = []  # of the open clip
         # Adaptive mode: the picture that consumers will have, and which cells the detector has reported since.
         self._kept: Rows | None = None
         self._reported = np.zeros(0, bool)
@@ -44,10 +44,6 @@ class ClipBuilder:
         self._quiet = 0  # steps since something differed from it
         self._calm = 0  # steps since more than a flicker did
         self._base_pts: float | None = None  # of the record that a still record may repeat
-
-    @property
-    def open(self) -> bool:
-        return bool(self._steps)
 
     def forget_base(self) -> None:
         """The last full record may not have reached Redis, so the next must not refer to it."""
@@ -84,15 +80,15 @@ class ClipBuilder:
             self._calm = 0 if moved > FLICKER_SHARE * cells else self._calm + 1
             if active or self._overdue(step):
                 self._base_pts = None
-        self._steps.append(step)
+        self.steps.append(step)
         # The first step of an event goes out at once, and whole.
-        return clips + (self.flush() if onset or len(self._steps) >= step.rules.steps else [])
+        return clips + (self.flush() if onset or len(self.steps) >= step.rules.steps else [])
 
     def _overdue(self, step: EncodedStep) -> bool:
         return self._base_pts is not None and step.stamps[0].pts - self._base_pts >= FULL_RECORD_EVERY_S - 1e-6
 
     def flush(self) -> list[UnprunedClip]:
-        steps, self._steps = self._steps, []
+        steps, self.steps = self.steps, []
         if not steps:
             return []
         still = self._base_pts is not None

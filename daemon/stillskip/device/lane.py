@@ -11,7 +11,7 @@ from stillskip.device.assembly import Assembly
 from stillskip.device.clips import EncodedStep
 from stillskip.device.encoder import Encoder, Track, Update
 from stillskip.device.links import Link
-from stillskip.messages.device import Clip
+from stillskip.messages.device import Clip, Glimpse
 from stillskip.messages.shared import SharedBlock
 from stillskip.messages.steps import Announce, Begin, Change, End, Free, Step, Taken, frames_lost
 from stillskip.usage import UsageLog
@@ -22,7 +22,9 @@ _BACKLOG = 4  # steps that the tower may be ahead of the assembly
 
 
 class Lane:
-    def __init__(self, begin: Begin, link: Link, encoder: Encoder, send: Callable[[Clip | Announce], None]) -> None:
+    def __init__(
+        self, begin: Begin, link: Link, encoder: Encoder, send: Callable[[Clip | Glimpse | Announce], None]
+    ) -> None:
         self.run, self.camera, self.live, self.link = begin.run, begin.camera, begin.live, link
         self._encoder = encoder
         self.usage = UsageLog()

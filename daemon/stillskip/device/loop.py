@@ -13,7 +13,7 @@ import torch
 from stillskip.device.encoder import Encoder, Submitted
 from stillskip.device.lane import Lane
 from stillskip.device.links import Broken, Link, Links
-from stillskip.messages.device import DeviceReport, Discard, ForgetBase, GaveUp, LinkClosed
+from stillskip.messages.device import DeviceReport, Discard, ForgetBase, GaveUp, LinkClosed, Watched
 from stillskip.messages.steps import Announce, Begin, End, Step
 from stillskip.models.precision import used_memory
 
@@ -86,6 +86,8 @@ class DeviceLoop:
                     self._lanes[message.run].discarding = "shutdown"
                 case ForgetBase() if message.run in self._lanes:
                     self._lanes[message.run].assembly.builder.forget_base()
+                case Watched() if message.run in self._lanes:
+                    self._lanes[message.run].assembly.glimpses.watched = message.watched
 
     def _advance(self) -> None:
         for lane in self._busy:

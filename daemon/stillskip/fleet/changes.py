@@ -15,7 +15,7 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.config import Camera
-from stillskip.config.load import Config, Table
+from stillskip.config.load import Config, Table, check_zone_names
 from stillskip.errors import ConfigError
 from stillskip.records.connection import Connection
 from stillskip.redact import MASK
@@ -92,6 +92,7 @@ class Changes:
             if "source" in changes:  # the file's credentials are never sent to a host that the API chose
                 entry = {key: value for key, value in entry.items() if key not in _CREDENTIALS}
             cameras[name] = config.camera(name, entry, changes)
+        check_zone_names(cameras)
         if len(cameras) > limits.CAMERAS_PER_DAEMON:
             raise ConfigError(
                 f"{len(cameras)} cameras are over one daemon's limit of {limits.CAMERAS_PER_DAEMON}; use --shard"

@@ -10,12 +10,13 @@ import numpy as np
 from stillskip.errors import SourceError
 from stillskip.ingest import supervisor
 from stillskip.ingest.choose import source_for
-from stillskip.ingest.feed import Feed
+from stillskip.ingest.feed import Feed, Sink
 from stillskip.ingest.picture import Picture, Scaler
 from stillskip.ingest.queue import StepQueue
 from stillskip.ingest.sender import Sender
 from stillskip.ingest.stepper import Stepper
 from stillskip.ingest.turns import Turns
+from stillskip.ingest.zones import Cutter, Part, Zoned
 from stillskip.messages.channel import Channel
 from stillskip.messages.ingest import (
     Answer,
@@ -40,15 +41,36 @@ if TYPE_CHECKING:
 
 
 class CameraRun:
-    def __init__(self, start: Start, node: Channel[IngestToNode, NodeToIngest], sender: Sender, turns: Turns) -> None:
-        self._number, self._node, self._turns = start.run, node, turns
+    def __init__(
+        self,
+        start: Start,
+        node: Channel[IngestToNode, NodeToIngest],
+        sender: Sender,
+        turns: Turns,
+        whole: "CameraRun | None" = None,
+    ) -> None:
+        """A zone has no source of its own: it is cut from `whole`."""
+        self._number, self._node, self._turns, self._whole = start.run, node, turns, whole or self
         self._resample, self._pictured_steps = start.model.family.resample, start.pictured_steps
         self._usage = UsageLog()
         self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake)
         self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: turns.take(start.run))
         self._stepper.on_step, self._stopped = self._step_queued, False
-        self._feed = Feed(start.camera, self._stepper, self._usage, self._change_state, start.file_start_ns)
-        self._feed.gpu, self._feed.published_ns = start.gpu, start.published_ns
+        self.zones = {zone.run: CameraRun(zone, node, sender, turns, self) for zone in start.zones.values()}
+        if whole is None:
+            self._open_source(start)
+
+    def _sink(self, start: Start) -> Sink:
+        parts = [Part(self._stepper, start.published_ns)]
+        for name, zone in start.zones.items():
+            stepper = self.zones[zone.run]._stepper
+            parts.append(Part(stepper, zone.published_ns, Cutter(start.camera.zones[name], self._stepper, stepper)))
+        return Zoned(parts) if start.zones else self._stepper
+
+    def _open_source(self, start: Start) -> None:
+        self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
+        self._feed.gpu = start.gpu
+        self._feed.published_ns = min(each.published_ns for each in (start, *start.zones.values()))
         self._source = source_for(start.camera, start.ice_servers, self._session_over)
         threading.Thread(
             target=supervisor.supervise, args=(self._source, self._feed), name=start.camera.name, daemon=True
@@ -60,7 +82,8 @@ class CameraRun:
         return self.queue.ended
 
     def _change_state(self, state: State, error: str | None) -> None:
-        self._node.send(*self.report(), StateChange(self._number, state, error))
+        for run in (self, *self.zones.values()):
+            self._node.send(*run.report(), StateChange(run._number, state, error))
 
     def _session_over(self, session: str) -> None:
         self._node.send(SessionOver(self._number, session))
@@ -72,7 +95,9 @@ class CameraRun:
     def _send_pixels(self) -> None:
         if (view := self._stepper.view) and (latest := self._stepper.latest):
             self._node.send(
-                Progress(self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._feed.duration_s)
+                Progress(
+                    self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._whole._feed.duration_s
+                )
             )
 
     def _step_queued(self) -> None:
@@ -82,7 +107,7 @@ class CameraRun:
 
     def report(self) -> list[IngestToNode]:
         usage = self._usage.take()
-        return [Progress(self._number, usage, self._stepper.view, self._feed.duration_s)] if usage else []
+        return [Progress(self._number, usage, self._stepper.view, self._whole._feed.duration_s)] if usage else []
 
     def leave(self) -> None:
         """Once it is over. A file that ended by itself stays on the page, with its last picture."""
@@ -94,8 +119,8 @@ class CameraRun:
     async def stop(self, reason: str) -> None:
         """FFmpeg cannot be interrupted, so the thread ends at its next packet or timeout, or with the process."""
         self._stopped = True
-        self._feed.stop(reason)
-        if close := getattr(self._source, "close", None):
+        self._whole._feed.stop(reason)
+        if close := self._whole is self and getattr(self._source, "close", None):
             await close()
 
     def _snapshot(self) -> bytes | None:

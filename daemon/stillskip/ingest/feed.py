@@ -38,8 +38,9 @@ class Frame:
 class Sink(Protocol):
     """Where a feed delivers. Apart from the first two methods, one thread calls it at a time."""
 
-    quiet_s: float
-    """For how much of the video next to nothing has changed."""
+    @property
+    def quiet_s(self) -> float:
+        """For how much of the video next to nothing has changed."""
 
     def turn(self) -> AbstractContextManager[None]:
         """Hold it while decoding."""

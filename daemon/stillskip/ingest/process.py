@@ -41,7 +41,8 @@ class MainThread:
         run = self._runs.get(message.run)
         match message:
             case Start():
-                self._runs[message.run] = CameraRun(message, self._node, self._sender, self._turns)
+                whole = CameraRun(message, self._node, self._sender, self._turns)
+                self._runs |= {message.run: whole} | whole.zones
             case Request():
                 tasks.create_task(self._answer(run, message))
             case Stop() if run:

@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from stillskip_kernels.int8 import Kernel, Layer, calibrate
 
+from stillskip.llm.decoder import Layout, lay_out
 from stillskip.models import Checkpoint
 from stillskip.models.weights import Weights
 from stillskip.process import release_memory
@@ -21,7 +22,7 @@ KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each `[heads, tokens, size]
 Past = list[KeysAndValues]  # per layer
 
 _EMBEDDINGS, _HEAD_ROWS = "text_model.embed_tokens.weight", 6144
-_ROW_TILE = 8  # the kernels would otherwise pad and copy the rows for every product
+_ROW_TILE, _OUTPUT_TILE = 8, 48  # for other sizes, the kernels would pad and copy at every product
 
 
 @dataclass(frozen=True)
@@ -40,43 +41,30 @@ class Tree:
 Sample = Callable[[Callable[[Sequence[int]], torch.Tensor]], Tree]
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """Of one tree within a pass."""
-
-    rows: slice
-    positions: torch.Tensor
-    bias: torch.Tensor  # [tokens, past and tokens]: 0 where a token may attend
-    ends: torch.Tensor  # of each branch, or of a trunk without any
-
-
-def _lay_out(tree: Tree, first_row: int) -> _Layout:
-    lengths, before = torch.tensor(tree.lengths), tree.past[0][0].shape[1] if tree.past else 0
-    part, order = torch.repeat_interleave(lengths), torch.arange(int(lengths.sum()))
-    own = (order[:, None] >= order) & ((part == 0) | (part[:, None] == part))
-    visible = F.pad(own, (before, 0), value=True)
-    ends = lengths.cumsum(0)[1 if tree.branches else 0 :] - 1 + first_row
-    return _Layout(slice(first_row, first_row + len(order)), visible.sum(1) - 1, visible.float().log(), ends)
-
-
 def is_plain_llama(config: dict[str, Any]) -> bool:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     extras = config.get("attention_bias") or config.get("mlp_bias") or config.get("hidden_act", "silu") != "silu"
     return config.get("model_type") == "llama" and rope.get("rope_type", "default") == "default" and not extras
 
 
+def _normalised(x: torch.Tensor, eps: float) -> torch.Tensor:
+    """`F.rms_norm`, in a third of its time on a CPU."""
+    return x * torch.linalg.vector_norm(x, dim=1, keepdim=True).square_().div_(x.shape[1]).add_(eps).rsqrt_()
+
+
 class Product:
     """In float32 until it has seen a sample, and has been told to settle."""
 
     def __init__(self, weight: torch.Tensor) -> None:
-        self._weight, self._sample = weight, torch.empty(0)
+        self._outputs, self._sample = len(weight), torch.empty(0)
+        self._weight = F.pad(weight, (0, 0, 0, -len(weight) % _OUTPUT_TILE))
         self._settled: Layer | None = None
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         if self._settled:
-            return self._settled(x)
+            return self._settled(x)[:, : self._outputs]
         self._sample = x
-        return F.linear(x, self._weight)
+        return F.linear(x, self._weight[: self._outputs])
 
     def settle(self, kernel: Kernel | None, first_row: int) -> None:
         weight, sample = self._weight, self._sample[first_row:]
@@ -99,11 +87,11 @@ class _Layer:
         self._turned_heads = self._heads + (config.get("num_key_value_heads") or self._heads)
 
     def __call__(
-        self, x: torch.Tensor, turns: torch.Tensor, layouts: Sequence[_Layout], pasts: Sequence[KeysAndValues | None]
+        self, x: torch.Tensor, turns: torch.Tensor, layouts: Sequence[Layout], pasts: Sequence[KeysAndValues | None]
     ) -> tuple[torch.Tensor, list[KeysAndValues]]:
         """`turns` is the cosine and the signed sine of each row's rotary angles."""
         size = turns.shape[-1]
-        qkv = self._qkv(F.rms_norm(x, x.shape[1:], eps=self._eps)).view(len(x), -1, size)
+        qkv = self._qkv(_normalised(x, self._eps)).unflatten(1, (-1, size))
         turned = qkv[:, : self._turned_heads]
         turned = torch.addcmul(turned * turns[0], turned.roll(size // 2, -1), turns[1]).transpose(0, 1)
         values = qkv[:, self._turned_heads :].transpose(0, 1)
@@ -112,11 +100,11 @@ class _Layer:
             own = turned[self._heads :, layout.rows], values[:, layout.rows]
             keys, known = (torch.cat(pair, 1) for pair in zip(past, own, strict=True)) if past else own
             queries = turned[None, : self._heads, layout.rows]
-            mixed = F.scaled_dot_product_attention(queries, keys[None], known[None], layout.bias, enable_gqa=True)
+            mixed = F.scaled_dot_product_attention(queries, keys[None], known[None], layout.mask, enable_gqa=True)
             attended[layout.rows] = mixed[0].transpose(0, 1)
             kept.append((keys, known))
         x = self._out(attended.flatten(1)).add_(x)
-        gate, up = self._up(F.rms_norm(x, x.shape[1:], eps=self._eps)).chunk(2, 1)
+        gate, up = self._up(_normalised(x, self._eps)).chunk(2, 1)
         return self._down(F.silu(gate).mul_(up)).add_(x), kept
 
 
@@ -146,7 +134,7 @@ class Llama:
                 product.settle(kernel, first_row=len(opening))
             self._layers.append(layer)
             release_memory()
-        self._head = self._load_head(config, kernel, F.rms_norm(x[len(tree.trunk) : layouts[0].rows.stop], x.shape[1:], eps=self._eps))
+        self._head = self._load_head(config, kernel, _normalised(x[len(tree.trunk) : layouts[0].rows.stop], self._eps))
 
     def _load_head(self, config: dict[str, Any], kernel: Kernel | None, sample: torch.Tensor) -> list[Product]:
         name = "lm_head.weight" if "lm_head.weight" in self._weights else _EMBEDDINGS
@@ -166,10 +154,8 @@ class Llama:
         """After so many tokens of the opening."""
         return [(keys[:, :tokens], values[:, :tokens]) for keys, values in self._opening_past] if tokens else []
 
-    def _prepare(self, trees: Sequence[Tree]) -> tuple[torch.Tensor, torch.Tensor, list[_Layout]]:
-        layouts: list[_Layout] = []
-        for tree in trees:
-            layouts.append(_lay_out(tree, layouts[-1].rows.stop if layouts else 0))
+    def _prepare(self, trees: Sequence[Tree]) -> tuple[torch.Tensor, torch.Tensor, list[Layout]]:
+        layouts = lay_out([(tree.past[0][0].shape[1] if tree.past else 0, tree.lengths) for tree in trees])
         angles = torch.cat([layout.positions for layout in layouts])[:, None, None] * self._frequencies
         turns = torch.stack([torch.cat([angles.cos()] * 2, -1), torch.cat([-angles.sin(), angles.sin()], -1)])
         x = torch.cat([part for tree in trees for part in (tree.trunk, *tree.branches)])
@@ -183,5 +169,5 @@ class Llama:
         for number, layer in enumerate(self._layers):
             x, kept = layer(x, turns, layouts, [tree.past[number] if tree.past else None for tree in trees])
             past.append(kept[0])
-        ends = F.rms_norm(x[torch.cat([layout.ends for layout in layouts])], x.shape[1:], eps=self._eps)
+        ends = _normalised(x[torch.cat([layout.ends for layout in layouts])], self._eps)
         return torch.cat([part(ends) for part in self._head], 1).log_softmax(1), past

@@ -1,101 +1,113 @@
-"""The in-process back end: transformers' language model, without the vision tower."""
+"""The in-process back end. One thread runs the model, and takes all the frames that wait for it in one pass."""
 
-import copy
-import inspect
 import threading
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
-import transformers
+from stillskip_kernels import int8
 
 from stillskip.errors import EngineUnavailable, RequestRefused
-from stillskip.llm.backend import TOP_TOKENS
+from stillskip.llm.backend import CUT_SHORT, TOP_TOKENS
+from stillskip.llm.decoder import Decoder, trunk_length
+from stillskip.llm.llama import is_plain_llama
 from stillskip.models import Checkpoint
-from stillskip.models.nemotron import text_config
-from stillskip.models.precision import choose_device, native_bfloat16
+from stillskip.models.precision import choose_device, choose_precision, native_bfloat16
 from stillskip.models.prompt import Prompt, Prompter
 from stillskip.records.record import Record
 
+Value = TypeVar("Value")
+_CPU_TOKENS, _GPU_TOKENS = 384, 4096  # in a pass. On a CPU more would only keep the first frame waiting.
 
-def _load(checkpoint: Checkpoint, family: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    """The decoder and its output layer."""
-    checkpoint.shards()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    if family == "nemotron":
-        # Its own wrapper is code in the model's repository, but the language model inside is a stock one.
-        config = transformers.NemotronHConfig(**text_config(checkpoint.config))
-        model = transformers.NemotronHForCausalLM.from_pretrained(
-            checkpoint.folder, config=config, dtype=dtype, key_mapping={r"^language_model\.": ""}
-        )
-    else:
-        model = transformers.AutoModelForImageTextToText.from_pretrained(
-            checkpoint.folder, dtype=dtype, trust_remote_code=False
-        )
-    return model.get_decoder(), model.get_output_embeddings()
+
+def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decoder:
+    checkpoint, family = prompter.checkpoint, prompter.family
+    ours = device.type == "cpu" and family.name == "smolvlm" and is_plain_llama(checkpoint.config["text_config"])
+    if ours and dtype in ("auto", "int8", "float32"):
+        from stillskip.llm.smol import SmolDecoder
+
+        in_int8 = dtype != "float32" and int8.available()
+        return SmolDecoder(prompter, choose_precision(device, "int8", family, "float32").int8 if in_int8 else None)
+    from stillskip.llm.stock import StockDecoder
+
+    if dtype in ("auto", "int8"):
+        dtype = "bfloat16" if device.type == "cuda" and native_bfloat16(device) else "float32"
+    return StockDecoder(checkpoint, family.name, device, dtype)
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    prompts: list[Prompt]
+    result: Future[torch.Tensor]
+
+    @property
+    def tokens(self) -> int:
+        shared = trunk_length(self.prompts)
+        return shared + sum(len(prompt.input_ids) - shared for prompt in self.prompts)
 
 
 class LocalBackend:
-    def __init__(self, checkpoint: Checkpoint, device: str = "auto", dtype: str = "auto") -> None:
-        self.prompter = Prompter(checkpoint)
-        self._device = choose_device(device)
-        if dtype in ("auto", "int8"):
-            dtype = "bfloat16" if self._device.type == "cuda" and native_bfloat16(self._device) else "float32"
-        parts = _load(checkpoint, self.prompter.family.name, getattr(torch, dtype))
-        self._decoder, self._head = (part.to(self._device).eval() for part in parts)
-        # transformers renamed this argument, and the matching output.
-        self._cache_name = (
-            "cache" if "cache" in inspect.signature(self._decoder.forward).parameters else "past_key_values"
-        )
-        self._context = getattr(self._decoder.config, "max_position_embeddings", 2**31)
-        stops = checkpoint.json("generation_config.json").get("eos_token_id")
-        tokenizer = self.prompter.tokenizer
+    def __init__(
+        self, checkpoint: Checkpoint, device: str = "auto", dtype: str = "auto", threads: int | None = None
+    ) -> None:
+        self.prompter, chosen = Prompter(checkpoint), choose_device(device)
+        self.width, self._pass_tokens = (16, _GPU_TOKENS) if chosen.type == "cuda" else (2, _CPU_TOKENS)
+        threads = threads or torch.get_num_threads()
+        self._thread = ThreadPoolExecutor(1, "model", torch.set_num_threads, (threads,))
+        self._decoder = self._thread.submit(_open_decoder, self.prompter, chosen, dtype).result()
+        self.name = f"{checkpoint.revision} in {self._decoder.precision}"
+        self._context = (checkpoint.config.get("text_config") or checkpoint.config).get("max_position_embeddings")
+        stops, tokenizer = checkpoint.json("generation_config.json").get("eos_token_id"), self.prompter.tokenizer
         self._stops = {*np.atleast_1d(stops or []).tolist(), tokenizer.eos_token_id, *tokenizer.all_special_ids}
-        self._lock = threading.Lock()
+        self._waiting: deque[_Waiting] = deque()
+        self._tokenizing = threading.Lock()
 
-    def _run(
-        self, ids: Sequence[int], positions: np.ndarray, cache: Any, prompt: Prompt | None = None
-    ) -> tuple[torch.Tensor, Any]:
-        """The next token's log-probabilities, and the cache. With `prompt`, its rows replace the placeholders."""
+    @staticmethod
+    def _infer(call: Callable[[], Value]) -> Value:
         try:
-            with self._lock, torch.inference_mode():
-                embeds = self._decoder.get_input_embeddings()(torch.tensor([ids], device=self._device))
-                extra = self._place_rows(embeds, prompt) if prompt and prompt.records else {}
-                places = torch.from_numpy(positions).unsqueeze(-2).to(self._device)
-                out = self._decoder(
-                    inputs_embeds=embeds, position_ids=places, use_cache=True, **{self._cache_name: cache}, **extra
-                )
-                return self._head(out.last_hidden_state[0, -1]).float().log_softmax(-1), getattr(out, self._cache_name)
+            with torch.inference_mode():
+                return call()
         except torch.OutOfMemoryError:
             raise EngineUnavailable("the language model is out of device memory") from None
 
-    def _place_rows(self, embeds: torch.Tensor, prompt: Prompt) -> dict[str, Any]:
-        rows = torch.cat([record.to_torch().to(embeds) for record in prompt.records])
-        main, *levels = rows.split(embeds.shape[-1], dim=1)
-        mask = torch.zeros(embeds.shape[:2], dtype=torch.bool, device=self._device)
-        mask[0, prompt.placeholders.tolist()] = True
-        embeds[mask] = main
-        return {"visual_pos_masks": mask, "deepstack_visual_embeds": levels} if levels else {}
-
     def _prompt(self, records: Sequence[Record], question: str) -> Prompt:
-        prompt = self.prompter.build(records, question)
-        if len(prompt.input_ids) > self._context:
+        with self._tokenizing:
+            prompt = self.prompter.build(records, question)
+        if self._context and len(prompt.input_ids) > self._context:
             raise RequestRefused(f"a prompt of {len(prompt.input_ids)} tokens is over the model's {self._context}")
         return prompt
 
+    def _serve(self) -> None:
+        batch: list[_Waiting] = []
+        room = self._pass_tokens
+        while self._waiting and (not batch or self._waiting[0].tokens <= room):
+            batch.append(self._waiting.popleft())
+            room -= batch[-1].tokens
+        if batch:
+            self._answer(batch)
+
+    def _answer(self, batch: list[_Waiting]) -> None:
+        try:
+            ends = self._infer(lambda: self._decoder.ends([each.prompts for each in batch]))
+        except Exception as error:  # it goes to the one who caused it
+            if len(batch) == 1:
+                return batch[0].result.set_exception(error)
+            for each in batch:
+                self._answer([each])
+            return
+        for each, own in zip(batch, ends.split([len(each.prompts) for each in batch]), strict=True):
+            each.result.set_result(own)
+
     def log_probabilities(self, records: Sequence[Record], questions: Sequence[str]) -> list[torch.Tensor]:
         """Per question, over the whole vocabulary."""
-        prompts = [self._prompt(records, question) for question in questions]
-        first = prompts[0]
-        if len(prompts) == 1 or not records:
-            return [self._run(each.input_ids, each.position_ids, None, each)[0] for each in prompts]
-        columns = zip(*(each.input_ids[:-1] for each in prompts), strict=False)
-        shared = sum(1 for _ in takewhile(lambda ids: len(set(ids)) == 1, columns))
-        _, cache = self._run(first.input_ids[:shared], first.position_ids[..., :shared], None, first)
-        return [self._run(p.input_ids[shared:], p.position_ids[..., shared:], copy.deepcopy(cache))[0] for p in prompts]
+        waiting = _Waiting([self._prompt(records, question) for question in questions], Future())
+        self._waiting.append(waiting)
+        self._thread.submit(self._serve)
+        return list(waiting.result.result())
 
     def first_tokens(self, records: Sequence[Record], questions: Sequence[str]) -> list[dict[str, float]]:
         tops = [each.topk(TOP_TOKENS) for each in self.log_probabilities(records, questions)]
@@ -107,16 +119,15 @@ class LocalBackend:
         ]
 
     def generate(self, records: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
-        prompt = self._prompt(records, question)
-        scores, cache = self._run(prompt.input_ids, prompt.position_ids, None, prompt)
+        """Frames that wait are served between its tokens."""
+        greedy, said = self._decoder.greedy(self._prompt(records, question)), ""
         tokens: list[int] = []
-        said = ""
-        while (token := int(scores.argmax())) not in self._stops:
+        while (token := self._thread.submit(self._infer, greedy.__next__).result()) not in self._stops:
+            if len(tokens) >= max_tokens:
+                yield CUT_SHORT
+                return
             tokens.append(token)
             # A character may take several tokens, and is held back until it is whole.
             if not (text := self.prompter.tokenizer.decode(tokens)).endswith("\ufffd"):
                 yield text[len(said) :]
                 said = text
-            if len(tokens) >= max_tokens:
-                return
-            scores, cache = self._run([token], prompt.position_ids[..., -1:] + len(tokens), cache)

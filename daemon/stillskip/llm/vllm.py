@@ -1,32 +1,24 @@
 """The back end for a vLLM server."""
 
-import json
-import re
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from pathlib import PurePath
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import httpx2
 import structlog
 
-from stillskip import http_client
 from stillskip.config import Settings
-from stillskip.config.fields import read_secret
-from stillskip.errors import ConfigError, EngineUnavailable, RequestRefused
+from stillskip.errors import EngineUnavailable
 from stillskip.llm.adapters import vllm_messages
-from stillskip.llm.backend import TOP_TOKENS
+from stillskip.llm.backend import CUT_SHORT, TOP_TOKENS
+from stillskip.llm.engines import Engines, Route, parsed
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.records.record import Record
-from stillskip.redact import Url
-from stillskip.retry import Backoff
 
 log = structlog.get_logger()
-
-_ATTEMPTS, _BACKOFF = 3, Backoff(0.8, 2.0)
 
 
 def _lines(reply: httpx2.Response) -> Iterator[bytes]:
@@ -39,69 +31,20 @@ def _lines(reply: httpx2.Response) -> Iterator[bytes]:
 
 
 class VllmBackend:
-    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
-        assert settings.engine is not None
-        self.prompter, self._settings = Prompter(checkpoint), settings
-        url = Url.parse(settings.engine.get_secret_value())
-        self._url = replace(url, rest=re.sub(r"(/v1)?/?$", "", url.rest, count=1))
-        key = read_secret("engine_key", settings.engine_key, settings.engine_key_file)
-        self._client = http_client.client_for(url, settings.engine_timeout, key)
-        self._served = settings.engine_model
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Settings, engines: Engines | None = None, is_given: bool = True
+    ) -> None:
+        """`is_given` says that `engine_model`, if it is set, names this model."""
+        self.prompter, self._settings, self._engines = Prompter(checkpoint), settings, engines or Engines(settings)
+        self.name = f"{checkpoint.revision} at {self._engines.all[0].url!r}"
+        self.width = settings.engine_requests
+        self._served_as = settings.engine_model if is_given else None
+        self._route: Route | None = None
         self._warned = False
 
-    def _unavailable(self, cause: str) -> EngineUnavailable:
-        self._served = self._settings.engine_model  # it may come back with another model
-        return EngineUnavailable(f"the engine at {self._url!r} is not answering: {cause}")
-
-    def _open(self, path: str, body: Any) -> httpx2.Response:
-        address = http_client.address(replace(self._url, rest=self._url.rest + path))
-        request = self._client.build_request("GET" if body is None else "POST", address, json=body)
-        for failures in range(_ATTEMPTS):
-            if failures:
-                time.sleep(_BACKOFF.delay_s(failures))
-            try:
-                reply = self._client.send(request, stream=True)
-                if reply.is_success:
-                    return reply
-                with closing(reply):
-                    cause = http_client.describe_reply(reply)
-            except httpx2.HTTPError as error:
-                cause = http_client.describe_error(error)
-                continue
-            if reply.status_code in (401, 403):
-                raise ConfigError(f"the engine at {self._url!r} refused the API key (engine_key)")
-            # Without the route or the model, every request would fail: that is no fault of a record.
-            if not http_client.may_pass(reply.status_code) and reply.status_code != 404:
-                raise RequestRefused(f"the engine refused the request: {cause}")
-        raise self._unavailable(cause)
-
-    @contextmanager
-    def _reply(self, path: str, body: Any = None) -> Iterator[httpx2.Response]:
-        try:
-            with closing(self._open(path, body)) as reply:
-                yield reply
-        except (httpx2.HTTPError, json.JSONDecodeError, KeyError, IndexError, TypeError) as error:
-            raise self._unavailable(http_client.describe_error(error)) from None
-
-    def _model(self) -> str:
-        """The server's name for the records' model."""
-        if self._served is None:
-            with self._reply("/v1/models") as reply:
-                served = {model["id"]: model.get("root") or model["id"] for model in json.loads(reply.read())["data"]}
-            ours = self.prompter.checkpoint
-            for name, root in served.items():
-                if PurePath(root).name in (PurePath(ours.name).name, ours.revision) or name == ours.name:
-                    self._served = name
-                    return name
-            raise ConfigError(
-                f"the records fit {ours.name}, but the engine serves {', '.join(served.values()) or 'nothing'}; "
-                "if that is the same checkpoint, name it with --engine-model"
-            )
-        return self._served
-
-    def _body(self, records: Sequence[Record], question: str, max_tokens: int) -> dict[str, Any]:
-        family, server = self.prompter.family, self._settings.engine_ratio
-        for record in records if family.mrope and not self._warned else ():
+    def _check_pruning(self, records: Sequence[Record]) -> None:
+        server = self._settings.engine_ratio
+        for record in records if self.prompter.family.mrope and not self._warned else ():
             if record.grid[0] > 1 and (record.meta["mode"], record.meta["ratio"]) != ("ratio", server):
                 self._warned = True
                 log.warning(
@@ -110,29 +53,41 @@ class VllmBackend:
                     mode=record.meta["mode"],
                     ratio=record.meta["ratio"],
                 )
-        return {
-            "messages": vllm_messages(self.prompter.build(records, question), family),
-            "model": self._model(),
+
+    @contextmanager
+    def _chat(self, records: Sequence[Record], question: str, **options: Any) -> Iterator[httpx2.Response]:
+        self._check_pruning(records)
+        route = self._route = self._route or self._engines.route(self.prompter.checkpoint, self._served_as)
+        body = {
+            "messages": vllm_messages(self.prompter.build(records, question), self.prompter.family),
+            "model": route.model,
             "temperature": 0,
-            "max_tokens": max_tokens,
             "chat_template_kwargs": {"enable_thinking": False},
         }
+        try:
+            with route.engine.reply("/v1/chat/completions", body | options) as reply:
+                yield reply
+        except EngineUnavailable:
+            self._route = None  # it may come back with another model
+            raise
+
+    def _first_tokens(self, records: Sequence[Record], question: str) -> dict[str, float]:
+        with self._chat(records, question, max_tokens=1, logprobs=True, top_logprobs=TOP_TOKENS) as reply:
+            top = parsed(reply.read())["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+            return {each["token"]: each["logprob"] for each in reversed(top)}
 
     def first_tokens(self, records: Sequence[Record], questions: Sequence[str]) -> list[dict[str, float]]:
-        results = []
-        for question in questions:  # one after another, so that the server's prefix cache has the clips
-            body = self._body(records, question, 1) | {"logprobs": True, "top_logprobs": TOP_TOKENS}
-            with self._reply("/v1/chat/completions", body) as reply:
-                top = json.loads(reply.read())["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
-                results.append({each["token"]: each["logprob"] for each in reversed(top)})
-        return results
+        first = self._first_tokens(records, questions[0])  # alone, so that the server's prefix cache has the clips
+        with ThreadPoolExecutor(self.width) as pool:
+            return [first, *pool.map(partial(self._first_tokens, records), questions[1:])]
 
     def generate(self, records: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
-        with self._reply("/v1/chat/completions", self._body(records, question, max_tokens) | {"stream": True}) as reply:
+        with self._chat(records, question, max_tokens=max_tokens, stream=True) as reply:
             for line in _lines(reply):
                 if line.strip() == b"data: [DONE]":
                     return
-                if line.startswith(b"data:"):
-                    for choice in json.loads(line[5:])["choices"]:
-                        yield choice["delta"].get("content") or ""
-            raise self._unavailable("the answer broke off")
+                for choice in parsed(line[5:])["choices"] if line.startswith(b"data:") else ():
+                    yield choice["delta"].get("content") or ""
+                    if choice.get("finish_reason") == "length":
+                        yield CUT_SHORT
+            raise EngineUnavailable("the engine's answer broke off")

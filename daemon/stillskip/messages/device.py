@@ -37,6 +37,14 @@ class ForgetBase:
     run: int
 
 
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """Whether a worker wants the run's glimpses."""
+
+    run: int
+    watched: bool
+
+
 @dataclass(frozen=True)
 class Loaded:
     """The answer to `Load`, unless that is the error that says why not."""
@@ -68,6 +76,24 @@ class Clip:
 
 
 @dataclass(frozen=True, slots=True)
+class Place:
+    """Of a step, in its clip and its epoch."""
+
+    first: Stamp  # of the clip
+    after: float | None  # the pts of the step before `unchanged`, unless the epoch has none
+    unchanged: list[Stamp]  # the steps just before this one, which held nothing new and were not sent
+
+
+@dataclass(frozen=True, slots=True)
+class Glimpse:
+    """One whole step, ahead of its clip, so that a watch need not wait for that."""
+
+    run: int
+    step: Clip
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
 class GaveUp:
     """The device cannot encode this run."""
 
@@ -92,5 +118,5 @@ class DeviceReport:
     busy_s: float  # since the start
 
 
-NodeToDevice = Load | Discard | ForgetBase
-DeviceToNode = Loaded | StillskipError | Clip | Announce | End | GaveUp | LinkClosed | DeviceReport
+NodeToDevice = Load | Discard | ForgetBase | Watched
+DeviceToNode = Loaded | StillskipError | Clip | Glimpse | Announce | End | GaveUp | LinkClosed | DeviceReport

@@ -1,6 +1,7 @@
 """Between the node and an ingest process."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
@@ -35,6 +36,7 @@ class Start:
     file_start_ns: int = 0  # the capture time of a file's first frame
     published_ns: int = 0  # an earlier run got this far into the file
     pictured_steps: int = 0  # the views of this many steps are sent with their pixels
+    zones: Mapping[str, "Start"] = field(default_factory=dict)  # runs that are cut from this one's pictures
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,7 +75,7 @@ class Prompter:
         self.placeholder_id: int = placeholder
         self._marker_pattern = re.compile(f"({'|'.join(map(re.escape, found))})")
         self._special = re.compile("|".join(re.escape(token) for token in {*added, *found} if len(token.strip()) > 1))
-        self._before, _, self._after = self._turn().partition(_CONTENT)
+        self.before, _, self.after = self._turn().partition(_CONTENT)
 
     def _turn(self) -> str:
         template = self.checkpoint.json("chat_template.json").get("chat_template") or self.tokenizer.chat_template
@@ -92,7 +92,7 @@ class Prompter:
         """Breaks up anything in a user's text that would be read as a special token."""
         return self._special.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text)
 
-    def _encode(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
         ids: list[int] = []
         for piece in self._marker_pattern.split(text):
             if piece not in self._markers:
@@ -118,11 +118,11 @@ class Prompter:
         positions: list[np.ndarray] = []
         offsets: list[list[tuple[int, int]]] = [[] for _ in records]
         content: list[str | Run] = []
-        text, position = self._before, 0
+        text, position = self.before, 0
 
         def add_text() -> None:
             nonlocal text, position
-            encoded, text = self._encode(text), ""
+            encoded, text = self.encode(text), ""
             ids.extend(encoded)
             positions.append(np.tile(np.arange(len(encoded)) + position, (3, 1)))
             position += len(encoded)
@@ -145,7 +145,7 @@ class Prompter:
                     content.append(run)
         question = self.plain(question)
         _append(content, question)
-        text += question + self._after
+        text += question + self.after
         add_text()
         stacked = np.concatenate(positions, axis=1).astype(np.int64)
         return Prompt(

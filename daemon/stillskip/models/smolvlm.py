@@ -10,7 +10,7 @@ from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import BlockSpec, Family, HeadSpec, NormSpec, Steps, TowerSpec, mean_and_std
 from stillskip.records.record import Record
 
-_OPEN, _CLOSE = "<fake_token_around_image><global-img>", "<fake_token_around_image>"
+FRAME_START, FRAME_END = "<fake_token_around_image><global-img>", "<fake_token_around_image>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,11 +84,15 @@ class SmolVLM(Family):
 
         seconds = [int(times[0]) for times in record.frame_times]
         if len(seconds) == 1:
-            return [_OPEN, Steps(0, 1), _CLOSE]
+            return [FRAME_START, Steps(0, 1), FRAME_END]
         parts: list[str | Steps] = [
             f"You are provided the following series of {num2words(len(seconds))} frames "
             f"from a {timedelta(seconds=seconds[-1])} [H:MM:SS] video.\n"
         ]
         for step, second in enumerate(seconds):
-            parts += [f"\nFrame from {second // 60:02d}:{second % 60:02d}:{_OPEN}", Steps(step, step + 1), _CLOSE]
+            parts += [
+                f"\nFrame from {second // 60:02d}:{second % 60:02d}:{FRAME_START}",
+                Steps(step, step + 1),
+                FRAME_END,
+            ]
         return [*parts, "\n\n"]

@@ -28,6 +28,11 @@ class Cameras:
         self._lock = asyncio.Lock()
         self.on_picture: Callable[[View], object] | None = None  # for the cameras that start after it is set
 
+    @property
+    def with_zones(self) -> dict[str, CameraOwner]:
+        """All that publish."""
+        return {each.camera.name: each for owner in self.running.values() for each in (owner, *owner.zones.values())}
+
     async def start(self, pipeline: Pipeline, outlets: Outlets) -> None:
         self._parts = pipeline, outlets
         await self._change(lambda: (self._config, self._changes))

@@ -70,9 +70,9 @@ class Daemon:
         return {"model": self.settings.model, "problem": self.unready(), **device}
 
     def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
-        for owner in self.cameras.running.values():
+        for owner in self.cameras.with_zones.values():
             owner.tick()  # so that the figures agree with what is in Redis by now
-        healths = {name: owner.health for name, owner in self.cameras.running.items()}
+        healths = {name: owner.health for name, owner in self.cameras.with_zones.items()}
         redis_up = self._publisher is not None and self._publisher.problem is None
         return exposition(healths, self._pipeline, redis_up, lags)
 
@@ -125,7 +125,7 @@ class Daemon:
         await self.cameras.start(self._pipeline, publisher)
         while State.STARTING in self._states():  # noqa: ASYNC110 (no one event)
             await asyncio.sleep(0.02)
-        healths = [owner.health for owner in self.cameras.running.values()]
+        healths = [owner.health for owner in self.cameras.with_zones.values()]
         if healths and all(health.state in (State.REFUSED, State.FAILED) for health in healths):
             raise (CameraTaken if healths[0].state is State.REFUSED else StillskipError)(healths[0].error)
         publisher.deliver_leftovers()
@@ -141,12 +141,12 @@ class Daemon:
                 chore.cancel()
 
     def _states(self) -> Counter[State]:
-        return Counter(owner.health.state for owner in self.cameras.running.values())
+        return Counter(owner.health.state for owner in self.cameras.with_zones.values())
 
     async def _keep_watch(self, publisher: Publisher) -> None:
         heartbeat_s, pinged_at, redis_seen = None, 0.0, time.monotonic()
         while True:
-            owners = list(self.cameras.running.values())
+            owners = list(self.cameras.with_zones.values())
             done = all(self._done(owner) for owner in owners)
             for owner in owners:
                 owner.tick()
@@ -214,6 +214,6 @@ class Daemon:
             self._supervision.cancel()
             await asyncio.wait([self._supervision], timeout=1)
         left = await asyncio.to_thread(self._publisher.close, _DELIVER_S) if self._publisher else 0
-        for owner in self.cameras.running.values():
+        for owner in self.cameras.with_zones.values():
             owner.tick()
         return left

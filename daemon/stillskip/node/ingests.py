@@ -121,7 +121,7 @@ class Ingests:
 
     async def _watch(self, process: IngestProcess) -> None:
         fate = await process.child.gone()
-        cameras = [run.camera for run in process.runs.values()]
+        cameras = list(dict.fromkeys(run.camera for run in process.runs.values()))  # a zone counts as its camera
         if cameras and not self._closed:
             log.error(f"an ingest process {fate}, and is replaced", pid=process.child.pid, cameras=cameras)
             self._on_crash()

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ import structlog
 
 from stillskip.config import Camera, Settings
 from stillskip.errors import CameraTaken, StillskipError
-from stillskip.messages.device import Clip, GaveUp, Loaded
+from stillskip.messages.device import Clip, GaveUp, Glimpse
 from stillskip.messages.ingest import Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
 from stillskip.messages.steps import Announce
 from stillskip.node.pipeline import Pipeline
@@ -28,7 +29,7 @@ LIVE_SETTINGS = frozenset(
     {"ratio", "mode", "reuse", "adaptive_threshold", "max_stale", "ignore", "privacy", "max_bytes", "max_age"}
     | {"background", "watch", "captions"}
 )
-_CLAIM_S = 5.0
+_CLAIM_S, _ZONES_S = 5.0, 15.0
 _ENCODE_S, _FLUSH_S = 3.0, 2.5  # when stopping: for the steps that are queued, and then for the open clip
 _FILE_CRASHES = 3  # then a file that is known to be the cause is given up
 PICTURED_STEPS = 128
@@ -48,8 +49,12 @@ class CameraOwner:
         outlets: Outlets,
         health: Health | None = None,
         on_picture: Callable[[View], object] | None = None,
+        whole: "CameraOwner | None" = None,
     ) -> None:
-        """`health` is that of the owner before it. `on_picture` sees the first steps, with their pixels."""
+        """`health` is that of the owner before it. `on_picture` sees the first steps, with their pixels.
+
+        A zone has an owner too, but its runs are started by `whole`, beside that one's own.
+        """
         self.camera, self.health = camera, health or Health()
         self.whip = WhipDoor(self._current_run)
         self.outlet: Outlet | None = None
@@ -64,6 +69,19 @@ class CameraOwner:
         self.health.move(State.STARTING)
         # It ends when the camera's video is over, and all of that is with the outlet.
         self.task = asyncio.create_task(self._live(outlets))
+        self.whole, self._handed = whole, asyncio.Queue[RunHandle]()
+        self.zones = {
+            zone: CameraOwner(own, settings, pipeline, outlets, whole=self)
+            for zone, own in camera.zone_cameras().items()
+        }
+        if whole:
+            whole.task.add_done_callback(self._whole_ended)
+
+    def _whole_ended(self, _: object) -> None:
+        assert self.whole is not None
+        if self._run is None and self._stop_reason is None and not self.task.done():
+            self._move(State.FAILED, self.whole.health.error or self.health.error or "its camera ended")
+            self.task.cancel()
 
     async def _claim(self, outlets: Outlets) -> Outlet:
         """Waits for as long as another daemon has the name. With Redis away, there is no telling, so it goes on."""
@@ -103,10 +121,35 @@ class CameraOwner:
                 return
             await asyncio.sleep(crash.delay_s)
 
-    async def _run_once(self) -> Crash | None:
+    async def _wait_for_zones(self) -> None:
+        """Another daemon's leases on their names end at about the same time as that on the camera's."""
+        deadline = time.monotonic() + _ZONES_S
+        while unclaimed := [zone for zone in self.zones.values() if not zone._recorder and not zone.task.done()]:
+            for zone in unclaimed if time.monotonic() > deadline else ():
+                zone._move(State.FAILED, zone.health.error or "its name could not be claimed")
+                zone.task.cancel()
+            await asyncio.sleep(0.02)
+
+    async def _start_runs(self) -> RunHandle:
+        if self.whole:
+            return await self._handed.get()
+        await self._wait_for_zones()
         await self._pipeline.ready()
+        zones = {name: zone for name, zone in self.zones.items() if zone._recorder and not zone.task.done()}
+        owners = [self, *zones.values()]
+        self._file_start_ns = max(owner._file_start_ns for owner in owners)
+        run, *zone_runs = self._pipeline.start(self.camera.name, owners)
+        starts = {}
+        for (name, zone), zone_run in zip(zones.items(), zone_runs, strict=True):
+            zone._file_start_ns, zone._run = self._file_start_ns, zone_run
+            zone._handed.put_nowait(zone_run)
+            starts[name] = zone._describe(zone_run)
+        run.ingest.send(replace(self._describe(run), zones=starts))
+        return run
+
+    async def _run_once(self) -> Crash | None:
         try:
-            self._run = self._pipeline.start(self.camera.name, self, self._describe)
+            self._run = await self._start_runs()
         except StillskipError as error:
             return Crash(str(error), delay_s=1)
         self._started_ns = time.time_ns() if self.camera.live else self._file_start_ns
@@ -117,12 +160,10 @@ class CameraOwner:
             self._run, self.whip.session = None, None
             self._running.clear()
 
-    def _describe(self, run: int, model: Loaded, gpu: int | None) -> Start:
+    def _describe(self, run: RunHandle) -> Start:
         published_ns = self._recorder.published_ns if self._recorder and not self.camera.live else 0
-        pictured = PICTURED_STEPS if self._on_picture else 0
-        return Start(
-            run, self.camera, model, gpu, self._settings.ice_servers, self._file_start_ns, published_ns, pictured
-        )
+        pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
+        return Start(run.number, self.camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
 
     async def _current_run(self) -> RunHandle:
         try:
@@ -157,8 +198,11 @@ class CameraOwner:
                 cells = message.shape[0] * message.shape[1]
                 self.health.retained = np.unique(message.index[cells:] % cells).tolist()
                 self.tick()
+            case Glimpse():
+                self._recorder.glimpse(message, run.model)
             case Announce():
                 self._recorder.announce(message.event)
+                self.tick()
             case StateChange():
                 self._pictures_since_ns = self._started_ns if message.state is State.ONLINE else None
                 self._move(message.state, message.error)
@@ -181,6 +225,7 @@ class CameraOwner:
             self.health.error = str(outlet.problem)
         if self._run:
             self._run.hold(outlet.congested and not self.camera.live)
+            self._run.watch(outlet.watched and self.camera.live)
             if outlet.lost_records():
                 self._run.forget_base()
 
@@ -206,9 +251,13 @@ class CameraOwner:
                 await run.ask(Retune(camera))
             except StillskipError:  # the next run starts with the new settings
                 run.ingest.kill("hung")
+        await asyncio.gather(*(self.zones[zone].retune(own) for zone, own in camera.zone_cameras().items()))
 
     async def stop(self, reason: str) -> None:
         """What cannot be encoded in time is published as a gap. The last event is always a final `offline`."""
+        await asyncio.gather(*(owner._stop(reason) for owner in (self, *self.zones.values())))
+
+    async def _stop(self, reason: str) -> None:
         self._stop_reason = reason
         if run := self._run:
             run.stop(reason)

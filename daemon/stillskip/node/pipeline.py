@@ -5,14 +5,14 @@ import itertools
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
 from stillskip.config import Settings
 from stillskip.errors import StillskipError
 from stillskip.messages.device import DeviceReport, DeviceToNode, LinkClosed, Load, Loaded
-from stillskip.messages.ingest import Start
 from stillskip.node.child import TICK_S, Child
 from stillskip.node.ingests import Ingests, default_processes
 from stillskip.node.isolation import Isolation
@@ -135,15 +135,22 @@ class Pipeline:
                 if run := self._runs.get(message.run):
                     run.receive(message)
 
-    def start(self, camera: str, owner: Owner, describe: Callable[[int, Loaded, int | None], Start]) -> RunHandle:
-        """Once `ready`. `describe` gets the run's number, the model, and the GPU that it may decode on."""
+    def start(self, camera: str, owners: Sequence[Owner]) -> list[RunHandle]:
+        """Once `ready`. The runs of a camera and its zones, in one ingest process, which has yet to be sent `Start`."""
         assert self.model and self._device and self._ingests
         try:
             process = self._ingests.place(camera, self.model.decoder_contexts)
         except OSError as error:
             raise StillskipError(f"cannot start an ingest process: {error.strerror}") from None
-        run = RunHandle(next(self._numbers), camera, owner, self.model, process.child, self._device)
-        self._runs[run.number] = process.runs[run.number] = run
-        run.over.add_done_callback(lambda _: (self._runs.pop(run.number), process.runs.pop(run.number)))
-        process.child.send(describe(run.number, self.model, self.model.gpu if process.uses_gpu else None))
-        return run
+
+        def forget(number: int, _: object) -> None:
+            del self._runs[number], process.runs[number]
+
+        runs = [
+            RunHandle(next(self._numbers), camera, each, self.model, process.child, self._device) for each in owners
+        ]
+        for run in runs:
+            run.gpu = self.model.gpu if process.uses_gpu else None
+            self._runs[run.number] = process.runs[run.number] = run
+            run.over.add_done_callback(partial(forget, run.number))
+        return runs

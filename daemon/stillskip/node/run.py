@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from stillskip.errors import StillskipError
-from stillskip.messages.device import Clip, DeviceToNode, Discard, ForgetBase, GaveUp, Loaded, NodeToDevice
+from stillskip.messages.device import (
+    Clip,
+    DeviceToNode,
+    Discard,
+    ForgetBase,
+    GaveUp,
+    Glimpse,
+    Loaded,
+    NodeToDevice,
+    Watched,
+)
 from stillskip.messages.ingest import (
     HangUp,
     Hold,
@@ -27,7 +37,7 @@ from stillskip.messages.steps import Announce, End
 from stillskip.node.child import Child
 from stillskip.usage import Usage
 
-RunMessage = StateChange | SessionOver | Progress | Clip | Announce | GaveUp | Usage
+RunMessage = StateChange | SessionOver | Progress | Clip | Glimpse | Announce | GaveUp | Usage
 IngestChild = Child[NodeToIngest, IngestToNode]
 DeviceChild = Child[NodeToDevice, DeviceToNode]
 
@@ -52,15 +62,17 @@ class RunHandle:
         self, number: int, camera: str, owner: Owner, model: Loaded, ingest: IngestChild, device: DeviceChild
     ) -> None:
         self.number, self.camera, self.model, self.ingest = number, camera, model, ingest
+        self.gpu: int | None = None  # that it may decode on
         self._owner, self._device = owner, device
         self.over: asyncio.Future[Crash | None] = asyncio.get_running_loop().create_future()
         self._awaited: set[type] = {SourceOver, End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._held = False
+        self._held = self._watched = self._on_device = False
 
     def receive(self, message: RunMessage | SourceOver | End | Reply) -> None:
         if self.over.done():
             return
+        self._on_device |= isinstance(message, Announce)  # a run's first event comes before its first step
         if isinstance(message, Reply):
             if (reply := self._replies.get(message.number)) and not reply.done():
                 reply.set_result(message.body)
@@ -90,6 +102,11 @@ class RunHandle:
         if held != self._held:
             self._held = held
             self.ingest.send(Hold(self.number, held))
+
+    def watch(self, watched: bool) -> None:
+        if watched != self._watched and self._on_device:
+            self._watched = watched
+            self._device.send(Watched(self.number, watched))
 
     def forget_base(self) -> None:
         self._device.send(ForgetBase(self.number))

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ import structlog
 from stillskip.config import CameraOptions
 from stillskip.errors import CameraTaken, StillskipError
 from stillskip.publish.message import Message
+from stillskip.publish.scripts import GLIMPSES_KEPT
 from stillskip.publish.sequencer import Sequencer, Write
 from stillskip.publish.spool import Spool, Spooled
 from stillskip.records.codec import encode
@@ -53,6 +55,7 @@ class Outbox:
         self._renew_at = self._retry_at = -math.inf
         self._on_reply: Callable[[Any], None] = self._claimed
         self._closing = self._leaving = False
+        self._glimpses: deque[Record] = deque(maxlen=GLIMPSES_KEPT)
         self._lock = threading.Lock()
 
     @property
@@ -70,6 +73,15 @@ class Outbox:
     @property
     def published_until_ns(self) -> int:
         return self._sequencer.cursor.until_ns
+
+    @property
+    def watched(self) -> bool:
+        return self._sequencer.watched
+
+    def glimpse(self, record: Record) -> None:
+        """It is sent only while no record waits, and only once: its clip holds the step too."""
+        self._glimpses.append(record)
+        self._wake(self)
 
     def lost_records(self) -> bool:
         reported, self._losses_reported = self._losses_reported, self._losses + self._sequencer.gaps
@@ -109,7 +121,7 @@ class Outbox:
     def due(self, now_s: float) -> bool:
         if self._closing and not self.waiting:
             return True
-        return now_s >= self._retry_at and (self.waiting > 0 or now_s >= self._renew_at)
+        return now_s >= self._retry_at and (self.waiting > 0 or bool(self._glimpses) or now_s >= self._renew_at)
 
     def command(self) -> Command | None:
         if self._leave():
@@ -131,6 +143,9 @@ class Outbox:
             write = self._sequencer.write(message, meta, self.options.max_bytes, self.options.max_age)
             self._on_reply = partial(self._written, write, delivered)
             return write.command
+        if self._glimpses:
+            self._on_reply = lambda reply: None
+            return self._sequencer.glimpse(encode(self._glimpses.popleft()))
         return None
 
     def _leave(self) -> bool:
@@ -156,7 +171,7 @@ class Outbox:
             self._note(None)
         self.tried = True
 
-    def _claimed(self, reply: list[bytes]) -> None:
+    def _claimed(self, reply: list[Any]) -> None:
         self._sequencer.claimed(reply)
         self._renew_at = time.monotonic() + _RENEW_S
         self._on_claim(self.name)

@@ -8,9 +8,10 @@ import structlog
 
 from stillskip.config import Camera, CameraOptions
 from stillskip.errors import StillskipError
-from stillskip.messages.device import Clip, Loaded
+from stillskip.messages.device import Clip, Glimpse, Loaded
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
 from stillskip.records.hashing import record_hash
+from stillskip.records.keys import next_id
 from stillskip.records.meta import Meta
 from stillskip.records.record import DTYPES, Record
 from stillskip.usage import UsageLog
@@ -40,7 +41,13 @@ class Outlet(Protocol):
     @property
     def published_until_ns(self) -> int: ...
 
+    @property
+    def watched(self) -> bool:
+        """A worker wants glimpses."""
+
     def publish(self, record: Record) -> None: ...
+
+    def glimpse(self, record: Record) -> None: ...
 
     def announce(self, event: Event) -> None: ...
 
@@ -92,6 +99,10 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
     return meta
 
 
+def _rows(clip: Clip, model: Loaded) -> np.ndarray:
+    return clip.rows.reshape(-1).view(DTYPES[model.row_dtype]).reshape(-1, model.family.width)
+
+
 class Recorder:
     def __init__(self, camera: Camera, outlet: Outlet) -> None:
         self._camera, self._outlet = camera, outlet
@@ -103,7 +114,7 @@ class Recorder:
 
     def record(self, clip: Clip, model: Loaded) -> None:
         meta = clip_meta(clip, self._camera, model)
-        rows = clip.rows.reshape(-1).view(DTYPES[model.row_dtype]).reshape(-1, model.family.width)
+        rows = _rows(clip, model)
         if not len(rows):
             meta["same_hash"] = self._last_full
         record = Record("", record_hash(meta, rows), meta, rows)
@@ -111,6 +122,14 @@ class Recorder:
             self._last_full = record.hash
         self.published_ns = clip.stamps[-1][-1].time_ns
         self._outlet.publish(record)
+
+    def glimpse(self, glimpse: Glimpse, model: Loaded) -> None:
+        meta, rows, place = clip_meta(glimpse.step, self._camera, model), _rows(glimpse.step, model), glimpse.place
+        meta["entry"] = next_id(place.first.camera_ns or place.first.time_ns, "0-0")
+        meta["unchanged"] = [(stamp.pts, stamp.camera_ns or stamp.time_ns) for stamp in place.unchanged]
+        if place.after is not None:
+            meta["after"] = place.after
+        self._outlet.glimpse(Record("", record_hash(meta, rows), meta, rows))
 
     def announce(self, event: Event) -> None:
         if isinstance(event, Online):

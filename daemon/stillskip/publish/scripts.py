@@ -1,18 +1,20 @@
 """The Lua that makes a write, its bookkeeping and its trimming one atomic step.
 
-Keys: clips, events, state, sizes, owner. `sizes` lists "id bytes written-at" for every record, since Redis
-bounds a stream only in entries. Age counts from the write, so a record that was spooled still gets read.
+Keys: clips, events, state, sizes, owner, watchers, glimpses. `sizes` lists "id bytes written-at" for every record,
+since Redis bounds a stream only in entries. Age counts from the write, so a record that was spooled still gets read.
 """
 
-KEYS = ("clips", "events", "state", "sizes", "owner")
+KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses")
 LEASE_MS = 10_000
 EVENTS_KEPT = 100_000
+GLIMPSES_KEPT = 8
 
 _COMMON = f"""
 local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local now = tonumber(redis.call('TIME')[1])
 
 local function trim()
+  if redis.call('EXISTS', owner, KEYS[6]) < 2 then redis.call('DEL', KEYS[7]) end
   local bounds = redis.call('HMGET', state, 'bytes', 'max_bytes', 'max_age')
   if not bounds[2] then return end
   local held, last = tonumber(bounds[1] or 0), nil
@@ -44,21 +46,26 @@ end
 """
 _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 
-# Arguments: owner, expected cursor. Returns {holder}, or {''}, or if the cursor is another {'', cursor, newest id}.
+# Arguments: owner, expected cursor. Returns {holder}, or {'', watched}, and
+# if the cursor is another, it and the newest id.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
 local holder = take_lease()
 if holder then return {{holder}} end
 trim()
 local cursor, top = redis.call('HGET', state, 'cursor') or '', '0-0'
-if cursor == ARGV[2] then return {{''}} end
+local watched = redis.call('EXISTS', KEYS[6])
+if cursor == ARGV[2] then return {{'', watched}} end
 if redis.call('EXISTS', clips) == 1 then
   local about = redis.call('XINFO', 'STREAM', clips)
   for n = 1, #about, 2 do
     if about[n] == 'last-generated-id' then top = about[n + 1] end
   end
 end
-return {{'', cursor, top}}
+return {{'', watched, cursor, top}}
 """
+
+# Keys: glimpses. Arguments: fields.
+GLIMPSE = f"#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', {GLIMPSES_KEPT}, '*', unpack(ARGV))"
 
 TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"
 

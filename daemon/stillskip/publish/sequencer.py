@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgpack
 import structlog
@@ -34,6 +35,7 @@ class Sequencer:
     def __init__(self, camera: str, owner: str) -> None:
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
         self.cursor = Cursor()
+        self.watched = False  # a worker is signed up for the camera
         self.gaps = 0  # counts what may have broken a still record's reference
         self._stored: bytes | None = None  # the cursor as Redis has it, or None if we cannot be sure
         self._top = "0-0"
@@ -52,11 +54,12 @@ class Sequencer:
         """Takes or renews the lease on the name, trims by age, and asks where the streams stand."""
         return script(scripts.CLAIM, self._keys, [self._owner, "?" if self._stored is None else self._stored])
 
-    def claimed(self, reply: list[bytes]) -> None:
+    def claimed(self, reply: list[Any]) -> None:
         holder, *standing = reply
         if holder:
             host = holder.decode(errors="replace").rpartition(" ")[0][:80]
             raise CameraTaken(f"camera {self._camera} is already published by another daemon, on {host}")
+        self.watched = bool(standing.pop(0))
         if standing:
             self._stored, self._top = standing[0], standing[1].decode()
             self.cursor = Cursor.parse(self._stored)
@@ -64,6 +67,11 @@ class Sequencer:
 
     def release(self) -> Command:
         return script(scripts.RELEASE, self._keys, [self._owner])
+
+    def glimpse(self, fields: dict[bytes, bytes]) -> Command:
+        return script(
+            scripts.GLIMPSE, [key(self._camera, "glimpses")], [part for pair in fields.items() for part in pair]
+        )
 
     def write(self, message: Message, meta: Meta | None, max_bytes: int, max_age_s: float) -> Write:
         """`meta` is that of a record."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from stillskip.records.group import Group
 from stillskip.records.problems import Report, log_problem
 from stillskip.records.reader import Cameras, Moment, Reader
 from stillskip.records.record import Record
+from stillskip.records.scores import Span
 
 _END: Any = object()
 
@@ -96,3 +97,14 @@ class AsyncReader:
 
     async def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._reader.alerts, camera, since)
+
+    async def scores(
+        self,
+        camera: str,
+        question: str,
+        zone: str | None = None,
+        choices: Sequence[str] = (),
+        since: Moment = None,
+        until: Moment = None,
+    ) -> list[Span]:
+        return await asyncio.to_thread(self._reader.scores, camera, question, zone, choices, since, until)

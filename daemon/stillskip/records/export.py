@@ -19,6 +19,7 @@ from stillskip.records.hashing import VERSION
 from stillskip.records.keys import Id, parse_id
 from stillskip.records.problems import Damaged, Report
 from stillskip.records.record import Record
+from stillskip.records.scores import Span
 from stillskip.records.store import Entry
 
 INDEX, EVENTS = "index.jsonl", "events.jsonl"
@@ -137,6 +138,10 @@ class ExportStore:
             for _, note in self._read(EVENTS)
             if isinstance(note, dict) and note.get("time_ns", 0) >= (since_ns or 0)
         ]
+
+    def spans(self, camera: str, stream: str) -> list[Span]:
+        """An export holds no scores."""
+        return []
 
     def close(self) -> None:
         self._lines = {}

@@ -40,6 +40,11 @@ class Meta(TypedDict):
     same_as: NotRequired[str]
     previous: NotRequired[str]
     missed: NotRequired[int]
+    # Only in a glimpse: the id that its record will have; the steps just before it, each a pts and a time_ns, that
+    # held nothing new; and the pts of the step before those, unless there is none in the epoch.
+    entry: NotRequired[str]
+    unchanged: NotRequired[list[tuple[float, int]]]
+    after: NotRequired[float]
 
 
 def end_ns(meta: Meta) -> int:

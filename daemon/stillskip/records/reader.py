@@ -1,5 +1,6 @@
 """The blocking reader."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from stillskip.records.keys import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
 from stillskip.records.record import Record
 from stillskip.records.redis_store import RedisStore
+from stillskip.records.scores import Span, scores_stream
 from stillskip.records.store import Store
 from stillskip.records.waiting import Waiting
 from stillskip.units import to_ns
@@ -143,3 +145,17 @@ class Reader:
 
     def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return self.store.notes(limits.check_name(camera), "alerts", to_ns(since))
+
+    def scores(
+        self,
+        camera: str,
+        question: str,
+        zone: str | None = None,
+        choices: Sequence[str] = (),
+        since: Moment = None,
+        until: Moment = None,
+    ) -> list[Span]:
+        """What watches with this question have read off the camera, in the order of time."""
+        since_ns, until_ns = to_ns(since) or 0, to_ns(until) or math.inf
+        spans = self.store.spans(limits.check_name(camera), scores_stream(question, zone, choices))
+        return sorted((s for s in spans if s.until_ns >= since_ns and s.time_ns <= until_ns), key=lambda s: s.time_ns)

@@ -8,22 +8,31 @@ from stillskip import limits
 from stillskip.records.connection import Command, Connection, script
 from stillskip.records.keys import CAMERAS, key, parse_id
 from stillskip.records.membership import Membership
+from stillskip.records.scores import Span
 from stillskip.records.store import Entry
 from stillskip.records.streams import newest_id, read_streams
 
 PAGE = 4  # records are large, and Redis buffers a whole reply
 
-# Returns {name, oldest unfinished id, newest id} for each group. Redis's own `lag` miscounts.
+# Returns {name, oldest unfinished id, newest id} for each group, and for the workers that are signed up.
+# Redis's own `lag` miscounts.
 _GROUP_SPANS = """#!lua flags=no-writes
 local clips, spans = KEYS[1], {}
 local groups = redis.call('EXISTS', clips) == 1 and redis.call('XINFO', 'GROUPS', clips) or {}
-local newest = #groups > 0 and redis.call('XREVRANGE', clips, '+', '-', 'COUNT', 1)[1]
+local workers = cjson.decode(redis.call('HGET', KEYS[2], 'positions') or '{}')
+local newest = (#groups > 0 or next(workers)) and redis.call('XREVRANGE', clips, '+', '-', 'COUNT', 1)[1]
 for _, fields in ipairs(newest and groups or {}) do
   local group = {}
   for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
   local oldest = group.pending > 0 and redis.call('XPENDING', clips, group.name)[2] or group['last-delivered-id']
   if oldest == '0-0' then oldest = redis.call('XRANGE', clips, '-', '+', 'COUNT', 1)[1][1] end
   table.insert(spans, {group.name, oldest, newest[1]})
+end
+for _, worker in ipairs(newest and workers or {}) do
+  for name, entry in pairs(worker) do
+    if entry == '0-0' then entry = redis.call('XRANGE', clips, '-', '+', 'COUNT', 1)[1][1] end
+    table.insert(spans, {name, entry, newest[1]})
+  end
 end
 return spans
 """
@@ -65,7 +74,16 @@ class RedisStore:
         entries = self.entries(camera, str((since_ns or 0) // 10**6), "+", stream, page=1000)
         return [note for entry in entries if (note := parse_note(entry))]
 
-    def _ask_each(self, cameras: Sequence[str], command: Callable[[str], Command]) -> dict[str, Any]:
+    def spans(self, camera: str, stream: str) -> list[Span]:
+        """With the one that is still growing."""
+        with self.connection.use() as client:
+            growing = client.hget(key(camera, "states"), stream)
+        notes = [*self.notes(camera, stream), *([json.loads(growing)] if growing else [])]
+        return [span for note in notes if (span := Span.parse(note))]
+
+    def ask_each(
+        self, cameras: Sequence[str], command: Callable[[str], Command], on_error: Callable[[Exception], object] = repr
+    ) -> dict[str, Any]:
         """One round trip to each node. A camera whose node fails is left out."""
         by_node: dict[str, list[str]] = {}
         for camera in cameras:
@@ -73,11 +91,13 @@ class RedisStore:
         replies: dict[str, Any] = {}
         for node, own in by_node.items():
             replies |= zip(own, self.connection.pipeline(node, list(map(command, own))), strict=True)
+        for error in (reply for reply in replies.values() if isinstance(reply, Exception)):
+            on_error(error)
         return {camera: reply for camera, reply in replies.items() if not isinstance(reply, Exception)}
 
     def recent_alerts(self, cameras: Sequence[str], count: int = 4) -> dict[str, list[dict[str, Any]]]:
         """Per camera, oldest first."""
-        found = self._ask_each(cameras, lambda camera: ("XREVRANGE", key(camera, "alerts"), "+", "-", "COUNT", count))
+        found = self.ask_each(cameras, lambda camera: ("XREVRANGE", key(camera, "alerts"), "+", "-", "COUNT", count))
         return {
             camera: [note for entry, fields in reversed(entries) if (note := parse_note((entry.decode(), fields)))]
             for camera, entries in found.items()
@@ -85,11 +105,13 @@ class RedisStore:
 
     def group_lags(self, cameras: Sequence[str]) -> dict[str, dict[str, float]]:
         """Per camera and consumer group, seconds from its oldest unfinished record to the newest."""
-        found = self._ask_each(cameras, lambda camera: script(_GROUP_SPANS, [key(camera, "clips")]))
+        found = self.ask_each(
+            cameras, lambda camera: script(_GROUP_SPANS, [key(camera, "clips"), key(camera, "watchers")])
+        )
         return {
             camera: {
                 group.decode(errors="replace"): max(0, parse_id(newest)[0] - parse_id(oldest)[0]) / 1000
-                for group, oldest, newest in groups
+                for group, oldest, newest in sorted(groups, key=lambda each: parse_id(each[1]), reverse=True)
             }
             for camera, groups in found.items()
         }

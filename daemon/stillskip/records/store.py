@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from stillskip.records.scores import Span
+
 if TYPE_CHECKING:
     from stillskip.records.membership import Membership
 
@@ -26,6 +28,8 @@ class Store(Protocol):
         """The next few entries after each camera's id. A growing store waits briefly if there are none."""
 
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]: ...
+
+    def spans(self, camera: str, stream: str) -> list[Span]: ...
 
     def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> "Membership":
         """Raises `ConfigError` if the store has no consumer groups."""

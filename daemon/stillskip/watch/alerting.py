@@ -1,29 +1,150 @@
-"""When scores become alerts: hysteresis and a cool-down, in the video's own time. Pure logic."""
+"""When readings become alerts: hysteresis, a least duration and a cool-down, in the video's own time. Pure logic."""
 
-from typing import Any
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from blake3 import blake3
 
 from stillskip.config import Watch
+from stillskip.records.scores import Reading, Span
 from stillskip.units import NS
 
 RAISE_AT = 0.7
 _CLEAR_SHARE = 0.7  # of the raising threshold
-_CLEAR_AFTER_S = 0.45  # at two steps a second, one low step alone does not clear
+_STEADY_S = 0.45  # at two steps a second, one step alone neither clears nor changes a value
+_JITTER_S = 0.05
+
+Note = dict[str, Any]
+"""Has a `type`, and a `key` that is the same whenever the same thing is noted."""
 
 
-def observe(state: dict[str, Any], watch: Watch, score: float, time_ns: int) -> str | None:
-    """Updates `state`, which starts empty, with one step's score. Returns `raised`, `cleared` or None."""
-    threshold = watch.threshold or RAISE_AT
-    if not state.get("raised"):
-        cooling = "raised_ns" in state and 0 <= time_ns - state["raised_ns"] < watch.cooldown * NS
-        if score < threshold or cooling:
+def digest(*parts: object) -> str:
+    return blake3(repr(parts).encode()).hexdigest(16)
+
+
+def watch_id(watch: Watch) -> str:
+    """Its state outlasts a change to its cool-down or its webhook, and to nothing else."""
+    more = watch.name, watch.zone, watch.least_s, watch.schedule, watch.choices
+    return digest(watch.question, watch.threshold, *(more if any(more) else ()))
+
+
+class Seen(NamedTuple):
+    """A step, and what was read off it."""
+
+    entry: str
+    pts: float
+    time_ns: int
+    reading: Reading
+
+
+@dataclass
+class Standing:
+    """Where a watch stands on a camera. It is stored as JSON."""
+
+    entry: str = "0-0"  # the last record that it is through with
+    epoch: int | None = None  # with `pts`: its last step, which may lie beyond that record
+    pts: float = 0
+    saved_ms: int | None = None
+    attempts: int = 0  # of workers that took it up here, and died
+    raised: bool = False
+    raised_ns: int | None = None
+    low_ns: int | None = None
+    incident: str | None = None
+    value: str | None = None
+    candidate: Seen | None = None  # the first step of a run that has yet to last long enough
+
+    @classmethod
+    def parse(cls, text: str) -> "Standing":
+        stored = json.loads(text)
+        standing = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+        standing.candidate = standing.candidate and Seen(*standing.candidate)
+        return standing
+
+    def dump(self) -> str:
+        return json.dumps({name: value for name, value in vars(self).items() if value is not None})
+
+
+def _lasted(since_ns: int, until_ns: int, seconds: float) -> bool:
+    return abs(until_ns - since_ns) >= seconds * NS
+
+
+class Alerter:
+    """One watch on one camera."""
+
+    def __init__(self, camera: str, identity: str, watch: Watch, standing: Standing) -> None:
+        self.camera, self.identity, self.watch, self.standing = camera, identity, watch, standing
+
+    def _note(self, kind: str, seen: Seen, **more: Any) -> Note:
+        watch = self.watch
+        plain = self.identity == digest(watch.question, watch.threshold)
+        about = (watch.question, watch.threshold) if plain else (self.identity,)
+        time = datetime.fromtimestamp(seen.time_ns / NS, UTC).isoformat(timespec="milliseconds")
+        note = {"type": kind, "camera": self.camera, "name": watch.name, "question": watch.question}
+        note |= {"zone": watch.zone} if watch.zone else {}
+        reading = {"value": seen.reading} if isinstance(seen.reading, str) else {"score": seen.reading}
+        place = {"pts": seen.pts, "time_ns": seen.time_ns, "time": time, "entry": seen.entry, "watch": self.identity}
+        return note | reading | place | {"key": digest(self.camera, *about, kind, seen.time_ns)} | more
+
+    def observe(self, seen: Seen) -> Note | None:
+        if isinstance(seen.reading, str):
+            return self._observe_value(seen)
+        standing, threshold = self.standing, self.watch.threshold or RAISE_AT
+        if seen.reading < threshold * _CLEAR_SHARE:
+            standing.low_ns = seen.time_ns if standing.low_ns is None else standing.low_ns
+            return self.end("cleared", seen) if _lasted(standing.low_ns, seen.time_ns, _STEADY_S) else None
+        standing.low_ns = None
+        if standing.raised or seen.reading < threshold:
             return None
-        state |= {"raised": True, "raised_ns": time_ns}
-        return "raised"
-    if score >= threshold * _CLEAR_SHARE:
-        state.pop("low_ns", None)
-        return None
-    if abs(time_ns - state.setdefault("low_ns", time_ns)) < _CLEAR_AFTER_S * NS:
-        return None
-    state["raised"] = False
-    del state["low_ns"]
-    return "cleared"
+        if standing.raised_ns is not None and 0 <= seen.time_ns - standing.raised_ns < self.watch.cooldown * NS:
+            return None
+        first = standing.candidate = standing.candidate or seen
+        if not _lasted(first.time_ns, seen.time_ns, self.watch.least_s - _JITTER_S):
+            return None
+        note = self._note("raised", first)
+        standing.raised, standing.raised_ns, standing.incident, standing.candidate = (
+            True,
+            first.time_ns,
+            note["key"],
+            None,
+        )
+        return note | {"incident": standing.incident}
+
+    def _observe_value(self, seen: Seen) -> Note | None:
+        standing = self.standing
+        if seen.reading == standing.value:
+            standing.candidate = None
+            return None
+        if standing.candidate is None or standing.candidate.reading != seen.reading:
+            standing.candidate = seen
+        first = standing.candidate
+        if not _lasted(first.time_ns, seen.time_ns, max(_STEADY_S, self.watch.least_s - _JITTER_S)):
+            return None
+        previous, standing.value, standing.candidate = standing.value, str(seen.reading), None
+        return self._note("changed", first, previous=previous)
+
+    def interrupt(self, kind: str, reason: str, time_ns: int) -> Note | None:
+        """Ends the incident for a reason other than a score."""
+        return self.end(kind, Seen(self.standing.entry, self.standing.pts, time_ns, 0.0), reason=reason)
+
+    def end(self, kind: str, seen: Seen, **more: Any) -> Note | None:
+        """Of the incident, if there is one."""
+        standing = self.standing
+        note = self._note(kind, seen, incident=standing.incident, **more) if standing.raised else None
+        standing.raised, standing.incident, standing.candidate, standing.low_ns = False, None, None, None
+        return note
+
+
+def alerts_of(camera: str, watch: Watch, spans: Sequence[Span]) -> Iterator[Note]:
+    """Those that the watch would have given, from stored readings alone."""
+    alerter, reached_ns = Alerter(camera, watch_id(watch), watch, Standing()), -1
+    for span in spans:
+        for step in range(span.steps):
+            later_ns = (span.until_ns - span.time_ns) * step // max(1, span.steps - 1)
+            if (time_ns := span.time_ns + later_ns) <= reached_ns:  # another scorer has read the same step
+                continue
+            reached_ns = time_ns
+            if note := alerter.observe(Seen("", round(span.pts + later_ns / NS, 6), time_ns, span.reading)):
+                yield note | {"replay": True}

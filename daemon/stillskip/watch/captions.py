@@ -1,84 +1,102 @@
 """History: one line of text per active period, kept long after the embeddings have expired."""
 
+import json
 import time
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from stillskip.errors import RecordError, RequestRefused
-from stillskip.llm.backend import Backends
-from stillskip.records import Reader
+from stillskip.errors import RequestRefused
 from stillskip.records.frames import activity
 from stillskip.records.record import Record
-from stillskip.records.redis_store import RedisStore
 from stillskip.units import NS
-from stillskip.watch.ledger import Ledger, Note
+from stillskip.watch.alerting import Note
+from stillskip.watch.grounding import grounded
+from stillskip.watch.job import Context, Job
+from stillskip.watch.ledger import Ledger, TakenOver
+from stillskip.watch.notices import Notices
+from stillskip.watch.replay import stored_records
+from stillskip.watch.tail import Tail
 
 STREAM = "captions"
 QUESTION = "Describe in one sentence what happens."
+_POSITION = "captions:entry"
 _LONGEST_S = 120  # endless activity still gets a line this often
 _SILENCE_S = 60  # a period whose camera went away ends after this
 
+Period = dict[str, Any]
+"""Its times, and the `entry`, `epoch` and `score` of its busiest clip. Empty if there is none."""
 
-class Captioner:
-    def __init__(
-        self,
-        reader: Reader,
-        store: RedisStore,
-        backends: Backends,
-        cameras: Callable[[], list[str]],
-        replay: bool,
-        max_age_s: float,
-    ) -> None:
-        self._reader, self._backends, self.cameras = reader, backends, cameras
-        self.ledger = Ledger(store.connection, "captions-replay" if replay else "captions", STREAM, max_age_s)
 
-    def states(self, camera: str) -> Sequence[str]:
-        return [self.ledger.group]
+def extended(period: Period, record: Record) -> tuple[Period, Period]:
+    """The period that the record ends, and the one that is open after it."""
+    score, ended = activity(record), {}
+    if period and (
+        not score or record.epoch != period["epoch"] or record.time_ns[-1] - period["since_ns"] > _LONGEST_S * NS
+    ):
+        ended, period = period, {}
+    if score:
+        best = {"entry": record.id, "epoch": record.epoch, "score": score} if score > period.get("score", 0) else period
+        times = {"since_ns": period.get("since_ns", record.time_ns[0]), "until_ns": record.time_ns[-1]}
+        period = best | times | {"seen_s": time.time()}
+    return ended, period
 
-    def work(self, record: Record) -> dict[str, Any]:
-        return {
-            "since_ns": record.time_ns[0],
-            "until_ns": record.time_ns[-1],
-            "epoch": record.epoch,
-            "score": activity(record),
-        }
 
-    def fold(self, camera: str, states: dict[str, Any], results: list[tuple[str, Any]], last: bool) -> list[Note]:
-        period, ended = states[self.ledger.group], []
-        for entry, clip in results:
-            if period and (
-                not clip["score"]
-                or clip["epoch"] != period["epoch"]
-                or clip["until_ns"] - period["since_ns"] > _LONGEST_S * NS
-            ):
-                ended.append(period)
-                period = {}
-            if clip["score"]:
-                best = clip | {"entry": entry} if clip["score"] > period.get("score", 0) else period
-                period = best | {
-                    "since_ns": period.get("since_ns", clip["since_ns"]),
-                    "until_ns": clip["until_ns"],
-                    "seen_s": time.time(),
-                }
-        if period and (last or time.time() - period["seen_s"] > _SILENCE_S):
-            ended.append(period)
-            period = {}
-        states[self.ledger.group] = period
-        return [self._caption(camera, each) for each in ended]
+class Captions(Job):
+    tasks = frozenset({STREAM})
 
-    def _caption(self, camera: str, period: dict[str, Any]) -> Note:
+    def __init__(self, context: Context, camera: str, from_start: bool = False) -> None:
+        super().__init__(context, camera, STREAM, Notices(context.store.connection, camera, context.show))
+        self._ledger = Ledger(context.store.connection, camera, context.settings.history_age, STREAM)
+        self._from_start = from_start
+
+    def _caption(self, period: Period) -> Note:
         """Of the period's busiest clip."""
-        note = {
-            "type": "caption",
-            "key": f"caption {period['since_ns']}",
-            "camera": camera,
-            "time_ns": period["since_ns"],
-        }
-        note |= {"since_ns": period["since_ns"], "until_ns": period["until_ns"]}
+        note = {"type": "caption", "key": f"caption {period['since_ns']}", "camera": self.source}
+        note |= {"time_ns": period["since_ns"], "since_ns": period["since_ns"], "until_ns": period["until_ns"]}
         try:
-            if (record := self._reader.get(camera, period["entry"])) is None:
-                raise RecordError("its clips expired first")
-            text = "".join(self._backends.for_record(record).generate([record], QUESTION, 48))
-        except (RecordError, RequestRefused) as error:
+            if (record := self.context.reader.get(self.source, period["entry"])) is None:
+                raise RequestRefused("its clips expired first")
+            text = self.asker.attempt(record, lambda backend: "".join(grounded(backend, [record], QUESTION, 48)))
+        except RequestRefused as error:
             return note | {"text": f"Activity that could not be described: {error}"}
         return note | {"text": " ".join(text.split()), "model": record.model, "revision": record.meta["revision"]}
+
+    def _save(self, states: dict[str, str], ended: Period, **marks: bool) -> None:
+        for note in self._ledger.commit(states, [self._caption(ended) | marks] if ended else []):
+            self.context.show(note)
+
+    def begin(self) -> None:
+        with suppress(TakenOver):
+            if not self._ledger.load([_POSITION])[_POSITION]:
+                newest = None if self._from_start else self.context.store.newest(self.source)
+                self._ledger.commit({_POSITION: self.left_group_position() or newest or "0-0"})
+
+    def spell(self, owned: frozenset[str]) -> None:
+        stored = self._ledger.load([STREAM, _POSITION])
+        period: Period = json.loads(stored[STREAM] or "{}")
+        tail = Tail(self.context.store, self.source, stored[_POSITION] or "0-0", self.notices)
+        self.left_group_position()
+        while self.owned():
+            self.report_position(tail.after)
+            for clip in tail.read(4):
+                ended, period = extended(period, clip.record) if clip.record else ({}, period)
+                self._save({STREAM: json.dumps(period), _POSITION: clip.entry}, ended)
+            if period and tail.caught_up and time.time() - period["seen_s"] > _SILENCE_S:
+                ended, period = period, {}
+                self._save({STREAM: "{}"}, ended)
+
+
+class CaptionsReplay(Captions):
+    def __init__(self, context: Context, camera: str) -> None:
+        super().__init__(context, camera)
+        self._end = context.store.newest(camera)
+
+    def run(self) -> None:
+        written = {note.get("since_ns") for note in self.context.store.notes(self.source, STREAM)}
+        period: Period = {}
+        for record in stored_records(self.context, self.source, self._end, self.notices):
+            ended, period = extended(period, record)
+            if ended and ended["since_ns"] not in written:
+                self._save({}, ended, replay=True)
+        if period and period["since_ns"] not in written:
+            self._save({}, period, replay=True)

@@ -1,145 +1,252 @@
-"""A worker process: watches, captions and webhooks, each on a thread, until a signal or the end of a replay."""
+"""A worker process: a thread for each camera's watches and captions, until a signal or the end of a replay."""
 
 import queue
+import resource
 import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import structlog
 
-from stillskip.config import Config, Watch
-from stillskip.errors import ConfigError, StillskipError
-from stillskip.llm.backend import Backends
+from stillskip.config import Config
+from stillskip.config.camera import zone_camera
+from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.llm.routing import Backends
+from stillskip.machine import usable_cores
 from stillskip.notify import notify
 from stillskip.records import Reader
 from stillskip.records.redis_store import RedisStore
-from stillskip.watch.captions import Captioner
-from stillskip.watch.ledger import Ledger, Note
-from stillskip.watch.loop import Task, Worker
-from stillskip.watch.scoring import Scorer
-from stillskip.watch.sinks.webhook import Webhook
-from stillskip.watch.watcher import Watcher, digest
+from stillskip.watch import health, metrics
+from stillskip.watch.alerting import Note
+from stillskip.watch.asking import Stopped
+from stillskip.watch.assignment import Assignment, Request
+from stillskip.watch.captions import Captions, CaptionsReplay
+from stillskip.watch.delivery import Courier
+from stillskip.watch.job import Context, Job
+from stillskip.watch.live import LiveWatches
+from stillskip.watch.replay import Replay
+from stillskip.watch.roster import Roster
 
 log = structlog.get_logger()
 
-_WEBHOOK_WAIT_S = 60.0
+_STOP_S, _WEBHOOK_WAIT_S = 5.0, 60.0
+_STALLED_S = 60.0
 
 
-class Assignment:
-    """Which cameras get which questions and captions: those named on the command line, or else the file's."""
+class Threads:
+    """The first error of any is raised on the main thread."""
 
-    def __init__(
-        self, config: Config, reader: Reader, camera: str | None, watches: Sequence[Watch], captions: bool
-    ) -> None:
-        self._reader, settings = reader, config.settings
-        own = {name: (c.watch, c.captions) for name, c in ((n, config.camera(n, e)) for n, e in config.entries.items())}
-        self._default: tuple[Sequence[Watch], bool] = (settings.watch, settings.captions)
-        self._own: dict[str, tuple[Sequence[Watch], bool]] = dict(own)
-        if camera is not None:
-            standing = own.get(camera, self._default)
-            self._own, self._default = (
-                {camera: (watches, captions) if watches else (standing[0], standing[1] or captions)},
-                ((), False),
-            )
-        elif captions:
-            self._own, self._default = ({name: (each, True) for name, (each, _) in own.items()}, (settings.watch, True))
-        self.all_watches = [watch for each, _ in (self._default, *self._own.values()) for watch in each]
-        self.any_captions = any(wanted for _, wanted in (self._default, *self._own.values()))
-        if not self.all_watches and not self.any_captions:
-            raise ConfigError('nothing to do: give CAMERA "QUESTION", or --config with standing questions or captions')
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._running: list[threading.Thread] = []
+        self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.stopping.set())
 
-    def watches(self, camera: str) -> Sequence[Watch]:
-        return list({watch.question: watch for watch in self._own.get(camera, self._default)[0]}.values())
+    def start(self, run: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                with suppress(Stopped):
+                    run()
+            except BaseException as error:
+                self._failures.put(error)
+                self.stopping.set()
 
-    def cameras(self, wanted: Callable[[Sequence[Watch], bool], bool]) -> Callable[[], list[str]]:
-        named = [name for name, each in self._own.items() if wanted(*each)]
-        if not wanted(*self._default):
-            return lambda: named
-        return lambda: named + [name for name in self._reader.cameras() if name not in self._own]
+        self._running = [
+            *filter(threading.Thread.is_alive, self._running),
+            threading.Thread(target=guarded, daemon=True),
+        ]
+        self._running[-1].start()
+
+    @property
+    def busy(self) -> bool:
+        return any(thread.is_alive() for thread in self._running)
+
+    def raise_failure(self) -> None:
+        if not self._failures.empty():
+            raise self._failures.get()
+
+
+def _wait_while(condition: Callable[[], object], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _couriers(jobs: Iterable[Job]) -> list[Courier]:
+    return [courier for job in jobs if isinstance(job, LiveWatches) for courier in job.couriers]
+
+
+class LiveWorker:
+    def __init__(self, context: Context, assignment: Assignment, threads: Threads) -> None:
+        self._context, self._assignment, self._threads = context, assignment, threads
+        self._jobs: dict[tuple[str, str], Job] = {}  # by the camera that each reads, and its kind
+        self._first_listed = set(context.reader.cameras())
+        self._turned_at, self._ready = time.monotonic(), False
+
+    def unhealthy(self) -> str | None:
+        return "the worker has stalled" if time.monotonic() - self._turned_at > _STALLED_S else None
+
+    def unready(self) -> str | None:
+        if not self._ready or self._threads.stopping.is_set():
+            return "starting or stopping"
+        if not self._context.roster.answered:
+            return "Redis does not answer"
+        return "the engine is down" if metrics.REGISTRY.get_sample_value("stillskip_watch_waiting_cameras") else None
+
+    def _wanted(self) -> dict[tuple[str, str], Job]:
+        context, assignment = self._context, self._assignment
+        listed = context.reader.cameras() if assignment.takes_all else []
+        jobs: dict[tuple[str, str], Job] = {}
+        for post in assignment.posts(listed):
+            source = zone_camera(post.camera, post.zone)
+            job = self._jobs.get(name := (source, f"watches of {post.camera}"))
+            if not isinstance(job, LiveWatches) or job.post != post:
+                job = LiveWatches(context, post, assignment.group, self._is_newcomer(post.camera) and job is None)
+            jobs[name] = job
+        for camera in assignment.captioned(listed):
+            name = camera, "captions"
+            jobs[name] = self._jobs.get(name) or Captions(context, camera, self._is_newcomer(camera))
+        return jobs
+
+    def _is_newcomer(self, camera: str) -> bool:
+        return camera not in self._first_listed and not self._assignment.names(camera)
+
+    def _turn(self) -> None:
+        """Brings the jobs in line with the assignment, and signs up for them."""
+        self._turned_at, earlier = time.monotonic(), self._jobs
+        try:
+            self._jobs = self._wanted()
+        except RedisUnavailable:
+            self._context.roster.answered = False
+            return
+        for name, job in earlier.items():
+            if (successor := self._jobs.get(name)) is not job:
+                self._retire(job, successor)
+        tasks: dict[str, frozenset[str]] = {}
+        for job in self._jobs.values():
+            tasks[job.source] = tasks.get(job.source, frozenset()) | job.tasks
+        with suppress(RedisUnavailable):
+            self._context.roster.sign(tasks)
+        for name, job in self._jobs.items():
+            if earlier.get(name) is not job:
+                self._threads.start(job.run)
+
+    def _retire(self, job: Job, successor: Job | None) -> None:
+        if isinstance(job, LiveWatches):
+            kept = self._context.roster.share(job.source).shared | (successor.tasks if successor else frozenset())
+            job.removed = job.tasks - kept
+        job.stopping.set()
+        for courier in _couriers([job]):  # it has a while to say that an incident is over
+            timer = threading.Timer(_WEBHOOK_WAIT_S, courier.stopping.set)
+            timer.daemon = True
+            timer.start()
+
+    def _reload(self, assign: Callable[[], Assignment]) -> None:
+        try:
+            self._assignment = assign()
+        except StillskipError as error:
+            log.error("reload refused; nothing was changed", error=str(error))
+            return
+        self._first_listed |= {job.source for job in self._jobs.values()}
+        with suppress(RedisUnavailable):
+            self._first_listed |= set(self._context.reader.cameras())
+        self._turn()
+        self._wait_until_begun()
+        log.info("configuration reloaded", cameras=len(self._context.roster.shares))
+
+    def _wait_until_begun(self) -> None:
+        _wait_while(lambda: not all(job.begun.is_set() for job in self._jobs.values()), _STOP_S)
+
+    def run(self, reload: threading.Event, assign: Callable[[], Assignment]) -> None:
+        stopping, every_s = self._threads.stopping, min(1.0, self._context.settings.reclaim_after / 4)
+        health.serve(self._context.settings, self.unhealthy, self.unready)
+        self._turn()
+        self._wait_until_begun()
+        self._ready = True
+        log.info("watching")
+        notify(ready=1)
+        while not stopping.wait(every_s):
+            self._turn()
+            notify(status=f"Waiting: {problem}" if (problem := self.unready()) else "Working")
+            if reload.is_set():
+                reload.clear()
+                self._reload(assign)
+        for job in self._jobs.values():
+            job.stopping.set()
+        couriers = _couriers(self._jobs.values())
+        _wait_while(lambda: self._threads.busy or any(each.busy for each in couriers), _STOP_S)
+        for courier in couriers:
+            courier.stopping.set()
+        _wait_while(lambda: any(each.busy for each in couriers), 1)
+        with suppress(RedisUnavailable):
+            self._context.roster.sign({})
+
+
+def _replay(context: Context, assignment: Assignment, threads: Threads, hooks_given: bool) -> None:
+    """Only a webhook on its own command line is called."""
+    listed = context.reader.cameras()
+    posts = assignment.posts(listed)
+    couriers = [
+        Courier(context.store, post.camera, identity, post.watches[identity].question, url, replay=True)
+        for post in (posts if hooks_given else ())
+        for identity, url in post.hooks
+    ]
+    for courier in couriers:
+        courier.begin()
+    replays: list[Replay | CaptionsReplay] = [Replay(context, post) for post in posts]
+    replays += [CaptionsReplay(context, camera) for camera in assignment.captioned(listed)]
+    for replay in replays:
+        threads.start(replay.run)
+    log.info("watching")
+    notify(ready=1, status="Working")
+    _wait_while(lambda: threads.busy and not threads.stopping.is_set(), float("inf"))
+    for replay in replays:
+        replay.stopping.set()
+    for courier in couriers:
+        courier.ring()
+    _wait_while(lambda: any(each.busy for each in couriers) and not threads.stopping.is_set(), _WEBHOOK_WAIT_S)
+    threads.raise_failure()
+    if not any(replay.asker.answers for replay in replays):
+        for unserved in filter(None, (replay.asker.unserved for replay in replays)):
+            raise unserved
+    if any(courier.busy for courier in couriers) and not threads.stopping.is_set():
+        raise StillskipError("a webhook has not taken every alert; they wait in Redis for the next run")
+
+
+def _check_stored(reader: Reader, request: Request) -> None:
+    if request.camera is None:
+        return
+    listed = reader.cameras()
+    for source in {zone_camera(request.camera, watch.zone) for watch in request.watches} or {request.camera}:
+        if source not in listed and request.replay:
+            raise StillskipError(f"nothing is stored for camera {source}; there are: {', '.join(listed) or 'none'}")
+        if source not in listed:
+            log.warning("this camera has not published yet; waiting for it", camera=source)
 
 
 def run_worker(
-    config: Config,
-    camera: str | None,
-    watches: Sequence[Watch],
-    captions: bool,
-    replay: bool,
+    load: Callable[[], Config],
+    request: Request,
     show: Callable[[Note], None],
+    reload: threading.Event,
+    only_given: bool,
 ) -> None:
-    settings, stopping = config.settings, threading.Event()
-    reader, store, backends = (Reader(settings.redis_url()), RedisStore(settings.redis_url()), Backends(settings))
-    assignment = Assignment(config, reader, camera, watches, captions)
+    """`load` is called again whenever `reload` is set. With `only_given`, no model but the configured one is used."""
+    config = load()
+    settings, assignment, threads = config.settings, Assignment(config, request), Threads()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each camera has a connection
+    reader, store = Reader(settings.redis_url()), RedisStore(settings.redis_url())
     store.connection.ping()
-    if camera is not None and camera not in reader.cameras():
-        if replay:
-            raise StillskipError(
-                f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"
-            )
-        log.warning("this camera has not published yet; waiting for it", camera=camera)
-
-    tasks: list[Task] = []
-    if assignment.all_watches:
-        asked = sorted({digest(watch.question, watch.threshold) for watch in assignment.all_watches})
-        group = "watch" if not watches and not replay else f"{'replay' if replay else 'watch'}-{digest(asked)[:12]}"
-        watched = assignment.cameras(lambda each, _: bool(each))
-        tasks.append(
-            Watcher(Ledger(store.connection, group), Scorer(reader, backends), watched, assignment.watches, replay)
-        )
-        if replay:  # what an earlier run found is not raised again, but it is part of the answer
-            for note in (note for name in watched() for note in reader.alerts(name) if note.get("watch") in asked):
-                show(note)
-    if assignment.any_captions:
-        tasks.append(
-            Captioner(
-                reader, store, backends, assignment.cameras(lambda _, wanted: wanted), replay, settings.history_age
-            )
-        )
-
-    def hooked(question: str, url: str) -> Callable[[], list[str]]:
-        return assignment.cameras(lambda each, _: (question, url) in _hooks(each))
-
-    hooks = [
-        Webhook(store, url, q, hooked(q, url), settings.reclaim_after, stopping)
-        for q, url in _hooks(assignment.all_watches)
-    ]
-    workers = [Worker(store, task, replay, settings.reclaim_after, show, stopping) for task in tasks]
-    _supervise(workers, hooks, stopping)
-
-
-def _hooks(watches: Sequence[Watch]) -> set[tuple[str, str]]:
-    return {(watch.question, watch.webhook.get_secret_value()) for watch in watches if watch.webhook}
-
-
-def _supervise(workers: list[Worker], hooks: list[Webhook], stopping: threading.Event) -> None:
-    failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
-
-    def start(run: Callable[[], None]) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                run()
-            except BaseException as error:  # raised again on the main thread
-                failures.put(error)
-                stopping.set()
-
-        thread = threading.Thread(target=guarded, daemon=True)
-        thread.start()
-        return thread
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
-    working, delivering = [start(worker.run) for worker in workers], [start(hook.run) for hook in hooks]
-    log.info("watching")
-    notify(ready=1, status="Working")
-    while any(thread.is_alive() for thread in working) and not stopping.is_set():
-        time.sleep(0.1)
-    for hook in hooks:
-        hook.drain.set()
-    # A clip in hand may finish. If it does not, another worker reclaims it.
-    deadline = time.monotonic() + (5 if stopping.is_set() else _WEBHOOK_WAIT_S)
-    for thread in working + delivering:
-        thread.join(max(0, deadline - time.monotonic()))
-    if not failures.empty():
-        raise failures.get()
-    if not stopping.is_set() and any(thread.is_alive() for thread in delivering):
-        raise StillskipError("a webhook has not taken every alert; they wait in Redis for the next run")
+    _check_stored(reader, request)
+    # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.
+    backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2))
+    context = Context(settings, reader, store, backends, Roster(store, settings.reclaim_after), show)
+    if request.replay:
+        _replay(context, assignment, threads, hooks_given=bool(request.watches))
+    else:
+        LiveWorker(context, assignment, threads).run(reload, lambda: Assignment(load(), request))
+    threads.raise_failure()

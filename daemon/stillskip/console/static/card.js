@@ -90,7 +90,8 @@ export class Card {
     this.root.dataset.state = status.state;
     say(this.#part("h2"), camera.name);
     say(this.#part(".state"), status.state);
-    say(this.#part(".source"), camera.source);
+    say(this.#part(".source"), status.zone_of ? `A zone of ${status.zone_of}` : camera.source);
+    this.root.classList.toggle("zone", Boolean(status.zone_of));
     say(this.#part(".error"), status.error && (status.state === "online" ? `Last error: ${status.error}` : status.error));
     const figures = {
       rate: status.frame_rate.toFixed(1),
@@ -105,7 +106,7 @@ export class Card {
     this.#showRegions();
     this.#part(".alerts").replaceChildren(...camera.alerts.toReversed().map((alert) => {
       const time = new Date(alert.time_ns / 1e6).toLocaleTimeString();
-      return element("li", `${time} ${alert.type}: ${alert.question ?? alert.error ?? ""}`, alert.type === "raised" ? "raised" : "");
+      return element("li", `${time} ${alert.type}: ${alert.name ?? alert.question ?? alert.error ?? alert.reason ?? ""} ${alert.value ?? ""}`, alert.type === "raised" ? "raised" : "");
     }));
     this.refreshPicture();
   }

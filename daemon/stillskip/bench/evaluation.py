@@ -1,0 +1,86 @@
+"""`stillskip eval`: plays labelled clips through the daemon's processes and the watches, and counts what was right."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stillskip.bench.labels import Labels, Times, label_of
+from stillskip.bench.playing import Player
+from stillskip.config import Config, Watch
+from stillskip.llm.routing import Backends
+from stillskip.node.pipeline import load_request
+from stillskip.records.record import Record
+from stillskip.watch import scoring
+from stillskip.watch.alerting import Note, Standing
+from stillskip.watch.assignment import posts
+from stillskip.watch.pictures import Picture, Steps
+from stillskip.watch.replay import track
+from stillskip.watch.tracker import Outcome, Tracker
+
+
+@dataclass
+class Tally:
+    events: int = 0
+    false_alarms: int = 0
+    delays_s: list[float] = field(default_factory=list)  # of the events that were found
+    empty_pairs: int = 0  # of a watch and a clip in which its answer is no throughout
+    empty_pairs_raised: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def figures(self) -> dict[str, Any]:
+        median = round(statistics.median(self.delays_s), 2) if self.delays_s else None
+        counts = {name: value for name, value in vars(self).items() if name != "delays_s"}
+        return counts | {"found": len(self.delays_s), "median_delay_s": median}
+
+
+def tally(alerts: Sequence[Note], events: Sequence[Times], unsure: Sequence[Times], tolerance_s: float) -> Tally:
+    """An event is found if an incident is open in it. A raise is false if it lies in no event and no unsure time."""
+    times = [alert["pts"] for alert in alerts]
+    incidents = list(zip(times[::2], [*times[1::2], math.inf], strict=False))
+    delays = []
+    for first, last in events:
+        raises = [raised for raised, cleared in incidents if raised <= last + tolerance_s and cleared > first]
+        delays += [max(0.0, raises[0] - first)] if raises else []
+    allowed = [(first - tolerance_s, last + tolerance_s) for first, last in (*events, *unsure)]
+    false = sum(not any(first <= raised <= last for first, last in allowed) for raised, _ in incidents)
+    return Tally(len(events), false, delays, int(not allowed), int(not allowed and false > 0))
+
+
+def watched(backends: Backends, records: Sequence[Record], watches: dict[str, Watch]) -> Outcome:
+    """As a replay would, of records that were never stored."""
+    stored = [replace(record, id=f"{number + 1}-0") for number, record in enumerate(records)]
+    by_hash = {record.hash: record for record in stored}
+    steps = Steps(lambda still: by_hash[still.meta["same_hash"]])
+
+    def read(pictures: Sequence[Picture], questions: Sequence[scoring.Question]) -> None:
+        for picture in pictures:
+            picture.readings = scoring.read(backends.for_record(picture.record), picture.frame(), questions)
+
+    tracker, whole = Tracker("eval", watches, {identity: Standing() for identity in watches}, read), Outcome()
+    for outcome in track(tracker, (step for record in stored for step in steps.of_record(record))):
+        whole.notes += outcome.notes
+        whole.spans += outcome.spans
+    return whole
+
+
+def evaluated(labels: Labels, config: Config) -> Iterator[dict[str, Any]]:
+    backends, totals = Backends(config.settings), {watch: Tally() for watch in labels.watches}
+    with Player(config.settings, load_request(config.settings)) as player:
+        for clip, camera in labels.clips:
+            result = player.play(camera)
+            for post in posts("eval", [each for each in labels.watches if each.zone in (None, *camera.zones)]):
+                records = result.zones[post.zone] if post.zone else result.records
+                notes = watched(backends, records, post.watches).notes
+                for identity, watch in post.watches.items():
+                    name, own = label_of(watch), [note for note in notes if note["watch"] == identity]
+                    counted = tally(own, clip.events.get(name, ()), clip.unsure.get(name, ()), labels.tolerance_s)
+                    totals[watch] += counted
+                    about = {"type": "clip", "clip": str(clip.file), "watch": name, "question": watch.question}
+                    yield about | counted.figures() | {"raised_at": [alert["pts"] for alert in own[::2]]}
+    for watch, total in totals.items():
+        yield {"type": "watch", "watch": label_of(watch), "question": watch.question} | total.figures()
+    yield {"type": "total"} | sum(totals.values(), Tally()).figures()

@@ -1,0 +1,155 @@
+"""Takes one watch's alerts on one camera to one webhook, in order, from the alerts stream.
+
+Its place in the stream is kept in Redis, so a worker's death loses none. It has a thread only while there is something
+to deliver, and shares it with no other, so a webhook that fails for one camera delays no other.
+"""
+
+import threading
+import time
+import uuid
+from contextlib import suppress
+
+import structlog
+from blake3 import blake3
+
+from stillskip.errors import RedisUnavailable
+from stillskip.records.keys import key
+from stillskip.records.redis_store import RedisStore, parse_note
+from stillskip.records.waiting import Waiting
+from stillskip.redact import Url
+from stillskip.retry import Backoff
+from stillskip.watch import metrics
+from stillskip.watch.alerting import Note, digest
+from stillskip.watch.notices import note_for_operator
+from stillskip.watch.sinks import webhook
+
+log = structlog.get_logger()
+
+DELIVERED_TYPES = ("raised", "cleared", "changed", "offline")
+_GIVE_UP_S, _REFUSED_S = 86400.0, 2.0
+_BACKOFF = Backoff(0.5, 8.0)
+_TURN_MS = int((webhook.TIMEOUT_S + 2) * 1000)
+
+# Keys: states, alerts. Arguments: the place's name, and the consumer group that held the place in the first release.
+_BEGIN = """#!lua
+if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then return end
+local last = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
+for _, fields in ipairs(last and redis.call('XINFO', 'GROUPS', KEYS[2]) or {}) do
+  local group = {}
+  for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
+  if group.name == ARGV[2] then
+    last = {group['last-delivered-id']}
+    if group.pending > 0 then
+      last = redis.call('XREVRANGE', KEYS[2], '(' .. redis.call('XPENDING', KEYS[2], ARGV[2])[2], '-', 'COUNT', 1)[1]
+    end
+  end
+end
+redis.call('HSET', KEYS[1], ARGV[1], last and last[1] or '0-0')
+"""
+
+# Keys: states, the turn. Arguments: the place's name, the courier, the place that it has got to (or none).
+# Returns the place, or nothing if it is another courier's turn. A turn outlasts one attempt.
+_TAKE_TURN = f"""#!lua flags=allow-oom
+if (redis.call('GET', KEYS[2]) or ARGV[2]) ~= ARGV[2] then return false end
+redis.call('SET', KEYS[2], ARGV[2], 'PX', {_TURN_MS})
+if ARGV[3] ~= '' then redis.call('HSET', KEYS[1], ARGV[1], ARGV[3]) end
+return redis.call('HGET', KEYS[1], ARGV[1]) or '0-0'
+"""
+_END_TURN = "#!lua flags=allow-oom\nif redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+class Courier:
+    def __init__(
+        self, store: RedisStore, camera: str, identity: str, question: str, url: str, replay: bool = False
+    ) -> None:
+        self._store, self._camera, self.identity, self._url, self._replay = (
+            store,
+            camera,
+            identity,
+            Url.parse(url),
+            replay,
+        )
+        self._place = f"webhook:{digest(url, identity, replay)}"
+        self._old_group = "" if replay else "webhook-" + blake3(f"{url}\n{question}".encode()).hexdigest(8)
+        self._name, self._turn = uuid.uuid4().hex, key(camera, self._place)
+        self.stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._rung, self._lock = False, threading.Lock()
+
+    def begin(self) -> None:
+        """A new webhook gets the alerts from now on."""
+        keys = [key(self._camera, "states"), key(self._camera, "alerts")]
+        self._store.connection.run(_BEGIN, keys, [self._place, self._old_group])
+
+    def ring(self) -> None:
+        """There may be something to deliver."""
+        with self._lock:
+            self._rung = True
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
+                self._thread.start()
+
+    @property
+    def busy(self) -> bool:
+        return self._thread is not None
+
+    def _run(self) -> None:
+        waiting = Waiting()
+        while True:
+            with self._lock:
+                if not self._rung or self.stopping.is_set():
+                    self._thread = None
+                    return
+                self._rung = done = False
+            try:
+                with waiting.through_outage():
+                    done = self._deliver_all()
+            except Exception:  # a surprise must not end deliveries for good
+                log.exception("a delivery failed unexpectedly; trying again", camera=self._camera)
+                self.stopping.wait(_BACKOFF.delay_s(10))
+            with suppress(RedisUnavailable):
+                self._store.connection.run(_END_TURN, [self._turn], [self._name])
+            if not done:
+                self._rung = True
+                self.stopping.wait(0.5)
+
+    def _take_turn(self, reached: str = "") -> str | None:
+        keys = [key(self._camera, "states"), self._turn]
+        place = self._store.connection.run(_TAKE_TURN, keys, [self._place, self._name, reached])
+        return place and place.decode()
+
+    def _is_ours(self, note: Note) -> bool:
+        replayed = bool(note.get("replay"))
+        return note["type"] in DELIVERED_TYPES and note.get("watch") == self.identity and replayed == self._replay
+
+    def _deliver_all(self) -> bool:
+        """False if it lost its turn, or is stopping."""
+        if (place := self._take_turn()) is None:
+            return False
+        for entry in self._store.entries(self._camera, f"({place}", "+", "alerts", page=200):
+            place = entry[0]
+            if (
+                (note := parse_note(entry))
+                and self._is_ours(note)
+                and not (self._deliver(note) and self._take_turn(place))
+            ):
+                return False
+        return self._take_turn(place) is not None
+
+    def _deliver(self, note: Note) -> bool:
+        started, failures, about = time.monotonic(), 0, {"camera": self._camera, "host": self._url.host}
+        while failure := webhook.post(self._url, note):
+            failures += 1
+            metrics.DELIVERIES.labels(self._camera, "failed").inc()
+            if time.monotonic() - started > (_GIVE_UP_S if failure.may_pass else _REFUSED_S):
+                log.error("giving up on a webhook", **about, error=failure.problem)
+                connection = self._store.connection
+                note_for_operator(
+                    connection, self._camera, "webhook_failed", alert=note.get("key"), error=failure.problem
+                )
+                return True
+            log.warning("a webhook failed; trying again", **about, error=failure.problem)
+            if self.stopping.wait(_BACKOFF.delay_s(failures)) or not self._take_turn():
+                return False
+        metrics.DELIVERIES.labels(self._camera, "delivered").inc()
+        return True

@@ -1,0 +1,98 @@
+"""What a worker's threads share, and the loop that each runs for one camera."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from stillskip.config import Settings
+from stillskip.errors import ConfigError, RedisUnavailable
+from stillskip.llm.routing import Backends
+from stillskip.records import Reader
+from stillskip.records.keys import key
+from stillskip.records.redis_store import RedisStore
+from stillskip.retry import Backoff
+from stillskip.watch.alerting import Note
+from stillskip.watch.asking import Asker, Stopped
+from stillskip.watch.ledger import TakenOver
+from stillskip.watch.notices import Notices
+from stillskip.watch.roster import Roster
+
+log = structlog.get_logger()
+
+_BACKOFF = Backoff(0.2, 5.0)
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    reader: Reader
+    store: RedisStore
+    backends: Backends
+    roster: Roster
+    show: Callable[[Note], None]
+
+
+class Job(ABC):
+    """It works in *spells*: each begins from what Redis holds, and lasts while this worker owns the same tasks."""
+
+    tasks: frozenset[str]
+
+    def __init__(self, context: Context, source: str, group: str, notices: Notices) -> None:
+        """`source` is the camera whose records it reads, and `group` what the lag metric calls it."""
+        self.context, self.source, self.group, self.notices = context, source, group, notices
+        self.stopping, self.begun = threading.Event(), threading.Event()
+        self.asker = Asker(context.backends, notices, self.stopping)
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Settles where tasks start that nobody has done before, whoever will own them."""
+
+    @abstractmethod
+    def spell(self, owned: frozenset[str]) -> None: ...
+
+    def owned(self) -> frozenset[str]:
+        return frozenset() if self.stopping.is_set() else self.tasks & self.context.roster.share(self.source).owned
+
+    def report_position(self, entry: str) -> None:
+        self.context.roster.positions.setdefault(self.source, {})[self.group] = entry
+
+    def left_group_position(self) -> str | None:
+        """Workers of the first release were a consumer group of this name. It is removed once they are gone."""
+        clips = key(self.source, "clips")
+        with self.context.store.connection.use() as client:
+            groups = client.xinfo_groups(clips) if client.exists(clips) else []
+            if not (group := next((each for each in groups if each["name"] == self.group.encode()), None)):
+                return None
+            idle_ms = min((each["idle"] for each in client.xinfo_consumers(clips, self.group)), default=float("inf"))
+            if idle_ms > self.context.settings.reclaim_after * 1000:
+                client.xgroup_destroy(clips, self.group)
+                client.delete(key(self.source, f"results:{self.group}"))
+        return str(group["last-delivered-id"].decode())
+
+    def run(self) -> None:
+        failures = 0
+        while not self.stopping.is_set():
+            try:
+                if not self.begun.is_set():
+                    self.begin()
+                    self.begun.set()
+                if owned := self.owned():
+                    self.spell(owned)
+                failures = 0
+            except (TakenOver, Stopped):
+                pass
+            except ConfigError:
+                raise
+            except RedisUnavailable as error:
+                failures += 1
+                if failures == 1:
+                    log.warning(f"{error}; trying again", camera=self.source)
+            except Exception:  # one camera's surprise must not silence the others
+                failures += 1
+                log.exception("watching failed unexpectedly; trying again", camera=self.source)
+            self.context.roster.positions.get(self.source, {}).pop(self.group, None)
+            self.stopping.wait(_BACKOFF.delay_s(failures) if failures else 0.1)
+        self.notices.flush(now=True)

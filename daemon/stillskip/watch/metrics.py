@@ -1,0 +1,18 @@
+"""A worker's Prometheus metrics."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+
+def _counter(name: str, text: str, *labels: str) -> Counter:
+    return Counter(f"stillskip_watch_{name}", text, ["camera", *labels], registry=REGISTRY)
+
+
+STEPS = _counter("steps", "Steps that were watched.")
+FRAMES = _counter("frames", "Frames that were put to the LLM.")
+NOTES = _counter("notes", "Alerts, captions and notes for the operator.", "type")
+DELIVERIES = _counter("deliveries", "Attempts to deliver an alert.", "outcome")
+LAG = Gauge("stillskip_watch_lag_seconds", "Video that waits to be watched.", ["camera"], registry=REGISTRY)
+WAITING = Gauge("stillskip_watch_waiting_cameras", "Cameras that wait for an engine that is down.", registry=REGISTRY)

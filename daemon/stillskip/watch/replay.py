@@ -1,0 +1,96 @@
+"""Works through the records that a camera had stored when the replay began. It keeps no state between runs."""
+
+import bisect
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+
+from stillskip.config import Watch
+from stillskip.config.camera import zone_camera
+from stillskip.errors import RecordError, StillskipError
+from stillskip.records.problems import Continuity
+from stillskip.records.record import Record
+from stillskip.records.scores import Reading, Span
+from stillskip.watch.alerting import Standing
+from stillskip.watch.asking import Asker
+from stillskip.watch.assignment import Post
+from stillskip.watch.job import Context
+from stillskip.watch.ledger import Ledger
+from stillskip.watch.notices import Notices
+from stillskip.watch.pictures import Step, Steps
+from stillskip.watch.scoring import scorer_name
+from stillskip.watch.tail import outage
+from stillskip.watch.tracker import Outage, Outcome, Tracker
+
+_STEPS_AT_ONCE = 64
+
+
+def stored_records(context: Context, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:
+    continuity = Continuity(camera, "0-0", lambda problem: notices.problem(problem, "0-0"))
+    for entry, fields in context.store.entries(camera, "-", end) if end else ():
+        if record := continuity.check(entry, fields):
+            yield record
+
+
+def track(tracker: Tracker, steps: Iterable[Step], outages: Iterable[Outage] = ()) -> Iterator[Outcome]:
+    """To the end of `steps`."""
+    waiting, epoch = sorted(outages, key=lambda each: -each.time_ns), None
+    for step in steps:
+        while step.epoch != epoch and waiting and waiting[-1].time_ns < step.time_ns:
+            tracker.items.append(waiting.pop())
+        tracker.items.append(step)
+        epoch = step.epoch
+        if len(tracker.items) >= _STEPS_AT_ONCE:
+            yield tracker.advance(final=False)
+    tracker.items += waiting[-1:]
+    outcome = tracker.advance(final=True)
+    outcome.spans += tracker.close_spans()
+    yield outcome
+
+
+class _StoredReadings:
+    def __init__(self, context: Context, camera: str, watches: Mapping[str, Watch]) -> None:
+        self._backends = context.backends
+        self._spans: dict[Watch, dict[str, list[Span]]] = {watch: {} for watch in watches.values()}  # by scorer
+        for watch, own in self._spans.items():
+            for span in context.reader.scores(camera, watch.question, watch.zone, watch.choices):
+                own.setdefault(span.scorer, []).append(span)
+
+    def __call__(self, watch: Watch, step: Step) -> Reading | None:
+        if not self._spans[watch]:
+            return None
+        try:
+            spans = self._spans[watch].get(scorer_name(self._backends.for_record(step.picture.record)), [])
+        except StillskipError:  # asking then meets it too, and says so
+            return None
+        after = bisect.bisect_right(spans, step.time_ns, key=lambda span: span.time_ns)
+        return next((span.reading for span in spans[max(0, after - 2) : after] if step.time_ns <= span.until_ns), None)
+
+
+class Replay:
+    def __init__(self, context: Context, post: Post) -> None:
+        self._context, self._post, self._source = context, post, zone_camera(post.camera, post.zone)
+        self._end = context.store.newest(self._source)
+        self._outages = list(filter(None, map(outage, context.reader.events(self._source))))
+        self._notices = Notices(context.store.connection, post.camera, context.show, replay=True)
+        self.stopping = threading.Event()
+        self.asker = Asker(context.backends, self._notices, self.stopping)
+
+    def _steps(self) -> Iterator[Step]:
+        steps = Steps(self._context.reader.resolve)
+        for record in stored_records(self._context, self._source, self._end, self._notices):
+            try:
+                yield from steps.of_record(record)
+            except RecordError as error:
+                self._notices.set_aside(record.id, str(error))
+
+    def run(self) -> None:
+        context, camera, watches = self._context, self._post.camera, self._post.watches
+        standings = {identity: Standing() for identity in watches}
+        tracker = Tracker(camera, watches, standings, self.asker.read, _StoredReadings(context, camera, watches))
+        ledger = Ledger(context.store.connection, camera, context.settings.history_age)
+        for outcome in track(tracker, self._steps(), self._outages):
+            notes = [note | {"replay": True} for note in outcome.notes]
+            ledger.commit({}, notes, outcome.spans)
+            for note in notes:
+                context.show(note)
+        self._notices.flush(now=True)

@@ -1,0 +1,79 @@
+"""Follows one camera's records, glimpses and outages with one read."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from stillskip.errors import RecordError
+from stillskip.records.codec import decode_glimpse
+from stillskip.records.keys import key
+from stillskip.records.problems import Continuity, Problem
+from stillskip.records.record import Record
+from stillskip.records.redis_store import RedisStore, parse_note
+from stillskip.watch.notices import Notices
+from stillskip.watch.tracker import Outage
+
+_BLOCK_MS, _GLIMPSES_HELD = 500, 32
+END_OF_FILE = "end of file"
+
+
+@dataclass(frozen=True)
+class Clip:
+    entry: str
+    record: Record | None  # None if it is damaged
+
+
+def outage(event: dict[str, object] | None) -> Outage | None:
+    """A file's end is none."""
+    if event is None or event["type"] != "offline" or event.get("reason") == END_OF_FILE:
+        return None
+    return Outage(int(str(event["time_ns"])), str(event.get("reason")))
+
+
+class Tail:
+    def __init__(
+        self, store: RedisStore, camera: str, after: str, notices: Notices, since_ms: int | None = None
+    ) -> None:
+        """With `since_ms`, it also takes the glimpses and outages that are written from then on."""
+        self._store, self._camera = store, camera
+        self._notices, self._before = notices, after
+        self._continuity = Continuity(camera, after, self._report)
+        self._others = {} if since_ms is None else dict.fromkeys(("glimpses", "events"), f"{since_ms}-0")
+        self.glimpses: deque[Record] = deque(maxlen=_GLIMPSES_HELD)
+        self.outages: deque[Outage] = deque()
+        self.caught_up = False
+
+    def _report(self, problem: Problem) -> None:
+        self._notices.problem(problem, self._before)
+
+    @property
+    def after(self) -> str:
+        return self._continuity.after
+
+    def jump(self, entry: str) -> Clip | None:
+        """Straight to that record."""
+        found = next(self._store.entries(self._camera, entry, entry), None)
+        self._continuity = Continuity(self._camera, entry, self._report)
+        return found and Clip(entry, self._continuity.check(*found))
+
+    def read(self, most: int) -> list[Clip]:
+        """Waits briefly if there is nothing."""
+        positions = {key(self._camera, part): at for part, at in ({"clips": self.after} | self._others).items()}
+        with self._store.connection.use() as client:
+            replies = client.xread(positions, most, _BLOCK_MS) or []
+        found = {name.decode().rpartition(":")[2]: entries for name, entries in replies}
+        self.caught_up = all(len(entries) < most for entries in found.values())
+        clips = []
+        for entry, fields in found.get("clips", ()):
+            self._before = self.after
+            clips.append(Clip(entry.decode(), self._continuity.check(entry.decode(), fields)))
+        for entry, fields in found.get("glimpses", ()):
+            self._others["glimpses"] = entry.decode()
+            try:
+                self.glimpses.append(decode_glimpse(entry.decode(), fields))
+            except RecordError:  # its clip will come
+                continue
+        for entry, fields in found.get("events", ()):
+            self._others["events"] = entry.decode()
+            if began := outage(parse_note((entry.decode(), fields))):
+                self.outages.append(began)
+        return clips

@@ -1,0 +1,74 @@
+"""The in-process back end: our decoder against transformers', passes that are shared, and int8 with real weights."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from rig.basics import SMALL_MODEL, shared, until
+from rig.made import camera, make_record, player
+from stillskip.bench import scenes
+from stillskip.llm.backend import CUT_SHORT
+from stillskip.llm.local import LocalBackend
+from stillskip.llm.stock import StockDecoder
+from stillskip.models import Checkpoint
+from stillskip.models.prompt import Prompter
+from stillskip.records.frames import single_frame
+from stillskip.watch import scoring
+
+QUESTIONS = ["Is there a person in this image?", "Is there a person lying on the ground?", "Why?"]
+
+
+def frames(prompter, count):
+    made = [make_record(seq, grid=(1, 2, 2), width=prompter.family.width) for seq in range(count)]
+    return [single_frame(record, 0) for record in made]
+
+
+@pytest.mark.parametrize("model_type", ["smolvlm", "qwen2_5_vl", "qwen3_vl"])
+@torch.inference_mode()
+def test_one_pass_over_many_frames_and_questions_gives_what_each_gives_alone(tiny, model_type):
+    checkpoint = Checkpoint(tiny(model_type))
+    prompter = Prompter(checkpoint)
+    stock = StockDecoder(checkpoint, prompter.family.name, torch.device("cpu"), "float32")
+    clips = [*([frame] for frame in frames(prompter, 2)), []]
+    groups = [[prompter.build(records, question) for question in QUESTIONS] for records in clips]
+    alone = [stock._log_probabilities(stock._in_turn([prompt])[0]) for group in groups for prompt in group]
+    ours = LocalBackend(checkpoint, "cpu", "float32")._decoder
+    torch.testing.assert_close(ours.ends(groups), torch.stack(alone), atol=1e-4, rtol=0)
+    tokens = [[next(greedy) for _ in range(6)] for greedy in (each.greedy(groups[0][0]) for each in (ours, stock))]
+    assert tokens[0] == tokens[1]
+
+
+def test_frames_that_wait_share_a_pass_and_a_bad_one_fails_alone(tiny, monkeypatch):
+    backend = LocalBackend(Checkpoint(tiny()), "cpu", "float32")
+    good, bad, other = frames(backend.prompter, 3)
+    ends, passes = backend._decoder.ends, []
+
+    def failing(groups):
+        passes.append(len(groups))
+        if any(group[0].records == [bad] for group in groups):
+            raise RuntimeError("no")
+        return ends(groups)
+
+    monkeypatch.setattr(backend._decoder, "ends", failing)
+    with ThreadPoolExecutor(3) as pool:
+        backend._thread.submit(until, lambda: len(backend._waiting) == 3)
+        results = [pool.submit(backend.first_tokens, [frame], ["Why?"]) for frame in (good, bad, other)]
+    assert (passes, [result.exception() is None for result in results]) == ([3, 1, 1, 1], [True, False, True])
+    assert list(backend.generate([good], "Why?", 2))[-1] == CUT_SHORT
+
+
+def test_the_small_model_in_int8_keeps_its_odds_and_reaches_the_default_threshold(tmp_path):
+    opening = scenes.opening(shared("footage/room.mp4"), tmp_path / "room.mkv", 31)
+    with player(SMALL_MODEL) as playing:
+        (record,) = playing.play(camera(opening, fps=0.1, ratio=0, reuse=False)).records
+    stills = [single_frame(record, step) for step in (0, 1, 3)]
+    exact, rounded = (LocalBackend(Checkpoint(SMALL_MODEL), "cpu", dtype) for dtype in ("float32", "auto"))
+    odds = [
+        [scoring.log_odds(top) for frame in stills for top in backend.first_tokens([frame], QUESTIONS[:2])]
+        for backend in (exact, rounded)
+    ]
+    assert np.abs(np.subtract(*odds)).max() < 0.25
+    asked = scoring.Question("Is anybody there?")
+    empty, *visits = (scoring.read(rounded, frame, [asked])[asked] for frame in stills)
+    assert empty < 0.49 < 0.7 < min(visits)
