@@ -18,6 +18,7 @@ from rig.basics import need  # noqa: E402
 pytest_plugins = ["rig.watching"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=10_000, print_blob=True)
 settings.load_profile("seeded")
 
 

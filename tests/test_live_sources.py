@@ -63,8 +63,8 @@ def test_tcp_udp_rtmp_and_hls(own, tmp_path, video, watch):
     for screen in screens:
         assert_garden(screen.more(timeout=40))
         assert screen.events[-1].type == "online"
-    stamp = until(lambda: screens[0].frames[-1].stamp.camera_ns and screens[0].frames[-1].stamp, 30, "the RTCP clock")
-    assert abs(stamp.camera_ns - stamp.time_ns) < 2e9
+    until(lambda: screens[0].frames[-1].stamp.by_camera, 30, "the RTCP clock")
+    assert abs(screens[0].more(1).stamp.time_ns - time.time_ns()) < 3e9
 
 
 def test_h265_ten_bit_mjpeg_and_audio_first(own, tmp_path, mediamtx, watch):

@@ -16,17 +16,17 @@ from stillskip.bench import scenes
 
 # Python runs this in every process. It makes FFmpeg's decoder crash or hang on frames of one width.
 FAULT = """
-import ctypes, os, sys, time
+import ctypes, pathlib, sys, time
+marker = pathlib.Path(__file__).parents[1] / "marker"
 if "stillskip.ingest" in sys.orig_argv:
     from stillskip.ingest import decoding
     plain = decoding.Decoding._accepts
     def accepts(self, frame):
-        marker = os.environ["FAULT_MARKER"]
-        if frame.width == 200 and (frame.time or 0) > 2 and os.path.exists(marker):
-            if os.environ["FAULT"] == "once":
-                os.unlink(marker)
-            with self._feed.sink.turn():
-                time.sleep(999) if os.environ["FAULT"] == "hang" else ctypes.string_at(0)
+        if frame.width == 200 and (frame.time or 0) > 2 and marker.exists():
+            if (kind := marker.read_text()) == "once":
+                marker.unlink()
+            with self._feed.turn():
+                time.sleep(999) if kind == "hang" else ctypes.string_at(0)
         return plain(self, frame)
     decoding.Decoding._accepts = accepts
 """
@@ -56,9 +56,13 @@ def fault(tmp_path):
     """The variables for a daemon that has the fault, and the video that brings it on."""
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(FAULT)
-    (tmp_path / "marker").touch()
     video = scenes.write_video(tmp_path / "poison.mp4", scenes.garden(6, (200, 120), ball_from_s=1))
-    return lambda kind: {"PYTHONPATH": tmp_path / "site", "FAULT": kind, "FAULT_MARKER": tmp_path / "marker"}, video
+
+    def variables(kind):
+        (tmp_path / "marker").write_text(kind)
+        return {"PYTHONPATH": tmp_path / "site"}
+
+    return variables, video
 
 
 def test_only_the_device_has_torch_and_nothing_outlives_kill_9(own, start, tmp_path, video):

@@ -175,7 +175,7 @@ def test_the_cursor_takes_each_message_once_and_names_exactly_what_never_came(ru
             assert Message.parse(message.dump()) == message
             if arrives:
                 assert not cursor.covers(message)
-                gap = cursor.gap_before(message, redis_lost=False)
+                gap = cursor.gap_before(message)
                 named = list(range(gap.first_seq, gap.last_seq + 1)) if gap and gap.first_seq is not None else []
                 assert named == [seq for run, seq in missing if run == number]
                 # A whole run that never reached Redis leaves no trace, unless the one before it was cut off.

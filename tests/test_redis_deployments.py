@@ -141,7 +141,7 @@ def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name
     for rule in rules:
         server.client.execute_command(*rule.replace("PASSWORD", "pa/ss").split())
     daemon, worker = (
-        f"rediss://{user}:pa%2Fss@127.0.0.1:{port}?ssl_ca_certs={cert}" for user in ("stillskip", "stillskip-worker")
+        f"rediss://{user}:pa%2Fss@127.0.0.1:{port}/2?ssl_ca_certs={cert}" for user in ("stillskip", "stillskip-worker")
     )
     assert lines(cli("run", f"file={video}", "--model", tiny(), "--redis", daemon, "--http", "off")) == []
     own(Writer(daemon, tmp_path, max_bytes=8000)).put(*(scene(tiny(), seq, [-1, 1]) for seq in range(4)))
@@ -168,6 +168,7 @@ def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name
     until(lambda: Reader(worker).alerts("live") and RedisStore(daemon).group_lags(["live"])["live"])
     assert watching.stop() == 0
     assert len(list(Reader(worker).follow("file", "0", 0.1))) == 2
+    assert Reader(worker).coverage("file")[0].kind == "recorded"
     assert {entry["object"] for entry in server.client.acl_log()} <= {"client|setinfo"}
     with pytest.raises(RedisUnavailable, match="certificate"):
         Reader(worker.partition("?")[0]).cameras()

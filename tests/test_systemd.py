@@ -144,7 +144,14 @@ def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video
     until(lambda: all(reader.latest(name) for name in cameras) and engine.requests, what="records and a worker")
     until(lambda: "2 online" in systemd.show("StatusText"))
     assert systemd.ctl("reload", "stillskip").returncode == 0
-    until(lambda: "configuration reloaded" in systemd.text())
+    assert "configuration reloaded" in systemd.text()
+    assert systemd.ctl("reload", "stillskip-worker@1").returncode == 0
+    for path, text, cause in [("stillskip.toml", "ratio = 7", "must be in"), ("secrets/gate", "new", "a restart")]:
+        before = (file := Path(f"/proc/{systemd.pid}/root/etc/stillskip", path)).read_text()
+        file.write_text(text)
+        assert systemd.ctl("reload", "stillskip").returncode != 0
+        assert cause in systemd.text()
+        file.write_text(before)
 
     assert systemd.ctl("start", "stillskip@0").returncode != 0
     assert systemd.show("NRestarts") == "0"

@@ -2,20 +2,17 @@
 
 import json
 import math
-import shutil
-import subprocess
 
 import av
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rig.basics import need, shared
+from rig.basics import ffmpeg, shared
 from rig.made import Screen, camera, play
 from stillskip.errors import SourceError
 from stillskip.ingest.picture import check_frame_size
 from stillskip.ingest.supervisor import BACKOFF
-from stillskip.ingest.timeline import Arrival, Timeline
 
 LUMA = (0.299, 0.587, 0.114)
 FORMATS = {
@@ -23,11 +20,6 @@ FORMATS = {
     "odd_size_vp9.mp4": 25, "h265_aac.mp4": 31, "vp8_opus.webm": 31, "rotated_90.mp4": 511, "mjpeg.avi": 60,
     "mp4_named_mpg.mpg": 234,
 }  # fmt: skip
-
-
-def ffmpeg(*arguments, program="ffmpeg"):
-    need(shutil.which(program), program)
-    return subprocess.run([program, "-v", "error", *map(str, arguments)], check=True, capture_output=True).stdout
 
 
 def shown_by_ffmpeg(path, before=""):
@@ -134,68 +126,10 @@ def test_a_variable_frame_rate_is_sampled_by_time(tmp_path):
     assert [round(frame.stamp.pts, 2) for frame in play(camera(path)).frames] == [0, 0.5, 1, 1.5, 2, 3, 4, 5]
 
 
-def test_a_file_cut_short_says_so(tmp_path, video):
-    ffmpeg("-i", video, "-c", "copy", "-movflags", "faststart", path := tmp_path / "cut.mp4")
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    screen = play(camera(path))
-    assert 0 < len(screen.frames) < 12
-    assert screen.events[-1].cause == "damaged_file"
-
-
 def test_an_oversized_frame_is_refused():
     check_frame_size(8192, 8192)
     with pytest.raises(SourceError, match="limit"):
         check_frame_size(16384, 8192)
-
-
-def arrival(seconds, stepped=0):
-    return Arrival(1000 + seconds, int((1.7e9 + seconds + stepped) * 1e9))
-
-
-@given(
-    st.sampled_from([0.2, 1, 2, 3, 7.5]),
-    st.sampled_from([10, 25, 29.97, 60]),
-    st.floats(-5, 1e5),
-    st.randoms(use_true_random=False),
-)
-def test_sampling_keeps_its_rate_and_capture_times_ignore_jitter(fps, rate, first, random):
-    timeline, delay, stamps = Timeline(fps), 0, []
-    for n in range(int(10 * rate)):
-        delay = max(delay - 1 / rate, random.uniform(0, 0.3) * (n > 0))
-        stamps += filter(None, [timeline.stamp(first + n / rate, arrival(n / rate + delay))])
-    assert abs(len(stamps) - 10 * fps) <= 1
-    assert len({stamp.epoch for stamp in stamps}) == 1
-    assert all(-0.001 <= stamp.time_ns / 1e9 - 1.7e9 - (stamp.pts - first) <= 0.11 for stamp in stamps)
-
-
-@pytest.mark.parametrize(
-    ("pts", "at", "stepped", "breaks"),
-    [
-        (101, 1, 0, False),
-        (120, 20, 0, False),
-        (-500, 1, 0, True),
-        (47222, 1, 0, True),
-        (101, 1, -3600, True),
-        (101, 45, 0, True),
-    ],
-)
-def test_a_jump_in_either_clock_starts_a_new_epoch(pts, at, stepped, breaks):
-    timeline = Timeline(2)
-    first, second = timeline.stamp(100, arrival(0)), timeline.stamp(pts, arrival(at, stepped))
-    assert (second.epoch > first.epoch) == breaks
-    assert abs(second.time_ns - arrival(at, stepped).wall_ns) < 1e7
-
-
-@pytest.mark.parametrize("pts", [None, 7.0])
-@pytest.mark.parametrize("file_start_ns", [None, 0])
-def test_missing_or_stuck_timestamps_still_give_the_rate(pts, file_start_ns):
-    timeline = Timeline(2, file_start_ns)
-    assert [n for n in range(20) if timeline.stamp(pts, arrival(n / 10), 0.1)] == [0, 5, 10, 15]
-
-
-def test_the_cameras_clock_is_used_only_when_it_is_sane():
-    clocks = [arrival(-0.2).wall_ns, arrival(3600).wall_ns, 0]
-    assert [Timeline(2).stamp(0, arrival(0), camera_ns=clock).camera_ns for clock in clocks] == [clocks[0], None, None]
 
 
 @given(st.integers(0, 10**6), st.floats(0, 1))

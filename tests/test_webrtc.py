@@ -75,6 +75,13 @@ def test_whip_from_aiortc(namespace, own, start, reader, tmp_path):
     assert daemon.stop() == 0
 
 
+def test_whip_from_ffmpeg(namespace, own, start, tmp_path):
+    daemon = start({"cam": "whip"})
+    command = [sys.executable, Path(__file__).parent / "rig/ffmpeg_whip.py", f"{daemon.url}/whip/cam", TOKEN]
+    sender = own(Process(command, tmp_path / "sender"))
+    until(lambda: daemon.status("cam")["clips"] >= 2, 30, lambda: sender.text() + daemon.text())
+
+
 @pytest.mark.parametrize("codec", ["vp8", "h264"])
 def test_a_lazy_whip_camera_is_asked_for_keyframes_and_rests(namespace, own, start, reader, tmp_path, codec):
     daemon = start({"phone": "whip"}, decode="lazy")

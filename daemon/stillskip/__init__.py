@@ -1,13 +1,14 @@
 """Live cameras as LLM-ready video tokens. This much needs only the base install."""
 
 from stillskip.errors import RecordError, RedisUnavailable, StillskipError
-from stillskip.records import AsyncReader, Damaged, Hole, Problem, Reader, Trimmed
+from stillskip.records import AsyncReader, Damaged, Hole, Period, Problem, Reader, Trimmed
 from stillskip.records.record import Record
 
 __all__ = [
     "AsyncReader",
     "Damaged",
     "Hole",
+    "Period",
     "Problem",
     "Reader",
     "Record",

@@ -27,6 +27,14 @@ class CameraUnfit(SourceError):
     """Its settings cannot work with its pictures, so it is not tried again."""
 
 
+class LoginRefused(SourceError):
+    """Cameras lock an address out after a few of these, so it is tried again rarely."""
+
+
+class TransportRefused(SourceError):
+    """An RTSP camera that will not send over TCP, or not over UDP."""
+
+
 class RedisUnavailable(StillskipError):
     """Redis cannot be reached, or refuses the work."""
 

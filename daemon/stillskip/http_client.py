@@ -4,12 +4,12 @@ import ssl
 
 import httpx2
 
-from stillskip.redact import Url, scrub
+from stillskip.redact import Url, scrub_reply
 
 
 def address(url: Url) -> str:
     """Without the login, which goes in a header."""
-    return f"{url.scheme}://{url.host}{url.rest}"
+    return Url(url.scheme, "", None, url.host, url.rest).reveal()
 
 
 def headers_for(url: Url, token: str | None = None) -> dict[str, str]:
@@ -33,7 +33,7 @@ def may_pass(status: int) -> bool:
 
 def describe_reply(reply: httpx2.Response) -> str:
     start = next(reply.iter_bytes(4096), b"").decode(errors="replace")
-    detail = scrub(" ".join(start.split()))[:300]
+    detail = scrub_reply(start)
     return f"HTTP {reply.status_code}: {detail}" if detail else f"HTTP {reply.status_code}"
 
 

@@ -35,7 +35,8 @@ def _scrubbed(value: Any) -> Any:
 
 
 def _scrub(logger: Any, method: str, event: MutableMapping[str, Any]) -> Any:
-    return _scrubbed(dict(event))
+    """A camera's name is no secret, even if it is also its password."""
+    return {key: value if key == "camera" else _scrubbed(value) for key, value in event.items()}
 
 
 class _Stderr(logging.Handler):

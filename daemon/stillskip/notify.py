@@ -1,18 +1,46 @@
-"""systemd's notification protocol: one datagram to a socket that it names. Without systemd, nothing."""
+"""systemd's notification protocol: one datagram to a socket that it names. Without systemd, nothing.
+
+The outcome of a reload goes the same way to `stillskip reload`, since a signal has no answer.
+"""
 
 import contextlib
 import os
+import signal
 import socket
 
+from stillskip.errors import ConfigError, StillskipError
+from stillskip.redact import scrub
 
-def notify(**fields: str | int) -> None:
-    address = os.environ.get("NOTIFY_SOCKET")
-    if not address:
-        return
-    message = "\n".join(f"{key.upper()}={' '.join(str(value).split())}" for key, value in fields.items())
+_RELOAD_S = 80.0  # less than systemd allows
+
+
+def _send(address: str, message: str) -> None:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
         out.setblocking(False)
         out.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def notify(**fields: str | int) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        _send(address, "\n".join(f"{key.upper()}={' '.join(str(value).split())}" for key, value in fields.items()))
+
+
+def report_reload(refusal: str | None) -> None:
+    _send(f"@stillskip-reload-{os.getpid()}", scrub(refusal or ""))
+
+
+def request_reload(pid: int) -> None:
+    """Returns once the daemon or worker has applied its file."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as answers:
+        answers.settimeout(_RELOAD_S)
+        try:
+            answers.bind(f"\0stillskip-reload-{pid}")
+            os.kill(pid, signal.SIGHUP)
+            refusal = answers.recv(65536).decode(errors="replace")
+        except OSError as error:
+            raise StillskipError(f"cannot reload process {pid}: {error.strerror or 'it does not answer'}") from None
+    if refusal:
+        raise ConfigError(f"reload refused; nothing was changed: {refusal}")
 
 
 def watchdog_interval_s() -> float:

@@ -3,12 +3,48 @@
 import contextlib
 import ctypes
 import os
+import re
+import resource
 import signal
 import sys
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _SET_PARENT_DEATH_SIGNAL = 1
 _libc = ctypes.CDLL(None)
+# Any other variable may be a camera's `password_env`, now or after a reload.
+_INHERITED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|LANGUAGE|TERM|TZ|TMPDIR|CC|CXX|CPATH|LIBRARY_PATH|CREDENTIALS_DIRECTORY|NO_COLOR|PYTHON.*"
+    r"|(LC|LD|XDG|SSL_CERT|GLIBC|MALLOC|CONDA|CUDA|NVIDIA|CUBLAS|TRITON|TORCH|TORCHINDUCTOR|PYTORCH|ATEN)_.*"
+    r"|(OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL)_.*"
+)
+_FOR_DOWNLOADS = re.compile(r"(HF|HUGGINGFACE|TRANSFORMERS)_.*|.*_CA_BUNDLE|(?i:(https?|all|no)_proxy)")
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(re.search(r"(TOKEN|KEY|SECRET|PASSWORD)$", name) or re.search(r"://[^/]*@", value))
+
+
+def child_environment(downloads: bool = False) -> dict[str, str]:
+    """What a child needs of ours, and no secret."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if (_INHERITED.fullmatch(name) or (downloads and _FOR_DOWNLOADS.fullmatch(name)))
+        and not _is_secret(name, value)
+    }
+
+
+def download_secrets() -> dict[str, str]:
+    """The hub's token, and a proxy with a password."""
+    return {
+        name: value for name, value in os.environ.items() if _FOR_DOWNLOADS.fullmatch(name) and _is_secret(name, value)
+    }
+
+
+def allow_many_files() -> None:
+    """Each camera has sockets, and in a daemon a lock."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def tune_process() -> None:

@@ -63,7 +63,7 @@ def test_without_a_compiler_the_tower_falls_back_and_says_so(tiny, video, monkey
 def test_nvdec_decodes_1080p_to_the_same_pictures(tmp_path):
     path = scenes.write_video(tmp_path / "hd.mp4", scenes.garden(2, (1920, 1080), ball_from_s=0))
     assert nvdec.gpu_for(camera(path), 0, (1920, 1080)) == 0
-    with opening.open_source(camera(path), 0) as container:
+    with opening.open_file(camera(path), path, 0) as container:
         assert next(container.decode(video=0)).format.name == "cuda"
     hard, soft = (play(camera(path), gpu=gpu).frames for gpu in (0, None))
     assert len(hard) == 4

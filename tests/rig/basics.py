@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,6 +25,11 @@ def need(present, what):
 def shared(name):
     need((SHARED / name).exists(), f"{name} in the folder STILLSKIP_SHARED")
     return SHARED / name
+
+
+def ffmpeg(*arguments, program="ffmpeg"):
+    need(shutil.which(program), program)
+    return subprocess.run([program, "-v", "error", *map(str, arguments)], check=True, capture_output=True).stdout
 
 
 def free_port():

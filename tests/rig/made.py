@@ -119,7 +119,8 @@ class Screen:
     def __init__(self, settings, size=(SIDE, SIDE), resample="lanczos"):
         self.size, self._scaler = size, Scaler(resample)
         self.frames, self.events = [], []
-        self.feed, self._thread = Feed(settings, self, UsageLog(), lambda *state: None, time.time_ns()), None
+        self.states, self.start_ns, self._thread = [], time.time_ns(), None
+        self.feed = Feed(settings, self, UsageLog(), lambda *state: self.states.append(state), self.start_ns)
 
     def frame_size(self, width, height):
         return self.size
@@ -135,6 +136,12 @@ class Screen:
         self.events.append(event)
 
     close = announce
+
+    @property
+    def gaps(self):
+        """Each its cause, and its ends in seconds from the start."""
+        gaps = [event for event in self.events if event.type == "gap"]
+        return [(g.cause, *(round((at - self.start_ns) / 1e9, 1) for at in (g.since_ns, g.until_ns))) for g in gaps]
 
     def supervised(self):
         self._thread = threading.Thread(target=supervisor.supervise, args=(pull, self.feed), daemon=True)

@@ -59,16 +59,18 @@ class Daemon(Process):
         tables = {name: entry if isinstance(entry, dict) else {"source": entry} for name, entry in cameras.items()}
         self.config.write_text(toml(self.settings | {"cameras": tables}))
 
+    def _times_ready(self):
+        return self.log.read_text().count('"ready"') if self.log.exists() else 0
+
+    def is_ready(self):
+        return self.process.poll() is None and self._times_ready() > self._ready_before
+
     def start(self):
-        before = self.log.read_text().count('"ready"') if self.log.exists() else 0
+        self._ready_before = self._times_ready()
         super().start()
         if self._wait:
-            until(
-                lambda: self.log.read_text().count('"ready"') > before or self.process.poll() is not None,
-                180,
-                "the daemon",
-            )
-            assert self.log.read_text().count('"ready"') > before, self.text()
+            until(lambda: self.is_ready() or self.process.poll() is not None, 180, "the daemon")
+            assert self._times_ready() > self._ready_before, self.text()
         return self
 
     def http(self, method, path, body=None, token=TOKEN, **headers):

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -139,7 +140,7 @@ class Relay:
 class Web:
     """An HTTP server. `handle(request, json_body)` returns (status, bytes or an iterator of them[, headers])."""
 
-    def __init__(self, handle, port=None):
+    def __init__(self, handle, port=None, tls=None):
         class Handler(BaseHTTPRequestHandler):
             def serve(self):
                 raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -152,7 +153,7 @@ class Web:
                     for chunk in [body] if isinstance(body, bytes) else body:
                         self.wfile.write(chunk)
 
-            do_GET = do_POST = serve
+            do_GET = do_POST = do_DELETE = serve
 
             def log_message(self, *arguments):
                 pass
@@ -160,6 +161,11 @@ class Web:
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http", "https")
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def kill(self):

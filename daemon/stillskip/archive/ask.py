@@ -4,15 +4,14 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
 
 from stillskip.errors import RecordError, StillskipError
 from stillskip.llm.backend import CUT_SHORT, Backend
 from stillskip.llm.routing import Backends
-from stillskip.records import Reader
+from stillskip.records import Period, Reader
 from stillskip.records.frames import activity
 from stillskip.records.record import Record
-from stillskip.units import format_time
+from stillskip.units import NS, format_time
 from stillskip.watch import captions
 from stillskip.watch.grounding import checked, claims, grounded
 
@@ -69,29 +68,24 @@ def stages(clips: Sequence[Candidate]) -> list[list[Candidate]]:
     return groups
 
 
-def outages(events: Sequence[dict[str, Any]], since_ns: int, until_ns: int) -> list[Piece]:
-    """The parts of the range in which nothing was seen."""
-    spans: list[tuple[int, int, str]] = []
-    offline = None
-    for event in [*events, {"type": "online", "time_ns": until_ns}]:
-        if event["type"] == "offline":
-            offline = offline or event
-        elif event["type"] == "online" and offline:
-            spans.append((offline["time_ns"], event["time_ns"], f"The camera was offline ({offline.get('reason')})."))
-            offline = None
-        elif event["type"] == "gap":
-            text = f"Some video was lost ({event.get('cause')})."
-            span = (event.get("since_ns", 0), event.get("until_ns", event["time_ns"]), text)
-            spans.append(
-                (spans.pop()[0], *span[1:])
-                if spans and spans[-1][2] == text and span[0] - spans[-1][1] < 60e9
-                else span
-            )
-    return [
-        Piece("notice", max(a, since_ns), min(b, until_ns), text)
-        for a, b, text in spans
-        if a < until_ns and b >= since_ns
-    ]
+def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:
+    """For the periods in which nothing can be seen. Losses with one cause that are close together are one."""
+    pieces: list[Piece] = []
+    for period in periods:
+        match period.kind:
+            case "recorded":
+                continue
+            case "offline":
+                text = f"The camera was offline ({period.reason})."
+            case "gap":
+                text = f"Some video was lost ({period.cause})."
+            case "expired":
+                text = "The video has expired." + (" Using its captions." if captioned else "")
+        since_ns = period.since_ns
+        if period.kind == "gap" and pieces and pieces[-1].text == text and since_ns - pieces[-1].until_ns < 60 * NS:
+            since_ns = pieces.pop().since_ns
+        pieces.append(Piece("notice", since_ns, period.until_ns, text))
+    return pieces
 
 
 class Inquiry:
@@ -103,31 +97,22 @@ class Inquiry:
     def answer(self, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader, camera = self._reader, self._camera
         clips = [self._clip(record) for record in reader.range(camera, since_ns, until_ns)]
-        oldest = next(reader.range(camera), None)
-        events = reader.events(camera)
+        periods = reader.coverage(camera, since_ns, until_ns)
         history = reader.store.notes(camera, captions.STREAM, since_ns)
-        if not (oldest or events or history):
+        if not (periods or history or camera in reader.cameras()):
             raise StillskipError(
                 f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"
             )
-        began = events[0]["time_ns"] if events else 0
-        start = since_ns or began or (clips[0].since_ns if clips else 0)
-        end = until_ns or (
-            clips[-1].until_ns
-            if clips and since_ns is None
-            else max(time.time_ns(), clips[-1].until_ns if clips else 0)
-        )
-        stored_from = min(end, oldest.time_ns[0] if oldest else end)
+        start = since_ns or (periods[0].since_ns if periods else 0)
+        last_ns = clips[-1].until_ns if clips else 0
+        end = until_ns or (last_ns if clips and since_ns is None else max(time.time_ns(), last_ns))
+        periods = [period.during(period.since_ns, min(end, period.until_ns)) for period in periods]
+        periods = [period for period in periods if period.since_ns < period.until_ns]
+        stored_from = min(end, clips[0].since_ns if clips else end)
         history = [n for n in history if n.get("until_ns", 0) >= start and n["time_ns"] < stored_from and "text" in n]
-        if start < stored_from - 1e9 or not clips:
-            expired = stored_from > max(start, began) and (
-                oldest is None or oldest.meta.get("previous", "0-0") != "0-0"
-            )
-            text = "The video has expired." if expired or history else "Nothing was recorded."
-            if history:
-                text += " Using its captions."
-            yield Piece("notice", start, stored_from if clips else end, text)
-        yield from outages(events, start, end)
+        if (known_from := periods[0].since_ns if periods else end) > start + NS or not (clips or periods):
+            yield Piece("notice", start, known_from, "Nothing was recorded.")
+        yield from notices(periods, captioned=bool(history))
         notes = [Piece("caption", n["time_ns"], n["until_ns"], str(n["text"])) for n in history]
         yield from notes
         chosen = choose(clips, budget)

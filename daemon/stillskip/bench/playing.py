@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
-from stillskip.config import Camera, CameraOptions, Settings
+from stillskip.config import Camera, Settings
 from stillskip.errors import SourceError, StillskipError
 from stillskip.messages.device import Load, Loaded
 from stillskip.messages.ingest import State
@@ -28,7 +28,7 @@ _MEMORY_EVERY_S = 0.2
 class Collector:
     """An `Outlet` that never makes anybody wait."""
 
-    options: CameraOptions
+    camera: Camera | None
     keep: bool = True
     records: list[Record] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -39,8 +39,8 @@ class Collector:
     waiting: int = 0
     waiting_bytes: int = 0
     published_until_ns: int = 0
+    recorded_until_ns: int = 0
     watched: bool = False
-    glimpses: list[Record] = field(default_factory=list)
     zones: dict[str, "Collector"] = field(default_factory=dict)
 
     def publish(self, record: Record) -> None:
@@ -48,7 +48,7 @@ class Collector:
             self.records.append(record)
 
     def glimpse(self, record: Record) -> None:
-        self.glimpses.append(record)
+        """Nobody watches."""
 
     def announce(self, event: Event) -> None:
         self.events.append(event)

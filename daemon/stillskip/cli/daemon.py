@@ -34,7 +34,9 @@ from stillskip.errors import ConfigError, StillskipError
 
 Http = Annotated[str | None, text("HOST:PORT, or off. Default: 127.0.0.1:8787.", "ADDRESS")]
 Shard = Annotated[str | None, text("Run share I of N of the cameras, counting from 0.", "I/N")]
-Sources = Annotated[list[str] | None, typer.Argument(metavar="[[NAME=]SOURCE]...", help="Files, URLs, or whip.")]
+Sources = Annotated[
+    list[str] | None, typer.Argument(metavar="[[NAME=]SOURCE]...", help="Files, folders, URLs, webcams, or whip.")
+]
 StateDir = Annotated[str | None, text("Holds the spool, the API's token and its changes.", "FOLDER")]
 
 
@@ -60,6 +62,9 @@ def run(
     log_level: LogLevel = None,
     decode: Decode = None,
     background: Background = None,
+    rotate: Annotated[str | None, text("Turn pictures clockwise: 90, 180 or 270.", "DEGREES")] = None,
+    track: Annotated[str | None, text("Which video track or HLS rendition, from 0.", "NUMBER")] = None,
+    start_time: Annotated[str | None, text("When a recording began, such as '2026-03-01 22:00'.", "TIME")] = None,
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}
@@ -159,6 +164,13 @@ def status(config: ConfigFile = None, http: Http = None, as_json: Json = False) 
         for alert in camera["alerts"]:
             about = alert.get("name") or alert.get("question") or alert.get("error") or alert.get("reason") or ""
             print(printable(f"{camera['name']}: {format_time(alert['time_ns'])} {alert['type']}: {about}"))
+
+
+def reload(pid: Annotated[int, typer.Argument(min=1, help="Of a daemon or a worker.")]) -> None:
+    """Have a running process apply its file, as SIGHUP does, and fail if it refuses."""
+    from stillskip.notify import request_reload
+
+    request_reload(pid)
 
 
 def systemd(folder: Annotated[Path, typer.Argument(help="Where to put them.")]) -> None:

@@ -53,6 +53,7 @@ def probe(
         "log_level": log_level,
     }
     loaded = configure(config, flags, quiet=True)
+    from stillskip.config.camera import PULL_SCHEMES
     from stillskip.config.daemon import DEFAULT_MODEL
     from stillskip.config.load import name_sources
     from stillskip.ingest.probe import probe as observe
@@ -69,6 +70,8 @@ def probe(
         if settings.model == DEFAULT_MODEL
         else family_of(Checkpoint(settings.model, settings.revision))
     )
+    if camera.kind in PULL_SCHEMES and (doubt := camera.url().doubt):
+        typer.echo(f"stillskip: {doubt}", err=True)
     seen = asyncio.new_event_loop().run_until_complete(observe(camera, settings, seconds))
     rate = seen["frame_rate"] or camera.fps
     if camera.keyframes_only and seen["keyframe_interval_s"]:

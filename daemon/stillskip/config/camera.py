@@ -1,5 +1,6 @@
 """A camera's settings, with their defaults and ranges."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,6 +11,7 @@ from stillskip import limits, redact
 from stillskip.config.fields import (
     Bytes,
     CheckedRegion,
+    Moment,
     Number,
     Regions,
     Seconds,
@@ -29,6 +31,12 @@ def zone_camera(camera: str, zone: str | None) -> str:
     return f"{camera}.{zone}" if zone else camera
 
 
+def _quarter_turns(degrees: int) -> int:
+    if degrees % 90:
+        raise ValueError("must be 0, 90, 180 or 270, in degrees clockwise")
+    return degrees % 360
+
+
 class CameraOptions(Strict):
     """At the top of the file these are defaults for every camera."""
 
@@ -44,6 +52,9 @@ class CameraOptions(Strict):
     decode: Literal["all", "lazy"] = "all"
     keyframes_only: bool = False
     nvdec: bool = True
+    rotate: Annotated[Whole, AfterValidator(_quarter_turns)] = 0
+    track: Whole | None = Field(None, ge=0, le=255, description="in [0, 255]")
+    start_time: Moment | None = None
     ignore: Regions = ()
     privacy: Regions = ()
     transport: Literal["tcp", "udp"] = "tcp"
@@ -70,8 +81,10 @@ class Camera(CameraOptions):
 
     @property
     def kind(self) -> str:
-        """`file`, `whip`, or the URL's scheme."""
+        """`file`, `webcam`, `whip`, or the URL's scheme."""
         source = self.source.get_secret_value()
+        if re.match(r"v4l2://|/dev/(video\d+$|v4l/)", source):
+            return "webcam"
         if match := re.match(r"([a-zA-Z][\w+.-]*)://", source):
             return match[1].lower()
         return "whip" if source == "whip" else "file"
@@ -82,7 +95,7 @@ class Camera(CameraOptions):
 
     @property
     def path(self) -> Path:
-        return Path(self.source.get_secret_value().removeprefix("file://")).expanduser()
+        return Path(self.source.get_secret_value().removeprefix("file://").removeprefix("v4l2://")).expanduser()
 
     @property
     def shown_source(self) -> str:
@@ -90,7 +103,7 @@ class Camera(CameraOptions):
         if self.kind in PULL_SCHEMES:
             return repr(redact.Url.parse(source))
         # A URL with a mistyped scheme is taken for a file.
-        return re.sub(r"^.*:.*@", f"{redact.MASK}@", source)
+        return source if os.path.exists(self.path) else re.sub(r"^.*:.*@", f"{redact.MASK}@", source)
 
     def url(self) -> redact.Url:
         """The source with its credentials, which are read anew each time."""
@@ -99,6 +112,13 @@ class Camera(CameraOptions):
         return redact.Url(
             url.scheme, self.username or url.user, url.password if password is None else password, url.host, url.rest
         )
+
+    def without_variables(self) -> "Camera":
+        """For an ingest process, which inherits none."""
+        if self.password_env is None:
+            return self
+        password = read_secret("password", None, None, self.password_env)
+        return self.model_copy(update={"password": SecretStr(password or ""), "password_env": None})
 
     def bearer(self) -> str | None:
         return read_secret("token", self.token, self.token_file)
@@ -128,7 +148,7 @@ class Camera(CameraOptions):
         source = self.source.get_secret_value()
         if re.search(r"[\x00-\x1f]", source):
             raise ValueError("source has a control character")
-        if self.kind not in (*PULL_SCHEMES, "file") and source != "whip":
+        if self.kind not in (*PULL_SCHEMES, "file", "webcam") and source != "whip":
             raise ValueError(f"source must be a file, whip, or a URL that starts with {', '.join(PULL_SCHEMES)}")
         if self.kind in PULL_SCHEMES:
             host = re.fullmatch(r"(?:\[[^\]]+\]|[^\s:\[\]]+)(?::(\d{1,5}))?", redact.Url.parse(source).host)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+from datetime import UTC, date, datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -21,7 +23,7 @@ from pydantic import (
 from stillskip import limits, redact
 from stillskip.errors import ConfigError
 from stillskip.regions import Region
-from stillskip.units import parse_duration
+from stillskip.units import NS, parse_duration, parse_time
 
 
 class _Size(ByteSize):
@@ -44,6 +46,19 @@ def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number, not true or false")
     return value
+
+
+def _moment(value: Any) -> datetime:
+    """In UTC. It must name its day, or else a reload would move it."""
+    text = value.isoformat() if isinstance(value, date) else value
+    if not isinstance(text, str):
+        raise ValueError("must be a date and time, such as 2026-03-01 22:00")
+    now_ns = time.time_ns()
+    if (time_ns := parse_time(text, now_ns)) != parse_time(text, now_ns + 400 * 86401 * NS):
+        raise ValueError("must have its date, such as 2026-03-01 22:00")
+    if not 0 < time_ns < 2**62:
+        raise ValueError("must be between 1970 and 2100")
+    return datetime.fromtimestamp(time_ns / NS, UTC)
 
 
 def _region(region: Region) -> Region:
@@ -75,6 +90,7 @@ ADDRESS = r"^(off|(\[[\w:.]+\]|[\w.-]+):\d{1,5})$"
 Number = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Seconds = Annotated[Number, BeforeValidator(lambda v: parse_duration(v) if isinstance(v, str) else v)]
+Moment = Annotated[datetime, BeforeValidator(_moment)]
 Bytes = Annotated[Whole, BeforeValidator(_size)]
 CheckedRegion = Annotated[Region, AfterValidator(_region)]
 ZoneName = Annotated[str, AfterValidator(_zone_name)]
@@ -99,7 +115,9 @@ def read_secret(key: str, value: SecretStr | None, file: Path | None, variable: 
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", "not UTF-8")
             if isinstance(error, FileNotFoundError) and not path.is_absolute():
-                reason += "; if it is a systemd credential, run this under systemd-run with LoadCredential"
+                under_systemd = "CREDENTIALS_DIRECTORY" in os.environ
+                cure = "restart the service" if under_systemd else "run this under systemd-run with LoadCredential"
+                reason += f"; if it is a systemd credential, {cure}"
             raise ConfigError(f"{key}_file: cannot read {file}: {reason}") from None
     if secret == "" and key != "password":
         raise ConfigError(f"{key} is empty")

@@ -110,7 +110,8 @@ def name_sources(arguments: Sequence[str]) -> dict[str, str]:
             if "://" in source:
                 shown = repr(Url.parse(source)).partition("://")[2].rpartition("@")[2].partition("?")[0]
             else:
-                shown = Path(source.rpartition("@")[2]).stem
+                path = Path(source if os.path.exists(source) else re.sub("^.*:.*@", "", source))
+                shown = (path.parent if "*" in path.stem[:1] else path).stem
             name = stem = re.sub(r"[^\w.]+", "-", shown).strip("-.")[:48] or "camera"
             while name in named or any(other.startswith(f"{name}=") for other in arguments):
                 name = f"{stem}-{int(name[len(stem) + 1 :] or 1) + 1}"

@@ -19,6 +19,7 @@ from stillskip.errors import RedisUnavailable, SourceError, StillskipError
 from stillskip.llm.routing import Backends
 from stillskip.messages.ingest import View
 from stillskip.node.daemon import Daemon
+from stillskip.process import child_environment
 from stillskip.records import Reader
 from stillskip.records.connection import Connection
 from stillskip.records.frames import activity
@@ -43,7 +44,9 @@ def private_redis(folder: Path) -> Iterator[str]:
         str(folder),
     ]
     # Its own session, so that Ctrl-C reaches only us, and Redis is still there for the last clip.
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as server:
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, env=child_environment(), start_new_session=True
+    ) as server:
         try:
             for _ in range(100):
                 with contextlib.suppress(RedisUnavailable):

@@ -34,6 +34,7 @@ class Assembly:
         self._work: Asking[None] | None = None
         self._epoch = self._seq = 0
         self._loss: Gap | None = None
+        self._resumes = False  # the next step comes after lost frames
 
     def add(self, item: EncodedStep | Event | End) -> None:
         self.backlog.append(item)
@@ -65,6 +66,8 @@ class Assembly:
 
     def _step(self, step: EncodedStep) -> Asking[None]:
         epoch = step.stamps[0].epoch
+        if self._resumes:
+            step, self._resumes = replace(step, stamps=(replace(step.stamps[0], resumed=True), *step.stamps[1:])), False
         if step.fresh or epoch != self._epoch:
             yield from self._flush()
         if epoch != self._epoch:
@@ -116,6 +119,7 @@ class Assembly:
 
     def _lose(self, gap: Gap) -> None:
         """Lost frames go out as one event per clip, not one per frame."""
+        self._resumes = True
         if self._loss and self._loss.cause != gap.cause:
             self._report_loss()
         self._loss = self._loss.joined(gap) if self._loss else gap

@@ -26,7 +26,7 @@ def wait_for_load(node: NodeChannel) -> Load:
 
 def load_encoder(load: Load) -> "Encoder":
     """Warmed up."""
-    checkpoint = Checkpoint(load.model, load.revision)
+    checkpoint = Checkpoint(load.model, load.revision, load.secrets)
     family_of(checkpoint)  # an unsupported model is refused before the seconds that torch takes to load
     import torch
 

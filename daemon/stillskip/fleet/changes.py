@@ -123,8 +123,8 @@ class Changes:
 
 def _check_source(camera: Camera) -> None:
     source = camera.source.get_secret_value()
-    if not camera.live:
-        raise ConfigError("source must be a network URL or whip: the API cannot open files")
+    if not camera.live or camera.kind == "webcam":
+        raise ConfigError("source must be a network URL or whip: the API cannot open files or devices")
     if MASK in source:
         raise ConfigError(f"source holds {MASK}, which stands for a hidden part; give it in full or leave it out")
     if camera.kind in ("rtsp", "rtsps", "srt", "rtmp", "rtmps") and re.search(r"[?&](listen|mode=(?!caller))", source):

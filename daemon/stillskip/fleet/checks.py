@@ -1,6 +1,7 @@
 """What the schema cannot know about a set of cameras."""
 
 from stillskip.config import Camera, Settings
+from stillskip.config.camera import PULL_SCHEMES
 from stillskip.errors import ConfigError
 
 
@@ -8,7 +9,7 @@ def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
     """That the secrets are there, and that the settings fit together."""
     for name, camera in cameras.items():
         try:
-            if camera.live and camera.kind != "whip":
+            if camera.kind in PULL_SCHEMES:
                 camera.url()
             camera.bearer()
             if camera.kind == "whip" and settings.http == "off":
@@ -17,7 +18,22 @@ def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
             raise ConfigError(f"cameras.{name}.{error}") from None
 
 
-def ratio_warning(camera: Camera) -> str | None:
+def warnings(camera: Camera) -> list[str]:
+    """What works, but may not be what was meant."""
+    doubt = camera.url().doubt if camera.kind in PULL_SCHEMES else None
+    return [warning for warning in (_ratio_warning(camera), doubt and f"camera {camera.name}: {doubt}") if warning]
+
+
+def ice_warning(settings: Settings) -> str | None:
+    kinds = [server.get_secret_value()[:4] for server in settings.ice_servers]
+    return (
+        "of ice_servers, only the first STUN and the first TURN server are used"
+        if len(set(kinds)) < len(kinds)
+        else None
+    )
+
+
+def _ratio_warning(camera: Camera) -> str | None:
     if camera.steps > 1 and camera.ratio and camera.steps * (1 - camera.ratio) <= 1:
         given = f"steps={camera.steps} with ratio={camera.ratio}"
         return f"{given} keeps only the first step of every clip; raise steps or lower ratio"

@@ -105,6 +105,10 @@ class CameraRun:
             self._pictured_steps -= 1
             self._send_pixels()
 
+    def check(self, elapsed_s: float) -> None:
+        if self._whole is self:
+            self._feed.check(elapsed_s)
+
     def report(self) -> list[IngestToNode]:
         usage = self._usage.take()
         return [Progress(self._number, usage, self._stepper.view, self._whole._feed.duration_s)] if usage else []

@@ -3,8 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol
@@ -13,13 +13,15 @@ import av
 import structlog
 
 from stillskip.config import Camera
+from stillskip.ingest.pace import Arrival
 from stillskip.ingest.picture import Picture, Turn, check_frame_size, display_size, orientation
-from stillskip.ingest.timeline import Arrival, Timeline
+from stillskip.ingest.thermal import Levels, is_deep_grey
+from stillskip.ingest.timeline import Timeline
 from stillskip.messages.ingest import State
 from stillskip.messages.steps import Stamp
 from stillskip.records.events import Event, Gap, Offline, Online
 from stillskip.redact import scrub
-from stillskip.units import NS
+from stillskip.units import NS, format_time
 from stillskip.usage import UsageLog
 
 log = structlog.get_logger()
@@ -33,6 +35,7 @@ class Frame:
     arrival: Arrival
     seen: bool = True  # False if `decoded` is a keyframe that stands in for this frame
     late: bool = False  # its packet was held back, so it comes in a burst
+    wanted: bool = False  # it was fetched for a step, so it is sampled whenever it arrives
 
 
 class Sink(Protocol):
@@ -73,27 +76,64 @@ class Feed:
         self.gpu: int | None = None  # that NVDEC may use
         self.published_ns = 0  # frames up to here are passed over
         self.stopping = threading.Event()
-        self.timeline = Timeline(camera.fps, None if camera.live else file_start_ns)
+        self.file_start_ns = file_start_ns
+        self.timeline = Timeline(camera.fps, None if camera.live else file_start_ns, camera.keyframes_only)
         self.online: bool | None = None
+        self.last_ns = 0  # of the last sampled frame
         # The source keeps these up to date.
         self.codec = ""
         self.duration_s = 0.0
         self.pixel_aspect: Fraction | None = None
         self.camera_ns: int | None = None  # the camera's own clock at pts 0
         self.coded_size = (0, 0)
-        self._last_ns = 0
+        self.transport: str = camera.transport
+        self._damage = 0  # packets that could not be decoded, since the last sampled frame
+        self._silent_s, self._working = 0.0, False
+        self._said_by_arrival = False
+        self._levels = Levels()
         self._shape: tuple[object, ...] = ()
         self._turn = Turn()
         self._keyframes: deque[tuple[av.VideoFrame, Picture]] = deque(maxlen=2)  # those last compared
         self._cpu_s: float | None = None
         self._lock = threading.Lock()  # another thread may stop the feed
 
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Hold it while decoding. The wait for it is not the camera's silence."""
+        self._working = True
+        try:
+            with self.sink.turn():
+                yield
+        finally:
+            self._working = False
+
+    def progress(self) -> None:
+        """A packet came that is left undecoded on purpose."""
+        self._silent_s = 0.0
+
+    def damage(self) -> None:
+        """A packet or frame cannot be used."""
+        self._damage += 1
+
+    def check(self, elapsed_s: float) -> None:
+        """From another thread, a few times a second. A connection may be open, and yet give nothing."""
+        camera = self.camera
+        self._silent_s += 0 if self._working else elapsed_s
+        most_s = max(camera.timeout * (6 if self.timeline.bursty else 1), 3 * self.timeline.usual_s, 2 / camera.fps)
+        if camera.live and self.online and self._silent_s > most_s and self._lock.acquire(blocking=False):
+            try:
+                silence = "what it sends cannot be decoded" if self._damage else f"no picture for {most_s:.3g} s"
+                self._go_offline(silence)
+            finally:
+                self._lock.release()
+
     def _picture(self, decoded: av.VideoFrame) -> Picture:
         """The same one for as long as a keyframe stands in, so that it is examined once."""
         if known := next((picture for keyframe, picture in self._keyframes if keyframe is decoded), None):
             return known
         shown = display_size(decoded, self.pixel_aspect, self._turn.transposed)
-        return Picture(decoded, self._turn, shown, self.sink.frame_size(*shown))
+        visible = self._levels.apply(decoded) if is_deep_grey(decoded) else decoded
+        return Picture(visible, self._turn, shown, self.sink.frame_size(*shown))
 
     def differ(self, earlier: av.VideoFrame, later: av.VideoFrame) -> bool:
         keyframes = earlier, later
@@ -101,61 +141,111 @@ class Feed:
             return True
         pictures = [self._picture(keyframe) for keyframe in keyframes]
         self._keyframes.extend(zip(keyframes, pictures, strict=True))
-        with self.sink.turn(), self._lock:
+        with self.turn(), self._lock:
             return self.sink.differ(*pictures)
+
+    def _stamp(self, frame: Frame) -> Stamp | None:
+        size, timeline = (frame.decoded.width, frame.decoded.height), self.timeline
+        if (size, self.pixel_aspect) != self._shape:
+            check_frame_size(*size)
+            self.coded_size, self._shape = size, (size, self.pixel_aspect)
+            self._turn = orientation(frame.decoded).rotated(self.camera.rotate)
+            self._keyframes.clear()
+            timeline.cut()
+        damaged = self._damage > 0
+        stamp = timeline.stamp(frame.pts, frame.arrival, frame.duration_s, self.camera_ns, damaged, frame.wanted)
+        if timeline.pace.wrong and not self._said_by_arrival:
+            self._said_by_arrival = True
+            log.warning("its timestamps do not keep to real time, so frames go by arrival", camera=self.camera.name)
+        return stamp
 
     def put(self, frame: Frame) -> None:
         """Call it for every frame."""
-        size = frame.decoded.width, frame.decoded.height
-        if (size, self.pixel_aspect) != self._shape:
-            check_frame_size(*size)
-            self.coded_size, self._shape, self._turn = size, (size, self.pixel_aspect), orientation(frame.decoded)
-            self._keyframes.clear()
-            self.timeline.cut()
-        stamp = self.timeline.stamp(frame.pts, frame.arrival, frame.duration_s, self.camera_ns)
-        if stamp is None or stamp.time_ns <= self.published_ns:
+        self._silent_s = 0.0
+        if (stamp := self._stamp(frame)) is None or stamp.time_ns <= self.published_ns:
             return
         picture = self._picture(frame.decoded)
         if self._cpu_s is not None:
             self._usage.spend("decode", time.thread_time() - self._cpu_s)
         self.sink.wait_for_room()
-        with self.sink.turn(), self._lock:
+        with self.turn(), self._lock:
             if self.stopping.is_set():
                 return
-            if not self.online:
-                online = Online(stamp.time_ns, stamp.epoch, self.codec, *picture.shown_size)
-                log.info("online", camera=self.camera.name, codec=self.codec, width=online.width, height=online.height)
-                self.on_state(State.ONLINE, None)
-                self.sink.announce(online)
-            self.online, self._last_ns = True, stamp.time_ns
+            if self.online:
+                self._declare_hole(stamp)
+            else:
+                self._go_online(stamp, picture)
+            self.online, self.last_ns, self._damage = True, stamp.time_ns, 0
             self.sink.put(
                 picture, stamp if frame.seen else replace(stamp, seen=False), frame.late or self.timeline.bursty
             )
         self._cpu_s = time.thread_time()
 
-    def damaged(self, packets: int, missing_s: float) -> None:
-        """A file was read to its end, but not all of it could be decoded."""
-        until_ns = self._last_ns + int(missing_s * NS)
-        log.warning("the file is damaged", camera=self.camera.name, packets=packets, missing_s=round(missing_s, 1))
+    def _go_online(self, stamp: Stamp, picture: Picture) -> None:
+        online = Online(stamp.time_ns, stamp.epoch, self.codec, *picture.shown_size)
+        log.info("online", camera=self.camera.name, codec=self.codec, width=online.width, height=online.height)
+        if self.transport != self.camera.transport:
+            log.warning(
+                f"it refuses transport {self.camera.transport}; using {self.transport}", camera=self.camera.name
+            )
+        self.on_state(State.ONLINE, None)
+        self.sink.announce(online)
+
+    def _declare_hole(self, stamp: Stamp) -> None:
+        """Before `stamp`, if there is one."""
+        interval_ns, until_ns = round(NS / self.camera.fps), stamp.time_ns - 1
+        since_ns = min(self.last_ns + interval_ns, until_ns) if stamp.resumed else until_ns
+        if not self.camera.live and (self._damage or stamp.resumed):
+            self._declare_in_file("damaged_file" if self._damage else "no_picture", since_ns, until_ns)
+        elif stamp.resumed:
+            cause, frames = "undecodable" if self._damage else "no_picture", (until_ns - since_ns) / interval_ns
+            self._usage.drop(cause, frames := max(1, round(frames)))
+            self.sink.announce(Gap(cause, since_ns, until_ns, frames=frames, epoch=stamp.epoch))
+
+    def _declare_in_file(self, cause: str, since_ns: int, until_ns: int) -> None:
+        packets, self._damage = self._damage if cause == "damaged_file" else None, 0
+        if packets is not None:
+            missing_s = round((until_ns - since_ns) / NS, 1)
+            log.warning("the file is damaged", camera=self.camera.name, packets=packets, missing_s=missing_s)
+        self.sink.announce(Gap(cause, since_ns, until_ns, time_ns=since_ns, packets=packets))
+
+    def skip(self, cause: str, since_ns: int, until_ns: int) -> None:
+        """Between two files. The next frame is at `until_ns`."""
         with self._lock:
-            self.sink.announce(Gap("damaged_file", self._last_ns, until_ns, time_ns=self._last_ns, packets=packets))
+            if until_ns > self.published_ns:
+                self._declare_in_file(cause, since_ns, max(since_ns, until_ns - 1))
+        self.timeline.cut(until_ns)
+
+    def file_ended(self, missing_s: float) -> None:
+        """`missing_s` is how much more it should have had."""
+        if self.online and (missing_s or self._damage):
+            end_ns = self.timeline.frame_ns + round(self.timeline.usual_s * NS)
+            with self._lock:
+                self._declare_in_file("damaged_file", end_ns, end_ns + round(missing_s * NS))
 
     def _offline(self, reason: str, final: bool) -> Offline:
         """It is dated from the last picture, since nothing was seen after that."""
-        return Offline(self._last_ns if self.online else time.time_ns(), scrub(reason), final)
+        return Offline(self.last_ns if self.online else time.time_ns(), scrub(reason), final)
+
+    def _go_offline(self, reason: str) -> None:
+        """A camera that stays away gets one event."""
+        self.on_state(State.OFFLINE, scrub(reason))
+        if self.online is not False:
+            self.sink.announce(self._offline(reason, final=False))
+        self.online = False
 
     def lost(self, reason: str) -> None:
-        """The stream is gone for now. A camera that stays away gets one event."""
+        """The stream is gone for now."""
         self._shape, self._cpu_s = (), None
         self._usage.count(reconnects=1)
-        self.on_state(State.OFFLINE, scrub(reason))
         with self._lock:
-            if self.online is not False:
-                self.sink.announce(self._offline(reason, final=False))
-            self.online = False
+            self._go_offline(reason)
 
     def finish(self, error: str | None) -> None:
         """The source is not tried again."""
+        if not error and self.camera.start_time and self.online is None and self.published_ns:
+            until = format_time(self.published_ns)
+            error = f"this camera is published up to {until}, and the video ends before that; give it another name"
         self.on_state(State.FAILED if error else State.FINISHED, error and scrub(error))
         self.stop(error or "end of file")
 

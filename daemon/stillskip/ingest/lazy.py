@@ -13,7 +13,7 @@ from av.video.frame import PictureType
 
 from stillskip.ingest.decoding import Clock, Decoding
 from stillskip.ingest.feed import Feed, Frame
-from stillskip.ingest.timeline import Arrival
+from stillskip.ingest.pace import Arrival
 
 QUIET_S = 1.0  # before decoding may rest
 _ASKED_INTERVAL_S = 2.0
@@ -70,6 +70,11 @@ class LazyDecoding(Decoding):
                 self._whole_keyframes = self._whole_keyframes + 1 if whole else 0
             yield frame
 
+    def lose(self) -> Iterator[Frame]:
+        yield from self._wake()
+        self._whole_keyframes = 0
+        yield from super().lose()
+
     def remaining(self) -> Iterator[Frame]:
         yield from self._wake()
         yield from super().remaining()
@@ -79,6 +84,7 @@ class LazyDecoding(Decoding):
         held.size += packet.size
         if held.size > HELD_BYTES or len(held.packets) >= HELD_PACKETS or abs(pts - self._key_pts) > HELD_S:
             return False
+        self._feed.progress()
         held.packets.append((packet, arrival))
         held.times.append((pts, self._clock.duration_s(packet.duration), arrival))
         return True

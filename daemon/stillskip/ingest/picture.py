@@ -26,6 +26,10 @@ class Turn:
     upside_down: bool = False
     mirrored: bool = False
 
+    def rotated(self, degrees: int) -> "Turn":
+        """This, and then so far clockwise."""
+        return Turn(not self.transposed, self.mirrored, not self.upside_down).rotated(degrees - 90) if degrees else self
+
 
 def check_frame_size(width: int, height: int) -> None:
     if width * height > limits.FRAME_PIXELS:

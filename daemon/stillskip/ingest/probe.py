@@ -1,6 +1,7 @@
 """Watches a source briefly, through the code that `run` uses, and says what it sends."""
 
 import asyncio
+import os
 import statistics
 import time
 from contextlib import AbstractContextManager, nullcontext
@@ -69,6 +70,7 @@ async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str,
     if camera.kind == "whip":
         raise ConfigError("a whip camera publishes to the daemon, so there is nothing to probe; see stillskip status")
     latest = _Latest()
+    proxy = os.environ.pop("http_proxy", None)  # FFmpeg would go through it. An ingest process never has it.
     observer = _Observer(camera, latest, seconds)
     try:
         await asyncio.to_thread(source_for(camera, settings.ice_servers), observer)
@@ -77,6 +79,7 @@ async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str,
             raise SourceError(f"cannot read {camera.shown_source}: {error}") from None
     finally:
         observer.stopping.set()
+        os.environ |= {"http_proxy": proxy} if proxy else {}
     times, keys, picture = observer.times, observer.keys, latest.picture
     if picture is None:
         raise SourceError(f"cannot read {camera.shown_source}: the stream ended before its first picture")

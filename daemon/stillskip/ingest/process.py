@@ -68,6 +68,8 @@ class MainThread:
             over = [number for number, run in self._runs.items() if run.over]
             for number in over:
                 self._runs.pop(number).leave()
+            for run in self._runs.values():
+                run.check(_REPORT_S)
             reports = [report for run in self._runs.values() for report in run.report()]
             self._node.send(Heartbeat(self._turns.stuck(_STUCK_REPORTS)), *reports)
             if over:

@@ -4,14 +4,22 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+
+import av
 
 from stillskip.errors import SourceError
-from stillskip.process import bound
+from stillskip.process import bound, child_environment
 
 # The URL comes in a list on stdin, since a command line would show its passphrase to every user.
 _ARGUMENTS = (
     "-v quiet -nostdin -f concat -safe 0 -protocol_whitelist pipe,fd,srt -i pipe:0 -map 0:v:0 -c copy -f mpegts pipe:1"
 )
+
+
+@cache
+def built_in() -> bool:
+    return any("--enable-libsrt" in str(about) for about in av._core.library_meta.values())
 
 
 @contextmanager
@@ -23,7 +31,8 @@ def relayed(url: str, timeout_s: float) -> Iterator[str]:
         url += f"{'&' if '?' in url else '?'}timeout={int(timeout_s * 1e6)}"
     quoted = url.replace("'", r"'\''")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(bound([program, *_ARGUMENTS.split()]), **pipes) as relay:  # type: ignore[call-overload]
+    command = bound([program, *_ARGUMENTS.split()])
+    with subprocess.Popen(command, env=child_environment(), **pipes) as relay:  # type: ignore[call-overload]
         try:
             relay.stdin.write(f"file '{quoted}'\n".encode())
             relay.stdin.close()

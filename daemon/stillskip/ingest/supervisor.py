@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import structlog
 
-from stillskip.errors import CameraUnfit, StillskipError
+from stillskip.config import Camera
+from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
 from stillskip.ingest.feed import Feed
 from stillskip.retry import Backoff
 
@@ -14,6 +15,23 @@ log = structlog.get_logger()
 Source = Callable[[Feed], None]
 BACKOFF = Backoff(0.5, 10.0)
 _STEADY_S = 10.0  # a connection that lasted this long starts the backoff afresh
+# Cameras lock an address out after about five wrong logins. One that is starting up may refuse a right one.
+LOGIN_DELAYS_S = (30.0, 300.0, 600.0)
+
+
+def _login(camera: Camera) -> object:
+    """As it is now, since its files may change. None if it has no secret that could be wrong."""
+    try:
+        url, token = camera.url(), camera.bearer()
+    except StillskipError as error:
+        return str(error)
+    return (url, token) if url.user or url.has_secret_in_path or token else None
+
+
+def _wait_for_another_login(feed: Feed, refused: object, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not feed.stopping.wait(1) and _login(feed.camera) == refused:
+        continue
 
 
 def _run_once(source: Source, feed: Feed) -> StillskipError | None:
@@ -29,9 +47,9 @@ def _run_once(source: Source, feed: Feed) -> StillskipError | None:
 
 def supervise(source: Source, feed: Feed) -> None:
     """A file runs once. A live source runs until `feed.stopping`."""
-    failures = 0
+    failures, refusals, login = 0, 0, None
     while not feed.stopping.is_set():
-        started = time.monotonic()
+        started, earlier, login = time.monotonic(), login, _login(feed.camera) if feed.camera.live else None
         problem = _run_once(source, feed)
         if feed.stopping.is_set():
             return
@@ -42,6 +60,10 @@ def supervise(source: Source, feed: Feed) -> None:
         if feed.online and time.monotonic() - started > _STEADY_S:
             failures = 0
         failures += 1
+        refusals = 0 if feed.online or login != earlier else refusals
         feed.lost(str(problem or "the stream ended"))
-        if feed.camera.kind != "whip":  # there, the publisher decides when to come back
+        if isinstance(problem, LoginRefused) and login:
+            _wait_for_another_login(feed, login, LOGIN_DELAYS_S[min(refusals, len(LOGIN_DELAYS_S) - 1)])
+            refusals += 1
+        elif feed.camera.kind != "whip":  # there, the publisher decides when to come back
             feed.stopping.wait(BACKOFF.delay_s(failures))

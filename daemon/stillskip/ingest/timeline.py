@@ -1,12 +1,12 @@
-"""Chooses frames by timestamp, finds breaks in a stream, and gives each chosen frame its capture time.
+"""Chooses frames by timestamp, finds breaks and holes in a stream, and gives each chosen frame its capture time.
 
 Pure logic: the clocks are arguments.
 """
 
 import math
-import time
-from dataclasses import dataclass
+from collections import deque
 
+from stillskip.ingest.pace import Arrival, Pace
 from stillskip.messages.steps import Stamp
 from stillskip.units import NS
 
@@ -15,40 +15,68 @@ _JUMP_S = 5.0  # live timestamps that run this far ahead of real time have jumpe
 _FILE_JUMP_S = 60.0
 _BEHIND_S = 30.0
 _CLOCK_STEP_S = 2.0
-_CAMERA_CLOCK_S = 5.0  # a camera's clock is believed while it is this close to ours
 _CREEP = 0.01  # how fast a camera's timestamps may fall behind our clock
+_LATE_S, _PAUSED_S = 1.0, 0.5  # a stream that is so late, and for so long does not catch up, has paused
+# A hole is an interval that is unusual for the source, and leaves a tick without a frame. Without a timestamp or
+# damage to go by, it must also be longer than jitter, and in a file than a variable frame rate.
+_UNUSUAL, _TICKS, _JITTER_S, _FILE_HOLE_S = 1.75, 1.5, 1.0, 5.0
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
-    monotonic_s: float
-    wall_ns: int
+class CameraClock:
+    """Moves capture times over to the camera's own clock, gradually, so that they never go back. One per epoch."""
 
-    @classmethod
-    def now(cls) -> "Arrival":
-        return cls(time.monotonic(), time.time_ns())
+    _SANE_NS, _DRIFT_NS, _SETTLED_NS, _SLEW = 5 * NS, NS // 2, 5 * NS, 0.25
+
+    def __init__(self) -> None:
+        self._lead_ns = self._first_ns = self._last_ns = 0
+        self._settled_lead_ns: int | None = None
+
+    def time(self, host_ns: int, camera_ns: int | None) -> tuple[int, bool]:
+        """And whether that is the camera's. It is believed while it is close to ours, and keeps its distance."""
+        self._first_ns = self._first_ns or host_ns
+        lead_ns = 0 if camera_ns is None else camera_ns - host_ns
+        if camera_ns is not None and self._settled_lead_ns is None and host_ns - self._first_ns > self._SETTLED_NS:
+            self._settled_lead_ns = lead_ns
+        drifts = self._settled_lead_ns is not None and abs(lead_ns - self._settled_lead_ns) > self._DRIFT_NS
+        believed = camera_ns is not None and abs(lead_ns) < self._SANE_NS and not drifts
+        most_ns = round((host_ns - self._last_ns) * self._SLEW)
+        self._lead_ns += max(-most_ns, min(most_ns, (lead_ns if believed else 0) - self._lead_ns))
+        self._last_ns = host_ns
+        return host_ns + self._lead_ns, believed and self._lead_ns == lead_ns
 
 
 class Timeline:
     """One per camera, across reconnects. For a file, `file_start_ns` is the capture time of its first frame."""
 
-    def __init__(self, fps: float, file_start_ns: int | None = None, bursty: bool = False) -> None:
-        self.fps = fps
-        self.bursty = bursty  # whole segments arrive at once, so arrival says little about a jump
-        self._file_ns = file_start_ns
+    def __init__(self, fps: float, file_start_ns: int | None = None, sparse: bool = False) -> None:
+        """A `sparse` stream is only keyframes, which come when they like."""
+        self.fps, self.pace = fps, Pace()
+        self.bursty = False  # whole segments arrive at once, so arrival says little about the timestamps
+        self._file_ns, self._live, self._sparse = file_start_ns, file_start_ns is None, sparse
         self._epoch = self._last_ns = 0
-        self._broken = True
+        self.frame_ns = 0  # of the last frame, sampled or not
+        self._broken, self._placed = True, True
         self._given: float | None = None
-        self._pts = self._origin = self._due = self._offset = 0.0
-        self._arrival = Arrival(0, 0)
+        self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = 0.0
+        self._arrival, self._clock = Arrival(0, 0), CameraClock()
+        self._intervals: deque[float] = deque(maxlen=8)
+        self._late: tuple[float, float] | None = None  # since when it has been how late
+        self._hole = self._stale = self._catching_up = False
 
-    def cut(self) -> None:
-        """The next frame starts a new epoch."""
+    @property
+    def usual_s(self) -> float:
+        """The longest interval between frames lately, but for one."""
+        return sorted(self._intervals)[-2:][0] if self._intervals else 0.0
+
+    def cut(self, file_ns: int | None = None) -> None:
+        """The next frame starts a new epoch: in a file, at `file_ns` if that is given."""
         self._broken = True
+        if file_ns is not None:
+            self._file_ns, self._placed, self._last_ns = file_ns, True, 0  # its caller declares the hole
 
     def _jumped(self, pts: float, arrival: Arrival) -> bool:
         advance = pts - self._pts
-        if self._file_ns is not None:
+        if not self._live:
             return not -_BACKWARDS_S <= advance <= _FILE_JUMP_S
         elapsed = arrival.monotonic_s - self._arrival.monotonic_s
         return (
@@ -59,39 +87,105 @@ class Timeline:
         )
 
     def _start_epoch(self, pts: float, arrival: Arrival) -> None:
-        if self._file_ns is not None and self._epoch:
+        if not self._live and not self._placed:
             self._file_ns = self._last_ns + round(NS / self.fps)
         self._epoch = max(self._epoch + 1, arrival.wall_ns // 10**6)
         self._pts = self._origin = self._due = pts
-        self._offset, self._last_ns, self._broken = math.inf, 0, False
+        self._offset, self._late, self._clock = math.inf, None, CameraClock()
+        self._broken = self._placed = False
+
+    def _by_arrival(self, arrival: Arrival, heard_s: float) -> float | None:
+        """After a stall, frames that come all at once have been waiting, and nothing says since when."""
+        usual_s, since_s = self.usual_s, arrival.monotonic_s - heard_s
+        stalled = not self._stale and since_s > max(_JITTER_S, 3 * usual_s) and 0 < usual_s * self.fps < 0.75
+        self._stale = not self._broken and (stalled or (self._stale and since_s < usual_s / 2))
+        if self._stale:
+            return None
+        if self.pace.wrong and not self._broken:
+            return max(self._pts, arrival.monotonic_s - self._offset)
+        return self._pts + arrival.monotonic_s - self._arrival.monotonic_s if self._epoch else 0.0
+
+    def _by_timestamp(self, pts: float, arrival: Arrival) -> float | None:
+        """A late stream either catches up, or has paused and goes on from now. Until that is clear, it is not used."""
+        if self._broken or self.bursty:
+            return pts
+        if self.pace.leaping:
+            return None
+        now_s = arrival.monotonic_s
+        late_s = now_s - pts - self._offset
+        if not (_LATE_S < late_s < _BEHIND_S and arrival.prompt) or pts < self._pts - _BACKWARDS_S:
+            self._late, self._catching_up = None, _LATE_S < late_s < _BEHIND_S
+            return pts
+        if self._late is None or late_s < self._late[1] - 0.02:
+            self._catching_up |= self._late is not None
+            self._late = now_s, late_s
+        elif now_s - self._late[0] >= _PAUSED_S:
+            self._shift, self._late, self._catching_up = self._shift + late_s, None, False
+            return pts + late_s
+        return pts if self._catching_up else None
+
+    def _position(self, given: float | None, arrival: Arrival, duration_s: float) -> float | None:
+        """The frame's time in the stream. None if that cannot be told."""
+        stuck, self._given = given == self._given and not self._broken, given
+        if not self._live:
+            return (self._pts + duration_s if self._epoch else 0.0) if given is None or stuck else given
+        heard_s, self._heard_s = self._heard_s, arrival.monotonic_s
+        if self._broken:
+            self._shift = 0.0
+            self.pace.restart()
+        if given is None or stuck:
+            return self._by_arrival(arrival, heard_s)
+        if not self.bursty:
+            self.pace.observe(given, arrival)
+        if not self.pace.wrong:
+            return self._by_timestamp(given + self._shift, arrival)
+        if (pts := self._by_arrival(arrival, heard_s)) is not None:
+            self._shift = pts - given
+        return pts
+
+    def _note_interval(self, time_ns: int, exact: bool, damaged: bool) -> None:
+        interval_s, self.frame_ns = (time_ns - self.frame_ns) / NS, time_ns
+        if not self._last_ns:
+            return
+        least_s = 0 if damaged else _FILE_HOLE_S if not self._live else 0 if exact else _JITTER_S
+        judged = damaged or (len(self._intervals) > 1 and not self._sparse)
+        self._hole |= judged and interval_s > max(least_s, _UNUSUAL * self.usual_s)
+        if not damaged and interval_s > 0:
+            self._intervals.append(interval_s)
 
     def stamp(
-        self, pts: float | None, arrival: Arrival, duration_s: float = 0.04, camera_ns: int | None = None
+        self,
+        pts: float | None,
+        arrival: Arrival,
+        duration_s: float = 0.04,
+        camera_ns: int | None = None,
+        damaged: bool = False,
+        wanted: bool = False,
     ) -> Stamp | None:
-        """Called for every frame. None means that the frame is not sampled.
+        """Called for every frame. None means that the frame is not sampled, unless it is `wanted`.
 
         A frame without a new `pts` follows the last by `duration_s` in a file, and by its arrival when live.
-        `camera_ns` is the camera's own clock at pts 0.
+        `camera_ns` is the camera's own clock at pts 0. `damaged` says that something before it could not be decoded.
         """
-        stuck, self._given = pts == self._given, pts
-        if pts is None or (stuck and not self._broken):
-            gap = duration_s if self._file_ns is not None else arrival.monotonic_s - self._arrival.monotonic_s
-            pts = self._pts + gap if self._epoch else 0.0
-        if self._broken or self._jumped(pts, arrival):
+        given, pts = pts, self._position(pts, arrival, duration_s)
+        if pts is None:
+            return None
+        if begins := self._broken or self._jumped(pts, arrival):
             self._start_epoch(pts, arrival)
         # The least delay yet seen is the best guess at when frames are taken.
         self._offset = min(self._offset + _CREEP * max(0, pts - self._pts), arrival.monotonic_s - pts)
         self._pts, self._arrival = max(self._pts, pts), arrival
+        if self._file_ns is not None:
+            host_ns = self._file_ns + round((pts - self._origin) * NS)
+        else:
+            host_ns = arrival.wall_ns - round((arrival.monotonic_s - pts - self._offset) * NS)
+        exact = given is not None and not self.pace.wrong
+        self._note_interval(host_ns, exact, damaged)
         slack = min(0.001, 0.01 / self.fps)  # containers round timestamps
-        if pts < self._due - slack:
+        if pts < self._due - slack and not wanted:
             return None
         self._due += (math.floor((pts - self._due + slack) * self.fps) + 1) / self.fps
-        if self._file_ns is not None:
-            time_ns, camera_ns = self._file_ns + round((pts - self._origin) * NS), None
-        else:
-            time_ns = arrival.wall_ns - round((arrival.monotonic_s - pts - self._offset) * NS)
-        self._last_ns = max(time_ns, self._last_ns + 1)
-        if camera_ns is not None:
-            camera_ns += round(pts * NS)
-        sane = camera_ns is not None and abs(camera_ns - time_ns) < _CAMERA_CLOCK_S * NS
-        return Stamp(self._epoch, pts, self._last_ns, camera_ns if sane else None)
+        resumed, self._hole = self._hole and (host_ns - self._last_ns) * self.fps > _TICKS * NS, False
+        self._last_ns = host_ns if begins else max(host_ns, self._last_ns + 1)
+        on_camera_ns = camera_ns + round(pts * NS) if camera_ns is not None and exact else None
+        return Stamp(self._epoch, pts, *self._clock.time(self._last_ns, on_camera_ns), resumed=resumed)

@@ -14,6 +14,7 @@ import time
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
+from urllib.parse import unquote
 
 import av
 from aiortc import RTCConfiguration, RTCIceServer, RTCPeerConnection, RTCRtpReceiver
@@ -27,7 +28,7 @@ from stillskip.errors import SourceError
 from stillskip.ingest.decoding import Clock, Decoding
 from stillskip.ingest.feed import Feed
 from stillskip.ingest.lazy import decoding_for
-from stillskip.ingest.timeline import Arrival
+from stillskip.ingest.pace import Arrival
 
 USABLE_CODECS = "VP8, or H.264 Baseline, Main or High with packetization-mode=1"
 SILENCE_S = 8.0  # aiortc itself takes half a minute to notice that a peer is gone
@@ -47,12 +48,13 @@ def _offer_more_profiles() -> None:
             codecs.append(RTCRtpCodecParameters("video/rtx", _CLOCK, None, number + 1, [], {"apt": number}))
 
 
-def _ice_server(setting: SecretStr) -> RTCIceServer:
+def ice_server(setting: SecretStr) -> RTCIceServer:
     scheme, _, rest = setting.get_secret_value().partition(":")
     login, _, host = rest.removeprefix("//").rpartition("@")
-    user, _, password = login.partition(":")
+    # A name from TURN's REST scheme is an expiry time, a colon and a user. In any other, a colon is written %3A.
+    user, password = re.fullmatch(r"(\d{9,}:[^:]*(?=:)|[^:]*):?(.*)", login, re.DOTALL).groups()  # type: ignore[union-attr]
     redact.remember(password)
-    return RTCIceServer(f"{scheme}:{host}", user or None, password or None)
+    return RTCIceServer(f"{scheme}:{host}", unquote(user) or None, password or None)
 
 
 class Tap:
@@ -83,7 +85,7 @@ class Session:
         _offer_more_profiles()
         self.id = secrets.token_urlsafe(18)
         # Given no list at all, aiortc would contact a public STUN server.
-        self.peer = RTCPeerConnection(RTCConfiguration(iceServers=[_ice_server(server) for server in ice_servers]))
+        self.peer = RTCPeerConnection(RTCConfiguration(iceServers=[ice_server(server) for server in ice_servers]))
         self.closed = False
         self._loop = asyncio.get_running_loop()
         self._tap = Tap(size=120)

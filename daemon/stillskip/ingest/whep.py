@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import Sequence
 
 import httpx2
@@ -11,24 +10,23 @@ from pydantic import SecretStr
 
 from stillskip import http_client, limits
 from stillskip.config import Camera
-from stillskip.errors import SourceError
+from stillskip.errors import LoginRefused, SourceError
 from stillskip.ingest.feed import Feed
-from stillskip.ingest.opening import ca_file
+from stillskip.ingest.fetching import failure, trust
+from stillskip.ingest.opening import NOT_FOUND
 from stillskip.ingest.webrtc import USABLE_CODECS, Session, has_video
 
-_REFUSALS = {
-    400: f"the server refused the offer; the stream must be {USABLE_CODECS}",
-    401: "the server refused the token, user name or password",
-    403: "the server refused the token, user name or password",
-    404: "the server has no stream at this path (404)",
-}
+_REFUSALS = {400: f"the server refused the offer; the stream must be {USABLE_CODECS}", 404: NOT_FOUND}
+
+
+def _origin(url: httpx2.URL) -> tuple[str, bytes]:
+    return url.scheme, url.netloc
 
 
 def _client(camera: Camera) -> httpx2.AsyncClient:
-    secure = camera.kind == "wheps" and camera.tls_verify
     return httpx2.AsyncClient(
         headers=http_client.headers_for(camera.url(), camera.bearer()),
-        verify=ssl.create_default_context(cafile=ca_file(camera)) if secure else False,
+        verify=trust(camera),
         timeout=2 * camera.timeout,
         trust_env=False,
     )
@@ -39,6 +37,7 @@ class WhepSource:
         self._ice_servers, self._loop = ice_servers, asyncio.get_running_loop()
         self._session: Session | None = None
         self._resource: httpx2.URL | None = None
+        self._resource_is_ours = False  # it may be given the camera's login
 
     def __call__(self, feed: Feed) -> None:
         try:
@@ -53,7 +52,7 @@ class WhepSource:
         session.attach()
         await session.peer.setLocalDescription(await session.peer.createOffer())
         url = camera.url()
-        endpoint = httpx2.URL(f"{'https' if url.scheme == 'wheps' else 'http'}://{url.host}{url.rest}")
+        endpoint = httpx2.URL(http_client.address(url).replace("whep", "http", 1))
         offer, headers = session.peer.localDescription.sdp, {"Content-Type": "application/sdp"}
         try:
             async with (
@@ -61,19 +60,20 @@ class WhepSource:
                 _client(camera) as client,
                 client.stream("POST", endpoint, content=offer, headers=headers, follow_redirects=True) as reply,
             ):
+                if reply.status_code in (401, 403):
+                    raise LoginRefused("the server refused the token, user name or password")
                 if reply.status_code not in (200, 201):
                     raise SourceError(_REFUSALS.get(reply.status_code, f"the server answered HTTP {reply.status_code}"))
                 answer = b""
                 async for chunk in reply.aiter_bytes():
                     if len(answer := answer + chunk) > limits.REQUEST_BYTES:
                         raise SourceError("the server's answer is too large")
-                resource = endpoint.join(reply.headers.get("Location", ""))
-                same_origin = (resource.scheme, resource.netloc) == (endpoint.scheme, endpoint.netloc)
-                self._resource = resource if same_origin and resource != endpoint else None
+                # It is relative to where the redirects led.
+                resource = reply.url.join(reply.headers.get("Location", ""))
+                if _origin(resource) in (_origin(endpoint), _origin(reply.url)) and resource != reply.url:
+                    self._resource, self._resource_is_ours = resource, _origin(resource) == _origin(endpoint)
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            if isinstance(http_client.root_cause(error), ssl.SSLError):
-                raise SourceError("its TLS certificate is not trusted (see ca_file and tls_verify)") from None
-            raise SourceError(f"cannot connect: {http_client.describe_error(error)}") from None
+            raise failure(error, camera) from None
         if not has_video(sdp := answer.decode(errors="replace")):
             raise SourceError(_REFUSALS[400])
         await session.peer.setRemoteDescription(RTCSessionDescription(sdp, "answer"))
@@ -89,4 +89,6 @@ class WhepSource:
         if resource:
             with contextlib.suppress(httpx2.HTTPError, OSError):  # the server then times the session out
                 async with _client(camera) as client:
+                    if not self._resource_is_ours:
+                        client.headers.pop("Authorization", None)
                     await client.delete(resource)

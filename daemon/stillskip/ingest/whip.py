@@ -7,6 +7,7 @@ from aiortc import RTCSessionDescription
 from pydantic import SecretStr
 
 from stillskip.errors import SourceError
+from stillskip.ingest import gnutls
 from stillskip.ingest.feed import Feed
 from stillskip.ingest.webrtc import USABLE_CODECS, Session, has_video
 from stillskip.messages.ingest import Answer, State
@@ -45,6 +46,9 @@ class WhipSource:
         try:
             await session.peer.setRemoteDescription(RTCSessionDescription(offer, "offer"))
             session.attach()
+            if "\no=FFmpeg " in offer:
+                for transport in {each.receiver.transport for each in session.peer.getTransceivers()}:
+                    gnutls.use_for(transport)
             answer = await session.peer.createAnswer()
         except Exception as error:  # aiortc's parser raises whatever it trips over
             raise SourceError(

@@ -17,7 +17,7 @@ from stillskip.config import Settings
 from stillskip.config.fields import read_secret
 from stillskip.errors import ConfigError, EngineUnavailable, ModelUnserved, RequestRefused
 from stillskip.models import Checkpoint
-from stillskip.redact import Url, scrub
+from stillskip.redact import Url, scrub_reply
 from stillskip.retry import Backoff
 
 _ATTEMPTS, _BACKOFF = 3, Backoff(0.4, 1.0)
@@ -28,7 +28,7 @@ def parsed(data: bytes) -> Any:
     reply = json.loads(data)
     if error := reply.get("error") or (reply.get("object") == "error" and reply):
         cause = str(error.get("message", error) if isinstance(error, dict) else error)
-        raise RequestRefused(f"the engine refused the request: {scrub(' '.join(cause.split()))[:300]}")
+        raise RequestRefused(f"the engine refused the request: {scrub_reply(cause)}")
     return reply
 
 

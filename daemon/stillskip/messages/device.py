@@ -1,6 +1,6 @@
 """Between the node and the device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Load:
     threads: int | None = None
     cache_bytes: int | None = None
     pack_files: bool = False  # rounding depends on a batch's shape, so files otherwise run alone and keep their hashes
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)  # variables that only a download needs
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,9 +14,10 @@ class Stamp:
 
     epoch: int
     pts: float
-    time_ns: int  # by our clock
-    camera_ns: int | None = None  # by the camera's, where that is sane
+    time_ns: int
+    by_camera: bool = False  # `time_ns` is by the camera's clock, and not by ours
     seen: bool = True  # False if it was never decoded, and a keyframe stands in for it
+    resumed: bool = False  # frames before it were lost, or never came
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,9 @@ def _special_float(values: dict[str, Any]) -> Any:
 class Checkpoint:
     """`name` is a hub name or a folder. No code from the checkpoint is ever run."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, revision: str | None = None, secrets: Mapping[str, str] | None = None) -> None:
+        """`secrets` are variables that are set only while it downloads, so that no compiler inherits them."""
+        self._secrets = secrets or {}
         folder = Path(name).expanduser()
         self.local = folder.is_dir()
         if not self.local and name.startswith(("/", ".", "~")):
@@ -46,7 +49,12 @@ class Checkpoint:
         if self.local:
             path = Path(self.name, name)
             return path if path.is_file() else None
-        return self._download(name)
+        os.environ.update(self._secrets)
+        try:
+            return self._download(name)
+        finally:
+            for variable in self._secrets:
+                del os.environ[variable]
 
     def _download(self, name: str) -> Path | None:
         from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache

@@ -9,7 +9,7 @@ import structlog
 from stillskip.config import CameraOptions, Config, Settings
 from stillskip.errors import StillskipError
 from stillskip.fleet.changes import Changes, changes_path
-from stillskip.fleet.checks import check_cameras, ratio_warning
+from stillskip.fleet.checks import check_cameras, warnings
 from stillskip.messages.ingest import View
 from stillskip.node.owner import CameraOwner, Outlets
 from stillskip.node.pipeline import Pipeline
@@ -74,7 +74,7 @@ class Cameras:
         altered = {
             name: camera for name, camera in wanted.items() if name not in running or running[name].camera != camera
         }
-        for warning in set(filter(None, map(ratio_warning, altered.values()))):
+        for warning in dict.fromkeys(warning for camera in altered.values() for warning in warnings(camera)):
             log.warning(warning)
         retuned = {name for name, camera in altered.items() if name in running and running[name].takes_live(camera)}
         started, removed = [name for name in altered if name not in retuned], running.keys() - wanted.keys()

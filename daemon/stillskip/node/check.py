@@ -10,7 +10,7 @@ from stillskip.config import Config
 from stillskip.console.access import check_exposure, tls_context
 from stillskip.device.process import load_encoder
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.fleet.checks import ratio_warning
+from stillskip.fleet.checks import ice_warning, warnings
 from stillskip.ingest.pull import check_file
 from stillskip.node.cameras import Cameras
 from stillskip.node.pipeline import load_request
@@ -77,8 +77,10 @@ def check(config: Config) -> Iterator[Finding]:
     tls_context(settings)
     connection = Connection(settings.redis_url())
     yield Finding("configuration", "ok", "1 camera" if len(cameras) == 1 else f"{len(cameras)} cameras")
+    if warning := ice_warning(settings):
+        yield Finding("configuration", "warning", warning)
     for name, camera in cameras.items():
-        if warning := ratio_warning(camera):
+        for warning in warnings(camera):
             yield Finding(name, "warning", warning)
         if not camera.live and (problem := check_file(camera)):
             yield Finding(name, "error", problem, 1)

@@ -26,7 +26,7 @@ class Child(Generic[Sent, Received]):
         module: str,
         descriptors: Sequence[int],
         on_message: Callable[[Received], None],
-        environment: dict[str, str] | None = None,
+        environment: dict[str, str],
     ) -> None:
         ours, theirs = socket.socketpair()
         passed = [theirs.fileno(), *descriptors]
@@ -35,7 +35,7 @@ class Child(Generic[Sent, Received]):
                 [sys.executable, "-P", "-m", module, *arguments(passed)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))} | (environment or {}),
+                env=environment | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 process_group=0,  # so that Ctrl-C reaches only the node
             )
         self.pid = self._process.pid

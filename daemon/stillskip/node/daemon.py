@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import resource
 import signal
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -14,6 +14,7 @@ import structlog
 from stillskip.config import Config
 from stillskip.console.server import announce, serve
 from stillskip.errors import CameraTaken, ConfigError, SourceError, StillskipError
+from stillskip.fleet.checks import ice_warning
 from stillskip.messages.ingest import State
 from stillskip.node.cameras import Cameras
 from stillskip.node.child import TICK_S
@@ -21,7 +22,8 @@ from stillskip.node.metrics import exposition
 from stillskip.node.owner import CameraOwner
 from stillskip.node.pipeline import STALLED_S, Pipeline
 from stillskip.node.progress import FileProgress
-from stillskip.notify import notify, watchdog_interval_s
+from stillskip.notify import notify, report_reload, watchdog_interval_s
+from stillskip.process import allow_many_files
 from stillskip.publish import Publisher
 from stillskip.records.redis_store import RedisStore
 
@@ -52,17 +54,27 @@ class Daemon:
         self._progress = FileProgress()
         self._refused: set[str] = set()
         self._supervision: asyncio.Task[None] | None = None
+        self._dead_thread: str | None = None
+
+    def _thread_failed(self, failure: threading.ExceptHookArgs) -> None:
+        """Each does a job that nothing else will, so the daemon stops in order, for its supervisor to restart."""
+        log.error("a thread failed", exc_info=failure.exc_value)
+        self._dead_thread = f"the thread {failure.thread and failure.thread.name} failed: {failure.exc_type.__name__}"
 
     def unhealthy(self) -> str | None:
         heartbeat_s = self._pipeline.heartbeat_s
-        return "the device has stalled" if heartbeat_s and time.monotonic() - heartbeat_s > STALLED_S else None
+        stalled = heartbeat_s and time.monotonic() - heartbeat_s > STALLED_S
+        return "the device has stalled" if stalled else self._dead_thread
 
     def unready(self) -> str | None:
         if self._stopping.is_set():
             return "stopping"
         if self._publisher is None or self._pipeline.model is None:
             return "loading the model"
-        return self.unhealthy() or (str(problem) if (problem := self._publisher.problem) else None)
+        if problem := self.unhealthy() or self._publisher.problem:
+            return str(problem)
+        broken = sum(owner.health.broken for owner in self.cameras.with_zones.values())
+        return f"cameras that have failed or crashed: {broken}" if broken else None
 
     def about(self) -> dict[str, Any]:
         model = self._pipeline.model
@@ -80,8 +92,8 @@ class Daemon:
         self._stopping.set()
 
     async def run(self) -> None:
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each camera has a lock and sockets
+        allow_many_files()
+        threading.excepthook = self._thread_failed
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stop)
@@ -110,6 +122,8 @@ class Daemon:
     async def _work(self) -> None:
         if self._files_only:
             await asyncio.to_thread(self._preflight)
+        if warning := ice_warning(self.settings):
+            log.warning(warning)
         notify(status="Loading the model")
         self._supervision = asyncio.create_task(self._pipeline.run(len(self.cameras.wanted)))
         serving = asyncio.create_task(self._serve_cameras())
@@ -133,12 +147,14 @@ class Daemon:
         log.info("ready", cameras=len(healths), threads=model.threads, **about)
         announce(self)
         notify(ready=1)
-        chores = [asyncio.create_task(self._reload_on_signal()), asyncio.create_task(self._trim(publisher))]
+        chores = (self._keep_watch(publisher), self._reload_on_signal(), self._trim(publisher))
+        tasks = [asyncio.create_task(chore) for chore in chores]
         try:
-            await self._keep_watch(publisher)
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await done.pop()
         finally:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
 
     def _states(self) -> Counter[State]:
         return Counter(owner.health.state for owner in self.cameras.with_zones.values())
@@ -146,6 +162,8 @@ class Daemon:
     async def _keep_watch(self, publisher: Publisher) -> None:
         heartbeat_s, pinged_at, redis_seen = None, 0.0, time.monotonic()
         while True:
+            if self._dead_thread:
+                raise StillskipError(self._dead_thread)
             owners = list(self.cameras.with_zones.values())
             done = all(self._done(owner) for owner in owners)
             for owner in owners:
@@ -197,8 +215,10 @@ class Daemon:
             try:
                 await self.cameras.reload(await asyncio.to_thread(self._load))
                 log.info("configuration reloaded", cameras=len(self.cameras.running))
+                report_reload(None)
             except StillskipError as error:
                 log.error("reload refused; nothing was changed", error=str(error))
+                report_reload(str(error))
 
     async def _trim(self, publisher: Publisher) -> None:
         while True:

@@ -17,6 +17,7 @@ from stillskip.messages.ingest import Heartbeat, IngestToNode
 from stillskip.node.child import TICK_S, Child
 from stillskip.node.isolation import MOST_GROUPS, SHARED, Isolation
 from stillskip.node.run import Crash, IngestChild, RunHandle
+from stillskip.process import child_environment
 
 log = structlog.get_logger()
 
@@ -64,15 +65,19 @@ class Ingests:
                     "stillskip.ingest",
                     [ingest_end.fileno(), memory],
                     lambda message: self._receive(process, message),
-                    {"OPENBLAS_NUM_THREADS": "1"},
+                    child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
                 )
             finally:
                 os.close(memory)
         self.processes[number] = process = IngestProcess(number, group, child)
         watcher = asyncio.create_task(self._watch(process))
         self._watchers.add(watcher)
-        watcher.add_done_callback(self._watchers.discard)
+        watcher.add_done_callback(self._watched)
         return process
+
+    def _watched(self, watcher: asyncio.Task[None]) -> None:
+        if watcher.cancelled() or watcher.exception() is None:
+            self._watchers.discard(watcher)
 
     def prepare(self, cameras: int) -> None:
         """Starts the processes that so many cameras will need."""
@@ -108,6 +113,8 @@ class Ingests:
         return self._isolation.standing(run.camera, time.monotonic()).group != SHARED
 
     def tick(self) -> None:
+        for failed in (watcher for watcher in self._watchers if watcher.done() and not watcher.cancelled()):
+            failed.result()
         for process in self.processes.values():
             child = process.child
             child.silent_s += TICK_S

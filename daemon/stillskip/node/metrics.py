@@ -15,7 +15,8 @@ from stillskip.messages.ingest import State
 from stillskip.node.pipeline import Pipeline
 from stillskip.node.state import BUCKETS_S, Health, Timings
 
-DROP_CAUSES = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
+DROP_CAUSES: tuple[str, ...] = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
+DROP_CAUSES += ("no_picture", "undecodable")
 STAGES = ("decode", "detect", "scale", "encode", "prune", "publish")
 _COUNTERS = {
     "frames": "Frames sampled.",
@@ -63,6 +64,8 @@ def _camera_lines(cameras: Mapping[str, Health]) -> Iterator[str]:
         yield _histogram("publish_latency_seconds", label, "", health.timings.get("latency", _NO_TIMINGS))
     for name, text, read in (
         ("camera_online", "1 while the camera gives pictures.", lambda health: health.state is State.ONLINE),
+        ("camera_publishing", "1 while its pictures also reach Redis.", lambda health: health.publishing),
+        ("camera_failed", "1 once it is not tried again.", lambda health: health.state is State.FAILED),
         ("camera_isolated", "1 if it keeps crashing its ingest process.", lambda health: health.isolated),
         ("spool_bytes", "Records and events waiting for Redis.", lambda health: health.spool_bytes),
     ):

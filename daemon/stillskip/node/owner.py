@@ -20,6 +20,7 @@ from stillskip.node.state import Health
 from stillskip.node.whip import WhipDoor
 from stillskip.preview import jpeg
 from stillskip.publish.recorder import Outlet, Recorder
+from stillskip.units import to_ns
 from stillskip.usage import Usage
 
 log = structlog.get_logger()
@@ -65,10 +66,11 @@ class CameraOwner:
         self._pictures_since_ns: int | None = None
         self._started_ns = self._file_start_ns = 0
         self._stop_reason: str | None = None
-        self.health.isolated = False
+        self.health.isolated = self.health.crashed = False
         self.health.move(State.STARTING)
         # It ends when the camera's video is over, and all of that is with the outlet.
         self.task = asyncio.create_task(self._live(outlets))
+        self.task.add_done_callback(self._ended)
         self.whole, self._handed = whole, asyncio.Queue[RunHandle]()
         self.zones = {
             zone: CameraOwner(own, settings, pipeline, outlets, whole=self)
@@ -76,6 +78,19 @@ class CameraOwner:
         }
         if whole:
             whole.task.add_done_callback(self._whole_ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._fail_unexpectedly(error)
+            if self._recorder and not self._recorder.closed:
+                self._recorder.break_off("crash", self.health.error or "", True, self._pictures_since_ns)
+
+    def _fail_unexpectedly(self, error: BaseException) -> None:
+        """One camera's surprise must neither stay hidden nor take the others down."""
+        log.error("a camera failed unexpectedly", camera=self.camera.name, exc_info=error)
+        self._move(State.FAILED, reason := f"internal error: {type(error).__name__}")
+        if self._run:
+            self._run.stop(reason)
 
     def _whole_ended(self, _: object) -> None:
         assert self.whole is not None
@@ -106,6 +121,8 @@ class CameraOwner:
             return self._move(State.FAILED, str(error))
         self._recorder = recorder = Recorder(self.camera, outlet)
         self._file_start_ns = max(time.time_ns(), outlet.published_until_ns + 10**6)
+        if self.camera.start_time and not self.camera.live:  # a recording that is read again goes on where it was
+            self._file_start_ns, recorder.published_ns = to_ns(self.camera.start_time) or 0, outlet.recorded_until_ns
         self.health.move(State.CONNECTING)
         self.health.error = None
         while (crash := await self._run_once()) and not recorder.closed and self._stop_reason is None:
@@ -113,7 +130,7 @@ class CameraOwner:
             if crash.isolated:
                 reason = f"{reason}; this camera keeps causing that, and is isolated"
                 given_up = not self.camera.live and crash.count >= _FILE_CRASHES
-            self.health.isolated = crash.isolated
+            self.health.isolated, self.health.crashed = crash.isolated, True
             self._move(State.FAILED if given_up else State.OFFLINE, reason)
             recorder.break_off("crash", reason, given_up, self._pictures_since_ns)
             self._pictures_since_ns = None
@@ -162,8 +179,9 @@ class CameraOwner:
 
     def _describe(self, run: RunHandle) -> Start:
         published_ns = self._recorder.published_ns if self._recorder and not self.camera.live else 0
+        camera = self.camera.without_variables()
         pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
-        return Start(run.number, self.camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
+        return Start(run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
 
     async def _current_run(self) -> RunHandle:
         try:
@@ -184,6 +202,12 @@ class CameraOwner:
             log.warning("offline", camera=self.camera.name, source=self.camera.shown_source, error=error)
 
     def receive(self, run: RunHandle, message: RunMessage) -> None:
+        try:
+            self._take(run, message)
+        except Exception as error:
+            self._fail_unexpectedly(error)
+
+    def _take(self, run: RunHandle, message: RunMessage) -> None:
         assert self._recorder is not None
         match message:
             case Usage():
@@ -204,6 +228,7 @@ class CameraOwner:
                 self._recorder.announce(message.event)
                 self.tick()
             case StateChange():
+                self.health.crashed = False
                 self._pictures_since_ns = self._started_ns if message.state is State.ONLINE else None
                 self._move(message.state, message.error)
             case SessionOver() if self.whip.session == message.session:
@@ -221,8 +246,7 @@ class CameraOwner:
         if self.health.isolated:
             self.health.isolated = self._pipeline.isolation.standing(self.camera.name, time.monotonic()).isolated
         self.health.spool_bytes = outlet.waiting_bytes
-        if isinstance(outlet.problem, CameraTaken):
-            self.health.error = str(outlet.problem)
+        self.health.blocked = str(outlet.problem) if outlet.problem else None
         if self._run:
             self._run.hold(outlet.congested and not self.camera.live)
             self._run.watch(outlet.watched and self.camera.live)
@@ -245,10 +269,10 @@ class CameraOwner:
         """Once this returns, no picture leaves the ingest process without the new privacy regions."""
         self.camera = camera
         if self.outlet:
-            self.outlet.options = camera
+            self.outlet.camera = camera
         if run := self._run:
             try:
-                await run.ask(Retune(camera))
+                await run.ask(Retune(camera.without_variables()))
             except StillskipError:  # the next run starts with the new settings
                 run.ingest.kill("hung")
         await asyncio.gather(*(self.zones[zone].retune(own) for zone, own in camera.zone_cameras().items()))

@@ -6,6 +6,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -17,6 +18,7 @@ from stillskip.node.child import TICK_S, Child
 from stillskip.node.ingests import Ingests, default_processes
 from stillskip.node.isolation import Isolation
 from stillskip.node.run import DeviceChild, Owner, RunHandle
+from stillskip.process import child_environment, download_secrets
 
 log = structlog.get_logger()
 
@@ -85,8 +87,10 @@ class Pipeline:
         settings, fate = self._settings, "was ended"
         door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            device: DeviceChild = Child(self._device_module, [theirs.fileno()], self._receive)
-        device.send(self._load)
+            device: DeviceChild = Child(
+                self._device_module, [theirs.fileno()], self._receive, child_environment(downloads=True)
+            )
+        device.send(replace(self._load, secrets=download_secrets()))
         most = settings.ingest_processes or default_processes()
         ingests = Ingests(door, most, self.isolation, lambda: self.restarts.update(["ingest"]))
         self._device, self._ingests = device, ingests

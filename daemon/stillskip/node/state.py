@@ -46,6 +46,8 @@ class Health:
         self.view: View | None = None
         self.retained: list[int] = []  # cells kept after the first step of the latest clip
         self.isolated = False
+        self.crashed = False  # its process died, and it has not run again since
+        self.blocked: str | None = None  # why its records do not reach Redis
         self.spool_bytes = 0
         self.duration_s = 0.0  # of a file
         self._frames_at: deque[tuple[float, int]] = deque(maxlen=32)
@@ -53,6 +55,15 @@ class Health:
     @property
     def state(self) -> State:
         return self._state
+
+    @property
+    def publishing(self) -> bool:
+        return self._state is State.ONLINE and self.blocked is None
+
+    @property
+    def broken(self) -> bool:
+        """By a fault of ours or of its settings, and not by being away."""
+        return self._state is State.FAILED or self.isolated or self.crashed
 
     def move(self, state: State, error: str | None = None) -> bool:
         """False if `state` cannot follow the present one. The last error stays until there is another."""
@@ -84,7 +95,8 @@ class Health:
         cells = self.counts["cells"]
         return {
             "state": self._state.value,
-            "error": self.error,
+            "error": self.blocked or self.error,
+            "publishing": self.publishing,
             "isolated": self.isolated,
             "frame_rate": self._frame_rate(),
             "work_saved": round(1 - self.counts["cells_recomputed"] / cells, 4) if cells else None,

@@ -17,11 +17,15 @@ class Cursor:
     run: str = ""
     serial: int = -1
     final: bool = True
-    epoch: int | None = None  # with `seq`, `until_ns`: the last record
+    epoch: int | None = None  # with `seq`: the last record
     seq: int = -1
-    until_ns: int = 0
+    until_ns: int = 0  # the account is settled up to here
     full_id: str = ""  # the last record with rows
     full_hash: str = ""
+    count: int = 0  # of all messages ever, so that an older snapshot shows
+    began_ns: int = 0  # the first message's time
+    recorded_ns: int = 0  # the end of the last record
+    offline: bool = False
 
     def dump(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -30,21 +34,30 @@ class Cursor:
     def parse(cls, text: bytes) -> "Cursor":
         try:
             values = json.loads(text)
-            return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
-        except (ValueError, TypeError):
+            cursor = cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+        except (ValueError, TypeError, RecursionError):
             return cls()
+        usual = cls(epoch=None if cursor.epoch is None else 0)
+        return cursor if list(map(type, vars(cursor).values())) == list(map(type, vars(usual).values())) else cls()
+
+    def older_than(self, written: "Cursor") -> bool:
+        """The first release's daemons keep no count, but move the time on."""
+        return self.count < written.count and self.until_ns <= written.until_ns
 
     def covers(self, message: Message) -> bool:
         return message.run == self.run and message.serial <= self.serial
 
-    def gap_before(self, message: Message, redis_lost: bool) -> Gap | None:
+    def gap_before(self, message: Message, loss: str | None = None) -> Gap | None:
+        """`loss` is the cause, if something is known to be gone."""
         if message.run == self.run:
-            if message.serial == self.serial + 1:
-                return None
-        elif message.serial == 0 and self.final:
+            return None if message.serial == self.serial + 1 else self.gap(loss or "spool_full", message)
+        if loss or (self.final and message.serial):
+            return self.gap(loss or "spool_full", message)
+        if self.final:
             return None
-        crashed = message.run != self.run and not self.final
-        return self.gap("redis_lost" if redis_lost else "restart" if crashed else "spool_full", message)
+        gap = self.gap("restart", message)
+        # A camera that was offline when its daemon died stays so in the account.
+        return replace(gap, since_ns=gap.until_ns) if self.offline and not message.serial else gap
 
     def gap(self, cause: str, message: Message) -> Gap:
         """Every clip after the last record and before `message` is missing."""

@@ -37,4 +37,7 @@ class Message:
         digest, body = data[len(_MAGIC) :][:32], data[len(_MAGIC) + 32 :]
         if not data.startswith(_MAGIC) or blake3(body).digest() != digest:
             raise ValueError("the spool file is damaged")
-        return cls(**msgpack.unpackb(body))
+        try:
+            return cls(**msgpack.unpackb(body))
+        except TypeError:
+            raise ValueError("the spool file is of another version") from None

@@ -14,7 +14,7 @@ from typing import Any
 import msgpack
 import structlog
 
-from stillskip.config import CameraOptions
+from stillskip.config import Camera
 from stillskip.errors import CameraTaken, StillskipError
 from stillskip.publish.message import Message
 from stillskip.publish.scripts import GLIMPSES_KEPT
@@ -22,7 +22,7 @@ from stillskip.publish.sequencer import Sequencer, Write
 from stillskip.publish.spool import Spool, Spooled
 from stillskip.records.codec import encode
 from stillskip.records.connection import REDIS_BACKOFF, Command
-from stillskip.records.events import Event, Offline, event_data
+from stillskip.records.events import Event, Gap, Offline, event_data
 from stillskip.records.keys import key
 from stillskip.records.meta import Meta, end_ns
 from stillskip.records.record import Record
@@ -33,23 +33,32 @@ log = structlog.get_logger()
 
 _RENEW_S = 2.5
 _CONGESTED = 8  # messages
+_HELD_S = 90.0  # the most that a step waits on its way to a clip: in lazy decoding, for a read to fail, and in queues
+
+
+def _open_s(camera: Camera | None) -> float | None:
+    """The longest that a live camera's clip stays open. A step may be two frames."""
+    if camera is None or not camera.live:
+        return None
+    interval_s = max(1 / camera.fps, camera.frame_timeout if camera.keyframes_only else 0)
+    return 2 * camera.steps * interval_s + _HELD_S
 
 
 class Outbox:
     """A `Conversation` for a writer, and an `Outlet` for the camera's owner."""
 
-    def __init__(
-        self, folder: Path, options: CameraOptions, wake: Callable[["Outbox"], None], on_claim: Callable[[str], None]
-    ) -> None:
-        self.name, self.key, self.options = folder.name, key(folder.name, "clips"), options
+    def __init__(self, folder: Path, wake: Callable[["Outbox"], None], on_claim: Callable[[str], None]) -> None:
+        self.name, self.key = folder.name, key(folder.name, "clips")
+        self.camera: Camera | None = None  # None while it only sends what an earlier run left
         self.usage = UsageLog()
-        self.may_drop = True  # a file waits instead
         self.problem: StillskipError | None = None
         self.tried = False  # the first attempt to claim the name is over
         self.ended = threading.Event()
         self.spool = Spool(folder, self._dropped)
         self._wake, self._on_claim = wake, on_claim
-        self._sequencer = Sequencer(self.name, self.spool.owner)
+        self._sequencer = Sequencer(self.name, self.spool.owner, self.spool.receipt())
+        self._offline: Offline | None = None  # the last event, if it is that
+        self._unreadable = 0
         self._run_id, self._serial, self._position = uuid.uuid4().hex, 0, (0, 0)
         self._losses = self._losses_reported = self._failures = 0
         self._renew_at = self._retry_at = -math.inf
@@ -57,6 +66,11 @@ class Outbox:
         self._closing = self._leaving = False
         self._glimpses: deque[Record] = deque(maxlen=GLIMPSES_KEPT)
         self._lock = threading.Lock()
+
+    @property
+    def may_drop(self) -> bool:
+        """A file waits instead."""
+        return self.camera is None or self.camera.live
 
     @property
     def waiting(self) -> int:
@@ -73,6 +87,10 @@ class Outbox:
     @property
     def published_until_ns(self) -> int:
         return self._sequencer.cursor.until_ns
+
+    @property
+    def recorded_until_ns(self) -> int:
+        return self._sequencer.cursor.recorded_ns
 
     @property
     def watched(self) -> bool:
@@ -93,14 +111,17 @@ class Outbox:
         self._position = record.epoch, record.seq + 1
 
     def announce(self, event: Event) -> None:
+        if not isinstance(event, Gap):
+            self._offline = event if isinstance(event, Offline) else None
         data = {"time_ns": time.time_ns()} | event_data(event)
         fields = {b"type": event.type.encode(), b"data": json.dumps(data).encode()}
         self._queue(data["time_ns"], fields, final=isinstance(event, Offline) and event.final)
 
     def _queue(self, time_ns: int, fields: dict[bytes, bytes], frames: int = 0, final: bool = False) -> None:
-        message = Message(self._run_id, self._serial, time_ns, *self._position, fields, final)
-        self._serial += 1
-        self.spool.append(message, frames, self.may_drop)
+        with self._lock:
+            message = Message(self._run_id, self._serial, time_ns, *self._position, fields, final)
+            self._serial += 1
+            self.spool.append(message, frames, self.may_drop)
         self._wake(self)
 
     def _dropped(self, spooled: Spooled) -> None:
@@ -132,7 +153,7 @@ class Outbox:
             return self._sequencer.release()
         if not self._sequencer.sure or time.monotonic() >= self._renew_at:
             self._on_reply = self._claimed
-            return self._sequencer.claim()
+            return self._sequencer.claim(_open_s(self.camera))
         while head := self.spool.head():
             spooled, message = head
             meta: Meta | None = msgpack.unpackb(message.fields[b"meta"]) if message.is_record else None
@@ -140,7 +161,10 @@ class Outbox:
             if self._sequencer.cursor.covers(message):  # its reply was lost
                 delivered()
                 continue
-            write = self._sequencer.write(message, meta, self.options.max_bytes, self.options.max_age)
+            if self._unreadable != self.spool.unreadable:  # it may have been all of a run
+                self._unreadable, self._sequencer.loss = self.spool.unreadable, self._sequencer.loss or "spool_full"
+            bounds = (self.camera.max_bytes, self.camera.max_age) if self.camera else None
+            write = self._sequencer.write(message, meta, bounds)
             self._on_reply = partial(self._written, write, delivered)
             return write.command
         if self._glimpses:
@@ -175,6 +199,9 @@ class Outbox:
         self._sequencer.claimed(reply)
         self._renew_at = time.monotonic() + _RENEW_S
         self._on_claim(self.name)
+        # A gap goes out with the next message, and a camera that is offline would make none.
+        if self._sequencer.loss and not self.waiting and (offline := self._offline):
+            self.announce(offline)
         if isinstance(self.problem, CameraTaken):
             self._note(None)
 
@@ -186,7 +213,9 @@ class Outbox:
             self._sequencer.doubt()
 
     def _delivered(self, spooled: Spooled, message: Message, meta: Meta | None, started_s: float) -> None:
-        self._sequencer.delivered(message)
+        # Not with each record, which would wear the disk. An older snapshot of a running camera shows as a restart.
+        if not message.serial or message.fields.get(b"type") in (b"online", b"offline"):
+            self.spool.keep_receipt(self._sequencer.receipt)
         if meta and self._sequencer.orphaned(meta):
             self.usage.drop("base_lost", spooled.frames)
         elif meta:

@@ -41,12 +41,13 @@ class Publisher:
         if outbox is None or not outbox.reopen():
             if outbox is not None and not outbox.ended.is_set():
                 return None
-            outbox = self._start(self._folder / camera.name)
-        outbox.options, outbox.may_drop = camera, camera.live
+            outbox = self._start(self._folder / camera.name, camera)
+        outbox.camera = camera
         return outbox
 
-    def _start(self, folder: Path) -> Outbox:
-        outbox = Outbox(folder, self._settings, self._writers.wake, self._list)
+    def _start(self, folder: Path, camera: Camera | None = None) -> Outbox:
+        outbox = Outbox(folder, self._writers.wake, self._list)
+        outbox.camera = camera
         running = {name: other for name, other in self._outboxes.items() if not other.ended.is_set()}
         self._outboxes = running | {outbox.name: outbox}
         self._writers.add(outbox)
@@ -65,9 +66,14 @@ class Publisher:
                     folder=str(folder),
                     to=str(self._folder / folder.name),
                 )
+            elif not limits.is_name(folder.name):
+                log.warning("a folder in the spool is not a camera's, and is skipped", folder=str(folder))
             elif folder.name not in self._outboxes:
-                with contextlib.suppress(CameraTaken):  # a running daemon's
-                    self._start(folder).close()
+                try:
+                    with contextlib.suppress(CameraTaken):  # a running daemon's
+                        self._start(folder).close()
+                except StillskipError as error:
+                    log.error(str(error), camera=folder.name)
 
     @property
     def problem(self) -> StillskipError | None:

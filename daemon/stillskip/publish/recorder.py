@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import structlog
 
-from stillskip.config import Camera, CameraOptions
+from stillskip.config import Camera
 from stillskip.errors import StillskipError
 from stillskip.messages.device import Clip, Glimpse, Loaded
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 class Outlet(Protocol):
     """Where a camera's records and events go. No call blocks."""
 
-    options: CameraOptions
+    camera: Camera | None
     usage: UsageLog
     problem: StillskipError | None
     tried: bool
@@ -40,6 +40,9 @@ class Outlet(Protocol):
 
     @property
     def published_until_ns(self) -> int: ...
+
+    @property
+    def recorded_until_ns(self) -> int: ...
 
     @property
     def watched(self) -> bool:
@@ -61,8 +64,7 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
     family, steps, (rows, columns) = model.family, len(clip.stamps), clip.shape
     width, height = columns * family.cell, rows * family.cell
     firsts = [stamps[0] for stamps in clip.stamps]
-    camera_times = [stamp.camera_ns for stamp in firsts if stamp.camera_ns is not None]
-    by_camera = len(camera_times) == steps
+    by_camera = all(stamp.by_camera for stamp in firsts)
     meta = Meta(
         camera=camera.name,
         epoch=firsts[0].epoch,
@@ -87,13 +89,15 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
         ratio=clip.rules.ratio,
         fps=camera.fps,
         pts=[stamp.pts for stamp in firsts],
-        time_ns=camera_times if by_camera else [stamp.time_ns for stamp in firsts],
+        time_ns=[stamp.time_ns for stamp in firsts],
         clock="camera" if by_camera else "host" if camera.live else "file",
         # Adding 0.0 turns -0.0 into 0.0, which hashes differently.
         frame_times=[[round(stamp.pts - firsts[0].pts, 6) + 0.0 for stamp in stamps] for stamps in clip.stamps],
         frames_per_step=family.frames_per_step,
         second_per_grid_t=family.frames_per_step / camera.fps,
     )
+    if resumed := [step for step, stamp in enumerate(firsts) if stamp.resumed]:
+        meta["resumed"] = resumed
     if camera.decode == "lazy":
         meta["unseen"] = [step for step, stamps in enumerate(clip.stamps) if not all(stamp.seen for stamp in stamps)]
     return meta
@@ -125,8 +129,8 @@ class Recorder:
 
     def glimpse(self, glimpse: Glimpse, model: Loaded) -> None:
         meta, rows, place = clip_meta(glimpse.step, self._camera, model), _rows(glimpse.step, model), glimpse.place
-        meta["entry"] = next_id(place.first.camera_ns or place.first.time_ns, "0-0")
-        meta["unchanged"] = [(stamp.pts, stamp.camera_ns or stamp.time_ns) for stamp in place.unchanged]
+        meta["entry"] = next_id(place.first.time_ns, "0-0")
+        meta["unchanged"] = [(stamp.pts, stamp.time_ns) for stamp in place.unchanged]
         if place.after is not None:
             meta["after"] = place.after
         self._outlet.glimpse(Record("", record_hash(meta, rows), meta, rows))

@@ -11,7 +11,8 @@ GLIMPSES_KEPT = 8
 
 _COMMON = f"""
 local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local now = tonumber(redis.call('TIME')[1])
+local time = redis.call('TIME')
+local now = tonumber(time[1])
 
 local function trim()
   if redis.call('EXISTS', owner, KEYS[6]) < 2 then redis.call('DEL', KEYS[7]) end
@@ -38,19 +39,26 @@ local function take_lease()
   local holder = redis.call('GET', owner)
   if holder and holder ~= ARGV[1] then return holder end
   redis.call('SET', owner, ARGV[1], 'PX', {LEASE_MS})
-  -- An evicted or deleted stream takes its bookkeeping along, so that the loss is noticed.
-  if redis.call('HEXISTS', state, 'bytes') == 1 and redis.call('EXISTS', clips) == 0 then
-    redis.call('DEL', state, sizes)
+  -- An evicted or deleted stream takes its bookkeeping along, so that the loss is noticed. A consumer group may have
+  -- made it anew. The first release's rights lack XLEN.
+  local gone = redis.call('EXISTS', clips) == 0
+  if not gone and redis.acl_check_cmd('XLEN', clips) then
+    gone = redis.call('XLEN', clips) == 0 and redis.call('LLEN', sizes) > 0
   end
+  if gone and redis.call('HEXISTS', state, 'bytes') == 1 then redis.call('DEL', state, sizes) end
 end
 """
 _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 
-# Arguments: owner, expected cursor. Returns {holder}, or {'', watched}, and
+# Arguments: owner, expected cursor, the longest open clip (of a live camera). Returns {holder}, or {'', watched}, and
 # if the cursor is another, it and the newest id.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
 local holder = take_lease()
 if holder then return {{holder}} end
+if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'added_ms') == 0 then
+  redis.call('HSET', state, 'added_ms', string.format('%.0f', now * 1000 + math.floor(time[2] / 1000)))
+end
+if (redis.call('HGET', state, 'open_ms') or '') ~= ARGV[3] then redis.call('HSET', state, 'open_ms', ARGV[3]) end
 trim()
 local cursor, top = redis.call('HGET', state, 'cursor') or '', '0-0'
 local watched = redis.call('EXISTS', KEYS[6])
@@ -71,8 +79,8 @@ TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"
 
 RELEASE = f"{_EVEN_WHEN_FULL}if redis.call('GET', KEYS[5]) == ARGV[1] then redis.call('DEL', KEYS[5]) end"
 
-# Arguments: owner, expected cursor, new cursor, gap, id (none for an event), size, max bytes, max age, fields.
-# Returns 1, or 0 if the lease or the cursor is not what the caller believes. A full Redis refuses it whole.
+# Arguments: owner, expected cursor, new cursor, gap, id (none for an event), size, max bytes and max age (or none),
+# fields. Returns 1, or 0 if the lease or the cursor is not what the caller believes. A full Redis refuses it whole.
 PUBLISH = f"""#!lua
 {_COMMON}
 if take_lease() or (redis.call('HGET', state, 'cursor') or '') ~= ARGV[2] then return 0 end
@@ -87,7 +95,8 @@ end
 if ARGV[5] == '' and #ARGV > 8 then
   redis.call('XADD', events, 'MAXLEN', '~', {EVENTS_KEPT}, '*', unpack(ARGV, 9))
 end
-redis.call('HSET', state, 'cursor', ARGV[3], 'max_bytes', ARGV[7], 'max_age', ARGV[8])
+redis.call('HSET', state, 'cursor', ARGV[3])
+if ARGV[7] ~= '' then redis.call('HSET', state, 'max_bytes', ARGV[7], 'max_age', ARGV[8]) end
 trim()
 return 1
 """

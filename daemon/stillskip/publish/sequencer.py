@@ -32,15 +32,15 @@ class Write:
 
 
 class Sequencer:
-    def __init__(self, camera: str, owner: str) -> None:
+    def __init__(self, camera: str, owner: str, receipt: Cursor) -> None:
+        """`receipt` is a cursor that Redis is known to have had."""
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
-        self.cursor = Cursor()
+        self.cursor, self.receipt = Cursor(), receipt
         self.watched = False  # a worker is signed up for the camera
         self.gaps = 0  # counts what may have broken a still record's reference
+        self.loss: str | None = None  # the cause of a gap that has yet to be written
         self._stored: bytes | None = None  # the cursor as Redis has it, or None if we cannot be sure
         self._top = "0-0"
-        self._delivered: Message | None = None
-        self._redis_lost = False
 
     @property
     def sure(self) -> bool:
@@ -50,9 +50,13 @@ class Sequencer:
     def doubt(self) -> None:
         self._stored = None
 
-    def claim(self) -> Command:
-        """Takes or renews the lease on the name, trims by age, and asks where the streams stand."""
-        return script(scripts.CLAIM, self._keys, [self._owner, "?" if self._stored is None else self._stored])
+    def claim(self, open_s: float | None) -> Command:
+        """Takes or renews the lease on the name, trims by age, and asks where the streams stand.
+
+        `open_s` is the longest that a live camera's clip stays open.
+        """
+        expected, open_ms = "?" if self._stored is None else self._stored, round(open_s * 1000) if open_s else ""
+        return script(scripts.CLAIM, self._keys, [self._owner, expected, open_ms])
 
     def claimed(self, reply: list[Any]) -> None:
         holder, *standing = reply
@@ -63,7 +67,12 @@ class Sequencer:
         if standing:
             self._stored, self._top = standing[0], standing[1].decode()
             self.cursor = Cursor.parse(self._stored)
-            self._redis_lost |= self._delivered is not None and not self.cursor.covers(self._delivered)
+            if self.cursor.older_than(self.receipt):
+                began_ns = self.cursor.began_ns or self.receipt.began_ns
+                self.cursor = replace(self.cursor, began_ns=began_ns, until_ns=self.cursor.until_ns or began_ns)
+                self.loss = "redis_lost"
+            else:
+                self.receipt = self.cursor
 
     def release(self) -> Command:
         return script(scripts.RELEASE, self._keys, [self._owner])
@@ -73,12 +82,26 @@ class Sequencer:
             scripts.GLIMPSE, [key(self._camera, "glimpses")], [part for pair in fields.items() for part in pair]
         )
 
-    def write(self, message: Message, meta: Meta | None, max_bytes: int, max_age_s: float) -> Write:
-        """`meta` is that of a record."""
-        gap = self.cursor.gap_before(message, self._redis_lost)
-        cursor = replace(self.cursor, run=message.run, serial=message.serial, final=message.final)
-        if cursor.run != self.cursor.run and gap is None:  # nothing of a new run can be missing before its start
-            cursor = replace(cursor, until_ns=max(cursor.until_ns, message.time_ns))
+    def _after(self, message: Message, gap: Gap | None) -> Cursor:
+        cursor, kind = self.cursor, message.fields.get(b"type")
+        settles = kind in (b"online", b"offline") or (cursor.run != message.run and gap is None)
+        return replace(
+            cursor,
+            run=message.run,
+            serial=message.serial,
+            final=message.final,
+            until_ns=max(cursor.until_ns, message.time_ns) if settles else cursor.until_ns,
+            count=max(cursor.count, self.receipt.count) + 1,
+            began_ns=cursor.began_ns if cursor.run or cursor.began_ns else message.time_ns,
+            offline=cursor.offline if kind == b"gap" else kind == b"offline",
+        )
+
+    def write(self, message: Message, meta: Meta | None, bounds: tuple[int, float] | None) -> Write:
+        """`meta` is that of a record. `bounds` are the stream's in bytes and seconds, or None to leave them."""
+        gap = self.cursor.gap_before(message, self.loss)
+        cursor = self._after(message, gap)
+        if gap and meta and (resumed := meta.get("resumed")):  # the events about those frames may be gone too
+            gap = replace(gap, until_ns=meta["time_ns"][max(resumed)])
         fields, entry = message.fields, ""
         if meta and self.orphaned(meta):
             past = replace(message, seq=message.seq + 1, time_ns=end_ns(meta))
@@ -86,14 +109,15 @@ class Sequencer:
         elif meta:
             entry = next_id(message.time_ns, self._top)
             meta = meta | {"previous": self._top, "missed": self.cursor.missed(message)}
-            cursor = replace(cursor, epoch=message.epoch, seq=message.seq, until_ns=end_ns(meta))
+            cursor = replace(cursor, epoch=message.epoch, seq=message.seq)
+            cursor = replace(cursor, until_ns=end_ns(meta), recorded_ns=end_ns(meta))
             if "same_hash" in meta:
                 meta["same_as"] = cursor.full_id
             else:
                 cursor = replace(cursor, full_id=entry, full_hash=fields[b"hash"].decode())
             fields = fields | {b"meta": msgpack.packb(meta)}
         size, gap_data = sum(map(len, fields.values())), json.dumps(event_data(gap)) if gap else ""
-        head = [self._owner, self._stored, cursor.dump(), gap_data, entry, size, max_bytes, max_age_s]
+        head = [self._owner, self._stored, cursor.dump(), gap_data, entry, size, *(bounds or ("", ""))]
         pairs = [part for pair in fields.items() for part in pair]
         return Write(script(scripts.PUBLISH, self._keys, [*head, *pairs]), cursor, entry, gap)
 
@@ -102,12 +126,9 @@ class Sequencer:
         return "same_hash" in meta and meta["same_hash"] != self.cursor.full_hash
 
     def written(self, write: Write) -> None:
-        self.cursor, self._stored, self._redis_lost = write.cursor, write.cursor.dump(), False
+        self.cursor = self.receipt = write.cursor
+        self._stored, self.loss = write.cursor.dump(), None
         self._top = write.entry or self._top
         if write.gap:
             self.gaps += 1
             log.warning("published a gap", camera=self._camera, **event_data(write.gap))
-
-    def delivered(self, message: Message) -> None:
-        """Redis has it, from this write or an earlier one."""
-        self._delivered = replace(message, fields={})

@@ -4,27 +4,34 @@ A message starts in memory, and a healthy Redis takes it from there. One that ha
 file, so the disk is written only during an outage. The folder is locked while it is in use.
 """
 
+import contextlib
 import errno
 import fcntl
 import os
+import re
 import socket
 import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import structlog
 
 from stillskip.errors import CameraTaken, StillskipError
+from stillskip.publish.cursor import Cursor
 from stillskip.publish.message import Message
 
 log = structlog.get_logger()
 
 GRACE_S = 0.25  # in memory, before a message counts as waiting
 _MEMORY_BYTES = 64 * 10**6  # of waiting messages, when the disk takes none
+_EVENTS_SPARED = 2000  # they are small, and say what became of the time in which records are missing
+_EVENT_BYTES = 4096  # no event's file is larger
+_LOCK, _RECEIPT = "lock", "receipt"
 
 
 @dataclass(eq=False)
@@ -34,6 +41,33 @@ class Spooled:
     queued_at: float = 0
     frames: int = 0
     message: Message | None = None  # None once it is on disk
+    is_record: bool = True
+
+
+def _left(folder: Path) -> list[Spooled]:
+    """By an earlier run, oldest first."""
+    entries = []
+    for path in sorted(folder.iterdir()):
+        if re.fullmatch(r"[0-9]{16}\.msg", path.name) and path.is_file():
+            entries.append(entry := Spooled(int(path.stem), path.stat().st_size))
+            with contextlib.suppress(OSError, ValueError):  # reported when its turn comes
+                entry.is_record = entry.size > _EVENT_BYTES or Message.parse(path.read_bytes()).is_record
+        elif re.fullmatch(r"[0-9]+\.tmp", path.name):
+            _unlink(path)
+        elif path.name not in (_LOCK, _RECEIPT):
+            log.warning("a file in the spool is not one of its own, and is skipped", file=str(path))
+    return entries
+
+
+def _unlink(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        log.warning("cannot remove a spool file", error=str(error))
+
+
+def _most_expendable(entries: Sequence[Spooled]) -> Spooled:
+    return next((entry for entry in entries if entry.is_record), entries[0])
 
 
 class Spool:
@@ -41,7 +75,7 @@ class Spool:
         self._folder, self._on_drop = folder, on_drop
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._lock_file = (folder / "lock").open("a")
+            self._lock_file = (folder / _LOCK).open("a")
         except OSError as error:
             raise StillskipError(f"cannot use the spool folder {folder}: {error.strerror}; set state_dir") from None
         try:
@@ -53,15 +87,26 @@ class Spool:
         lock = os.fstat(self._lock_file.fileno())
         place = f"{folder.resolve()} {lock.st_ino} {lock.st_mtime_ns}"
         self.owner = f"{socket.gethostname()} {uuid.uuid5(uuid.NAMESPACE_URL, place).hex[:12]}"
-        files = sorted((int(path.stem), path.stat().st_size) for path in folder.glob("[0-9]*.msg"))
-        self._entries = deque(Spooled(*file) for file in files)
-        self._next = files[-1][0] + 1 if files else 0
-        self.bytes = sum(size for _, size in files)
+        self._entries = deque(_left(folder))
+        self._next = self._entries[-1].number + 1 if self._entries else 0
+        self.bytes = sum(entry.size for entry in self._entries)
+        self.unreadable = 0
         self._lock = threading.RLock()
         self._disk_error = 0
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def receipt(self) -> Cursor:
+        """The last cursor that `keep_receipt` was given, in any run."""
+        try:
+            return Cursor.parse((self._folder / _RECEIPT).read_bytes())
+        except OSError:
+            return Cursor()
+
+    def keep_receipt(self, cursor: Cursor) -> None:
+        with contextlib.suppress(OSError):  # a full disk is reported when it matters more
+            (self._folder / _RECEIPT).write_bytes(cursor.dump())
 
     def _path(self, entry: Spooled) -> Path:
         return self._folder / f"{entry.number:016d}.msg"
@@ -76,8 +121,10 @@ class Spool:
         with self._lock:
             waiting = [entry for entry in self._in_memory() if time.monotonic() - entry.queued_at > GRACE_S]
             if may_drop and sum(entry.size + 1000 for entry in waiting) > _MEMORY_BYTES:
-                self._drop(waiting[0])
-            self._entries.append(Spooled(self._next, message.size, time.monotonic(), frames, message))
+                self._drop(_most_expendable(waiting))
+            self._entries.append(
+                Spooled(self._next, message.size, time.monotonic(), frames, message, message.is_record)
+            )
             self._next += 1
             self.bytes += message.size
 
@@ -87,11 +134,14 @@ class Spool:
                 if not self._entries:
                     return None
                 entry = self._entries[0]
+            path = self._path(entry)
             try:
-                return entry, entry.message or Message.parse(self._path(entry).read_bytes())
+                return entry, entry.message or Message.parse(path.read_bytes())
             except (OSError, ValueError) as error:
                 if self._drop(entry):
-                    log.error("a spooled message is unreadable; it will show as a gap", error=str(error))
+                    self.unreadable += 1
+                    problem = getattr(error, "strerror", None) or str(error)
+                    log.error("a spool file is unreadable; it will show as a gap", file=str(path), error=problem)
 
     def remove(self, entry: Spooled) -> bool:
         with self._lock:
@@ -100,27 +150,24 @@ class Spool:
             self._entries.remove(entry)
             self.bytes -= entry.size
         if entry.message is None:
-            self._unlink(self._path(entry))
+            _unlink(self._path(entry))
         return True
-
-    @staticmethod
-    def _unlink(path: Path) -> None:
-        try:
-            path.unlink(missing_ok=True)
-        except OSError as error:
-            log.warning("cannot remove a spool file", error=str(error))
 
     def _drop(self, entry: Spooled) -> bool:
         if removed := self.remove(entry):
             self._on_drop(entry)
         return removed
 
-    def drop_oldest(self) -> bool:
-        """Spares the newest message, which is what will reveal the gap, and those that are not waiting yet."""
+    def drop_oldest(self, from_disk: bool = False) -> bool:
+        """Spares events, the newest message, which is what will reveal the gap, and those that are not waiting yet."""
         with self._lock:
-            if len(self) < 2 or time.monotonic() - self._entries[0].queued_at < GRACE_S:
+            if len(self) < 2:
                 return False
-            return self._drop(self._entries[0])
+            entry = _most_expendable(list(islice(self._entries, min(len(self) - 1, _EVENTS_SPARED))))
+            spared = not entry.is_record and len(self) <= _EVENTS_SPARED
+            if spared or time.monotonic() - entry.queued_at < GRACE_S or (from_disk and entry.message):
+                return False
+            return self._drop(entry)
 
     def persist(self, older_than_s: float, may_drop: bool) -> bool:
         """Moves waiting messages to disk. False if the disk would not take them."""
@@ -131,10 +178,8 @@ class Spool:
                 if error != self._disk_error:
                     self._disk_error = error
                     log.error("the spool cannot write", folder=str(self._folder), error=os.strerror(error))
-                with self._lock:
-                    on_disk = bool(self._entries) and self._entries[0].message is None
-                    if not (may_drop and on_disk and error in (errno.ENOSPC, errno.EDQUOT) and self.drop_oldest()):
-                        return False
+                if not (may_drop and error in (errno.ENOSPC, errno.EDQUOT) and self.drop_oldest(from_disk=True)):
+                    return False
         return True
 
     def _write(self, entry: Spooled) -> int:
@@ -154,7 +199,7 @@ class Spool:
         except OSError as error:
             return error.errno or errno.EIO
         finally:
-            self._unlink(draft)
+            _unlink(draft)
         return 0
 
     def close(self) -> None:

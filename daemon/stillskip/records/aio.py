@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
+from stillskip.records.absences import Period
 from stillskip.records.group import Group
 from stillskip.records.problems import Report, log_problem
 from stillskip.records.reader import Cameras, Moment, Reader
@@ -94,6 +95,9 @@ class AsyncReader:
 
     async def events(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._reader.events, camera, since)
+
+    async def coverage(self, camera: str, since: Moment = None, until: Moment = None) -> list[Period]:
+        return await asyncio.to_thread(self._reader.coverage, camera, since, until)
 
     async def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._reader.alerts, camera, since)

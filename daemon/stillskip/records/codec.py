@@ -11,6 +11,7 @@ import numpy as np
 from stillskip import limits
 from stillskip.errors import RecordError
 from stillskip.records.hashing import VERSION, record_hash
+from stillskip.records.meta import Meta
 from stillskip.records.record import DTYPES, Record
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
@@ -75,6 +76,9 @@ def _check_meta(meta: Any, tokens: int) -> None:
     )
     _require(isinstance(meta.get("same_hash", ""), str), "meta.same_hash is not text")
     _require(_all([meta.get("missed", 0)], 1), "meta.missed is not an integer")
+    _require(isinstance(meta.get("resumed", []), list), "meta.resumed is not a list")
+    _require(meta.get("frames_per_step", 1) in (1, 2), "meta.frames_per_step is neither 1 nor 2")
+    _require(0 <= meta["second_per_grid_t"] < 2**31, "meta.second_per_grid_t is out of range")
     _require(_all(meta.get("changed", counts), steps), "meta.changed lacks a count for every step")
     _require(
         _all(meta["time_ns"], steps) and _all(meta["pts"], steps, (int, float)), "meta lacks a time for every step"
@@ -83,6 +87,16 @@ def _check_meta(meta: Any, tokens: int) -> None:
     for pts, times in zip(meta["pts"], meta["frame_times"], strict=True):
         _require(times and (_all(times, 1, (float,)) or _all(times, 2, (float,))), "meta.frame_times is malformed")
         _require(abs(pts - meta["pts"][0] - times[0]) < 1e-3, "meta.pts does not match meta.frame_times")
+
+
+def decode_meta(packed: bytes, tokens: int) -> Meta:
+    most = min(limits.CLIP_TOKENS, len(packed))
+    try:
+        meta = msgpack.unpackb(packed, ext_hook=_no_extensions, max_array_len=most, max_map_len=1024)
+    except (ValueError, TypeError, MemoryError, msgpack.UnpackException):
+        raise RecordError("meta is not plain msgpack") from None
+    _check_meta(meta, tokens)
+    return meta
 
 
 def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
@@ -95,16 +109,7 @@ def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
         _require(len(fields[name]) <= most, f"its field {name.decode()} is over the limit of {most} bytes")
     _require(fields[b"tokens"].isdigit(), "tokens is not a decimal number")
     tokens = int(fields[b"tokens"])
-    try:
-        meta = msgpack.unpackb(
-            fields[b"meta"],
-            ext_hook=_no_extensions,
-            max_array_len=min(limits.CLIP_TOKENS, len(fields[b"meta"])),
-            max_map_len=1024,
-        )
-    except (ValueError, TypeError, MemoryError, msgpack.UnpackException):
-        raise RecordError("meta is not plain msgpack") from None
-    _check_meta(meta, tokens)
+    meta = decode_meta(fields[b"meta"], tokens)
     dtype = DTYPES[meta["dtype"]]
     _require(len(fields[b"embeds"]) == tokens * meta["width"] * dtype.itemsize, "embeds has the wrong length")
     rows = np.frombuffer(fields[b"embeds"], dtype).reshape(tokens, meta["width"])

@@ -1,8 +1,10 @@
 """One client for a single Redis, a Cluster or Sentinel, with the settings that exactly-once depends on."""
 
+import os
 import re
+import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -18,16 +20,48 @@ from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.retry import Backoff
 
 TIMEOUT_S = 4.0
+_PART_BYTES = 128 * 1024
 REDIS_BACKOFF = Backoff(0.2, 1.0)
 _FORMS = "redis://, rediss://, unix://, redis+cluster:// or redis+sentinel://HOST:PORT/SERVICE"
 
 Command = tuple[Any, ...]
+_DEMOTED = re.compile("ReadOnlyError|READONLY|MasterDownError|read.?only replica")
 _FAILURES = (redis.RedisError, redis.exceptions.RedisClusterException, OSError)
 
 
 def script(text: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Command:
     # EVAL, not EVALSHA: the scripts are small, and a new primary then needs nothing loaded.
     return ("EVAL", text, len(keys), *keys, *arguments)
+
+
+def _send_in_parts(connection: Any) -> None:
+    """The library's timeout is for all of one send, however large. With this it is for a send that gets nowhere."""
+    send = type(connection).send_packed_command
+
+    def parts(command: Iterable[bytes]) -> Iterator[memoryview]:
+        for whole in (memoryview(each) for each in command):
+            yield from (whole[at : at + _PART_BYTES] for at in range(0, len(whole), _PART_BYTES))
+
+    connection.send_packed_command = lambda command, check_health=True: send(connection, parts(command), check_health)
+    with suppress(OSError):  # not TCP. Otherwise the wait for a reply would begin with megabytes yet to leave.
+        connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _PART_BYTES)
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    """Without connecting. The library would find these only once it has to."""
+    given = {name: value for name, value in options.items() if not name.startswith("sentinel_")}
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in given and not os.access(given[name], os.R_OK):
+            raise ConfigError(f"redis: cannot read the file that {name} names")
+    try:
+        pool = redis.ConnectionPool(**given)
+        pool.connection_class(**pool.connection_kwargs)
+    except TypeError:
+        raise ConfigError("redis has an unknown option in its query") from None
+    except (ValueError, redis.RedisError):
+        raise ConfigError("redis has an option with an invalid value in its query") from None
+    if not all(0 < given.get(name, 1) < 10**6 for name in ("socket_timeout", "socket_connect_timeout")):
+        raise ConfigError("redis has a timeout in its query that is not above 0")
 
 
 class Connection:
@@ -57,6 +91,8 @@ class Connection:
             nodes: list[dict[str, Any]] = [dict(parse_url(each)) for each in urls]
         except ValueError:
             raise ConfigError("redis has an invalid host, port or option") from None
+        if self._base != "unix" and not re.fullmatch(r"/*\d*/*", rest.partition("?")[0]):
+            raise ConfigError("redis has a path that is not a database's number")
         if len(nodes) > 1 and not self.topology:
             raise ConfigError("several Redis hosts need redis+cluster:// or redis+sentinel://")
         port = 26379 if self._service else 6379
@@ -64,18 +100,26 @@ class Connection:
         self._options = nodes[0]
         for name in ("password", "sentinel_password"):
             redact.remember(self._options.get(name))
+        _check_options(self._full_options())
         self._client: Any = None
         self._lock = threading.Lock()
 
-    def _connect(self) -> Any:
+    def _full_options(self) -> dict[str, Any]:
         options = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S, **self._options}
         # The library's own retries repeat writes whose reply was lost, and the URL must not change reply shapes.
         options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2, "decode_responses": False, "max_connections": 2**16}
         options.pop("legacy_responses", None)
+        return options
+
+    def _on_connect(self, connection: Any) -> None:
+        if self.topology != "cluster":  # whose client has done that
+            connection.on_connect()
+        _send_in_parts(connection)
+
+    def _connect(self) -> Any:
+        options: dict[str, Any] = self._full_options() | {"redis_connect_func": self._on_connect}
         if not self.topology:
-            pool = redis.ConnectionPool(**options)
-            pool.connection_class(**pool.connection_kwargs)  # which does not connect, but refuses an unknown option
-            return redis.Redis.from_pool(pool)
+            return redis.Redis.from_pool(redis.ConnectionPool(**options))
         for name in ("host", "port", "connection_class"):
             options.pop(name, None)
         if self._base == "rediss":
@@ -95,10 +139,7 @@ class Connection:
         """The client. Whatever goes wrong with Redis inside comes out as `RedisUnavailable`."""
         try:
             if self._client is None:
-                try:
-                    client = self._connect()
-                except TypeError:
-                    raise ConfigError("redis has an unknown option in its query") from None
+                client = self._connect()
                 with self._lock:
                     self._client = self._client or client
             yield self._client
@@ -106,6 +147,10 @@ class Connection:
             raise self._unavailable(error) from None
 
     def _unavailable(self, error: Exception) -> RedisUnavailable:
+        if not self.topology and self._client is not None and _DEMOTED.search(f"{type(error).__name__} {error}"):
+            # The address may lead to the new primary by now, but the connections that we have do not.
+            with self._lock:
+                self._client = None
         # Redis quotes the start of a script's arguments, which tells a reader nothing.
         cause = redact.scrub(str(error)).partition(" script: ")[0][:200] or type(error).__name__
         unreachable = not isinstance(error, redis.ResponseError | redis.AuthenticationError)

@@ -53,6 +53,14 @@ class Gap:
 Event = Online | Offline | Gap
 
 
+def is_note(note: object) -> bool:
+    """Whether something that was read back has a type, and times that are times."""
+    if not isinstance(note, dict) or not isinstance(note.get("type"), str):
+        return False
+    times = [note.get("time_ns"), note.get("since_ns", 0), note.get("until_ns", 0)]
+    return all(type(time) is int and 0 <= time < 2**63 for time in times)
+
+
 def event_data(event: Event) -> dict[str, Any]:
     """Without the fields that do not apply."""
     data = {name: value for name, value in vars(event).items() if value is not None and value is not False}

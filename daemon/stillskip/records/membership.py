@@ -16,18 +16,10 @@ from stillskip.records.streams import read_streams
 
 
 class Membership:
-    """The group commands, for any one stream of each camera."""
-
     def __init__(
-        self,
-        connection: Connection,
-        name: str,
-        consumer: str | None,
-        start: str,
-        reclaim_after_s: float,
-        stream: str = "clips",
+        self, connection: Connection, name: str, consumer: str | None, start: str, reclaim_after_s: float
     ) -> None:
-        self.connection, self.name, self._stream = connection, name, stream
+        self.connection, self.name = connection, name
         self.consumer = consumer or f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self._start, self._reclaim_ms = start, int(reclaim_after_s * 1000)
         self._joined: dict[str, bool] = {}  # False while the group may have gone
@@ -39,7 +31,7 @@ class Membership:
                 try:
                     # A group that Redis lost starts at the beginning, or it would skip what came since.
                     start = "0" if camera in self._joined else self._start
-                    client.xgroup_create(key(camera, self._stream), self.name, start, mkstream=True)
+                    client.xgroup_create(key(camera, "clips"), self.name, start, mkstream=True)
                 except redis.ResponseError as error:
                     if "BUSYGROUP" not in str(error) and not self.position(camera):
                         raise
@@ -48,13 +40,13 @@ class Membership:
     def position(self, camera: str) -> str | None:
         """The last id that the group handed out."""
         with self.connection.use() as client:
-            name = key(camera, self._stream)
+            name = key(camera, "clips")
             groups = client.xinfo_groups(name) if client.exists(name) else []
         return next((g["last-delivered-id"].decode() for g in groups if g["name"] == self.name.encode()), None)
 
     def reclaim(self, camera: str) -> tuple[list[Entry], list[str]]:
         """One entry that somebody has held for too long, and the ids of such entries that are trimmed."""
-        name, cursor = key(camera, self._stream), "0-0"
+        name, cursor = key(camera, "clips"), "0-0"
         trimmed: list[str] = []
         with self.connection.use() as client:
             while True:
@@ -80,7 +72,6 @@ class Membership:
                 self.connection,
                 dict.fromkeys(cameras, ">"),
                 lambda client, streams, **wait: client.xreadgroup(self.name, self.consumer, streams, 1, **wait),
-                self._stream,
             )
         except RedisUnavailable:
             self._joined = dict.fromkeys(self._joined, False)
@@ -88,17 +79,8 @@ class Membership:
 
     def ack(self, camera: str, entry: str) -> None:
         with self.connection.use() as client:
-            client.xack(key(camera, self._stream), self.name, entry)
+            client.xack(key(camera, "clips"), self.name, entry)
 
     def hold(self, camera: str, entry: str) -> None:
         with self.connection.use() as client:
-            client.xclaim(key(camera, self._stream), self.name, self.consumer, 0, [entry], justid=True)
-
-    def deliveries(self, camera: str, entry: str) -> int:
-        with self.connection.use() as client:
-            pending = client.xpending_range(key(camera, self._stream), self.name, entry, entry, 1)
-        return pending[0]["times_delivered"] if pending else 0
-
-    def pending(self, camera: str) -> int:
-        with self.connection.use() as client:
-            return client.xpending(key(camera, self._stream), self.name)["pending"]
+            client.xclaim(key(camera, "clips"), self.name, self.consumer, 0, [entry], justid=True)

@@ -35,6 +35,7 @@ class Meta(TypedDict):
     frames_per_step: int
     second_per_grid_t: float
     unseen: NotRequired[list[int]]
+    resumed: NotRequired[list[int]]
     same_hash: NotRequired[str]
     # These are known only when the record is written.
     same_as: NotRequired[str]

@@ -39,13 +39,13 @@ class Trimmed(Problem):
 
 @dataclass(frozen=True)
 class Damaged(Problem):
-    """An entry that was skipped: corrupt, oversized, or of a future version."""
+    """An entry that was skipped: corrupt, oversized, or of a future version. Without `camera`, an export's file."""
 
     id: str
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.camera}: skipped entry {self.id}: {self.reason}"
+        return f"{self.camera}: skipped entry {self.id}: {self.reason}" if self.camera else f"{self.id}: {self.reason}"
 
 
 Report = Callable[[Problem], None]

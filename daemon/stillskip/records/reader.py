@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from stillskip import limits
 from stillskip.errors import RecordError
+from stillskip.records.absences import Period
+from stillskip.records.coverage import account
 from stillskip.records.export import ExportStore
 from stillskip.records.group import Group
 from stillskip.records.keys import parse_id
@@ -142,6 +144,26 @@ class Reader:
     def events(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         """Online, offline and gap events written since then: each its `data`, with `type` and `id`."""
         return self.store.notes(limits.check_name(camera), "events", to_ns(since))
+
+    def coverage(self, camera: str, since: Moment = None, until: Moment = None) -> list[Period]:
+        """The account of time: periods in order, each beginning where the last one ends.
+
+        It begins when the camera was added, and ends now, or where the clip that is still open begins.
+        """
+        since_ns, until_ns, store = to_ns(since), to_ns(until), self.store
+        # Asked first: what is written from here on is left out, of records and events alike.
+        extent = store.extent(limits.check_name(camera))
+        before = min((max(0, since_ns or 0) // 10**6, 0), parse_id(extent.last_record))
+        first = store.newest(camera, "{}-{}".format(*before))
+        outlines = []
+        for outline in store.outlines(camera, first or "-", extent.last_record):
+            outlines.append(outline)
+            if until_ns is not None and outline.frames_ns[0] > until_ns:
+                break
+        events = store.notes(camera, "events")
+        if extent.last_event is not None:
+            events = [event for event in events if parse_id(event["id"]) <= parse_id(extent.last_event)]
+        return account(outlines, events, extent, since_ns, until_ns)
 
     def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return self.store.notes(limits.check_name(camera), "alerts", to_ns(since))

@@ -2,12 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from stillskip import limits
+from stillskip.records.codec import decode_meta
 from stillskip.records.connection import Command, Connection, script
+from stillskip.records.events import is_note
 from stillskip.records.keys import CAMERAS, key, parse_id
 from stillskip.records.membership import Membership
+from stillskip.records.outline import Extent, Outline
 from stillskip.records.scores import Span
 from stillskip.records.store import Entry
 from stillskip.records.streams import newest_id, read_streams
@@ -37,6 +41,29 @@ end
 return spans
 """
 
+# Keys: clips. Arguments: first id, last id. Returns {id, tokens, meta} for a page of entries.
+_OUTLINES = f"""#!lua flags=no-writes
+local found = {{}}
+for n, entry in ipairs(redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[2], 'COUNT', {PAGE})) do
+  local fields = {{}}
+  for at = 1, #entry[2], 2 do fields[entry[2][at]] = entry[2][at + 1] end
+  found[n] = {{entry[1], fields.tokens or '', fields.meta or ''}}
+end
+return found
+"""
+
+# Keys: clips, events, state, owner.
+_EXTENT = """#!lua flags=no-writes
+local time, top = redis.call('TIME'), '0-0'
+local about = redis.call('EXISTS', KEYS[1]) == 1 and redis.call('XINFO', 'STREAM', KEYS[1]) or {}
+for n = 1, #about, 2 do
+  if about[n] == 'last-generated-id' then top = about[n + 1] end
+end
+local event = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
+local state = redis.call('HMGET', KEYS[3], 'cursor', 'added_ms', 'open_ms')
+return {time[1], time[2], redis.call('EXISTS', KEYS[4]), top, event and event[1] or '0-0', unpack(state)}
+"""
+
 
 class RedisStore:
     growing = True
@@ -60,6 +87,17 @@ class RedisStore:
                 yield entry.decode(), fields
             if len(found) < page:
                 return
+
+    def outlines(self, camera: str, first: str, last: str) -> Iterator[Outline]:
+        while found := self.connection.run(_OUTLINES, [key(camera, "clips")], [first, last]):
+            for entry, tokens, meta in found:
+                first = f"({entry.decode()}"
+                with suppress(ValueError):
+                    yield Outline.of(entry.decode(), decode_meta(meta, int(tokens)))
+
+    def extent(self, camera: str) -> Extent:
+        keys = [key(camera, part) for part in ("clips", "events", "state", "owner")]
+        return Extent.parse(self.connection.run(_EXTENT, keys))
 
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         return read_streams(
@@ -126,5 +164,4 @@ def parse_note(entry: Entry) -> dict[str, Any] | None:
         note = {"time_ns": parse_id(entry[0])[0] * 10**6, **data, "type": entry[1][b"type"].decode(), "id": entry[0]}
     except (KeyError, ValueError, TypeError, RecursionError):
         return None
-    times = [note.get(name, 0) for name in ("time_ns", "since_ns", "until_ns")]
-    return note if all(type(time) is int and 0 <= time < 2**63 for time in times) else None
+    return note if is_note(note) else None

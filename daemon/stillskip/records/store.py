@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from stillskip.records.outline import Extent, Outline
 from stillskip.records.scores import Span
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ class Store(Protocol):
     def newest(self, camera: str, at_most: str = "+") -> str | None: ...
 
     def entries(self, camera: str, first: str, last: str) -> Iterator[Entry]: ...
+
+    def outlines(self, camera: str, first: str, last: str) -> Iterator[Outline]:
+        """Like `entries`, without the rows, and without those entries that are no records."""
+
+    def extent(self, camera: str) -> Extent: ...
 
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         """The next few entries after each camera's id. A growing store waits briefly if there are none."""

@@ -1,7 +1,6 @@
 """A worker process: a thread for each camera's watches and captions, until a signal or the end of a replay."""
 
 import queue
-import resource
 import signal
 import threading
 import time
@@ -15,7 +14,8 @@ from stillskip.config.camera import zone_camera
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.llm.routing import Backends
 from stillskip.machine import usable_cores
-from stillskip.notify import notify
+from stillskip.notify import notify, report_reload
+from stillskip.process import allow_many_files
 from stillskip.records import Reader
 from stillskip.records.redis_store import RedisStore
 from stillskip.watch import health, metrics
@@ -149,13 +149,14 @@ class LiveWorker:
             self._assignment = assign()
         except StillskipError as error:
             log.error("reload refused; nothing was changed", error=str(error))
-            return
+            return report_reload(str(error))
         self._first_listed |= {job.source for job in self._jobs.values()}
         with suppress(RedisUnavailable):
             self._first_listed |= set(self._context.reader.cameras())
         self._turn()
         self._wait_until_begun()
         log.info("configuration reloaded", cameras=len(self._context.roster.shares))
+        report_reload(None)
 
     def _wait_until_begun(self) -> None:
         _wait_while(lambda: not all(job.begun.is_set() for job in self._jobs.values()), _STOP_S)
@@ -237,8 +238,7 @@ def run_worker(
     """`load` is called again whenever `reload` is set. With `only_given`, no model but the configured one is used."""
     config = load()
     settings, assignment, threads = config.settings, Assignment(config, request), Threads()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each camera has a connection
+    allow_many_files()
     reader, store = Reader(settings.redis_url()), RedisStore(settings.redis_url())
     store.connection.ping()
     _check_stored(reader, request)

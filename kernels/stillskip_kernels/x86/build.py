@@ -38,8 +38,12 @@ class BuildError(Exception):
 
 
 def _compile(command: list[str], path: Path) -> None:
+    # It needs to find things, and none of its caller's secrets.
+    variables = {name: value for name, value in os.environ.items() if name.endswith(("PATH", "DIR", "HOME", "PREFIX"))}
     try:
-        done = subprocess.run([*command, "-o", path], capture_output=True, text=True, errors="replace", timeout=120)
+        done = subprocess.run(
+            [*command, "-o", path], env=variables, capture_output=True, text=True, errors="replace", timeout=120
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from None
     if done.returncode:

@@ -1,0 +1,136 @@
+"""Sampling and capture times, for clocks that are true and clocks that lie."""
+
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from stillskip.ingest.pace import Arrival
+from stillskip.ingest.timeline import Timeline
+
+
+def arrival(seconds, stepped=0, prompt=True):
+    return Arrival(1000 + seconds, int((1.7e9 + seconds + stepped) * 1e9), prompt)
+
+
+def dated(stamp):
+    return stamp.time_ns / 1e9 - 1.7e9
+
+
+def sampled(timeline, frames, **options):
+    """`frames` are pairs of a pts and an arrival. Returns pairs of a stamp and an arrival."""
+    return [(stamp, at) for pts, at in frames if (stamp := timeline.stamp(pts, arrival(at, **options)))]
+
+
+@given(
+    st.sampled_from([0.2, 1, 2, 3, 7.5]),
+    st.sampled_from([10, 25, 29.97, 60]),
+    st.floats(-5, 1e5),
+    st.randoms(use_true_random=False),
+)
+def test_sampling_keeps_its_rate_and_capture_times_ignore_jitter(fps, rate, first, random):
+    timeline, delay, stamps = Timeline(fps), 0, []
+    for n in range(int(10 * rate)):
+        delay = max(delay - 1 / rate, random.uniform(0, 0.3) * (n > 0))
+        stamps += filter(None, [timeline.stamp(first + n / rate, arrival(n / rate + delay))])
+    assert abs(len(stamps) - 10 * fps) <= 1
+    assert len({stamp.epoch for stamp in stamps}) == 1
+    assert all(-0.001 <= dated(stamp) - (stamp.pts - first) <= 0.11 for stamp in stamps)
+    assert not any(stamp.resumed for stamp in stamps)
+
+
+@pytest.mark.parametrize("rate", [5, 10, 25])
+@pytest.mark.parametrize("factor", [0.01, 0.1, 0.5, 0.84, 0.93, 0.97, 0.985, 0.995, 1.02, 1.05, 1.2, 2, 10, 100])
+def test_a_clock_at_the_wrong_rate_is_sampled_and_dated_by_arrival(factor, rate):
+    timeline, times = Timeline(2), [n / rate + 0.004 * (n % 3) for n in range(300 * rate)]
+    found = sampled(timeline, [(n / rate * factor, at) for n, at in enumerate(times)])
+    assert len({stamp.epoch for stamp, _ in found}) == 1
+    assert max(abs(dated(stamp) - at) for stamp, at in found) < 1
+    assert len([stamp for stamp, at in found if at >= 100]) == pytest.approx(400, abs=3)
+    assert len(found) == pytest.approx(600, abs=12)
+    assert timeline.pace.wrong == (factor != 0.995)
+
+
+def test_a_clock_that_is_mended_is_believed_again():
+    timeline = Timeline(2)
+    found = sampled(timeline, [(min(n, 100) / 20 + max(0, n - 100) / 10, n / 10) for n in range(600)])
+    assert not timeline.pace.wrong
+    assert len({stamp.epoch for stamp, _ in found}) == 1
+    assert max(abs(dated(stamp) - at) for stamp, at in found) < 1
+
+
+def test_a_reader_that_falls_behind_does_not_blame_the_clock():
+    timeline = Timeline(2)
+    found = sampled(timeline, [(n / 10, n / 7) for n in range(300)], prompt=False)
+    assert not timeline.pace.wrong
+    assert max(abs(dated(stamp) - stamp.pts) for stamp, _ in found) < 0.31
+
+
+def test_a_stream_that_catches_up_loses_nothing_and_one_that_paused_has_a_hole():
+    late = sampled(Timeline(2), [(n / 10, max(n / 10, 18 + n / 1000) if n >= 50 else n / 10) for n in range(300)])
+    assert (len(late), any(stamp.resumed for stamp, _ in late)) == (60, False)
+    assert max(abs(dated(stamp) - stamp.pts) for stamp, _ in late) < 0.2
+    paused = sampled(Timeline(2), [(n / 10, n / 10 + 13 * (n >= 50)) for n in range(300)])
+    assert [round(at) for stamp, at in paused if stamp.resumed] in ([18], [19])
+    assert max(abs(dated(stamp) - at) for stamp, at in paused) < 0.01
+
+
+def test_frames_without_timestamps_that_waited_through_a_stall_are_not_taken_for_new():
+    times = [max(n / 10, 8 + n / 10000) if n >= 50 else n / 10 for n in range(120)]
+    timeline = Timeline(2)
+    taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
+    assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items())
+    assert [n for n, stamp in taken.items() if stamp.resumed] == [81]
+
+
+@pytest.mark.parametrize(("rate", "lost"), [(2, [9]), (25, range(100, 130))])
+def test_lost_frames_leave_a_hole_and_a_slow_source_does_not(rate, lost):
+    found = sampled(Timeline(2), [(n / rate, n / rate) for n in range(20 * rate) if n not in lost])
+    assert [round(at * rate) for stamp, at in found if stamp.resumed] == [lost[-1] + 1]
+    assert not any(stamp.resumed for stamp, _ in sampled(Timeline(2), [(n * 3, n * 3) for n in range(20)]))
+
+
+@pytest.mark.parametrize(
+    ("pts", "at", "stepped", "breaks"),
+    [
+        (101, 1, 0, False),
+        (120, 20, 0, False),
+        (-500, 1, 0, True),
+        (47222, 1, 0, True),
+        (101, 1, -3600, True),
+        (101, 45, 0, True),
+    ],
+)
+def test_a_jump_in_either_clock_starts_a_new_epoch(pts, at, stepped, breaks):
+    timeline = Timeline(2)
+    first = timeline.stamp(100, arrival(0))
+    ((second, at),) = sampled(timeline, [(pts, at), (pts + 0.1, at + 0.1)], stepped=stepped)
+    assert (second.epoch > first.epoch) == breaks
+    assert abs(second.time_ns - arrival(at, stepped).wall_ns) < 1e7
+
+
+@pytest.mark.parametrize("pts", [None, 7.0])
+@pytest.mark.parametrize("file_start_ns", [None, 0])
+def test_missing_or_stuck_timestamps_still_give_the_rate(pts, file_start_ns):
+    timeline = Timeline(2, file_start_ns)
+    assert [n for n in range(20) if timeline.stamp(pts, arrival(n / 10), 0.1)] == [0, 5, 10, 15]
+
+
+def test_the_cameras_clock_is_used_only_when_it_is_sane():
+    clocks = [arrival(-0.2).wall_ns, arrival(3600).wall_ns, 0]
+    stamps = [Timeline(2).stamp(0, arrival(0), camera_ns=clock) for clock in clocks]
+    assert [(round(dated(stamp), 3), stamp.by_camera) for stamp in stamps] == [(-0.2, True), (0, False), (0, False)]
+
+
+@pytest.mark.parametrize("ahead", [-4, 4])
+def test_times_move_over_to_the_cameras_clock_without_a_jump(ahead):
+    timeline, clock = Timeline(2), arrival(ahead).wall_ns
+    stamps = [timeline.stamp(n / 2, arrival(n / 2), camera_ns=clock if n > 5 else None) for n in range(60)]
+    assert all(0.37 < dated(later) - dated(earlier) < 0.63 for earlier, later in pairwise(stamps))
+    assert (stamps[-1].by_camera, round(dated(stamps[-1]) - stamps[-1].pts, 3)) == (True, ahead)
+
+
+def test_a_cameras_clock_that_drifts_away_is_given_up():
+    timeline = Timeline(2)
+    stamps = [timeline.stamp(n / 2, arrival(n / 2 * 1.004), camera_ns=arrival(0).wall_ns) for n in range(2000)]
+    assert max(abs(dated(stamp) - stamp.pts * 1.004) for stamp in stamps) < 0.6
