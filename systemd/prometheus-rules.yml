@@ -11,6 +11,10 @@ groups:
         for: 5m
         annotations:
           summary: "Camera {{ $labels.camera }} gives no pictures"
+      - alert: CameraFailed
+        expr: stillskip_camera_failed == 1
+        annotations:
+          summary: "Camera {{ $labels.camera }} has failed, and is not tried again"
       - alert: CameraIsolated
         expr: stillskip_camera_isolated == 1
         annotations:

@@ -14,7 +14,7 @@ from stillskip.config import Camera, Settings, Watch, load
 from stillskip.config.load import name_sources, shard_of
 from stillskip.errors import ConfigError
 from stillskip.fleet.changes import Changes
-from stillskip.redact import Url
+from stillskip.redact import Url, scrub
 from stillskip.units import parse_duration, parse_range, to_ns
 
 FILE = """ratio = 0.5
@@ -117,6 +117,17 @@ def test_a_password_may_hold_any_character(tail, quoted):
     assert (url.user, url.password, url.host, url.rest) == ("admin", password, "10.0.0.9:554", "/live?x=1")
     assert Url.parse(url.reveal()) == url
     assert repr(url) == "rtsp://***@10.0.0.9:554/live?***"
+
+
+def test_a_password_that_is_a_common_word_is_not_given_away_by_its_mask():
+    Url.parse("rtsp://me:camera@nvr/")
+    assert scrub("the camera refused rtsp://me:camera@nvr/?pwd=camera") == "the camera refused rtsp://***@nvr/?pwd=***"
+
+
+@pytest.mark.parametrize(("password", "cure"), [("a&b", "%26"), ("a+b", "%2B"), ("100%", "%25"), ("a%26b", None)])
+def test_a_password_that_a_camera_may_misread_gets_advice(password, cure):
+    doubt = Url.parse(f"http://cam.example/cgi?pwd={password}&channel=1").doubt
+    assert (doubt and doubt[-3:]) == cure
 
 
 def test_secrets_in_paths_are_hidden_too():

@@ -6,10 +6,14 @@ import time
 from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
 from rig.account import assert_accounted
 from rig.basics import Process, until
 from rig.product import TOKEN, cli, lines
-from rig.servers import Camera, MediaMtx, certificate
+from rig.servers import Camera, MediaMtx, Relay, certificate
+from stillskip.config import Settings
+from stillskip.fleet.checks import ice_warning
+from stillskip.ingest.webrtc import ice_server
 
 SENDER = [sys.executable, Path(__file__).parent / "rig/whip_sender.py"]
 SDP = {"Content_Type": "application/sdp"}
@@ -46,6 +50,32 @@ def test_whep_from_mediamtx(namespace, own, start, reader, tmp_path, video):
     daemon.more_clips("plain")
     assert daemon.stop() == 0
     assert len({record.epoch for record in assert_accounted(reader, "plain")[0]}) >= 2
+
+
+def test_a_whep_location_is_relative_to_where_the_redirects_led(namespace, own, start, tmp_path, video):
+    server, seen = own(MediaMtx(tmp_path, webrtc=True)), []
+    own(Camera(tmp_path, video, server.url()))
+    relay = own(Relay(server.ports["webrtc"], from_client=lambda data: seen.append(data[:20]) or data))
+    onward = f"HTTP/1.1 307 \r\nLocation: http://127.0.0.1:{relay.port}/cam/whep\r\nContent-Length: 0\r\n\r\n"
+    front = own(Relay(server.ports["webrtc"], from_server=lambda data: onward.encode()))
+    daemon = start({"cam": f"whep://127.0.0.1:{front.port}/elsewhere/whep"})
+    daemon.more_clips("cam", 1)
+    daemon.http("DELETE", "/api/cameras/cam")
+    until(lambda: any(data.startswith(b"DELETE /cam/whep/") for data in seen), 10, lambda: seen)
+
+
+@pytest.mark.parametrize(
+    ("login", "user", "password"),
+    [("1767225600:me:pa:ss", "1767225600:me", "pa:ss"), ("a%3Ab:pa:ss", "a:b", "pa:ss"), ("me:p@ss", "me", "p@ss")],
+)
+def test_a_turn_name_may_hold_a_colon(login, user, password):
+    server = ice_server(SecretStr(f"turn:{login}@127.0.0.1:3478"))
+    assert (server.urls, server.username, server.credential) == ("turn:127.0.0.1:3478", user, password)
+
+
+def test_a_second_stun_server_gets_a_warning():
+    assert ice_warning(Settings(ice_servers=["stun:a:1", "turn:u:p@b:1"])) is None
+    assert "only the first" in ice_warning(Settings(ice_servers=["stun:a:1", "stun:b:1"]))
 
 
 def test_whip_from_aiortc(namespace, own, start, reader, tmp_path):

@@ -11,12 +11,14 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 
 _SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]+)\s*")
 _TIME_OF_DAY = re.compile(r"noon|midnight|\d\d?([:.]\d\d)?(:\d\d)?\s*([ap]\.?m\.?)?", re.IGNORECASE)
+_DURATION_LENGTH = 100
 NS = 10**9
 
 
 def parse_duration(text: str) -> float:
     """Seconds in `30s`, `1h30m`, `2 days`, or a bare number of seconds."""
-    lower = text.lower().strip()
+    if len(lower := text.lower().strip()) > _DURATION_LENGTH:
+        raise ConfigError(f"a duration is at most {_DURATION_LENGTH} characters, such as 30s, 10m, 1h30m or 2d")
     if re.fullmatch(r"\d+(\.\d+)?", lower):
         return float(lower)
     spans = [(float(n), _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s"))) for n, unit in _SPAN.findall(lower)]

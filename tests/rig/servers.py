@@ -110,15 +110,15 @@ class Relay:
     """A TCP relay. `from_server` may change each chunk, or return None to cut the connection."""
 
     def __init__(self, port, from_client=None, from_server=None):
-        self.port = free_port()
+        self.port, self.target = free_port(), port
         self._listener = socket.create_server(("127.0.0.1", self.port))
-        threading.Thread(target=self._accept, args=(port, from_client, from_server), daemon=True).start()
+        threading.Thread(target=self._accept, args=(from_client, from_server), daemon=True).start()
 
-    def _accept(self, port, from_client, from_server):
+    def _accept(self, from_client, from_server):
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", port))
+                server = socket.create_connection(("127.0.0.1", self.target))
                 for ends in ((client, server, from_client), (server, client, from_server)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
