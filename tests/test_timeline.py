@@ -83,6 +83,13 @@ def test_frames_without_timestamps_that_waited_through_a_stall_are_not_taken_for
     assert [n for n, stamp in taken.items() if stamp.resumed] == [81]
 
 
+@pytest.mark.parametrize("stamped", [True, False])
+def test_holes_in_quick_succession_are_each_declared(stamped):
+    times = [n / 10 for n in (*range(50), 68, 69, 89, 90, *range(114, 140))]
+    found = sampled(Timeline(5), [(at if stamped else None, at) for at in times])
+    assert [int(at) for stamp, at in found if stamp.resumed] == ([6, 8, 11] if stamped else [6, 9, 11])
+
+
 @pytest.mark.parametrize(("rate", "lost"), [(2, [9]), (25, range(100, 130))])
 def test_lost_frames_leave_a_hole_and_a_slow_source_does_not(rate, lost):
     found = sampled(Timeline(2), [(n / rate, n / rate) for n in range(20 * rate) if n not in lost])

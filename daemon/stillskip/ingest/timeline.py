@@ -65,8 +65,9 @@ class Timeline:
 
     @property
     def usual_s(self) -> float:
-        """The longest interval between frames lately, but for one."""
-        return sorted(self._intervals)[-2:][0] if self._intervals else 0.0
+        """The middle one of the latest intervals between frames, so that a few holes do not make the next usual."""
+        ordered = sorted(self._intervals)
+        return ordered[max(0, min(len(ordered) // 2, len(ordered) - 2))] if ordered else 0.0
 
     def cut(self, file_ns: int | None = None) -> None:
         """The next frame starts a new epoch: in a file, at `file_ns` if that is given."""
