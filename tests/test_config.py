@@ -13,7 +13,6 @@ from stillskip import limits
 from stillskip.config import Camera, Settings, Watch, load
 from stillskip.config.load import name_sources, shard_of
 from stillskip.errors import ConfigError
-from stillskip.fleet.changes import Changes
 from stillskip.redact import Url, scrub
 from stillskip.units import parse_duration, parse_range, to_ns
 
@@ -162,21 +161,6 @@ def test_shards_are_even_and_few_cameras_move():
     before, after = ([shard_of(name, count) for name in names] for count in (9, 10))
     assert all(250 < size < 350 for size in Counter(after).values())
     assert {new for old, new in zip(before, after, strict=True) if old != new} == {9}
-
-
-def test_a_later_edit_of_the_file_overrules_only_that_api_change(config):
-    changes = (
-        Changes().setting(config(), "gate", {"fps": 9, "privacy": [[0, 0, 1, 1]]}, False).without(config(), "yard")
-    )
-    edited = config(FILE.replace("fps = 3", "fps = 4"))
-    cameras = changes.surviving(edited).cameras(edited)
-    assert [(each.name, each.fps, len(each.privacy)) for each in cameras.values()] == [("gate", 4, 1)]
-
-
-def test_the_files_password_does_not_follow_a_source_changed_by_the_api(config):
-    loaded = config('[cameras.gate]\nsource = "rtsp://me@h/a"\npassword = "hunter22"\n')
-    gate = Changes().setting(loaded, "gate", {"source": "rtsp://me@elsewhere/a"}, False).cameras(loaded)["gate"]
-    assert gate.url().password is None
 
 
 @given(st.integers(0, 99), st.integers(0, 99))

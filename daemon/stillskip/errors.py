@@ -11,6 +11,18 @@ class ConfigError(StillskipError, ValueError):
     exit_code = 2
 
 
+class NotFound(StillskipError):
+    """There is no camera, watch, region or incident of that name."""
+
+
+class Conflict(StillskipError):
+    """A change does not fit what is stored by now."""
+
+
+class StaleRevision(Conflict):
+    """Somebody else has changed it since it was read."""
+
+
 class ModelUnserved(ConfigError):
     """Nothing here runs the model that a record names. Records of other models may still be served."""
 

@@ -40,6 +40,7 @@ class Collector:
     waiting_bytes: int = 0
     published_until_ns: int = 0
     recorded_until_ns: int = 0
+    covered_until_ns: int = 0
     watched: bool = False
     zones: dict[str, "Collector"] = field(default_factory=dict)
 

@@ -96,7 +96,8 @@ class Suite:
         self._peers: dict[tuple[str, tuple[int, int]], Player] = {}
 
     def _camera(self, path: Path, **changes: Any) -> Camera:
-        return self._config.camera("bench", {"source": str(path)}, changes)
+        config = replace(self._config, overrides=self._config.overrides | changes)
+        return config.camera("bench", {"source": str(path)})
 
     def _side(self, result: Result) -> Figures:
         steps = result.frames / self._family.frames_per_step

@@ -6,12 +6,14 @@ import sys
 
 import typer
 
-from stillskip.cli import answers, daemon, records, sizing, watching
+from stillskip.cli import answers, daemon, fleet, records, sizing, watching
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 
 _EXTRA = {"aiohttp", "aiortc", "av", "httpx2", "huggingface_hub", "num2words", "PIL", "prometheus_client"}
 _EXTRA |= {
+    "cryptography",
+    "tomli_w",
     "platformdirs",
     "psutil",
     "pydantic",
@@ -32,6 +34,7 @@ app = typer.Typer(
 for command in (
     *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status, daemon.reload),
     *(sizing.bench, sizing.tokens, records.export, answers.ask, watching.watch, watching.scores, daemon.systemd),
+    *(fleet.apply, fleet.fleet),
 ):
     app.command()(command)
 app.command("eval")(watching.evaluate)

@@ -30,6 +30,7 @@ from stillskip.cli.common import (
     report,
     text,
 )
+from stillskip.cli.fleet import FleetName
 from stillskip.errors import ConfigError, StillskipError
 
 Http = Annotated[str | None, text("HOST:PORT, or off. Default: 127.0.0.1:8787.", "ADDRESS")]
@@ -37,7 +38,7 @@ Shard = Annotated[str | None, text("Run share I of N of the cameras, counting fr
 Sources = Annotated[
     list[str] | None, typer.Argument(metavar="[[NAME=]SOURCE]...", help="Files, folders, URLs, webcams, or whip.")
 ]
-StateDir = Annotated[str | None, text("Holds the spool, the API's token and its changes.", "FOLDER")]
+StateDir = Annotated[str | None, text("Holds the spool, the API's token and the cameras.", "FOLDER")]
 
 
 def run(
@@ -65,6 +66,8 @@ def run(
     rotate: Annotated[str | None, text("Turn pictures clockwise: 90, 180 or 270.", "DEGREES")] = None,
     track: Annotated[str | None, text("Which video track or HLS rendition, from 0.", "NUMBER")] = None,
     start_time: Annotated[str | None, text("When a recording began, such as '2026-03-01 22:00'.", "TIME")] = None,
+    fleet: FleetName = None,
+    capacity: Annotated[str | None, text("The most of a fleet's cameras to run here.", "NUMBER")] = None,
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}
@@ -108,10 +111,14 @@ def check(
     device: Device = None,
     shard: Shard = None,
     as_json: Json = False,
+    fleet: FleetName = None,
 ) -> None:
     """Validate a configuration, its model and its Redis."""
     loaded = configure(
-        config, {"redis": redis, "model": model, "device": device, "shard": shard}, sources or (), quiet=True
+        config,
+        {"redis": redis, "model": model, "device": device, "shard": shard, "fleet": fleet},
+        sources or (),
+        quiet=True,
     )
     from stillskip.node.check import check as findings
 

@@ -24,6 +24,7 @@ from stillskip.cli.common import (
     report,
     text,
 )
+from stillskip.cli.fleet import FleetName
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.units import format_time, parse_range
 
@@ -94,12 +95,13 @@ def watch(
     dtype: Dtype = None,
     log_level: LogLevel = None,
     as_json: Json = False,
+    fleet: FleetName = None,
 ) -> None:
     """Raise and clear alerts on questions. Start it several times to share the cameras."""
     reload = threading.Event()
     signal.signal(signal.SIGHUP, lambda *_: reload.set())  # before the slow imports
     flags = {"redis": redis, "model": model, "engine": engine, "engine_model": engine_model, "device": device}
-    flags |= {"dtype": dtype, "log_level": log_level, "worker_http": http}
+    flags |= {"dtype": dtype, "log_level": log_level, "worker_http": http, "fleet": fleet}
     options = {"name": name, "webhook": webhook, "threshold": threshold, "cooldown": cooldown, "for": least}
     watches = _watches(questions, preset, options | {"zone": zone, "schedule": schedule, "choices": choices})
     if watches and camera is None:

@@ -77,6 +77,7 @@ class Camera(CameraOptions):
     password_file: Path | None = None
     token: Secret | None = None
     token_file: Path | None = None
+    paused: bool = False
     zones: dict[ZoneName, CheckedRegion] = Field({}, max_length=limits.ZONES, description=f"at most {limits.ZONES}")
 
     @property

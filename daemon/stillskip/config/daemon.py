@@ -12,9 +12,11 @@ from stillskip import limits, redact
 from stillskip.config.camera import CameraOptions
 from stillskip.config.fields import ADDRESS, Bytes, Secret, Whole, read_secret
 from stillskip.config.worker import WorkerOptions
+from stillskip.errors import ConfigError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 DEFAULT_HTTP = "127.0.0.1:8787"
+_LEAST_KEY = 16
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -35,6 +37,10 @@ class Settings(CameraOptions, WorkerOptions):
     spool_bytes: Bytes = Field(10**9, ge=1000, description="1kB or more")
     state_dir: Path | None = None
     shard: str | None = Field(None, pattern=r"^\d{1,5}/\d{1,5}$", description="I/N, such as 0/4")
+    fleet: str | None = Field(None, pattern=r"^\w[\w.-]{0,63}$", description="1 to 64 letters, digits, '_', '.' or '-'")
+    fleet_key: Secret | None = None
+    fleet_key_file: Path | None = None
+    capacity: Whole = Field(limits.CAMERAS_PER_DAEMON, ge=0, le=limits.CAMERAS_PER_DAEMON, description="in [0, 1024]")
     http: str = Field(DEFAULT_HTTP, pattern=ADDRESS, description="HOST:PORT or off")
     http_token: Secret | None = None
     http_token_file: Path | None = None
@@ -49,6 +55,8 @@ class Settings(CameraOptions, WorkerOptions):
     def _check(self) -> Self:
         if self.shard and not int(self.shard.split("/")[0]) < int(self.shard.split("/")[1]):
             raise ValueError(f"shard must be I/N with I from 0 to N-1, got {self.shard}")
+        if self.shard and self.fleet:
+            raise ValueError("give shard or fleet, not both: a fleet shares its cameras by itself")
         for key, address in (("http", self.http), ("worker_http", self.worker_http)):
             if address != "off" and host_and_port(address)[1] > 65535:
                 raise ValueError(f"{key} must have a port in [0, 65535]")
@@ -71,6 +79,12 @@ class Settings(CameraOptions, WorkerOptions):
         if folder := self.state_dir or os.environ.get("STATE_DIRECTORY", "").split(":")[0]:
             return Path(folder).expanduser()
         return user_state_path("stillskip")
+
+    def fleet_secret(self) -> str | None:
+        secret = read_secret("fleet_key", self.fleet_key, self.fleet_key_file)
+        if secret is not None and len(secret) < _LEAST_KEY:
+            raise ConfigError(f"fleet_key must be {_LEAST_KEY} or more random characters; try openssl rand -hex 32")
+        return secret
 
     def redis_url(self) -> str:
         url = self.redis.get_secret_value()

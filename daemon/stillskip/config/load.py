@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,24 +40,21 @@ class Config:
     entries: dict[str, Table]  # each camera's own table
     overrides: Table  # camera options from variables and flags, which beat the whole file
     path: Path | None = None
+    defaults: Table = field(default_factory=dict)  # camera options at the top of the file
+    modified_us: int | None = None  # of the file
 
-    def camera(self, name: str, entry: Table, changes: Table | None = None) -> Camera:
+    def camera(self, name: str, entry: Table) -> Camera:
+        """As the file alone has it."""
         where = f"cameras.{limits.check_name(name)}."
         if "name" in entry:
             raise ConfigError(f"unknown setting {where}name: the table's own name is the camera's")
         defaults = {key: getattr(self.settings, key) for key in CameraOptions.model_fields}
-        validate(Camera, defaults | {"source": "whip"} | entry | {"name": name}, where)  # even what is overridden
-        values = defaults | entry | self.overrides | (changes or {})
-        if "privacy" not in (changes or {}):
-            # A default or a variable adds to what is hidden. It never uncovers a camera's own regions.
-            regions = [*defaults["privacy"], *map(tuple, entry.get("privacy", ()))]
-            values["privacy"] = list(dict.fromkeys(regions))
-        camera = validate(Camera, values | {"name": name}, where)
-        if "watch" in entry and "zones" not in (changes or {}):
-            for zone in {watch.zone for watch in camera.watch if watch.zone} - camera.zones.keys():
-                raise ConfigError(
-                    f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}"
-                )
+        own = validate(Camera, defaults | entry | {"name": name}, where)  # even what is overridden
+        # A default or a variable adds to what is hidden. It never uncovers a camera's own regions.
+        privacy = list(dict.fromkeys([*defaults["privacy"], *own.privacy]))
+        camera = validate(Camera, defaults | entry | self.overrides | {"name": name, "privacy": privacy}, where)
+        for zone in {watch.zone for watch in own.watch if watch.zone and "watch" in entry} - camera.zones.keys():
+            raise ConfigError(f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}")
         return camera
 
     def owns(self, name: str) -> bool:
@@ -135,4 +132,8 @@ def load(path: Path | None = None, flags: Mapping[str, Any] | None = None, sourc
     if isinstance(table.get("privacy"), list) and isinstance(above.get("privacy"), list):
         values["privacy"] = table["privacy"] + above["privacy"]
     overrides = {key: value for key, value in above.items() if key in CameraOptions.model_fields}
-    return Config(validate(Settings, values), entries, overrides, path)
+    settings = validate(Settings, values)
+    defaults = {key: value for key, value in table.items() if key in CameraOptions.model_fields}
+    validate(CameraOptions, defaults)  # even what is overridden: it is stored
+    modified_us = path.stat().st_mtime_ns // 1000 if path and not sources else None
+    return Config(settings, entries, overrides, path, defaults, modified_us)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stillskip import limits
-from stillskip.config.fields import ADDRESS, Number, Seconds, Secret, Strict, WebUrl, Whole, ZoneName
+from stillskip.config.fields import ADDRESS, Moment, Number, Seconds, Secret, Strict, WebUrl, Whole, ZoneName
 from stillskip.config.schedule import parse_schedule
+from stillskip.units import NS
 
 PRESETS = {
     "person": "Is there a person in this image?",
@@ -46,6 +47,8 @@ class Watch(Strict):
     schedule: Annotated[str, Field(max_length=1000), AfterValidator(_schedule)] | None = None
     choices: Annotated[tuple[_Choice, ...], AfterValidator(_choices)] = ()
     webhook: WebUrl | None = None
+    armed: bool = True
+    snooze_until: Moment | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -64,8 +67,15 @@ class Watch(Strict):
             raise ValueError("a watch with choices has no threshold")
         return self
 
+    def why_off(self, time_ns: int) -> str | None:
+        if not self.armed:
+            return "disarmed"
+        if self.snooze_until and time_ns < self.snooze_until.timestamp() * NS:
+            return "snoozed"
+        return "schedule" if self.schedule and not parse_schedule(self.schedule).covers(time_ns) else None
+
     def is_on(self, time_ns: int) -> bool:
-        return self.schedule is None or parse_schedule(self.schedule).covers(time_ns)
+        return self.why_off(time_ns) is None
 
 
 class WorkerOptions(Strict):

@@ -17,7 +17,7 @@ from stillskip.config import Settings
 from stillskip.config.fields import read_secret
 from stillskip.console.control import HttpError
 from stillskip.errors import ConfigError, StillskipError
-from stillskip.fleet.changes import write_private
+from stillskip.fleet.disk import write_private
 
 TOKEN_FILE = "http-token"
 _PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json")  # these say nothing about any camera

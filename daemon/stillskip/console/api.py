@@ -1,111 +1,110 @@
-"""`/api/cameras`: list, add, change and remove cameras, and see their pictures."""
+"""`/api/cameras`: list, add, change and remove cameras and their privacy regions, and see their pictures."""
 
-from typing import Any
-
-import numpy as np
 from aiohttp import web
-from pydantic import ConfigDict, create_model
+from pydantic import BaseModel
 
-from stillskip.config import Camera
-from stillskip.console.control import CONTROL, HttpError, Running, named_camera
+from stillskip.console.control import CONTROL, HttpError, edit, json_body, named_camera, named_revision
+from stillskip.console.describing import GIVEN, SHOWN, describe
 from stillskip.console.openapi import Routes
-from stillskip.fleet.changes import API_KEYS
+from stillskip.errors import Conflict, NotFound
+from stillskip.fleet.editing import Editor
+from stillskip.regions import Region
 
 routes = Routes()
 
-_SHOWN_KEYS = set(API_KEYS) - {"source", "username", "password", "token"}
-_FIELDS: dict[str, Any] = {
-    key: (Camera.model_fields[key].rebuild_annotation() | None, None) for key in ("name", *API_KEYS)
-}
-GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
-_SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
-SHOWN = create_model("Camera", **_SHOWN_FIELDS)
+
+class NewRegion(BaseModel):
+    region: Region
 
 
-def describe(running: Running) -> dict[str, Any]:
-    camera, health = running.camera, running.health
-    status = health.report() | ({"zone_of": running.whole.camera.name} if running.whole else {})
-    if view := health.view:
-        cells = {"recomputed": np.flatnonzero(view.recomputed).tolist(), "retained": health.retained}
-        cells["restless"] = np.flatnonzero(view.restless).tolist()
-        status["view"] = {"grid": view.recomputed.shape, "size": view.source_size, "pts": view.pts, **cells}
-    return {
-        "name": camera.name,
-        "source": camera.shown_source,
-        **camera.model_dump(mode="json", include=_SHOWN_KEYS),
-        "status": status,
-    }
+async def _reply(request: web.Request, whole: str, status: int = 200, name: str | None = None) -> web.Response:
+    described = await describe(request.app[CONTROL].site, [whole], zones=name is not None)
+    if (camera := next((each for each in described if each["name"] == (name or whole)), None)) is None:
+        raise NotFound(f"there is no camera {whole}")
+    return web.json_response(camera, status=status, headers={"ETag": f'"{camera.get("revision")}"'})
 
 
-async def _body(request: web.Request) -> dict[str, Any]:
-    try:
-        body = await request.json()
-    except (ValueError, LookupError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise HttpError(400, "the body must be a JSON object")
+async def _save(request: web.Request, name: str | None) -> web.Response:
+    body = await json_body(request)
     body.pop("status", None)
-    return body
-
-
-async def _save(request: web.Request, name: str, body: dict[str, Any], replace: bool) -> web.Response:
-    cameras = request.app[CONTROL].cameras
-    existing = cameras.running.get(name)
-    if body.pop("name", name) != name:
+    revision, given_name = named_revision(request, body), body.pop("name", name)
+    if not isinstance(given_name, str):
+        raise HttpError(400, "name is required")
+    if name not in (None, given_name):
         raise HttpError(400, "name cannot be changed; remove the camera and add another")
-    if existing and body.get("source") == existing.camera.shown_source:
-        del body["source"]  # sent back as it was read, with its secrets hidden
-        replace = False
-    if not existing and not body.get("source"):
-        raise HttpError(400, "source is required")
-    await cameras.put(name, body, replace)
-    return web.json_response(describe(cameras.running[name]), status=200 if existing else 201)
+
+    def change(editor: Editor) -> bool:
+        existed = editor.exists
+        if request.method == "POST" and existed:
+            raise Conflict(f"camera {given_name} exists already")
+        if request.method == "PATCH":
+            editor.patch(body, knows_state=revision is not None)
+        else:
+            editor.put(body)
+        return existed
+
+    existed = await edit(request, given_name, change, revision if name else None)
+    return await _reply(request, given_name, 200 if existed else 201)
 
 
 @routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]})  # type: ignore[valid-type]
 async def list_cameras(request: web.Request) -> web.Response:
-    return web.json_response([describe(each) for _, each in sorted(request.app[CONTROL].cameras.running.items())])
+    site = request.app[CONTROL].site
+    return web.json_response(await describe(site, site.names()))
 
 
 @routes.described("post", "/api/cameras", "Add a camera; name and source are required", {201: SHOWN}, GIVEN)
 async def add_camera(request: web.Request) -> web.Response:
-    body = await _body(request)
-    if not isinstance(name := body.get("name"), str):
-        raise HttpError(400, "name is required")
-    if name in request.app[CONTROL].cameras.running:
-        raise HttpError(409, f"camera {name} exists already")
-    return await _save(request, name, body, replace=True)
+    return await _save(request, None)
 
 
 @routes.described("get", "/api/cameras/{name}", "One camera's settings and status", {200: SHOWN})
 async def get_camera(request: web.Request) -> web.Response:
-    return web.json_response(describe(named_camera(request)))
+    whole, zone = named_camera(request)
+    return await _reply(request, whole, name=zone and request.match_info["name"])
 
 
 @routes.described(
     "put",
     "/api/cameras/{name}",
-    "Add a camera, or replace all earlier API changes to it",
+    "Add a camera, or replace all earlier API changes to it but its privacy regions",
     {200: SHOWN, 201: SHOWN},
     GIVEN,
 )
 async def put_camera(request: web.Request) -> web.Response:
-    return await _save(request, request.match_info["name"], await _body(request), replace=True)
+    return await _save(request, request.match_info["name"])
 
 
 @routes.described("patch", "/api/cameras/{name}", "Change some settings; null takes a change back", {200: SHOWN}, GIVEN)
 async def patch_camera(request: web.Request) -> web.Response:
-    return await _save(request, named_camera(request).camera.name, await _body(request), replace=False)
+    return await _save(request, named_camera(request)[0])
 
 
 @routes.described("delete", "/api/cameras/{name}", "Remove a camera", {204: None})
 async def remove_camera(request: web.Request) -> web.Response:
-    await request.app[CONTROL].cameras.remove(named_camera(request).camera.name)
+    await edit(request, named_camera(request)[0], Editor.remove, named_revision(request))
     return web.Response(status=204)
+
+
+@routes.described("post", "/api/cameras/{name}/privacy", "Hide one more region", {200: SHOWN}, NewRegion)
+async def cover(request: web.Request) -> web.Response:
+    (name, _), body = named_camera(request), await json_body(request)
+    await edit(request, name, lambda editor: editor.cover(body.get("region")), named_revision(request, body))
+    return await _reply(request, name)
+
+
+@routes.described(
+    "delete", "/api/cameras/{name}/privacy/{region}", "Uncover the region LEFT,TOP,RIGHT,BOTTOM", {200: SHOWN}
+)
+async def uncover(request: web.Request) -> web.Response:
+    (name, _), region = named_camera(request), request.match_info["region"].split(",")
+    await edit(request, name, lambda editor: editor.uncover(region), named_revision(request))
+    return await _reply(request, name)
 
 
 @routes.described("get", "/api/cameras/{name}/picture.jpg", "The latest picture", {200: "image/jpeg"})
 async def picture(request: web.Request) -> web.Response:
-    if (jpeg := await named_camera(request).snapshot()) is None:
+    site, (whole, _) = request.app[CONTROL].site, named_camera(request)
+    if not site.fleet.is_active(whole) or (jpeg := await site.picture(whole, request.match_info["name"])) is None:
         raise HttpError(404, "the camera has given no picture yet")
     return web.Response(body=jpeg, content_type="image/jpeg")

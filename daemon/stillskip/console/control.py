@@ -1,83 +1,35 @@
-"""What the HTTP layer needs of the daemon, which sits above it."""
+"""What the HTTP layer needs of the process that it runs in, and what all its routes share."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
 
 from aiohttp import web
 
-from stillskip.config import Camera, Settings
-from stillskip.messages.ingest import Answer, State, View
+from stillskip.config import Settings
+from stillskip.errors import StaleRevision
+from stillskip.fleet.editing import Editor
+from stillskip.fleet.site import Site
 from stillskip.records.redis_store import RedisStore
 
-
-class Health(Protocol):
-    @property
-    def state(self) -> State: ...
-
-    @property
-    def error(self) -> str | None: ...
-
-    @property
-    def view(self) -> View | None: ...
-
-    @property
-    def retained(self) -> list[int]: ...
-
-    def report(self) -> dict[str, Any]: ...
-
-
-class Whip(Protocol):
-    @property
-    def busy(self) -> bool: ...
-
-    async def offer(self, sdp: str) -> Answer: ...
-
-    async def hang_up(self, session: str) -> bool: ...
-
-
-class Running(Protocol):
-    @property
-    def camera(self) -> Camera: ...
-
-    @property
-    def health(self) -> Health: ...
-
-    @property
-    def whip(self) -> Whip: ...
-
-    @property
-    def whole(self) -> "Running | None":
-        """Of a zone, its camera."""
-
-    async def snapshot(self) -> bytes | None: ...
-
-
-class Cameras(Protocol):
-    @property
-    def running(self) -> Mapping[str, Running]: ...
-
-    @property
-    def with_zones(self) -> Mapping[str, Running]: ...
-
-    async def put(self, name: str, body: dict[str, Any], replace: bool) -> None: ...
-
-    async def remove(self, name: str) -> None: ...
+Result = TypeVar("Result")
 
 
 class Control(Protocol):
     settings: Settings
     store: RedisStore
-
-    @property
-    def cameras(self) -> Cameras: ...
+    site: Site
 
     def unhealthy(self) -> str | None: ...
 
-    def unready(self) -> str | None: ...
+    def unready(self, cameras_count: bool = True) -> str | None: ...
 
     def about(self) -> dict[str, Any]: ...
 
-    def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+    def publishing(self) -> list[str]:
+        """This process's own cameras and zones."""
+
+    async def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
         """`lags` are in seconds, by camera and consumer group."""
 
 
@@ -92,11 +44,45 @@ class HttpError(Exception):
         self.status = status
 
 
-def named_camera(request: web.Request) -> Running:
-    name = request.match_info["name"]
-    cameras = request.app[CONTROL].cameras
-    if (running := cameras.running.get(name) or cameras.with_zones.get(name)) is None:
+def named_camera(request: web.Request) -> tuple[str, str | None]:
+    """The camera in the path, and the zone if the name is a zone's."""
+    name, fleet = request.match_info["name"], request.app[CONTROL].site.fleet
+    if name in fleet.names and fleet.in_shard(name):
+        return name, None
+    whole, _, zone = name.rpartition(".")
+    if whole not in fleet.names or not fleet.in_shard(whole) or zone not in fleet.stored(whole).camera.zones:
         raise HttpError(404, f"there is no camera {name[:128]}")
-    if running.whole and request.method not in ("GET", "HEAD"):
-        raise HttpError(400, f"{name} is a zone; change the camera {running.whole.camera.name}")
-    return running
+    if request.method not in ("GET", "HEAD"):
+        raise HttpError(400, f"{name} is a zone; change the camera {whole}")
+    return whole, zone
+
+
+async def json_body(request: web.Request) -> dict[str, Any]:
+    try:
+        body = await request.json()
+    except (ValueError, LookupError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise HttpError(400, "the body must be a JSON object")
+    return body
+
+
+def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> int | None:
+    """From `If-Match`, or else taken out of the body."""
+    in_body = (body or {}).pop("revision", None)
+    header = request.headers.get("If-Match", "*").removeprefix("W/").strip('"')
+    given = in_body if header == "*" else header
+    if given is not None and not (str(given).isascii() and str(given).isdigit() and len(str(given)) < 20):
+        raise HttpError(400, "revision must be the whole number that the camera was read with")
+    return None if given is None else int(given)
+
+
+async def edit(request: web.Request, camera: str, change: Callable[[Editor], Result], revision: int | None) -> Result:
+    """Stores a change, and returns once it is in force."""
+    site = request.app[CONTROL].site
+    try:
+        result = await asyncio.to_thread(site.fleet.edit, camera, change, revision)
+    except StaleRevision as error:
+        raise HttpError(412 if "If-Match" in request.headers else 409, str(error)) from None
+    await site.took_effect(camera)
+    return result

@@ -10,10 +10,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from stillskip import limits
-from stillskip.console import api, status, whip
+from stillskip.console import api, status, watches, whip
 from stillskip.console.access import ACCESS, TOKEN_FILE, Access, configured_token, tls_context
 from stillskip.console.control import CONTROL, Control, HttpError
-from stillskip.errors import ConfigError, StillskipError
+from stillskip.errors import ConfigError, Conflict, NotFound, SourceError, StillskipError
 from stillskip.redact import scrub
 
 log = structlog.get_logger()
@@ -32,15 +32,24 @@ _CORS = {
 }
 
 
+def _status_of(error: HttpError | StillskipError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
+    codes = {ConfigError: 400, SourceError: 400, NotFound: 404, Conflict: 409}
+    return next((code for kind, code in codes.items() if isinstance(error, kind)), 503)
+
+
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         request.app[ACCESS].check(request)
         if (request.content_length or 0) > limits.REQUEST_BYTES:
             raise HttpError(413, f"the request is over the limit of {limits.REQUEST_BYTES} bytes")
+        if request.path.startswith(("/api/cameras", "/whip/")) and not request.path.endswith(".jpg"):
+            await request.app[CONTROL].site.refresh()
         return await handler(request)
     except (HttpError, StillskipError) as error:
-        code = error.status if isinstance(error, HttpError) else 400 if isinstance(error, ConfigError) else 503
+        code = _status_of(error)
         return web.json_response(
             {"error": scrub(str(error))}, status=code, headers={"WWW-Authenticate": "Bearer"} if code == 401 else {}
         )
@@ -55,9 +64,9 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 def _application(control: Control) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=limits.REQUEST_BYTES)
     app[CONTROL], app[ACCESS] = control, Access(control.settings)
-    app[status.ALERTS] = status.Lookup(control, control.store.recent_alerts)
-    app[status.LAGS] = status.Lookup(control, control.store.group_lags)
-    app.add_routes([*api.routes, *whip.routes, *status.routes, web.static("/static", status.STATIC)])
+    app[status.ALERTS] = status.Lookup(control.publishing, control.store.recent_alerts)
+    app[status.LAGS] = status.Lookup(control.publishing, control.store.group_lags)
+    app.add_routes([*api.routes, *watches.routes, *whip.routes, *status.routes, web.static("/static", status.STATIC)])
     app.on_response_prepare.append(_add_headers)
     return app
 

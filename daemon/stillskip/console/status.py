@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from stillskip.console import api, whip
-from stillskip.console.api import describe
-from stillskip.console.control import CONTROL, Control
+from stillskip.console import api, watches, whip
+from stillskip.console.control import CONTROL
+from stillskip.console.describing import describe
 from stillskip.console.openapi import Routes, description
 from stillskip.errors import StillskipError
 
@@ -24,8 +25,8 @@ _VERDICTS = {200: "text/plain", 503: "text/plain"}
 class Lookup:
     """Something per camera from Redis. However many ask, one thread fetches it, and nobody waits long for it."""
 
-    def __init__(self, control: Control, fetch: Callable[[list[str]], dict[str, Any]]) -> None:
-        self._control, self._fetch = control, fetch
+    def __init__(self, names: Callable[[], list[str]], fetch: Callable[[list[str]], dict[str, Any]]) -> None:
+        self._names, self._fetch = names, fetch
         self._values: dict[str, Any] = {}
         self._fetching: asyncio.Task[None] | None = None
         self._fetched_at = 0.0
@@ -39,9 +40,7 @@ class Lookup:
     async def get(self) -> dict[str, Any]:
         if (self._fetching is None or self._fetching.done()) and time.monotonic() - self._fetched_at > 1.5:
             self._fetched_at = time.monotonic()
-            self._fetching = asyncio.create_task(
-                asyncio.to_thread(self._refresh, list(self._control.cameras.with_zones))
-            )
+            self._fetching = asyncio.create_task(asyncio.to_thread(self._refresh, self._names()))
             await asyncio.wait([self._fetching], timeout=0.3)
         return self._values
 
@@ -56,15 +55,14 @@ async def page(request: web.Request) -> web.FileResponse:
 
 @routes.get("/openapi.json")
 async def openapi(request: web.Request) -> web.Response:
-    return web.json_response(description([api.routes, whip.routes, routes]))
+    return web.json_response(description([api.routes, watches.routes, whip.routes, routes]))
 
 
 @routes.described("get", "/api/status", "The daemon, every camera and its recent alerts", {200: dict[str, Any]})
 async def status(request: web.Request) -> web.Response:
     control, alerts = request.app[CONTROL], await request.app[ALERTS].get()
-    cameras = [
-        describe(each) | {"alerts": alerts.get(name, [])} for name, each in sorted(control.cameras.with_zones.items())
-    ]
+    described = await describe(control.site, control.site.names(), zones=True)
+    cameras = [each | {"alerts": alerts.get(each["name"], [])} for each in sorted(described, key=itemgetter("name"))]
     return web.json_response(control.about() | {"cameras": cameras})
 
 
@@ -80,10 +78,10 @@ async def healthz(request: web.Request) -> web.Response:
 
 @routes.described("get", "/readyz", "Whether the model is loaded and Redis takes writes", _VERDICTS)
 async def readyz(request: web.Request) -> web.Response:
-    return _verdict(request.app[CONTROL].unready())
+    return _verdict(request.app[CONTROL].unready(cameras_count=request.query.get("cameras") != "ignore"))
 
 
 @routes.described("get", "/metrics", "Prometheus metrics", {200: "text/plain"})
 async def metrics(request: web.Request) -> web.Response:
     control, lags = request.app[CONTROL], await request.app[LAGS].get()
-    return web.Response(body=control.metrics(lags), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    return web.Response(body=await control.metrics(lags), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -76,6 +76,7 @@ def demo(source: str | None, given: Config, picture: Path, describe: bool) -> It
         if source is None:
             source = str(scenes.write_video(Path(name, "garden.mp4"), scenes.garden()))
         private = {"redis": SecretStr(url), "redis_password_file": None, "state_dir": Path(name), "shard": None}
+        private["fleet"] = None
         config = Config(given.settings.model_copy(update=private), {"demo": {"source": source}}, given.overrides)
         daemon = Daemon(lambda: config)
         pictures: dict[float, View] = {}

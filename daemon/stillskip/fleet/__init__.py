@@ -1,1 +1,1 @@
-"""Cameras that are stored outside the configuration file."""
+"""The stored cameras and watches, and the members that share them. docs/fleet.md gives the rules."""

@@ -1,8 +1,10 @@
 """What the schema cannot know about a set of cameras."""
 
 from stillskip.config import Camera, Settings
-from stillskip.config.camera import PULL_SCHEMES
+from stillskip.config.camera import PULL_SCHEMES, zone_camera
 from stillskip.errors import ConfigError
+from stillskip.fleet.documents import Draft
+from stillskip.fleet.resolving import NOTHING_LOCAL, Layers, exists
 
 
 def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
@@ -12,10 +14,23 @@ def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
             if camera.kind in PULL_SCHEMES:
                 camera.url()
             camera.bearer()
-            if camera.kind == "whip" and settings.http == "off":
+            if camera.kind == "whip" and settings.http == "off" and settings.fleet is None:
                 raise ConfigError("source whip needs http, which is off")
         except ConfigError as error:
             raise ConfigError(f"cameras.{name}.{error}") from None
+
+
+def check_zone_name(camera: Camera, draft: Draft) -> None:
+    """That none of its zones is called like a camera, nor it like another's zone."""
+    pairs = [(camera.name, zone) for zone in camera.zones]
+    whole, _, zone = camera.name.rpartition(".")
+    if exists(parts := draft.parts(whole)) and zone in Layers(whole, parts, {}, NOTHING_LOCAL).settings().get(
+        "zones", ()
+    ):
+        pairs.append((whole, zone))
+    for whole, zone in pairs:
+        if exists(draft.parts(name := zone_camera(whole, zone))):
+            raise ConfigError(f"cameras.{whole}.zones.{zone} would be published as {name}, another camera")
 
 
 def warnings(camera: Camera) -> list[str]:

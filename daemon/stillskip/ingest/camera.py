@@ -71,6 +71,8 @@ class CameraRun:
         self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
         self._feed.gpu = start.gpu
         self._feed.published_ns = min(each.published_ns for each in (start, *start.zones.values()))
+        if start.standing_by:
+            self._feed.stand_by(None)
         self._source = source_for(start.camera, start.ice_servers, self._session_over)
         threading.Thread(
             target=supervisor.supervise, args=(self._source, self._feed), name=start.camera.name, daemon=True
@@ -104,6 +106,9 @@ class CameraRun:
         if self._pictured_steps:
             self._pictured_steps -= 1
             self._send_pixels()
+
+    def stand_by(self, until_ns: int | None) -> None:
+        self._feed.stand_by(until_ns)
 
     def check(self, elapsed_s: float) -> None:
         if self._whole is self:

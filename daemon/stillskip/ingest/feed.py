@@ -89,7 +89,7 @@ class Feed:
         self.transport: str = camera.transport
         self._damage = 0  # packets that could not be decoded, since the last sampled frame
         self._silent_s, self._working = 0.0, False
-        self._said_by_arrival = False
+        self._said_by_arrival = self._standing_by = self._said_connected = False
         self._levels = Levels()
         self._shape: tuple[object, ...] = ()
         self._turn = Turn()
@@ -162,14 +162,17 @@ class Feed:
     def put(self, frame: Frame) -> None:
         """Call it for every frame."""
         self._silent_s = 0.0
-        if (stamp := self._stamp(frame)) is None or stamp.time_ns <= self.published_ns:
+        if self._standing_by and not self._said_connected:
+            self._said_connected = True
+            self.on_state(State.ONLINE, None)
+        if self._standing_by or (stamp := self._stamp(frame)) is None or stamp.time_ns <= self.published_ns:
             return
         picture = self._picture(frame.decoded)
         if self._cpu_s is not None:
             self._usage.spend("decode", time.thread_time() - self._cpu_s)
         self.sink.wait_for_room()
         with self.turn(), self._lock:
-            if self.stopping.is_set():
+            if self.stopping.is_set() or self._standing_by:
                 return
             if self.online:
                 self._declare_hole(stamp)
@@ -236,10 +239,18 @@ class Feed:
 
     def lost(self, reason: str) -> None:
         """The stream is gone for now."""
-        self._shape, self._cpu_s = (), None
+        self._shape, self._cpu_s, self._said_connected = (), None, False
         self._usage.count(reconnects=1)
         with self._lock:
             self._go_offline(reason)
+
+    def stand_by(self, until_ns: int | None) -> None:
+        """Passes pictures over up to then, or with None until further notice. Those after it are a new epoch."""
+        with self._lock:
+            if self.online and not self.stopping.is_set():
+                self.sink.announce(self._offline("another daemon has taken it over", final=False))
+            self.online, self._shape, self._cpu_s, self._damage = None, (), None, 0
+            self.published_ns, self._standing_by = until_ns or 0, until_ns is None
 
     def finish(self, error: str | None) -> None:
         """The source is not tried again."""

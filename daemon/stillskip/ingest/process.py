@@ -12,7 +12,18 @@ from stillskip.ingest.sender import Sender
 from stillskip.ingest.turns import Turns
 from stillskip.messages.channel import Channel
 from stillskip.messages.device import Discard
-from stillskip.messages.ingest import Answer, Heartbeat, Hold, IngestToNode, NodeToIngest, Reply, Request, Start, Stop
+from stillskip.messages.ingest import (
+    Answer,
+    Heartbeat,
+    Hold,
+    IngestToNode,
+    NodeToIngest,
+    Reply,
+    Request,
+    StandBy,
+    Start,
+    Stop,
+)
 from stillskip.messages.shared import SharedMemory
 
 log = structlog.get_logger()
@@ -49,6 +60,8 @@ class MainThread:
                 tasks.create_task(run.stop(message.reason))
             case Discard() if run:
                 run.queue.discard("shutdown")
+            case StandBy() if run:
+                run.stand_by(message.until_ns)
             case Hold() if run:
                 run.queue.hold(message.held)
 

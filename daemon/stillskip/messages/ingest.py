@@ -37,6 +37,15 @@ class Start:
     published_ns: int = 0  # an earlier run got this far into the file
     pictured_steps: int = 0  # the views of this many steps are sent with their pixels
     zones: Mapping[str, "Start"] = field(default_factory=dict)  # runs that are cut from this one's pictures
+    standing_by: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StandBy:
+    """A live camera stays connected, and passes its pictures over, while another daemon publishes it."""
+
+    run: int
+    until_ns: int | None  # None until further notice
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,5 +152,5 @@ class Heartbeat:
     stuck: int | None  # a run that has been inside one call to FFmpeg for too long
 
 
-NodeToIngest = Start | Hold | Stop | Discard | Request
+NodeToIngest = Start | StandBy | Hold | Stop | Discard | Request
 IngestToNode = StateChange | SessionOver | SourceOver | Progress | Reply | Heartbeat

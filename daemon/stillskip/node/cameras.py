@@ -1,73 +1,106 @@
-"""The set of running cameras, and every way of changing it. A change is checked whole before any of it is made."""
+"""Keeps the running cameras in line with this daemon's share of the stored ones."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Set
 
 import structlog
 
-from stillskip.config import CameraOptions, Config, Settings
-from stillskip.errors import StillskipError
-from stillskip.fleet.changes import Changes, changes_path
+from stillskip.config import Camera
+from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.checks import check_cameras, warnings
+from stillskip.fleet.seat import Seat
+from stillskip.fleet.stored import Fleet
 from stillskip.messages.ingest import View
-from stillskip.node.owner import CameraOwner, Outlets
+from stillskip.node.lease import Outlets
+from stillskip.node.owner import CameraOwner
 from stillskip.node.pipeline import Pipeline
 
 log = structlog.get_logger()
 
+Successors = Callable[[Set[str]], Awaitable[None]]
+"""Returns when other members are ready to take these cameras over, or have had their time."""
+
 
 class Cameras:
-    def __init__(self, config: Config) -> None:
-        self._config, self._path = config, changes_path(config)
-        self._changes = Changes.read(self._path).surviving(config)
-        self.wanted = self._changes.cameras(config)
-        check_cameras(self.wanted, config.settings)
+    def __init__(self, fleet: Fleet, seat: Seat | None, successors: Successors) -> None:
+        self._fleet, self._seat, self._successors = fleet, seat, successors
+        self.wanted: dict[str, Camera] = {}
+        self.unfit: dict[str, str] = {}  # by camera, why this daemon cannot run it
         self.running: dict[str, CameraOwner] = {}
+        self.on_picture: Callable[[View], object] | None = None  # for the cameras that start after it is set
+        self._handovers: dict[str, asyncio.Future[None]] = {}
         self._parts: tuple[Pipeline, Outlets] | None = None
         self._lock = asyncio.Lock()
-        self.on_picture: Callable[[View], object] | None = None  # for the cameras that start after it is set
+        self.wanted, self.unfit = self._resolve(self._share())
 
     @property
     def with_zones(self) -> dict[str, CameraOwner]:
         """All that publish."""
         return {each.camera.name: each for owner in self.running.values() for each in (owner, *owner.zones.values())}
 
+    @property
+    def handing_over(self) -> bool:
+        return bool(self._handovers)
+
+    def _share(self) -> list[str]:
+        return self._seat.share if self._seat else list(filter(self._fleet.in_shard, self._fleet.active))
+
+    def _checked(self, name: str) -> Camera:
+        camera, settings = self._fleet.stored(name).camera, self._fleet.config.settings
+        if camera != self.wanted.get(name):
+            check_cameras({name: camera}, settings)
+            if self._seat and not camera.live:
+                from stillskip.ingest.pull import check_file
+
+                if problem := check_file(camera):  # another member may have it
+                    raise StillskipError(problem)
+        return camera
+
+    def _resolve(self, names: Iterable[str]) -> tuple[dict[str, Camera], dict[str, str]]:
+        cameras, unfit, share = {}, {}, dict.fromkeys(names)
+        for name in share | self.unfit:
+            try:
+                if not (camera := self._checked(name)).paused and name in share:
+                    cameras[name] = camera
+            except NotFound:
+                continue
+            except StillskipError as error:
+                unfit[name] = str(error)
+                if unfit[name] != self.unfit.get(name):
+                    log.error("this daemon cannot run a camera", camera=name, error=unfit[name])
+        return cameras, unfit
+
+    def _lingering(self, share: Set[str]) -> list[str]:
+        """A camera that moves goes on here until its successor has connected."""
+        moved = self.running.keys() - share if self._seat else set()
+        self._handovers = {name: waiting for name, waiting in self._handovers.items() if name in moved}
+        if fresh := {name for name in moved - self._handovers.keys() if self.running[name].health.publishing}:
+            self._handovers |= dict.fromkeys(fresh, asyncio.ensure_future(self._successors(fresh)))
+        return [name for name, waiting in self._handovers.items() if not waiting.done()]
+
     async def start(self, pipeline: Pipeline, outlets: Outlets) -> None:
         self._parts = pipeline, outlets
-        await self._change(lambda: (self._config, self._changes))
+        await self.follow()
 
-    async def put(self, name: str, body: dict[str, Any], replace: bool) -> None:
-        await self._change(lambda: (self._config, self._changes.setting(self._config, name, body, replace)))
-
-    async def remove(self, name: str) -> None:
-        await self._change(lambda: (self._config, self._changes.without(self._config, name)))
-
-    async def reload(self, config: Config) -> None:
-        old, new = self._config.settings, config.settings
-        fixed = Settings.model_fields.keys() - CameraOptions.model_fields.keys() - {"shard"}
-        await self._change(lambda: (config, self._changes.surviving(config)))
-        if waiting := sorted(key for key in fixed if getattr(old, key) != getattr(new, key)):
-            log.warning("these settings take effect at the next restart", settings=waiting)
-
-    async def _change(self, propose: Callable[[], tuple[Config, Changes]]) -> None:
+    async def follow(self) -> None:
         # Shielded: a client that hangs up must not leave a change half made.
-        await asyncio.shield(self._change_now(propose))
+        await asyncio.shield(self._follow())
 
-    async def _change_now(self, propose: Callable[[], tuple[Config, Changes]]) -> None:
+    async def _follow(self) -> None:
         async with self._lock:
-            if self._parts is None:
-                raise StillskipError("the daemon is starting or stopping; try again shortly")
-            config, changes = propose()
-            wanted = await asyncio.to_thread(changes.cameras, config)
-            check_cameras({name: c for name, c in wanted.items() if c != self.wanted.get(name)}, config.settings)
-            if changes != self._changes:
-                try:
-                    await asyncio.to_thread(changes.write, self._path)
-                except OSError as error:
-                    raise StillskipError(f"cannot save the change in {self._path.parent}: {error.strerror}") from None
-            self._config, self._changes, self.wanted = config, changes, wanted
-            await self._apply()
+            if self._parts:
+                share = await asyncio.to_thread(self._share)
+                self.wanted, self.unfit = await asyncio.to_thread(self._resolve, [*share, *self._lingering(set(share))])
+                await self._apply()
+
+    def _why_gone(self, name: str) -> str:
+        if name in self.unfit:
+            return self.unfit[name]
+        if name not in self._fleet.names:
+            return "removed"
+        if self._fleet.layers(name).settings().get("paused"):
+            return "paused"
+        return "moved to another member" if self._seat else "removed"
 
     async def _apply(self) -> None:
         running, wanted = self.running, self.wanted
@@ -81,17 +114,18 @@ class Cameras:
         await asyncio.gather(
             *(running[name].retune(wanted[name]) for name in retuned),
             *(running[name].stop("reconfigured") for name in started if name in running),
-            *(running[name].stop("removed") for name in removed),
+            *(running[name].stop(self._why_gone(name)) for name in removed),
         )
         if self._parts is None:
-            raise StillskipError("the daemon is stopping; the change takes effect at its next start")
-        pipeline, outlets = self._parts
+            return
+        (pipeline, outlets), settings = self._parts, self._fleet.config.settings
         for name in removed:
             del running[name]
+            self._handovers.pop(name, None)
             pipeline.isolation.forget(name)
         for name in started:
             health = running[name].health if name in running else None
-            running[name] = CameraOwner(wanted[name], self._config.settings, pipeline, outlets, health, self.on_picture)
+            running[name] = CameraOwner(wanted[name], settings, pipeline, outlets, health, self.on_picture)
 
     async def stop(self) -> None:
         self._parts = None

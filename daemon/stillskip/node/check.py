@@ -10,9 +10,10 @@ from stillskip.config import Config
 from stillskip.console.access import check_exposure, tls_context
 from stillskip.device.process import load_encoder
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.fleet.checks import ice_warning, warnings
+from stillskip.fleet.checks import check_cameras, ice_warning, warnings
+from stillskip.fleet.disk import Disk
+from stillskip.fleet.stored import Fleet
 from stillskip.ingest.pull import check_file
-from stillskip.node.cameras import Cameras
 from stillskip.node.pipeline import load_request
 from stillskip.publish import scripts
 from stillskip.publish.sequencer import script_keys
@@ -70,12 +71,25 @@ def _check_redis(connection: Connection, budget: int) -> Iterator[Finding]:
     )
 
 
+def _check_fleet(fleet: Fleet) -> Finding:
+    fleet.sync()
+    if problem := fleet.key_problem:
+        return Finding("fleet", "error", problem, 2)
+    fleet.apply(dry_run=True)
+    return Finding("fleet", "ok", f"{fleet.name}, with {len(fleet.names)} stored cameras")
+
+
 def check(config: Config) -> Iterator[Finding]:
     settings = config.settings
-    cameras = Cameras(config).wanted
+    connection = Connection(settings.redis_url())
+    cameras = config.cameras()
+    if settings.fleet is None:  # with what the API has changed
+        fleet = Fleet(config, connection, Disk(settings.state_path, read_only=True))
+        fleet.start()
+        cameras = {name: fleet.stored(name).camera for name in filter(fleet.in_shard, fleet.active)}
+    check_cameras(cameras, settings)
     check_exposure(settings)
     tls_context(settings)
-    connection = Connection(settings.redis_url())
     yield Finding("configuration", "ok", "1 camera" if len(cameras) == 1 else f"{len(cameras)} cameras")
     if warning := ice_warning(settings):
         yield Finding("configuration", "warning", warning)
@@ -86,6 +100,8 @@ def check(config: Config) -> Iterator[Finding]:
             yield Finding(name, "error", problem, 1)
     try:
         yield from _check_redis(connection, sum(camera.max_bytes for camera in cameras.values()))
+        if settings.fleet:
+            yield _check_fleet(Fleet(config, connection))
     except StillskipError as error:
         yield Finding("redis", "error", str(error), error.exit_code)
     try:

@@ -12,12 +12,13 @@ from typing import Any
 import structlog
 
 from stillskip.config import Config
+from stillskip.console.metrics import fleet_metrics
 from stillskip.console.server import announce, serve
 from stillskip.errors import CameraTaken, ConfigError, SourceError, StillskipError
 from stillskip.fleet.checks import ice_warning
 from stillskip.messages.ingest import State
-from stillskip.node.cameras import Cameras
 from stillskip.node.child import TICK_S
+from stillskip.node.membership import Membership
 from stillskip.node.metrics import exposition
 from stillskip.node.owner import CameraOwner
 from stillskip.node.pipeline import STALLED_S, Pipeline
@@ -42,11 +43,12 @@ class Daemon:
         config = load()
         self.settings = settings = config.settings
         self.store = RedisStore(settings.redis_url())
-        self.cameras = Cameras(config)
-        wanted = self.cameras.wanted
-        if not wanted and not config.path and not config.entries and "http" not in settings.model_fields_set:
-            raise ConfigError("no cameras: give a SOURCE, or --config FILE")
-        self._files_only = bool(wanted) and not any(camera.live for camera in wanted.values())
+        self._membership = Membership(config, self.store.connection)
+        self.cameras, self.site, self._alone = self._membership.cameras, self._membership.site, settings.fleet is None
+        wanted, asked_for = self.cameras.wanted, config.path or config.entries or "http" in settings.model_fields_set
+        if self._alone and not wanted and not asked_for:
+            raise ConfigError("no cameras: give a SOURCE, --config FILE or --fleet NAME")
+        self._files_only = self._alone and bool(wanted) and not any(camera.live for camera in wanted.values())
         self._pipeline = Pipeline(settings)
         self._publisher: Publisher | None = None
         self._stopping = asyncio.Event()
@@ -66,27 +68,31 @@ class Daemon:
         stalled = heartbeat_s and time.monotonic() - heartbeat_s > STALLED_S
         return "the device has stalled" if stalled else self._dead_thread
 
-    def unready(self) -> str | None:
+    def unready(self, cameras_count: bool = True) -> str | None:
         if self._stopping.is_set():
             return "stopping"
         if self._publisher is None or self._pipeline.model is None:
             return "loading the model"
-        if problem := self.unhealthy() or self._publisher.problem:
+        if problem := self.unhealthy() or self._publisher.problem or self._membership.problem:
             return str(problem)
         broken = sum(owner.health.broken for owner in self.cameras.with_zones.values())
-        return f"cameras that have failed or crashed: {broken}" if broken else None
+        return f"cameras that have failed or crashed: {broken}" if broken and cameras_count else None
 
     def about(self) -> dict[str, Any]:
         model = self._pipeline.model
         device = {"device": model.device, "dtype": model.precision} if model else {}
-        return {"model": self.settings.model, "problem": self.unready(), **device}
+        member = {} if self._alone else {"fleet": self.settings.fleet, "member": self._membership.name}
+        return {"model": self.settings.model, "problem": self.unready(), **device, **member}
 
-    def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+    def publishing(self) -> list[str]:
+        return list(self.cameras.with_zones)
+
+    async def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
         for owner in self.cameras.with_zones.values():
             owner.tick()  # so that the figures agree with what is in Redis by now
         healths = {name: owner.health for name, owner in self.cameras.with_zones.items()}
         redis_up = self._publisher is not None and self._publisher.problem is None
-        return exposition(healths, self._pipeline, redis_up, lags)
+        return exposition(healths, self._pipeline, redis_up, lags) + await fleet_metrics(self.site)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -103,6 +109,8 @@ class Daemon:
             await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
             self._stopping.set()
             notify(stopping=1)
+            if not work.done():
+                await self._membership.hand_over()
             work.cancel()
             left = await self._shut_down()
         if left:
@@ -135,19 +143,25 @@ class Daemon:
 
     async def _serve_cameras(self) -> None:
         model = await self._pipeline.ready()
-        self._publisher = publisher = Publisher(self.store.connection, self.settings)
+        self._publisher = publisher = Publisher(self.store.connection, self.settings, self._membership.slot)
+        await self._membership.join(model)
         await self.cameras.start(self._pipeline, publisher)
         while State.STARTING in self._states():  # noqa: ASYNC110 (no one event)
             await asyncio.sleep(0.02)
         healths = [owner.health for owner in self.cameras.with_zones.values()]
-        if healths and all(health.state in (State.REFUSED, State.FAILED) for health in healths):
+        if self._alone and healths and all(health.state in (State.REFUSED, State.FAILED) for health in healths):
             raise (CameraTaken if healths[0].state is State.REFUSED else StillskipError)(healths[0].error)
         publisher.deliver_leftovers()
         about = {key: value for key, value in self.about().items() if value}
         log.info("ready", cameras=len(healths), threads=model.threads, **about)
         announce(self)
         notify(ready=1)
-        chores = (self._keep_watch(publisher), self._reload_on_signal(), self._trim(publisher))
+        chores = (
+            self._keep_watch(publisher),
+            self._reload_on_signal(),
+            self._trim(publisher),
+            self._membership.follow(),
+        )
         tasks = [asyncio.create_task(chore) for chore in chores]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -172,7 +186,8 @@ class Daemon:
                 # Only a device that got through another round earns the next ping.
                 heartbeat_s, pinged_at = self._pipeline.heartbeat_s, time.monotonic()
                 notify(watchdog=1, status=self._status())
-            refused = {owner.camera.name: owner.health.error for owner in owners if owner.health.state is State.REFUSED}
+            waiting = {owner.camera.name: owner.health for owner in owners if owner.health.state is State.REFUSED}
+            refused = {name: health.blocked or health.error for name, health in waiting.items() if self._alone}
             for name in refused.keys() - self._refused:
                 log.error(f"{refused[name]}; waiting for it to stop", camera=name)
             self._refused = set(refused)
@@ -213,7 +228,7 @@ class Daemon:
             await self._reload.wait()
             self._reload.clear()
             try:
-                await self.cameras.reload(await asyncio.to_thread(self._load))
+                await self._membership.reload(await asyncio.to_thread(self._load))
                 log.info("configuration reloaded", cameras=len(self.cameras.running))
                 report_reload(None)
             except StillskipError as error:
@@ -234,6 +249,7 @@ class Daemon:
             self._supervision.cancel()
             await asyncio.wait([self._supervision], timeout=1)
         left = await asyncio.to_thread(self._publisher.close, _DELIVER_S) if self._publisher else 0
+        await self._membership.leave()
         for owner in self.cameras.with_zones.values():
             owner.tick()
         return left

@@ -16,7 +16,7 @@ from stillskip.node.pipeline import Pipeline
 from stillskip.node.state import BUCKETS_S, Health, Timings
 
 DROP_CAUSES: tuple[str, ...] = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
-DROP_CAUSES += ("no_picture", "undecodable")
+DROP_CAUSES += ("no_picture", "undecodable", "takeover")
 STAGES = ("decode", "detect", "scale", "encode", "prune", "publish")
 _COUNTERS = {
     "frames": "Frames sampled.",

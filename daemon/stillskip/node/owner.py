@@ -4,16 +4,16 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 import structlog
 
 from stillskip.config import Camera, Settings
-from stillskip.errors import CameraTaken, StillskipError
+from stillskip.errors import StillskipError
 from stillskip.messages.device import Clip, GaveUp, Glimpse
 from stillskip.messages.ingest import Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
 from stillskip.messages.steps import Announce
+from stillskip.node.lease import CLAIM_S, Lease, Outlets, covered_until_ns
 from stillskip.node.pipeline import Pipeline
 from stillskip.node.run import Crash, RunHandle, RunMessage
 from stillskip.node.state import Health
@@ -30,15 +30,10 @@ LIVE_SETTINGS = frozenset(
     {"ratio", "mode", "reuse", "adaptive_threshold", "max_stale", "ignore", "privacy", "max_bytes", "max_age"}
     | {"background", "watch", "captions"}
 )
-_CLAIM_S, _ZONES_S = 5.0, 15.0
+_ZONES_S = 15.0
 _ENCODE_S, _FLUSH_S = 3.0, 2.5  # when stopping: for the steps that are queued, and then for the open clip
 _FILE_CRASHES = 3  # then a file that is known to be the cause is given up
 PICTURED_STEPS = 128
-
-
-class Outlets(Protocol):
-    def open(self, camera: Camera) -> Outlet | None:
-        """None while the camera's last outlet has yet to let go of the name."""
 
 
 class CameraOwner:
@@ -58,7 +53,7 @@ class CameraOwner:
         """
         self.camera, self.health = camera, health or Health()
         self.whip = WhipDoor(self._current_run)
-        self.outlet: Outlet | None = None
+        self._lease = Lease(outlets, self.health)
         self._settings, self._pipeline, self._on_picture = settings, pipeline, on_picture
         self._recorder: Recorder | None = None
         self._run: RunHandle | None = None
@@ -66,10 +61,10 @@ class CameraOwner:
         self._pictures_since_ns: int | None = None
         self._started_ns = self._file_start_ns = 0
         self._stop_reason: str | None = None
-        self.health.isolated = self.health.crashed = False
+        self.health.isolated = self.health.crashed = self.health.standing_by = False
         self.health.move(State.STARTING)
         # It ends when the camera's video is over, and all of that is with the outlet.
-        self.task = asyncio.create_task(self._live(outlets))
+        self.task = asyncio.create_task(self._live())
         self.task.add_done_callback(self._ended)
         self.whole, self._handed = whole, asyncio.Queue[RunHandle]()
         self.zones = {
@@ -78,6 +73,10 @@ class CameraOwner:
         }
         if whole:
             whole.task.add_done_callback(self._whole_ended)
+
+    @property
+    def outlet(self) -> Outlet | None:
+        return self._lease.outlet
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -98,25 +97,9 @@ class CameraOwner:
             self._move(State.FAILED, self.whole.health.error or self.health.error or "its camera ended")
             self.task.cancel()
 
-    async def _claim(self, outlets: Outlets) -> Outlet:
-        """Waits for as long as another daemon has the name. With Redis away, there is no telling, so it goes on."""
-        deadline = time.monotonic() + _CLAIM_S
-        while True:
-            try:
-                self.outlet = self.outlet or outlets.open(self.camera)
-                if self.outlet is None or (not self.outlet.tried and time.monotonic() < deadline):
-                    await asyncio.sleep(0.05)
-                    continue
-                if not isinstance(problem := self.outlet.problem, CameraTaken):
-                    return self.outlet
-            except CameraTaken as error:
-                problem = error
-            self.health.move(State.REFUSED, str(problem))
-            await asyncio.sleep(1)
-
-    async def _live(self, outlets: Outlets) -> None:
+    async def _live(self) -> None:
         try:
-            outlet = await self._claim(outlets)
+            outlet = await self._lease.claim(self.camera, self.camera.live and self._settings.fleet is not None)
         except StillskipError as error:
             return self._move(State.FAILED, str(error))
         self._recorder = recorder = Recorder(self.camera, outlet)
@@ -161,7 +144,8 @@ class CameraOwner:
             zone._file_start_ns, zone._run = self._file_start_ns, zone_run
             zone._handed.put_nowait(zone_run)
             starts[name] = zone._describe(zone_run)
-        run.ingest.send(replace(self._describe(run), zones=starts))
+        run.standing_by = self.camera.live and any(owner._lease.taken for owner in owners)
+        run.ingest.send(replace(self._describe(run), zones=starts, standing_by=run.standing_by))
         return run
 
     async def _run_once(self) -> Crash | None:
@@ -185,7 +169,7 @@ class CameraOwner:
 
     async def _current_run(self) -> RunHandle:
         try:
-            async with asyncio.timeout(_CLAIM_S):
+            async with asyncio.timeout(CLAIM_S):
                 while self._run is None:
                     await self._running.wait()
         except TimeoutError:
@@ -248,10 +232,18 @@ class CameraOwner:
         self.health.spool_bytes = outlet.waiting_bytes
         self.health.blocked = str(outlet.problem) if outlet.problem else None
         if self._run:
+            self._steer_standby(self._run)
             self._run.hold(outlet.congested and not self.camera.live)
             self._run.watch(outlet.watched and self.camera.live)
             if outlet.lost_records():
                 self._run.forget_base()
+
+    def _steer_standby(self, run: RunHandle) -> None:
+        if self.whole is None and self.camera.live:
+            owners = [self, *(zone for zone in self.zones.values() if zone._run)]
+            run.stand_by(until_ns := covered_until_ns([owner._lease for owner in owners]))
+            for owner in owners:
+                owner.health.standing_by = until_ns is None
 
     async def snapshot(self) -> bytes | None:
         if self._run:

@@ -30,6 +30,7 @@ from stillskip.messages.ingest import (
     SessionOver,
     Snapshot,
     SourceOver,
+    StandBy,
     StateChange,
     Stop,
 )
@@ -67,7 +68,7 @@ class RunHandle:
         self.over: asyncio.Future[Crash | None] = asyncio.get_running_loop().create_future()
         self._awaited: set[type] = {SourceOver, End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._held = self._watched = self._on_device = False
+        self._held = self._watched = self._on_device = self.standing_by = False
 
     def receive(self, message: RunMessage | SourceOver | End | Reply) -> None:
         if self.over.done():
@@ -102,6 +103,12 @@ class RunHandle:
         if held != self._held:
             self._held = held
             self.ingest.send(Hold(self.number, held))
+
+    def stand_by(self, until_ns: int | None) -> None:
+        """None for as long as another daemon has the camera, and then how far that one got."""
+        if (until_ns is None) != self.standing_by:
+            self.standing_by = until_ns is None
+            self.ingest.send(StandBy(self.number, until_ns))
 
     def watch(self, watched: bool) -> None:
         if watched != self._watched and self._on_device:

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from stillskip.fleet.site import COUNTERS
 from stillskip.messages.ingest import State, View
 from stillskip.redact import scrub
 from stillskip.usage import Usage
@@ -23,7 +24,6 @@ _MAY_FOLLOW: dict[State, set[State]] = {
     State.FAILED: set(),
 }
 
-COUNTERS = ("frames", "cells", "cells_recomputed", "clips", "tokens_in", "tokens_out", "bytes", "reconnects")
 BUCKETS_S = (0.001, 0.005, 0.02, 0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600)
 
 
@@ -48,17 +48,23 @@ class Health:
         self.isolated = False
         self.crashed = False  # its process died, and it has not run again since
         self.blocked: str | None = None  # why its records do not reach Redis
+        self.standing_by = False  # another daemon has its name, so its pictures are passed over
         self.spool_bytes = 0
         self.duration_s = 0.0  # of a file
         self._frames_at: deque[tuple[float, int]] = deque(maxlen=32)
 
     @property
     def state(self) -> State:
-        return self._state
+        return State.REFUSED if self.standing_by else self._state
+
+    @property
+    def connected(self) -> bool:
+        """Its source has been tried, though it may be standing by."""
+        return self._state in (State.WAITING, *_RUNNING)
 
     @property
     def publishing(self) -> bool:
-        return self._state is State.ONLINE and self.blocked is None
+        return self.state is State.ONLINE and self.blocked is None
 
     @property
     def broken(self) -> bool:
@@ -94,7 +100,7 @@ class Health:
     def report(self) -> dict[str, Any]:
         cells = self.counts["cells"]
         return {
-            "state": self._state.value,
+            "state": self.state.value,
             "error": self.blocked or self.error,
             "publishing": self.publishing,
             "isolated": self.isolated,

@@ -26,6 +26,7 @@ class Cursor:
     began_ns: int = 0  # the first message's time
     recorded_ns: int = 0  # the end of the last record
     offline: bool = False
+    owner: str = ""  # of the lease that it was written under
 
     def dump(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -47,15 +48,15 @@ class Cursor:
     def covers(self, message: Message) -> bool:
         return message.run == self.run and message.serial <= self.serial
 
-    def gap_before(self, message: Message, loss: str | None = None) -> Gap | None:
-        """`loss` is the cause, if something is known to be gone."""
+    def gap_before(self, message: Message, loss: str | None = None, owner: str = "") -> Gap | None:
+        """`loss` is the cause, if something is known to be gone. `owner` is who writes the message."""
         if message.run == self.run:
             return None if message.serial == self.serial + 1 else self.gap(loss or "spool_full", message)
         if loss or (self.final and message.serial):
             return self.gap(loss or "spool_full", message)
         if self.final:
             return None
-        gap = self.gap("restart", message)
+        gap = self.gap("restart" if self.owner in ("", owner) else "takeover", message)
         # A camera that was offline when its daemon died stays so in the account.
         return replace(gap, since_ns=gap.until_ns) if self.offline and not message.serial else gap
 

@@ -1,12 +1,14 @@
 """One camera's records and events, from the moment they are made until Redis has them."""
 
 import json
+import logging
 import math
 import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ from stillskip.usage import UsageLog
 
 log = structlog.get_logger()
 
-_RENEW_S = 2.5
+_RENEW_S, _ASK_AGAIN_S = 2.5, 0.2
 _CONGESTED = 8  # messages
 _HELD_S = 90.0  # the most that a step waits on its way to a clip: in lazy decoding, for a read to fail, and in queues
 
@@ -91,6 +93,10 @@ class Outbox:
     @property
     def recorded_until_ns(self) -> int:
         return self._sequencer.cursor.recorded_ns
+
+    @property
+    def covered_until_ns(self) -> int:
+        return self._sequencer.covered_until_ns
 
     @property
     def watched(self) -> bool:
@@ -161,6 +167,8 @@ class Outbox:
             if self._sequencer.cursor.covers(message):  # its reply was lost
                 delivered()
                 continue
+            if self._give_way(spooled, message, refused=False):
+                continue
             if self._unreadable != self.spool.unreadable:  # it may have been all of a run
                 self._unreadable, self._sequencer.loss = self.spool.unreadable, self._sequencer.loss or "spool_full"
             bounds = (self.camera.max_bytes, self.camera.max_age) if self.camera else None
@@ -171,6 +179,16 @@ class Outbox:
             self._on_reply = lambda reply: None
             return self._sequencer.glimpse(encode(self._glimpses.popleft()))
         return None
+
+    def _give_way(self, spooled: Spooled, message: Message, refused: bool) -> bool:
+        """Drops what another daemon has covered. The gap before that one's first record stands for what it missed."""
+        if not self.may_drop or not (message.time_ns < self.covered_until_ns or (refused and not message.is_record)):
+            return False
+        self.spool.remove(spooled)
+        self._losses, self._sequencer.loss = self._losses + 1, "takeover"
+        if spooled.frames:
+            self.usage.drop("takeover", spooled.frames)
+        return True
 
     def _leave(self) -> bool:
         with self._lock:
@@ -187,6 +205,10 @@ class Outbox:
             self._sequencer.doubt()
             self._failures += 1
             self._renew_at, self._retry_at = -math.inf, time.monotonic() + REDIS_BACKOFF.delay_s(self._failures)
+            if isinstance(error, CameraTaken):
+                self._retry_at, self._failures = time.monotonic() + _ASK_AGAIN_S, 0
+                while (head := self.spool.head()) and self._give_way(*head, refused=True):
+                    continue
             self._note(error)
             if self._leave():
                 self._end()
@@ -196,12 +218,12 @@ class Outbox:
         self.tried = True
 
     def _claimed(self, reply: list[Any]) -> None:
-        self._sequencer.claimed(reply)
+        self._sequencer.claimed(reply, has_video=bool(self._serial or self.waiting))
         self._renew_at = time.monotonic() + _RENEW_S
         self._on_claim(self.name)
         # A gap goes out with the next message, and a camera that is offline would make none.
         if self._sequencer.loss and not self.waiting and (offline := self._offline):
-            self.announce(offline)
+            self.announce(replace(offline, time_ns=max(offline.time_ns, self.covered_until_ns)))
         if isinstance(self.problem, CameraTaken):
             self._note(None)
 
@@ -234,7 +256,9 @@ class Outbox:
         if type(problem) is not type(self.problem):
             if problem is None:
                 log.info("publishing again", camera=self.name, waiting=self.waiting)
-            elif not isinstance(problem, CameraTaken) or self.tried:
+            elif isinstance(problem, CameraTaken):
+                log.log(logging.WARNING if self.tried else logging.DEBUG, str(problem), camera=self.name)
+            else:
                 log.error("cannot publish; records wait in the spool", camera=self.name, error=str(problem))
         self.problem = problem
         if problem is None:

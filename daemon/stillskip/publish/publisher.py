@@ -24,10 +24,12 @@ log = structlog.get_logger()
 
 
 class Publisher:
-    def __init__(self, connection: Connection, settings: Settings) -> None:
+    def __init__(self, connection: Connection, settings: Settings, slot: int = 0) -> None:
+        """Members that share a state folder have a `slot` each, since one may stand by for the other."""
         self._connection, self._settings = connection, settings
         # Records meant for one Redis must not turn up in another.
-        self._folder = settings.state_path / "spool" / blake3(connection.identity.encode()).hexdigest(6)
+        spools = settings.state_path / (f"spool-{slot}" if slot else "spool")
+        self._folder = spools / blake3(connection.identity.encode()).hexdigest(6)
         self._outboxes: dict[str, Outbox] = {}
         self._writers, self._listing = Writers(connection), Listing()
         self._writers.add(self._listing)

@@ -45,6 +45,10 @@ class Outlet(Protocol):
     def recorded_until_ns(self) -> int: ...
 
     @property
+    def covered_until_ns(self) -> int:
+        """How far another daemon has published, since this one wanted to."""
+
+    @property
     def watched(self) -> bool:
         """A worker wants glimpses."""
 

@@ -50,11 +50,11 @@ end
 """
 _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 
-# Arguments: owner, expected cursor, the longest open clip (of a live camera). Returns {holder}, or {'', watched}, and
-# if the cursor is another, it and the newest id.
+# Arguments: owner, expected cursor, the longest open clip (of a live camera). Returns {holder, cursor}, or
+# {'', watched}, and if the cursor is another, it and the newest id.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
 local holder = take_lease()
-if holder then return {{holder}} end
+if holder then return {{holder, redis.call('HGET', state, 'cursor') or ''}} end
 if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'added_ms') == 0 then
   redis.call('HSET', state, 'added_ms', string.format('%.0f', now * 1000 + math.floor(time[2] / 1000)))
 end

@@ -1,6 +1,7 @@
 """What one camera says to Redis, and what it learns: its lease, its cursor, and each write. It does no I/O."""
 
 import json
+import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +16,11 @@ from stillskip.records.connection import Command, script
 from stillskip.records.events import Gap, event_data
 from stillskip.records.keys import key, next_id
 from stillskip.records.meta import Meta, end_ns
+from stillskip.units import NS
 
 log = structlog.get_logger()
+
+_AHEAD_NS = 5 * NS
 
 
 def script_keys(camera: str) -> list[str]:
@@ -37,6 +41,7 @@ class Sequencer:
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
         self.cursor, self.receipt = Cursor(), receipt
         self.watched = False  # a worker is signed up for the camera
+        self.covered_until_ns = 0  # by another daemon
         self.gaps = 0  # counts what may have broken a still record's reference
         self.loss: str | None = None  # the cause of a gap that has yet to be written
         self._stored: bytes | None = None  # the cursor as Redis has it, or None if we cannot be sure
@@ -58,15 +63,24 @@ class Sequencer:
         expected, open_ms = "?" if self._stored is None else self._stored, round(open_s * 1000) if open_s else ""
         return script(scripts.CLAIM, self._keys, [self._owner, expected, open_ms])
 
-    def claimed(self, reply: list[Any]) -> None:
+    def _note_rival(self, cursor: Cursor) -> None:
+        """The limit is for a clock that is ahead, and for a file, whose time may be."""
+        if cursor.owner not in ("", self._owner):
+            self.covered_until_ns = max(self.covered_until_ns, min(cursor.until_ns, time.time_ns() + _AHEAD_NS))
+
+    def claimed(self, reply: list[Any], has_video: bool) -> None:
+        """`has_video` says that this daemon has had the camera, and may hold some of what another has published."""
         holder, *standing = reply
         if holder:
+            self._note_rival(Cursor.parse(standing[0]))
             host = holder.decode(errors="replace").rpartition(" ")[0][:80]
             raise CameraTaken(f"camera {self._camera} is already published by another daemon, on {host}")
         self.watched = bool(standing.pop(0))
         if standing:
             self._stored, self._top = standing[0], standing[1].decode()
             self.cursor = Cursor.parse(self._stored)
+            if has_video or self.covered_until_ns:
+                self._note_rival(self.cursor)
             if self.cursor.older_than(self.receipt):
                 began_ns = self.cursor.began_ns or self.receipt.began_ns
                 self.cursor = replace(self.cursor, began_ns=began_ns, until_ns=self.cursor.until_ns or began_ns)
@@ -87,6 +101,7 @@ class Sequencer:
         settles = kind in (b"online", b"offline") or (cursor.run != message.run and gap is None)
         return replace(
             cursor,
+            owner=self._owner,
             run=message.run,
             serial=message.serial,
             final=message.final,
@@ -98,7 +113,7 @@ class Sequencer:
 
     def write(self, message: Message, meta: Meta | None, bounds: tuple[int, float] | None) -> Write:
         """`meta` is that of a record. `bounds` are the stream's in bytes and seconds, or None to leave them."""
-        gap = self.cursor.gap_before(message, self.loss)
+        gap = self.cursor.gap_before(message, self.loss, self._owner)
         cursor = self._after(message, gap)
         if gap and meta and (resumed := meta.get("resumed")):  # the events about those frames may be gone too
             gap = replace(gap, until_ns=meta["time_ns"][max(resumed)])

@@ -1,12 +1,20 @@
-"""Which cameras get which watches and captions: those named on the command line, or else the file's."""
+"""Which cameras get which watches and captions: those named on the command line, or else the stored ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stillskip.config import Config, Watch
-from stillskip.config.camera import zone_camera
+import structlog
+
+from stillskip import limits
+from stillskip.config import Watch
+from stillskip.config.fields import validate
 from stillskip.errors import ConfigError
+from stillskip.fleet.documents import EVERY_CAMERA, WATCH, starting_with
+from stillskip.fleet.sealing import has_masks
+from stillskip.fleet.stored import Fleet
 from stillskip.watch.alerting import digest, watch_id
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -50,37 +58,64 @@ class _Duties:
     captions: bool = False
 
 
+def _unsnoozed(watch: Watch) -> Watch:
+    return watch.model_copy(update={"snooze_until": None})
+
+
 class Assignment:
-    def __init__(self, config: Config, request: Request) -> None:
-        settings, cameras = config.settings, [config.camera(name, entry) for name, entry in config.entries.items()]
-        self._zones = {zone_camera(camera.name, zone) for camera in cameras for zone in camera.zones}
-        # A default watch with a zone is for the cameras that have that zone.
-        default = _Duties([each for each in settings.watch if not each.zone], settings.captions or request.captions)
-        own = {
-            camera.name: _Duties(
-                [watch for watch in camera.watch if not watch.zone or watch.zone in camera.zones],
-                camera.captions or request.captions,
-            )
-            for camera in cameras
-        }
-        for zone in {watch.zone for watch in settings.watch} - {None, *(z for each in cameras for z in each.zones)}:
+    def __init__(self, fleet: Fleet, request: Request) -> None:
+        self.fleet, self._request, settings = fleet, request, fleet.config.settings
+        self.given = request.camera is not None  # so it shares no work with the fleet's workers by rank
+        self._known: dict[str, tuple[object, _Duties]] = {}
+        zones = {zone for name in fleet.names for zone in fleet.layers(name).settings().get("zones", ())}
+        for zone in {watch.zone for watch in settings.watch if fleet.alone} - {None, *zones}:
             raise ConfigError(f"watch names the zone {zone}, which no camera has")
-        if request.camera is not None:
-            given = _Duties(request.watches, request.captions) if request.watches else own.get(request.camera, default)
-            own, default = {request.camera: given}, _Duties()
-        self._own, self._default = own, default
-        if not any(duties.watches or duties.captions for duties in (default, *own.values())):
-            raise ConfigError('nothing to do: give CAMERA "QUESTION", or --config with standing questions or captions')
+        # It is also for the cameras that only Redis knows. A fleet has no others than its own.
+        self.takes_all = fleet.alone and request.camera is None
+        if fleet.alone and not self._has_work():
+            raise ConfigError(
+                'nothing to do: give CAMERA "QUESTION", --fleet, or --config with standing questions or captions'
+            )
         asked = sorted({digest(watch.question, watch.threshold) for watch in request.watches})
         self.group = f"watch-{digest(asked)[:12]}" if asked else "watch"
 
-    @property
-    def takes_all(self) -> bool:
-        """Also the cameras that the file does not name."""
-        return bool(self._default.watches or self._default.captions)
+    def _has_work(self) -> bool:
+        unnamed = ["a camera that nothing names"] if self.takes_all else []
+        return any(duties.watches or duties.captions for duties in self._duties(unnamed).values())
+
+    def _stored(self, camera: str) -> _Duties:
+        layers, watches = self.fleet.layers(camera), []
+        for identity, values in layers.watches().items():
+            if layers.locked and has_masks(values):
+                log.error(f"a watch is left out: {self.fleet.key_problem}", camera=camera, watch=identity)
+                continue
+            try:
+                watches.append(validate(Watch, values, f"cameras.{camera}.watch."))
+            except ConfigError as error:  # a later version stored it
+                log.error(f"a watch is left out: {error}")
+        replayed = list(map(_unsnoozed, watches))
+        return _Duties(replayed if self._request.replay else watches, layers.captions() or self._request.captions)
+
+    def _of(self, camera: str) -> _Duties:
+        if self._request.watches:
+            return _Duties(self._request.watches, self._request.captions)
+        basis = self.fleet.documents.get(camera), self.fleet.documents.get(EVERY_CAMERA)
+        if camera not in self._known or self._known[camera][0] != basis:
+            self._known[camera] = basis, self._stored(camera)
+        return self._known[camera][1]
 
     def _duties(self, listed: Sequence[str]) -> dict[str, _Duties]:
-        return {name: self._default for name in listed if name not in self._zones} | self._own
+        fleet, named = self.fleet, self._request.camera
+        if named is not None:
+            return {named: self._of(named)}
+        documents = dict(fleet.documents) if fleet.alone else {}
+        edited = [name for name, parts in documents.items() if limits.is_name(name) and starting_with(parts, WATCH)]
+        others = {*listed, *edited} - fleet.names
+        wholes = {name: name.rpartition(".") for name in others}
+        zones = {
+            name for name, (whole, _, zone) in wholes.items() if zone in fleet.layers(whole).settings().get("zones", ())
+        }
+        return {name: self._of(name) for name in sorted(fleet.names | others - zones)}
 
     def posts(self, listed: Sequence[str]) -> list[Post]:
         """`listed` are the cameras that Redis knows."""
@@ -89,5 +124,11 @@ class Assignment:
     def captioned(self, listed: Sequence[str]) -> list[str]:
         return [camera for camera, duties in self._duties(listed).items() if duties.captions]
 
+    def watch_ids(self, camera: str) -> set[str]:
+        wanted = self.takes_all or self.names(camera)
+        return {
+            identity for post in posts(camera, self._of(camera).watches if wanted else ()) for identity in post.watches
+        }
+
     def names(self, camera: str) -> bool:
-        return camera in self._own
+        return camera == self._request.camera or camera in self.fleet.names

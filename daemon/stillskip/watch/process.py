@@ -12,6 +12,8 @@ import structlog
 from stillskip.config import Config
 from stillskip.config.camera import zone_camera
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.fleet.crew import Crew
+from stillskip.fleet.stored import Fleet
 from stillskip.llm.routing import Backends
 from stillskip.machine import usable_cores
 from stillskip.notify import notify, report_reload
@@ -80,8 +82,9 @@ def _couriers(jobs: Iterable[Job]) -> list[Courier]:
 
 
 class LiveWorker:
-    def __init__(self, context: Context, assignment: Assignment, threads: Threads) -> None:
-        self._context, self._assignment, self._threads = context, assignment, threads
+    def __init__(self, context: Context, assignment: Assignment, crew: Crew, threads: Threads) -> None:
+        self._context, self._assignment, self._crew, self._threads = context, assignment, crew, threads
+        self._basis: object = None  # of the jobs
         self._jobs: dict[tuple[str, str], Job] = {}  # by the camera that each reads, and its kind
         self._first_listed = set(context.reader.cameras())
         self._turned_at, self._ready = time.monotonic(), False
@@ -97,16 +100,21 @@ class LiveWorker:
         return "the engine is down" if metrics.REGISTRY.get_sample_value("stillskip_watch_waiting_cameras") else None
 
     def _wanted(self) -> dict[tuple[str, str], Job]:
-        context, assignment = self._context, self._assignment
+        context, assignment, crew = self._context, self._assignment, self._crew
         listed = context.reader.cameras() if assignment.takes_all else []
+        earlier, self._basis = self._basis, (assignment, assignment.fleet.version, crew.peers, listed)
+        if earlier == self._basis:
+            return self._jobs
         jobs: dict[tuple[str, str], Job] = {}
         for post in assignment.posts(listed):
+            if not assignment.given and not crew.may_take(zone_camera(post.camera, post.zone)):
+                continue
             source = zone_camera(post.camera, post.zone)
             job = self._jobs.get(name := (source, f"watches of {post.camera}"))
             if not isinstance(job, LiveWatches) or job.post != post:
                 job = LiveWatches(context, post, assignment.group, self._is_newcomer(post.camera) and job is None)
             jobs[name] = job
-        for camera in assignment.captioned(listed):
+        for camera in (each for each in assignment.captioned(listed) if assignment.given or crew.may_take(each)):
             name = camera, "captions"
             jobs[name] = self._jobs.get(name) or Captions(context, camera, self._is_newcomer(camera))
         return jobs
@@ -114,9 +122,10 @@ class LiveWorker:
     def _is_newcomer(self, camera: str) -> bool:
         return camera not in self._first_listed and not self._assignment.names(camera)
 
-    def _turn(self) -> None:
+    def _turn(self, reloaded: bool = False) -> None:
         """Brings the jobs in line with the assignment, and signs up for them."""
         self._turned_at, earlier = time.monotonic(), self._jobs
+        self._crew.beat(self.unready() if self._ready else None)
         try:
             self._jobs = self._wanted()
         except RedisUnavailable:
@@ -124,7 +133,7 @@ class LiveWorker:
             return
         for name, job in earlier.items():
             if (successor := self._jobs.get(name)) is not job:
-                self._retire(job, successor)
+                self._retire(job, successor, reloaded)
         tasks: dict[str, frozenset[str]] = {}
         for job in self._jobs.values():
             tasks[job.source] = tasks.get(job.source, frozenset()) | job.tasks
@@ -134,10 +143,11 @@ class LiveWorker:
             if earlier.get(name) is not job:
                 self._threads.start(job.run)
 
-    def _retire(self, job: Job, successor: Job | None) -> None:
+    def _retire(self, job: Job, successor: Job | None, reloaded: bool) -> None:
+        """Workers reload their files one by one, but all follow a stored change."""
         if isinstance(job, LiveWatches):
-            kept = self._context.roster.share(job.source).shared | (successor.tasks if successor else frozenset())
-            job.removed = job.tasks - kept
+            others = self._context.roster.share(job.source).shared if reloaded else frozenset()
+            job.removed = job.tasks - others - self._assignment.watch_ids(job.post.camera)
         job.stopping.set()
         for courier in _couriers([job]):  # it has a while to say that an incident is over
             timer = threading.Timer(_WEBHOOK_WAIT_S, courier.stopping.set)
@@ -147,13 +157,14 @@ class LiveWorker:
     def _reload(self, assign: Callable[[], Assignment]) -> None:
         try:
             self._assignment = assign()
+            self._crew.fleet = self._assignment.fleet
         except StillskipError as error:
             log.error("reload refused; nothing was changed", error=str(error))
             return report_reload(str(error))
         self._first_listed |= {job.source for job in self._jobs.values()}
         with suppress(RedisUnavailable):
             self._first_listed |= set(self._context.reader.cameras())
-        self._turn()
+        self._turn(reloaded=True)
         self._wait_until_begun()
         log.info("configuration reloaded", cameras=len(self._context.roster.shares))
         report_reload(None)
@@ -162,7 +173,7 @@ class LiveWorker:
         _wait_while(lambda: not all(job.begun.is_set() for job in self._jobs.values()), _STOP_S)
 
     def run(self, reload: threading.Event, assign: Callable[[], Assignment]) -> None:
-        stopping, every_s = self._threads.stopping, min(1.0, self._context.settings.reclaim_after / 4)
+        stopping, every_s = self._threads.stopping, min(0.75, self._context.settings.reclaim_after / 4)
         health.serve(self._context.settings, self.unhealthy, self.unready)
         self._turn()
         self._wait_until_begun()
@@ -184,6 +195,7 @@ class LiveWorker:
         _wait_while(lambda: any(each.busy for each in couriers), 1)
         with suppress(RedisUnavailable):
             self._context.roster.sign({})
+        self._crew.leave()
 
 
 def _replay(context: Context, assignment: Assignment, threads: Threads, hooks_given: bool) -> None:
@@ -237,16 +249,24 @@ def run_worker(
 ) -> None:
     """`load` is called again whenever `reload` is set. With `only_given`, no model but the configured one is used."""
     config = load()
-    settings, assignment, threads = config.settings, Assignment(config, request), Threads()
+    settings, threads = config.settings, Threads()
     allow_many_files()
     reader, store = Reader(settings.redis_url()), RedisStore(settings.redis_url())
+
+    def assign(loaded: Config) -> Assignment:
+        if loaded.settings.fleet != settings.fleet:
+            raise StillskipError("fleet has changed, which needs a restart")
+        return Assignment(Fleet.followed(loaded, store.connection), request)
+
+    assignment = assign(config)
+    crew = Crew(assignment.fleet, "worker", joins=not assignment.given)
     store.connection.ping()
     _check_stored(reader, request)
     # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.
     backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2))
-    context = Context(settings, reader, store, backends, Roster(store, settings.reclaim_after), show)
+    context = Context(settings, reader, store, backends, Roster(store, settings.reclaim_after, crew.name), show)
     if request.replay:
         _replay(context, assignment, threads, hooks_given=bool(request.watches))
     else:
-        LiveWorker(context, assignment, threads).run(reload, lambda: Assignment(load(), request))
+        LiveWorker(context, assignment, crew, threads).run(reload, lambda: assign(load()))
     threads.raise_failure()

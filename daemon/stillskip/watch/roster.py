@@ -6,19 +6,16 @@ its own share. Two may briefly think that they own a task: the ledger lets only 
 """
 
 import json
-import os
-import socket
 import threading
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import structlog
 
+from stillskip.fleet.crew import rank
 from stillskip.records.connection import script
 from stillskip.records.keys import key
 from stillskip.records.redis_store import RedisStore
-from stillskip.watch.alerting import digest
 
 log = structlog.get_logger()
 
@@ -60,9 +57,9 @@ class Share:
 
 
 class Roster:
-    def __init__(self, store: RedisStore, reclaim_after_s: float) -> None:
+    def __init__(self, store: RedisStore, reclaim_after_s: float, name: str) -> None:
         self._store, self._ms = store, int(reclaim_after_s * 1000)
-        self._name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+        self._name = name
         self.shares: dict[str, Share] = {}
         self.positions: dict[str, dict[str, str]] = {}  # per camera and group: the last record done, for the lag metric
         self.answered = True  # the last time, for every camera
@@ -80,7 +77,7 @@ class Roster:
 
     def _conclude(self, camera: str, tasks: frozenset[str], now_ms: int, entries: list[list[bytes]]) -> Share:
         signed = {name.decode(): json.loads(entry)["tasks"] for name, entry in entries}
-        ranked = sorted(signed, key=lambda name: digest(name, camera), reverse=True)
+        ranked = sorted(signed, key=lambda name: rank(name, camera), reverse=True)
         workers = {task: [name for name in ranked if task in signed[name]] for task in tasks}
         return Share(
             frozenset(task for task, names in workers.items() if names[:1] == [self._name]),

@@ -125,8 +125,8 @@ class Tracker:
             if step.epoch != standing.epoch:
                 standing.candidate = None
             standing.epoch, standing.pts = step.epoch, step.pts
-            if not watch.is_on(step.time_ns):
-                note = alerter.end("cleared", Seen(step.entry, step.pts, step.time_ns, 0.0), reason="schedule")
+            if reason := watch.why_off(step.time_ns):
+                note = alerter.end("cleared", Seen(step.entry, step.pts, step.time_ns, 0.0), reason=reason)
             else:
                 reading = self._known(watch, step)
                 if reading is None and (reading := step.picture.readings[question_of(watch)]) is not None:

@@ -30,7 +30,7 @@ export async function call(path, options = {}) {
 
 export const cameraPath = (name) => `/api/cameras/${encodeURIComponent(name)}`;
 
-export async function send(method, name, settings) {
+export async function send(method, name, settings, more = "") {
   const options = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(settings) };
-  return (await call(cameraPath(name), options)).json();
+  return (await call(cameraPath(name) + more, options)).json();
 }

@@ -67,7 +67,8 @@ export class Card {
     this.#dragged = null;
     if (region[2] - region[0] < 0.005 || region[3] - region[1] < 0.005) return;
     this.#setDrawing(null);
-    this.#change({ [kind]: [...this.camera[kind], region] });
+    if (kind === "privacy") this.#change({ region }, "POST", "/privacy");
+    else this.#change({ ignore: [...this.camera.ignore, region] });
   }
 
   #setDrawing(kind) {
@@ -76,9 +77,9 @@ export class Card {
     for (const button of this.root.querySelectorAll("[data-draw]")) button.ariaPressed = button.dataset.draw === kind;
   }
 
-  async #change(settings) {
+  async #change(settings, method = "PATCH", more = "") {
     try {
-      this.update({ ...this.camera, ...(await send("PATCH", this.camera.name, settings)) });
+      this.update({ ...this.camera, ...(await send(method, this.camera.name, settings, more)) });
       say(this.#part(".refusal"), "");
     } catch (error) {
       say(this.#part(".refusal"), `Not changed: ${error.message}`);
@@ -116,9 +117,13 @@ export class Card {
     const shown = JSON.stringify([ignore, privacy]);
     if (list.dataset.shown === shown) return; // rebuilding would swallow a click in progress
     list.dataset.shown = shown;
-    list.replaceChildren(...Object.entries({ ignore, privacy }).flatMap(([kind, regions]) => regions.map((_, n) => {
+    list.replaceChildren(...Object.entries({ ignore, privacy }).flatMap(([kind, regions]) => regions.map((region, n) => {
       const button = element("button", `Remove ${kind} ${n + 1}`);
-      button.onclick = () => this.#change({ [kind]: regions.toSpliced(n, 1) });
+      button.onclick = ({ detail }) => {
+        if (detail > 1) return; // the second click of a double one may land on the next region's button
+        if (kind === "privacy") this.#change(undefined, "DELETE", `/privacy/${region}`);
+        else this.#change({ ignore: regions.toSpliced(n, 1) });
+      };
       return button;
     })));
   }

@@ -1,0 +1,95 @@
+"""Commands that store a fleet's cameras, and show them."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stillskip.cli.common import ConfigFile, Json, Redis, configure, report, text
+from stillskip.errors import ConfigError
+
+if TYPE_CHECKING:
+    from stillskip.config import Config
+    from stillskip.fleet.stored import Fleet
+
+FleetName = Annotated[str | None, text("The fleet whose stored cameras and watches to use.", "NAME")]
+_SIGNS = {"added": "+", "removed": "-", "changed": "~", "kept": "="}
+
+
+def open_fleet(config: "Config") -> "Fleet":
+    from stillskip.fleet.stored import Fleet
+    from stillskip.records.connection import Connection
+
+    if config.settings.fleet is None:
+        raise ConfigError("give the fleet's name, with --fleet or the setting fleet")
+    fleet = Fleet(config, Connection(config.settings.redis_url()))
+    fleet.sync()
+    return fleet
+
+
+def _line(change: dict[str, Any]) -> str:
+    start = f"{_SIGNS[change['change']]} {change['camera'] or 'defaults'}"
+    if "setting" not in change:
+        return f"{start}  {change['source'] or ''}"
+    values = [str(change[key]) for key in ("was", "value") if change.get(key) is not None]
+    note = " (it stays hidden until the API or the page removes it)" if change["change"] == "kept" else ""
+    return f"{start}  {change['setting']}: {' -> '.join(values)}{note}"
+
+
+def apply(
+    file: Annotated[Path, typer.Argument(help="A configuration file.")],
+    fleet: FleetName = None,
+    origin: Annotated[
+        str | None, typer.Option("--as", help="Which earlier file it replaces. Default: its own name.", metavar="NAME")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what would change.")] = False,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    as_json: Json = False,
+) -> None:
+    """Store a file's cameras and watches in a fleet, and print what changed."""
+    from dataclasses import replace
+
+    flags = {"fleet": fleet, "redis": redis}
+    applied = configure(file, flags, quiet=True)
+    if config:  # it says where the fleet is, and nothing about cameras
+        own = configure(config, flags, quiet=True).settings
+        keys = own.model_fields_set & {"redis", "redis_password_file", "fleet", "fleet_key", "fleet_key_file"}
+        applied = replace(applied, settings=applied.settings.model_copy(update={k: getattr(own, k) for k in keys}))
+    changes = [change.shown() for change in open_fleet(applied).apply(origin, dry_run)]
+    for change in changes:
+        report(as_json, change, _line(change))
+    if not changes and not as_json:
+        print("Nothing changed.")
+
+
+def fleet(
+    name: Annotated[str | None, typer.Argument(help="Default: the setting fleet.")] = None,
+    as_toml: Annotated[bool, typer.Option("--toml", help="Print the stored cameras as a file for apply.")] = False,
+    secrets: Annotated[bool, typer.Option("--secrets", help="With --toml: include secrets, as plain text.")] = False,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    as_json: Json = False,
+) -> None:
+    """Show a fleet's members, and who runs which camera."""
+    from stillskip.fleet import export
+    from stillskip.fleet.members import Members
+
+    stored = open_fleet(configure(config, {"fleet": name, "redis": redis}, quiet=True))
+    if as_toml:
+        sys.stdout.write(export.as_toml(stored, secrets))
+        return
+    layout = Members(stored.connection, stored.name).look()
+    for member, about in sorted(layout.members.items()):
+        cameras = layout.plan.get(member, [])
+        values = {key: value for key, value in vars(about).items() if key != "public_key"}
+        load = f"{len(cameras)} of {about.capacity} cameras" if about.role == "daemon" else ""
+        words = (member, about.role, load, about.model, "leaving" * about.leaving, about.problem)
+        report(as_json, {"type": "member", "name": member, "cameras": cameras} | values, "  ".join(filter(None, words)))
+    unplaced = [camera for camera in stored.active if camera not in layout.owners]
+    for camera in unplaced:
+        reason = layout.why_unplaced(camera)
+        report(as_json, {"type": "unplaced", "camera": camera, "reason": reason}, f"{camera} is not running: {reason}")
+    totals = {"type": "total", "cameras": len(stored.names), "unplaced": len(unplaced), "members": len(layout.members)}
+    report(as_json, totals, "Cameras: {cameras}, of which unplaced: {unplaced}. Members: {members}.".format(**totals))

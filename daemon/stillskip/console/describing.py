@@ -1,0 +1,62 @@
+"""Cameras and watches as the API shows them, without their secrets."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ConfigDict, create_model
+
+from stillskip.config import Camera, Watch
+from stillskip.errors import NotFound, StillskipError
+from stillskip.fleet.editing import API_KEYS
+from stillskip.fleet.resolving import Stored
+from stillskip.fleet.sealing import masked
+from stillskip.fleet.site import Site, Status, idle_status
+
+Described = dict[str, Any]
+
+_SHOWN_KEYS = set(API_KEYS) - {"source", "username", "password", "token", "watch"}
+_FIELDS: dict[str, Any] = {
+    key: (Camera.model_fields[key].rebuild_annotation() | None, None) for key in ("name", *API_KEYS)
+} | {"revision": (int | None, None)}
+GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
+_SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
+SHOWN = create_model("Camera", **_SHOWN_FIELDS)
+SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...))
+
+
+def describe_watches(stored: Stored) -> list[Described]:
+    return [
+        {"id": identity}
+        | masked(watch.model_dump(mode="json", by_alias=True, exclude=set() if watch.choices else {"choices"}))
+        for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True)
+    ]
+
+
+def _describe(camera: Camera, stored: Stored, status: Status) -> Described:
+    settings = camera.model_dump(mode="json", include=_SHOWN_KEYS)
+    watches = describe_watches(stored) if camera is stored.camera else []
+    about = {"name": camera.name, "source": camera.shown_source, "revision": stored.revision}
+    return about | settings | {"watch": watches, "status": status}
+
+
+def _describe_all(site: Site, names: Sequence[str], statuses: dict[str, Status], zones: bool) -> list[Described]:
+    described = []
+    for name in names:
+        try:
+            stored = site.fleet.stored(name)
+        except NotFound:
+            continue
+        except StillskipError as error:
+            described.append({"name": name, "source": "", "status": idle_status("failed", str(error))})
+            continue
+        status = statuses[name]
+        described.append(_describe(stored.camera, stored, status))
+        for zone in stored.camera.zone_cameras().values() if zones else ():
+            own = statuses.get(zone.name) or idle_status(status["state"])
+            described.append(_describe(zone, stored, own | {"zone_of": name}))
+    return described
+
+
+async def describe(site: Site, names: Sequence[str], zones: bool = False) -> list[Described]:
+    return await asyncio.to_thread(_describe_all, site, names, await site.statuses(names), zones)

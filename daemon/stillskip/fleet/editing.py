@@ -1,0 +1,191 @@
+"""What the API may do to one camera. Pure logic."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stillskip import limits
+from stillskip.config import Camera, CameraOptions, Watch
+from stillskip.config.fields import validate
+from stillskip.config.load import Table
+from stillskip.errors import ConfigError, Conflict, NotFound
+from stillskip.fleet.documents import API, EVERY_CAMERA, FILE, REGION, WATCH, Draft, starting_with
+from stillskip.fleet.items import new_watch_item, region_item
+from stillskip.fleet.resolving import CREDENTIALS, Layers, Local, exists
+from stillskip.fleet.sealing import SECRET_KEYS, masked
+from stillskip.redact import MASK
+
+FILE_ONLY = ("ca_file", "password_env", "password_file", "token_file", "name")  # they read files or variables
+API_KEYS = tuple(key for key in Camera.model_fields if key not in FILE_ONLY)
+
+
+def _check_source(name: str, source: Any) -> None:
+    camera = validate(Camera, {"name": name, "source": source}, f"cameras.{name}.")
+    if not camera.live or camera.kind == "webcam":
+        raise ConfigError("source must be a network URL or whip: the API cannot open files or devices")
+    if MASK in source:
+        raise ConfigError(f"source holds {MASK}, which stands for a hidden part; give it in full or leave it out")
+    if camera.kind in ("rtsp", "rtsps", "srt", "rtmp", "rtmps") and re.search(r"[?&](listen|mode=(?!caller))", source):
+        raise ConfigError("source must not listen on a port; only the configuration file can do that")
+
+
+@dataclass(frozen=True)
+class Editor:
+    draft: Draft
+    name: str
+    local: Local
+
+    @property
+    def layers(self) -> Layers:
+        return Layers(self.name, self.draft.parts(self.name), self.draft.parts(EVERY_CAMERA), self.local)
+
+    @property
+    def exists(self) -> bool:
+        return exists(self.draft.parts(self.name))
+
+    def _set_settings(self, settings: Table, removed: bool | None = None) -> None:
+        body: Table = {"settings": settings} if settings else {}
+        removed = self.draft.get(self.name, API).get("removed") if removed is None else removed
+        self.draft.set(self.name, API, body | ({"removed": True} if removed else {}))
+
+    def _forget_watch_edits(self) -> None:
+        for item in starting_with(self.draft.parts(self.name), WATCH):
+            self.draft.set(self.name, item, None)
+
+    def put(self, body: Table) -> None:
+        """Replaces all earlier changes, but uncovers nothing."""
+        self._change(body, replace=True)
+        for item in self._regions(body.get("privacy") or []):
+            self._cover(item)
+
+    def patch(self, body: Table, knows_state: bool) -> None:
+        """A null takes back an earlier change. `knows_state` says that the request named the present revision."""
+        if not self.exists:
+            raise NotFound(f"there is no camera {self.name}")
+        self._change(body, replace=False)
+        if "privacy" in body:
+            wanted = self.layers.given_regions() if body["privacy"] is None else self._regions(body["privacy"])
+            self._list_regions(wanted, knows_state)
+
+    def _change(self, body: Table, replace: bool) -> None:
+        limits.check_name(self.name)
+        if forbidden := [key for key in body if key in FILE_ONLY]:
+            raise ConfigError(f"{forbidden[0]} can only be set in the configuration file")
+        given = {key: value for key, value in body.items() if key not in ("privacy", "watch")}
+        kept = self.draft.get(self.name, API).get("settings", {})
+        source_as_shown = self.exists and given.get("source") == self.layers.stored().camera.shown_source
+        if source_as_shown:  # sent back as it was read, with its secrets hidden
+            del given["source"]
+        if replace:
+            kept = {key: value for key, value in kept.items() if source_as_shown and key in ("source", *CREDENTIALS)}
+        if given.get("source") is not None:
+            _check_source(self.name, given["source"])
+            kept = {key: value for key, value in kept.items() if key not in CREDENTIALS}
+        merged = {key: value for key, value in (kept | given).items() if value is not None or key not in API_KEYS}
+        self._set_settings(merged)
+        if not self.exists:
+            raise ConfigError("source is required")
+        if body.get("watch") is not None:
+            self._list_watches(body["watch"])
+        elif replace or "watch" in body:
+            self._forget_watch_edits()
+
+    def remove(self) -> None:
+        """Its regions stay, for when a camera of that name comes back."""
+        file = self.draft.get(self.name, FILE)
+        self._set_settings({}, removed=bool(file) and not file.get("removed"))
+        self._forget_watch_edits()
+
+    def _regions(self, regions: Any) -> list[str]:
+        checked = validate(CameraOptions, {"privacy": regions}, f"cameras.{self.name}.").privacy
+        return list(map(region_item, checked))
+
+    def _cover(self, item: str) -> None:
+        if item not in (regions := self.layers.regions()):
+            self.draft.set(self.name, item, {"hidden": True, "place": len(regions)})
+
+    def _uncover(self, item: str) -> None:
+        self.draft.set(self.name, item, {"hidden": False} if item in self.layers.given_regions() else None)
+
+    def cover(self, region: Any) -> None:
+        self._cover(*self._regions([region]))
+
+    def uncover(self, region: Any) -> None:
+        (item,) = self._regions([region])
+        if item not in self.layers.regions():
+            raise NotFound(f"camera {self.name} has no such region")
+        self._uncover(item)
+
+    def _list_regions(self, wanted: Sequence[str], knows_state: bool) -> None:
+        """A list names what it leaves out only if its sender can be known to have seen that."""
+        present, parts = self.layers.regions(), self.draft.parts(self.name)
+        added, omitted = [item for item in wanted if item not in present], [i for i in present if i not in wanted]
+        drawn = {item: parts[item].revision for item, body in starting_with(parts, REGION).items() if body["hidden"]}
+        own_work = len(set(drawn.values())) == 1 and drawn.keys() - self.layers.given_regions() >= set(omitted)
+        if omitted and not added and not knows_state and not own_work:
+            raise Conflict(
+                "this would uncover regions that others may have drawn: send the camera's revision with it, "
+                "or DELETE each region"
+            )
+        for item in omitted if knows_state or not added else ():
+            self._uncover(item)
+        for item in added:
+            self._cover(item)
+
+    def _checked_watch(self, values: Any, present: Table) -> Table:
+        """A secret that comes back masked stays as it is."""
+        if not isinstance(values, dict):
+            raise ConfigError("a watch must be a JSON object")
+        given = {key: value for key, value in values.items() if key != "id"}
+        for key in (key for key in SECRET_KEYS & given.keys() if given[key] and given[key] == masked(given[key], key)):
+            if key not in present:
+                raise ConfigError(f"{key} is {MASK}, which stands for a hidden value; give it in full or leave it out")
+            given[key] = present[key]
+        if given.get("snooze_until") is not None:  # members may be in other time zones
+            until = validate(Watch, {"question": "?", "snooze_until": given["snooze_until"]}).snooze_until
+            given["snooze_until"] = until and until.isoformat()
+        return given
+
+    def _watch_item(self, identity: str) -> str:
+        if (item := WATCH + identity) not in self.layers.watches():
+            raise NotFound(f"camera {self.name} has no watch {identity[:128]}")
+        return item
+
+    def put_watch(self, values: Any, identity: str | None = None) -> str:
+        """Returns its id."""
+        watches = self.layers.watches()
+        checked = self._checked_watch(values, watches.get(f"{WATCH}{identity}", {}))
+        given = {key: value for key, value in checked.items() if value is not None}
+        watch = validate(Watch, given, f"cameras.{self.name}.watch.")
+        if identity is not None and not re.fullmatch(r"[^\n]{1,140}", identity):
+            raise ConfigError("a watch's id must be 1 to 140 characters on a line")
+        item = new_watch_item(given, watches) if identity is None else WATCH + identity
+        if item not in watches or validate(Watch, watches[item]) != watch:
+            added = self.draft.get(self.name, item).get("added", self.draft.revision + len(watches))
+            self.draft.set(self.name, item, {"whole": True, "settings": given, "added": added})
+        return item.removeprefix(WATCH)
+
+    def patch_watch(self, identity: str, values: Any) -> None:
+        """A null gives a setting its default."""
+        item = self._watch_item(identity)
+        edit, given = self.draft.get(self.name, item), self._checked_watch(values, self.layers.watches()[item])
+        if given.get("question") or given.get("preset"):  # either takes the place of the other
+            given = {"question": None, "preset": None} | given
+        self.draft.set(self.name, item, edit | {"settings": edit.get("settings", {}) | given})
+
+    def remove_watch(self, identity: str) -> None:
+        item = self._watch_item(identity)
+        # A worker outside a fleet may have it in its own file.
+        added_here = self.draft.get(self.name, item).get("whole") and item not in self.layers.given_watches()
+        self.draft.set(self.name, item, None if added_here else {"removed": True})
+
+    def _list_watches(self, watches: Any) -> None:
+        if not isinstance(watches, list) or not all(isinstance(each, dict) for each in watches):
+            raise ConfigError(f"cameras.{self.name}.watch must be a list of objects")
+        listed: list[str] = []
+        for values in watches:
+            item = f"{WATCH}{values['id']}" if values.get("id") else new_watch_item(values, listed)
+            listed.append(WATCH + self.put_watch(values, item.removeprefix(WATCH)))
+        for item in self.layers.watches().keys() - set(listed):
+            self.remove_watch(item.removeprefix(WATCH))

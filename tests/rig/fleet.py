@@ -1,0 +1,79 @@
+"""Several daemons of one fleet, each of which can be cut off from Redis, under the soak's faults."""
+
+import signal
+import time
+
+from stillskip.errors import StillskipError
+from stillskip.fleet.members import Members
+from stillskip.records.connection import Connection
+
+from rig.basics import until
+from rig.product import Daemon, cli, lines, toml
+from rig.servers import Redis, Relay
+from rig.soak import SETTINGS, Soak
+
+
+def owners(url, fleet="f"):
+    """By camera, the member."""
+    try:
+        return Members(Connection(url), fleet).look().owners
+    except StillskipError:
+        return {}
+
+
+def name_of(daemon):
+    return daemon.http("GET", "/api/status")[1]["member"]
+
+
+def store(folder, url, table, fleet="f", env=None):
+    (path := folder / "fleet.toml").write_text(toml(table))
+    return lines(cli("apply", path, "--fleet", fleet, "--redis", url, "--json", env=env))
+
+
+class Line(Relay):
+    """A way to Redis that can be cut."""
+
+    def __init__(self, port):
+        self.up = True
+        super().__init__(port, self._pass, self._pass)
+        self.url = f"redis://127.0.0.1:{self.port}"
+
+    def _pass(self, data):
+        return data if self.up else None
+
+
+class FleetSoak(Soak):
+    def start(self):
+        self.redises = [self.own(Redis(self.folder, "--appendonly", "yes", "--auto-aof-rewrite-percentage", 0))]
+        self.url, self.lines = self.redises[0].url, [self.own(Line(self.redises[0].port)) for _ in range(3)]
+        self._store()
+        self.daemons = [
+            self.own(Daemon(self.folder, self.model, line.url, {}, fleet="f", state_dir=self.disk / str(n), **SETTINGS))
+            for n, line in enumerate(self.lines)
+        ]
+
+    def _store(self):
+        store(self.folder, self.url, {"cameras": self.cameras})
+
+    def _reload(self, seconds):
+        self.random.choice(list(self.cameras.values()))["steps"] = self.random.choice([3, 4])
+        until(self.redises[0]._answers)
+        self._store()
+
+    def _cut_off(self, seconds):
+        line = self.random.choice(self.lines)
+        line.up = False
+        time.sleep(seconds)
+        line.up = True
+
+    def _lose_machine(self, seconds):
+        self._signal(self._family(""), signal.SIGKILL)
+        time.sleep(seconds)
+
+    def faults(self):
+        """Each of a fleet's own outlasts a lease."""
+        return super().faults() | {
+            "member cut off": (2, lambda seconds: self._cut_off(10 + 2 * seconds)),
+            "member frozen": (2, lambda seconds: self._frozen(self._family(""), 10 + 2 * seconds)),
+            "member killed": (1, lambda seconds: self._lose_machine(10 + 2 * seconds)),
+        }
