@@ -24,7 +24,7 @@ COPY daemon /source/daemon
 COPY kernels /source/kernels
 COPY systemd /source/systemd
 RUN python3 -m venv /opt/stillskip \
-    && pip install --no-cache-dir --constraint /source/constraints.txt '/source[all]'
+    && pip install --no-cache-dir --constraint /source/constraints.txt '/source[daemon]'
 RUN [ "$(uname -m)" != x86_64 ] || python -c \
     "from stillskip_kernels.x86.build import AVX2, AVX512, library; library(AVX2); library(AVX512)"
 

@@ -159,7 +159,9 @@ def test_a_fleet_rides_out_redis_reports_what_nobody_takes_and_answers_anywhere(
 
 
 @pytest.mark.parametrize("fleet", ["f", None])
-def test_watches_are_edited_snoozed_and_disarmed_while_workers_run(start, worker, writer, redis, reader, tiny, hook, fleet):
+def test_watches_are_edited_snoozed_and_disarmed_while_workers_run(
+    start, worker, writer, redis, reader, tiny, hook, fleet
+):
     daemon = start(
         {"cam": {"source": "whip", "paused": True, "watch": [{"preset": "bus"}]}}, fleet=fleet, fleet_key="k" * 20
     )

@@ -51,6 +51,10 @@ class RedisUnavailable(StillskipError):
     """Redis cannot be reached, or refuses the work."""
 
 
+class ArchiveError(StillskipError):
+    """The archive cannot be read or written."""
+
+
 class CameraTaken(StillskipError):
     """Another daemon publishes under this camera name."""
 

@@ -7,17 +7,40 @@ import numpy as np
 
 from stillskip.regions import Region, black_out
 
-_SIDE = 640
+KEPT_SIDE = 1280
+_LIVE_SIDE = 640
+
+
+def fitted(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """No larger than it is."""
+    scale = min(1, side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def encode(pixels: np.ndarray, size: tuple[int, int] | None = None) -> bytes:
+    from PIL import Image
+
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    (image.resize(size, Image.Resampling.BILINEAR) if size else image).save(buffer, "JPEG", quality=80)
+    return buffer.getvalue()
+
+
+def decode(data: bytes) -> np.ndarray:
+    from PIL import Image
+
+    return np.array(Image.open(io.BytesIO(data), formats=["JPEG"]).convert("RGB"))
 
 
 def jpeg(pixels: np.ndarray, shown_size: tuple[int, int], privacy: Sequence[Region] = ()) -> bytes:
     """From the tower's pixels, at the camera's own aspect. `privacy` is for regions that are newer than they are."""
-    from PIL import Image
-
     masked = pixels.copy()
     black_out(masked, privacy)
-    scale = min(1, _SIDE / max(shown_size))
-    width, height = (max(1, round(side * scale)) for side in shown_size)
-    buffer = io.BytesIO()
-    Image.fromarray(masked).resize((width, height), Image.Resampling.BILINEAR).save(buffer, "JPEG", quality=80)
-    return buffer.getvalue()
+    return encode(masked, fitted(shown_size, _LIVE_SIDE))
+
+
+def remasked(data: bytes, privacy: Sequence[Region]) -> bytes:
+    """A JPEG that may be older than some of these regions."""
+    if not privacy:
+        return data
+    black_out(pixels := decode(data), privacy)
+    return encode(pixels)

@@ -48,6 +48,10 @@ def format_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns / NS).strftime("%Y-%m-%d %H:%M:%S")
 
 
+def iso_time(time_ns: int) -> str:
+    return datetime.fromtimestamp(time_ns / NS, UTC).isoformat(timespec="milliseconds")
+
+
 def _ambiguous(text: str) -> bool:
     """A bare number that is not seconds since 1970, or a date whose day and month could be swapped."""
     if text.isdigit():

@@ -1,1 +1,1 @@
-"""Questions about what is stored."""
+"""Writes the archive, searches it, and answers questions about what is stored."""

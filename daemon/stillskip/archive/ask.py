@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from stillskip.errors import RecordError, StillskipError
+from stillskip import limits
+from stillskip.errors import ConfigError, RecordError, StillskipError
 from stillskip.llm.backend import CUT_SHORT, Backend
 from stillskip.llm.routing import Backends
 from stillskip.records import Period, Reader
-from stillskip.records.frames import activity
+from stillskip.records.frames import activity, busiest_step
 from stillskip.records.record import Record
 from stillskip.units import NS, format_time
 from stillskip.watch import captions
@@ -29,6 +30,7 @@ class Candidate:
     until_ns: int
     tokens: int
     activity: int
+    busiest_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Piece:
     since_ns: int
     until_ns: int
     text: str
+    camera: str | None = None  # None for an answer about several
+    moments: tuple[tuple[str, int], ...] = ()  # that it rests on: each a camera and a time
 
 
 def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
@@ -89,13 +93,29 @@ def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:
 
 
 class Inquiry:
-    def __init__(self, reader: Reader, backends: Backends, camera: str, question: str, max_tokens: int = 128) -> None:
-        self._reader, self._backends, self._camera = reader, backends, camera
-        self._question, self._max_tokens = question, max_tokens
-        self._several_days = False
+    def __init__(self, reader: Reader, backends: Backends, question: str, max_tokens: int = 128) -> None:
+        self._reader, self._backends, self._question, self._max_tokens = reader, backends, question, max_tokens
+        self._several_days = self._several_cameras = False
+        self._notes: list[Piece] = []  # that have yet to be summarised
+        self._backend: Backend | None = None
 
-    def answer(self, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
-        reader, camera = self._reader, self._camera
+    def answer(
+        self, cameras: Sequence[str], since_ns: int | None, until_ns: int | None, budget: int
+    ) -> Iterator[Piece]:
+        """Without `cameras`, about all. They share the budget."""
+        cameras = cameras or self._reader.cameras()
+        if not 0 < len(cameras) <= limits.CAMERAS_PER_QUESTION:
+            raise ConfigError(f"a question is about 1 to {limits.CAMERAS_PER_QUESTION} cameras, not {len(cameras)}")
+        self._several_cameras = len(cameras) > 1
+        for camera in cameras:
+            for piece in self._look(camera, since_ns, until_ns, budget // len(cameras)):
+                yield replace(piece, camera=camera)
+        if self._backend is not None and self._notes:
+            pieces = self._summarise(self._backend, sorted(self._notes, key=lambda note: note.since_ns))
+            yield from (replace(piece, camera=None if self._several_cameras else cameras[0]) for piece in pieces)
+
+    def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
+        reader = self._reader
         clips = [self._clip(record) for record in reader.range(camera, since_ns, until_ns)]
         periods = reader.coverage(camera, since_ns, until_ns)
         history = reader.store.notes(camera, captions.STREAM, since_ns)
@@ -113,32 +133,34 @@ class Inquiry:
         if (known_from := periods[0].since_ns if periods else end) > start + NS or not (clips or periods):
             yield Piece("notice", start, known_from, "Nothing was recorded.")
         yield from notices(periods, captioned=bool(history))
-        notes = [Piece("caption", n["time_ns"], n["until_ns"], str(n["text"])) for n in history]
+        notes = [
+            Piece("caption", n["time_ns"], n["until_ns"], str(n["text"]), camera, ((camera, n["time_ns"]),))
+            for n in history
+        ]
+        if not clips and not notes and any(period.kind == "recorded" for period in periods):
+            yield Piece("notice", start, end, "No tokens of that time are kept: it was quiet, or they have expired.")
         yield from notes
+        self._notes += notes
         chosen = choose(clips, budget)
         if (active := sum(bool(clip.activity) for clip in clips)) > len(chosen):
             yield Piece(
                 "notice", start, end, f"Looking at {len(chosen)} of {active} clips with change; --budget allows more."
             )
-        backend, groups = None, stages(chosen)
-        for group in groups:
-            records = self._records(group)
+        for group in (groups := stages(chosen)):
+            records = self._records(camera, group)
             span, said = (group[0].since_ns, group[-1].until_ns), ""
             if not records:
                 yield Piece("notice", *span, "The video has expired.")
                 continue
-            backend = self._backends.for_record(records[-1])
-            alone = len(groups) == 1 and not notes
+            backend = self._backend = self._backends.for_record(records[-1])
+            alone = len(groups) == 1 and not notes and not self._several_cameras
+            moments = tuple((camera, clip.busiest_ns) for clip in group)
             for text in grounded(backend, records, self._question, self._max_tokens if alone else 64):
                 said += text
-                yield Piece("answer" if alone else "note", *span, text)
-            if alone:
-                return
-            notes.append(Piece("note", *span, said))
-        if backend is None and (named := [note for note in history if "model" in note]):
-            backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
-        if backend is not None:
-            yield from self._summarise(backend, notes)
+                yield Piece("answer" if alone else "note", *span, text, camera, moments)
+            self._notes += [] if alone else [Piece("note", *span, said, camera, moments)]
+        if self._backend is None and (named := [note for note in history if "model" in note]):
+            self._backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
 
     @staticmethod
     def _clip(record: Record) -> Candidate:
@@ -149,10 +171,11 @@ class Inquiry:
             record.time_ns[-1],
             record.tokens or rows * columns,
             activity(record),
+            record.time_ns[busiest_step(record)],
         )
 
-    def _records(self, group: Sequence[Candidate]) -> list[Record]:
-        records = [record for clip in group if (record := self._reader.get(self._camera, clip.entry))]
+    def _records(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
+        records = [record for clip in group if (record := self._reader.get(camera, clip.entry))]
         if len({(record.model, record.meta["revision"]) for record in records}) > 1:
             raise RecordError("the camera changed its model within this range; ask about each part")
         return records
@@ -160,6 +183,7 @@ class Inquiry:
     def _summarise(self, backend: Backend, notes: list[Piece]) -> Iterator[Piece]:
         """Notes are condensed a dozen at a time, until one prompt holds them all."""
         self._several_days = len({format_time(note.since_ns)[:10] for note in notes}) > 1
+        moments = tuple(moment for note in notes for moment in note.moments)[-_MOST_NOTES:]
         if len(notes) > _MOST_NOTES:
             yield Piece(
                 "notice",
@@ -174,12 +198,14 @@ class Inquiry:
                 Piece("note", g[0].since_ns, g[-1].until_ns, "".join(self._condense(backend, g, 64))) for g in groups
             ]
         for text in self._condense(backend, notes, self._max_tokens):
-            yield Piece("answer", notes[0].since_ns, notes[-1].until_ns, text)
+            yield Piece("answer", notes[0].since_ns, max(note.until_ns for note in notes), text, moments=moments)
 
     def _condense(self, backend: Backend, notes: Sequence[Piece], max_tokens: int) -> Iterator[str]:
         """It may speak only of kinds of thing that a note does."""
         times = [format_time(note.since_ns) for note in notes]
         times = times if self._several_days else [time[11:] for time in times]
+        places = [f", camera {note.camera}" if self._several_cameras and note.camera else "" for note in notes]
+        times = [time + place for time, place in zip(times, places, strict=True)]
         texts = [" ".join(note.text.removesuffix(CUT_SHORT).split()) for note in notes]
         lines = "\n".join(f"- At {time}: {text}" for time, text in zip(times, texts, strict=True))
         prompt = f"These are notes on what a camera saw:\n{lines}\n\nUsing only these notes, answer: {self._question}"

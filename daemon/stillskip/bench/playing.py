@@ -17,6 +17,7 @@ from stillskip.messages.ingest import State
 from stillskip.node.owner import CameraOwner
 from stillskip.node.pipeline import Pipeline
 from stillskip.records.events import Event
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.record import Record
 from stillskip.usage import UsageLog
 
@@ -42,6 +43,7 @@ class Collector:
     recorded_until_ns: int = 0
     covered_until_ns: int = 0
     watched: bool = False
+    followed: bool = False
     zones: dict[str, "Collector"] = field(default_factory=dict)
 
     def publish(self, record: Record) -> None:
@@ -50,6 +52,9 @@ class Collector:
 
     def glimpse(self, record: Record) -> None:
         """Nobody watches."""
+
+    def picture(self, picture: Jpeg) -> None:
+        """Nobody looks."""
 
     def announce(self, event: Event) -> None:
         self.events.append(event)

@@ -6,23 +6,13 @@ import sys
 
 import typer
 
-from stillskip.cli import answers, daemon, fleet, records, sizing, watching
+from stillskip.cli import answers, archive, daemon, fleet, incidents, records, sizing, watching
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 
-_EXTRA = {"aiohttp", "aiortc", "av", "httpx2", "huggingface_hub", "num2words", "PIL", "prometheus_client"}
-_EXTRA |= {
-    "cryptography",
-    "tomli_w",
-    "platformdirs",
-    "psutil",
-    "pydantic",
-    "pydantic_settings",
-    "structlog",
-    "tokenizers",
-    "torch",
-    "transformers",
-}
+_EXTRA = {"aiohttp", "aiortc", "apprise", "argon2", "av", "cryptography", "httpx2", "huggingface_hub", "lancedb"}
+_EXTRA |= {"num2words", "onvif", "paho", "PIL", "platformdirs", "prometheus_client", "psutil", "pyarrow", "pydantic"}
+_EXTRA |= {"pydantic_settings", "structlog", "tokenizers", "tomli_w", "torch", "transformers", "wsdiscovery"}
 
 app = typer.Typer(
     help="Turns live cameras into LLM-ready video tokens, and spends nothing on what did not change.",
@@ -34,7 +24,7 @@ app = typer.Typer(
 for command in (
     *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status, daemon.reload),
     *(sizing.bench, sizing.tokens, records.export, answers.ask, watching.watch, watching.scores, daemon.systemd),
-    *(fleet.apply, fleet.fleet),
+    *(fleet.apply, fleet.fleet, archive.archive, archive.find, incidents.incidents, incidents.test_sinks),
 ):
     app.command()(command)
 app.command("eval")(watching.evaluate)

@@ -1,12 +1,13 @@
 """The command that puts a question to an LLM."""
 
 import itertools
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from stillskip import limits
 from stillskip.cli.common import (
+    ArchivePlace,
     ConfigFile,
     Device,
     Dtype,
@@ -22,14 +23,19 @@ from stillskip.cli.common import (
     text,
 )
 from stillskip.errors import ConfigError
-from stillskip.units import format_time, parse_range
+from stillskip.units import format_time, iso_time, parse_range
 
 Engine = Annotated[str | None, text("A vLLM server. Default: transformers, in this process.", "URL")]
 EngineModel = Annotated[str | None, text("The server's name for the records' model, where it cannot be told.", "NAME")]
 
 
+def _paragraph_of(piece: dict[str, Any]) -> tuple[str, str | None, int, int, str]:
+    whole = piece["text"] if piece["kind"] in ("notice", "caption") else ""
+    return piece["kind"], piece["camera"], piece["since_ns"], piece["until_ns"], whole
+
+
 def ask(
-    camera: str,
+    camera: Annotated[str, typer.Argument(help="One, several parted by commas, or * for all.")],
     question: str,
     last: Last = None,
     since: Since = None,
@@ -44,8 +50,9 @@ def ask(
     device: Device = None,
     dtype: Dtype = None,
     as_json: Json = False,
+    archive: ArchivePlace = None,
 ) -> None:
-    """Answer a question about a time range, by default all that is stored."""
+    """Answer a question about a time range, by default all that is stored. A running worker does the work."""
     flags = {
         "redis": redis,
         "model": model,
@@ -53,34 +60,30 @@ def ask(
         "engine_model": engine_model,
         "device": device,
         "dtype": dtype,
+        "archive": archive,
     }
     settings = configure(config, flags, quiet=True).settings
     if not question.strip() or len(question) > limits.QUESTION_LENGTH:
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
-    from stillskip.archive.ask import Inquiry
-    from stillskip.llm.routing import Backends
-    from stillskip.records import Reader
+    cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
+    from stillskip.archive.answering import Questions
+    from stillskip.watch.process import open_reader
 
-    inquiry = Inquiry(Reader(settings.redis_url()), Backends(settings), limits.check_name(camera), question, max_tokens)
-    pieces = inquiry.answer(since_ns, until_ns, budget)
-    for (kind, start, end, _), paragraph in itertools.groupby(
-        pieces, lambda p: (p.kind, p.since_ns, p.until_ns, p.text if p.kind in ("notice", "caption") else "")
-    ):
+    # Whoever names a model or an engine wants that one, and not a worker's.
+    only_here = any((model, engine, engine_model, device, dtype))
+    questions = Questions(settings, open_reader(settings, may_lack_redis=True), only_here)
+    span: dict[str, Any] = {"since_ns": since_ns, "until_ns": until_ns}
+    pieces = questions.put("ask", cameras=cameras, question=question, budget=budget, max_tokens=max_tokens, **span)
+    for (kind, about, start, end, _), paragraph in itertools.groupby(pieces, _paragraph_of):
         if as_json:
-            report(
-                True,
-                {
-                    "type": kind,
-                    "camera": camera,
-                    "since_ns": start,
-                    "until_ns": end,
-                    "text": "".join(p.text for p in paragraph).strip(),
-                },
-            )
+            parts = list(paragraph)
+            moments = [{"camera": name, "time_ns": at, "time": iso_time(at)} for name, at in parts[0]["moments"]]
+            values = {"type": kind, "camera": about, "since_ns": start, "until_ns": end}
+            report(True, values | {"text": "".join(part["text"] for part in parts).strip(), "moments": moments})
             continue
-        first, final = format_time(start), format_time(end)
-        print(f"[{first} to {final.removeprefix(first[:11])}] {kind}:", end="")
+        first, final, place = format_time(start), format_time(end), f" {about}" if about and len(cameras) != 1 else ""
+        print(printable(f"[{first} to {final.removeprefix(first[:11])}]{place} {kind}:"), end="")
         for n, piece in enumerate(paragraph):
-            print(printable(piece.text if n else f" {piece.text.lstrip()}"), end="", flush=True)
+            print(printable(piece["text"] if n else f" {piece['text'].lstrip()}"), end="", flush=True)
         print()

@@ -25,6 +25,7 @@ def text(help: str, metavar: str) -> Any:
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file.", metavar="FILE")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
 Redis = Annotated[str | None, text("Default: redis://localhost:6379.", "URL")]
+ArchivePlace = Annotated[str | None, text("A folder, or s3://BUCKET/PATH.", "FOLDER_OR_URL")]
 Model = Annotated[str | None, text("A hub name or a folder.", "NAME")]
 Device = Annotated[str | None, text("auto (the default), cpu, cuda or cuda:N.", "NAME")]
 Dtype = Annotated[str | None, text("auto (the default), float32, bfloat16, float16 or int8.", "NAME")]

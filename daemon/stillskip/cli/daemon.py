@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from stillskip.cli.common import (
+    ArchivePlace,
     Background,
     ConfigFile,
     Decode,
@@ -68,6 +69,11 @@ def run(
     start_time: Annotated[str | None, text("When a recording began, such as '2026-03-01 22:00'.", "TIME")] = None,
     fleet: FleetName = None,
     capacity: Annotated[str | None, text("The most of a fleet's cameras to run here.", "NUMBER")] = None,
+    pictures: Annotated[
+        bool | None,
+        typer.Option("--pictures/--no-pictures", help="Keep JPEGs of change. Default: with a watch or an archive."),
+    ] = None,
+    archive: ArchivePlace = None,
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}

@@ -10,6 +10,7 @@ import typer
 from stillskip import limits
 from stillskip.cli.answers import Engine, EngineModel
 from stillskip.cli.common import (
+    ArchivePlace,
     ConfigFile,
     Device,
     Dtype,
@@ -60,6 +61,8 @@ def _show(note: dict[str, Any], as_json: bool) -> None:
             what = f"skipped {format_time(note['since_ns'])} to {format_time(note['until_ns'])} ({note['reason']})"
         case "changed":
             what = f"changed to {note['value']} at {note['pts']:.1f} s: {about}"
+        case "camera_offline" | "camera_online" | "digest":
+            what = note.get("title") or note["type"].replace("_", " ")
         case kind:
             detail = note.get("reason") or f"{note['score']:.2f}"
             what = f"{kind} ({detail}) at {note['pts']:.1f} s: {about}"
@@ -96,22 +99,40 @@ def watch(
     log_level: LogLevel = None,
     as_json: Json = False,
     fleet: FleetName = None,
+    notify: Annotated[list[str] | None, text("Send each alert here too, such as ntfy://HOST/TOPIC.", "ADDRESS")] = None,
+    confirm: Annotated[str | None, text("A server with OpenAI's API, for a second opinion.", "URL")] = None,
+    archive: ArchivePlace = None,
 ) -> None:
     """Raise and clear alerts on questions. Start it several times to share the cameras."""
     reload = threading.Event()
     signal.signal(signal.SIGHUP, lambda *_: reload.set())  # before the slow imports
     flags = {"redis": redis, "model": model, "engine": engine, "engine_model": engine_model, "device": device}
-    flags |= {"dtype": dtype, "log_level": log_level, "worker_http": http, "fleet": fleet}
-    options = {"name": name, "webhook": webhook, "threshold": threshold, "cooldown": cooldown, "for": least}
+    flags |= {"dtype": dtype, "log_level": log_level, "worker_http": http, "fleet": fleet, "archive": archive}
+    options: dict[str, Any] = {
+        "name": name,
+        "webhook": webhook,
+        "threshold": threshold,
+        "cooldown": cooldown,
+        "for": least,
+    }
+    options |= {"notify": notify or None, "confirm": confirm}
     watches = _watches(questions, preset, options | {"zone": zone, "schedule": schedule, "choices": choices})
     if watches and camera is None:
         raise ConfigError("--preset goes with a CAMERA")
+    from stillskip.archive.answering import serve_questions
     from stillskip.watch.assignment import Request
     from stillskip.watch.process import run_worker
 
     request = Request(camera and limits.check_name(camera), watches, captions, replay)
     only_given = replay and model is not None
-    run_worker(lambda: configure(config, flags), request, lambda note: _show(note, as_json), reload, only_given)
+    run_worker(
+        lambda: configure(config, flags),
+        request,
+        lambda note: _show(note, as_json),
+        reload,
+        only_given,
+        serve_questions,
+    )
 
 
 def scores(

@@ -64,6 +64,8 @@ class CameraOptions(Strict):
     frame_timeout: Seconds = Field(90, ge=1, le=3600, description="from 1s to 1h")
     max_bytes: Bytes = Field(256 * 10**6, ge=1000, le=2**50, description="1kB or more")
     max_age: Seconds = Field(3600, ge=1, le=10 * 365 * 86400, description="from 1s to 3650d")
+    pictures: bool | None = None
+    picture_bytes: Bytes = Field(128 * 10**6, ge=1000, le=2**50, description="1kB or more")
     watch: tuple[Watch, ...] = ()
     captions: bool = False
 

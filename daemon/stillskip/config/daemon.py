@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,11 +11,12 @@ from pydantic import Field, SecretStr, model_validator
 
 from stillskip import limits, redact
 from stillskip.config.camera import CameraOptions
-from stillskip.config.fields import ADDRESS, Bytes, Secret, Whole, read_secret
+from stillskip.config.fields import ADDRESS, Bytes, Seconds, Secret, Whole, read_secret
 from stillskip.config.worker import WorkerOptions
 from stillskip.errors import ConfigError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+DEFAULT_SEARCH_MODEL = "google/siglip-base-patch16-224"
 DEFAULT_HTTP = "127.0.0.1:8787"
 _LEAST_KEY = 16
 
@@ -41,6 +43,13 @@ class Settings(CameraOptions, WorkerOptions):
     fleet_key: Secret | None = None
     fleet_key_file: Path | None = None
     capacity: Whole = Field(limits.CAMERAS_PER_DAEMON, ge=0, le=limits.CAMERAS_PER_DAEMON, description="in [0, 1024]")
+    archive: str | None = Field(
+        None, pattern=r"^(s3://[^@\s]+|[^:]+|[^:]*:[^/].*)$", description="a folder, or s3://BUCKET/PATH"
+    )
+    archive_bytes: Bytes = Field(50 * 10**9, ge=10**6, description="1MB or more")
+    archive_age: Seconds = Field(30 * 86400, ge=1, description="1s or more")
+    archive_token_age: Seconds = Field(7 * 86400, ge=0, description="0s or more")
+    search_model: str = Field(DEFAULT_SEARCH_MODEL, min_length=1, description="a hub name or a folder")
     http: str = Field(DEFAULT_HTTP, pattern=ADDRESS, description="HOST:PORT or off")
     http_token: Secret | None = None
     http_token_file: Path | None = None
@@ -55,6 +64,8 @@ class Settings(CameraOptions, WorkerOptions):
     def _check(self) -> Self:
         if self.shard and not int(self.shard.split("/")[0]) < int(self.shard.split("/")[1]):
             raise ValueError(f"shard must be I/N with I from 0 to N-1, got {self.shard}")
+        if (self.digest is None) != (not self.notify_digest):
+            raise ValueError("digest and notify_digest must be given together")
         if self.shard and self.fleet:
             raise ValueError("give shard or fleet, not both: a fleet shares its cameras by itself")
         for key, address in (("http", self.http), ("worker_http", self.worker_http)):
@@ -73,6 +84,14 @@ class Settings(CameraOptions, WorkerOptions):
     @property
     def http_scheme(self) -> str:
         return "https" if self.http_cert else "http"
+
+    @property
+    def console_url(self) -> str:
+        """For links."""
+        address = re.sub(
+            r"^(0\.0\.0\.0|\[::\]):", f"{socket.gethostname()}:", DEFAULT_HTTP if self.http == "off" else self.http
+        )
+        return (self.public_url or f"{self.http_scheme}://{address}").rstrip("/")
 
     @property
     def state_path(self) -> Path:

@@ -86,6 +86,14 @@ def _web_url(url: SecretStr) -> SecretStr:
     return url
 
 
+def _sink(address: SecretStr) -> SecretStr:
+    text = address.get_secret_value()
+    if text != "mqtt" and not re.fullmatch(r"[a-zA-Z][\w+.-]*://[^\x00-\x1f]*", text):
+        raise ValueError("must be addresses such as ntfy://HOST/TOPIC or https://HOST/PATH")
+    redact.remember(None if text == "mqtt" else text)
+    return _web_url(address) if text.startswith("http") else address
+
+
 ADDRESS = r"^(off|(\[[\w:.]+\]|[\w.-]+):\d{1,5})$"
 Number = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_number)]
@@ -97,6 +105,11 @@ ZoneName = Annotated[str, AfterValidator(_zone_name)]
 Regions = Annotated[tuple[CheckedRegion, ...], Field(max_length=limits.REGIONS)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 WebUrl = Annotated[SecretStr, AfterValidator(_web_url)]
+SinkAddresses = Annotated[
+    tuple[Annotated[SecretStr, AfterValidator(_sink)], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(max_length=limits.SINKS),
+]
 
 
 class Strict(BaseModel):
@@ -126,7 +139,9 @@ def read_secret(key: str, value: SecretStr | None, file: Path | None, variable: 
 
 
 Model = TypeVar("Model", bound=Strict)
-_NEVER_QUOTED = re.compile("source|password|token|key|redis|engines?$|webhook|ice_servers")
+_NEVER_QUOTED = re.compile(
+    "source|password|token|key|redis|engines?$|webhook|ice_servers|notify|confirm$|mqtt|archive$"
+)
 
 
 def _fields(kind: Any) -> dict[str, Any]:

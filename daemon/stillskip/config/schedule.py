@@ -8,7 +8,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_DAY_MINUTES = 24 * 60
+_DAY_MINUTES, _MINUTE_NS = 24 * 60, 60 * 10**9
 _EXAMPLE = '"Mon-Fri 22:00-06:00; Sat, Sun; Europe/London"'
 _TIME = r"(\d{1,2})(?::(\d\d))? ?([ap]m)?"
 _WINDOW = re.compile(rf"([a-z ,-]*?)[ ,]*(?:{_TIME}-{_TIME})?")
@@ -26,16 +26,29 @@ class Schedule:
     windows: tuple[Window, ...]
     zone: ZoneInfo
 
-    def covers(self, time_ns: int) -> bool:
-        """By the clock on the wall there: an hour that is skipped never comes, and one that is repeated comes twice."""
+    def _minutes_into(self, time_ns: int) -> list[int]:
+        """Each window that it is in."""
         local = datetime.fromtimestamp(time_ns // 10**9, self.zone)
         minute = local.hour * 60 + local.minute
-        return any(
-            (local.weekday() - days_ago) % 7 in window.days
-            and 0 <= minute + days_ago * _DAY_MINUTES - window.first_minute < window.minutes
+        return [
+            into
             for window in self.windows
             for days_ago in (0, 1)
-        )
+            if (local.weekday() - days_ago) % 7 in window.days
+            and 0 <= (into := minute + days_ago * _DAY_MINUTES - window.first_minute) < window.minutes
+        ]
+
+    def covers(self, time_ns: int) -> bool:
+        """By the clock on the wall there: an hour that is skipped never comes, and one that is repeated comes twice."""
+        return bool(self._minutes_into(time_ns))
+
+    def begins_at(self, time_ns: int) -> bool:
+        """In that minute, even if another window has just ended."""
+        into = self._minutes_into(time_ns)
+        return bool(into) and (max(into) == 0 or not self.covers(time_ns - _MINUTE_NS))
+
+    def ends_at(self, time_ns: int) -> bool:
+        return self.covers(time_ns - _MINUTE_NS) and (not self.covers(time_ns) or self.begins_at(time_ns))
 
 
 def _day(word: str) -> int:

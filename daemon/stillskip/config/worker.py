@@ -1,13 +1,27 @@
 """Settings that only workers read."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from stillskip import limits
-from stillskip.config.fields import ADDRESS, Moment, Number, Seconds, Secret, Strict, WebUrl, Whole, ZoneName
+from stillskip.config.fields import (
+    ADDRESS,
+    Bytes,
+    Moment,
+    Number,
+    Seconds,
+    Secret,
+    SinkAddresses,
+    Strict,
+    WebUrl,
+    Whole,
+    ZoneName,
+)
 from stillskip.config.schedule import parse_schedule
+from stillskip.redact import Url
 from stillskip.units import NS
 
 PRESETS = {
@@ -33,7 +47,26 @@ def _choices(choices: tuple[str, ...]) -> tuple[str, ...]:
     return choices
 
 
+def _headers(table: Any) -> Any:
+    if isinstance(table, tuple | list) and not table:
+        return ()
+    if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
+        raise ValueError('must be a table such as { Authorization = "Bearer KEY" }')
+    if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value}", re.ASCII) for name, value in table.items()):
+        raise ValueError("a header's name and value must be printable ASCII, on one line")
+    return [(name, value.strip()) for name, value in table.items()]
+
+
+def _broker(address: SecretStr) -> SecretStr:
+    url = Url.parse(address.get_secret_value())
+    if url.scheme not in ("mqtt", "mqtts") or not re.fullmatch(r"(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?", url.host):
+        raise ValueError("must look like mqtt://USER:PASSWORD@HOST:PORT, or mqtts:// for TLS")
+    return address
+
+
 _Choice = Annotated[str, BeforeValidator(lambda value: str(value).strip() if type(value) in (int, str) else value)]
+_Schedule = Annotated[str, Field(max_length=1000), AfterValidator(_schedule)]
+_Headers = Annotated[tuple[tuple[str, Secret], ...], BeforeValidator(_headers)]
 
 
 class Watch(Strict):
@@ -44,9 +77,15 @@ class Watch(Strict):
     cooldown: Seconds = Field(10, ge=0, description="0s or more")
     least_s: Seconds = Field(0, alias="for", ge=0, le=86400, description="from 0s to 1d")
     zone: ZoneName | None = None
-    schedule: Annotated[str, Field(max_length=1000), AfterValidator(_schedule)] | None = None
+    schedule: _Schedule | None = None
     choices: Annotated[tuple[_Choice, ...], AfterValidator(_choices)] = ()
     webhook: WebUrl | None = None
+    webhook_headers: _Headers = ()
+    webhook_secret: Secret | None = None
+    notify: SinkAddresses = ()
+    confirm: WebUrl | None = None
+    confirm_model: str | None = Field(None, max_length=200, description="at most 200 characters")
+    confirm_key: Secret | None = None
     armed: bool = True
     snooze_until: Moment | None = None
 
@@ -65,6 +104,8 @@ class Watch(Strict):
     def _check(self) -> Self:
         if self.choices and self.threshold is not None:
             raise ValueError("a watch with choices has no threshold")
+        if self.choices and self.confirm:
+            raise ValueError("a watch with choices raises nothing to confirm")
         return self
 
     def why_off(self, time_ns: int) -> str | None:
@@ -89,5 +130,14 @@ class WorkerOptions(Strict):
     engine_ratio: Number | None = Field(None, ge=0, lt=1, description="in [0, 1)")
     reclaim_after: Seconds = Field(15, ge=1, description="1s or more")
     history_age: Seconds = Field(28 * 86400, ge=60, description="1m or more")
+    incident_bytes: Bytes = Field(256 * 10**6, ge=10**6, description="1MB or more")
+    public_url: str | None = Field(
+        None, pattern=r"^https?://[^\s@?#]+$", description="such as https://cameras.example.com"
+    )
+    mqtt: Annotated[SecretStr, AfterValidator(_broker)] | None = None
+    notify_health: SinkAddresses = ()
+    offline_after: Seconds = Field(30, ge=0, description="0s or more")
+    digest: _Schedule | None = None
+    notify_digest: SinkAddresses = ()
     worker_http: str = Field("off", pattern=ADDRESS, description="HOST:PORT or off")
     worker_threads: Whole | None = Field(None, ge=1, le=1024, description="in [1, 1024]")

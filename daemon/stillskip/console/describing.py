@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
-from pydantic import ConfigDict, create_model
+from pydantic import ConfigDict, SecretStr, create_model
 
 from stillskip.config import Camera, Watch
 from stillskip.errors import NotFound, StillskipError
@@ -25,12 +26,20 @@ SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...))
 
 
+def _revealed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_revealed, value))
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.get_secret_value() if isinstance(value, SecretStr) else value
+
+
 def describe_watches(stored: Stored) -> list[Described]:
-    return [
-        {"id": identity}
-        | masked(watch.model_dump(mode="json", by_alias=True, exclude=set() if watch.choices else {"choices"}))
-        for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True)
-    ]
+    described = []
+    for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
+        values = watch.model_dump(by_alias=True, exclude=set() if watch.choices else {"choices"})
+        described.append({"id": identity} | masked({key: _revealed(value) for key, value in values.items()}))
+    return described
 
 
 def _describe(camera: Camera, stored: Stored, status: Status) -> Described:

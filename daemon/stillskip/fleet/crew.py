@@ -2,13 +2,16 @@
 
 import os
 import socket
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from blake3 import blake3
 
 from stillskip.errors import RedisUnavailable
+from stillskip.fleet.figures import EVERY_S, tell
 from stillskip.fleet.members import Member, Members, Role
 from stillskip.fleet.seat import Presence
 from stillskip.fleet.stored import Fleet
@@ -18,17 +21,22 @@ _CANDIDATES = 2  # of a camera: one works, and one is ready to
 
 class Crew:
     def __init__(self, fleet: Fleet, role: Role, joins: bool = True) -> None:
-        self._joins = joins and not fleet.alone
+        self._joins, self._tells = joins and not fleet.alone, joins
         self.fleet, self._member = fleet, Member(role, socket.gethostname())
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self._presence = Presence(Members(fleet.connection, fleet.name), self.name)
         self.peers: tuple[str, ...] = ()
+        self.figures: dict[str, Any] = {}  # of its work
+        self._told_at = -EVERY_S
         self._token, self._ours = "", dict[str, bool]()
 
     def beat(self, problem: str | None = None) -> None:
         """Also follows the stored cameras. While Redis is away, all stays as it was."""
         with suppress(RedisUnavailable):
             self.fleet.sync()
+            if self._tells and time.monotonic() - self._told_at >= EVERY_S:
+                self._told_at, about = time.monotonic(), {"role": self._member.role, "problem": problem}
+                tell(self.fleet.connection, self.fleet.name, self.name, about | self.figures)
             if not self._joins:
                 return
             self._presence.beat(replace(self._member, problem=problem))
@@ -46,8 +54,9 @@ class Crew:
         return self._ours[camera]
 
     def leave(self) -> None:
-        if self._joins:
-            with suppress(RedisUnavailable):
+        with suppress(RedisUnavailable):
+            tell(self.fleet.connection, self.fleet.name, self.name, None)
+            if self._joins:
                 self._presence.members.leave(self.name)
 
 

@@ -13,6 +13,7 @@ Body = dict[str, Any]
 EVERY_CAMERA = "*"  # in place of a camera's name. Its parts are each file's defaults.
 FILE, API = "file", "api"  # parts: what a file says of the camera, and the settings that the API overrides
 REGION, WATCH = "privacy ", "watch "  # the beginnings of parts, and of a file's items
+WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
 
 
 class Key(NamedTuple):

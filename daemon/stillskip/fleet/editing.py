@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from stillskip import limits
 from stillskip.config import Camera, CameraOptions, Watch
@@ -13,7 +14,7 @@ from stillskip.errors import ConfigError, Conflict, NotFound
 from stillskip.fleet.documents import API, EVERY_CAMERA, FILE, REGION, WATCH, Draft, starting_with
 from stillskip.fleet.items import new_watch_item, region_item
 from stillskip.fleet.resolving import CREDENTIALS, Layers, Local, exists
-from stillskip.fleet.sealing import SECRET_KEYS, masked
+from stillskip.fleet.sealing import has_masks, masked
 from stillskip.redact import MASK
 
 FILE_ONLY = ("ca_file", "password_env", "password_file", "token_file", "name")  # they read files or variables
@@ -28,6 +29,15 @@ def _check_source(name: str, source: Any) -> None:
         raise ConfigError(f"source holds {MASK}, which stands for a hidden part; give it in full or leave it out")
     if camera.kind in ("rtsp", "rtsps", "srt", "rtmp", "rtmps") and re.search(r"[?&](listen|mode=(?!caller))", source):
         raise ConfigError("source must not listen on a port; only the configuration file can do that")
+
+
+def _unmasked(value: Any, present: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return [_unmasked(each, present, key) if has_masks(each, key) else each for each in value]
+    for candidate in present if isinstance(present, list) else [present]:
+        if candidate and masked(candidate, key) == value:
+            return candidate
+    raise ConfigError(f"{key} holds {MASK}, which stands for a hidden value; give it in full or leave it out")
 
 
 @dataclass(frozen=True)
@@ -138,10 +148,12 @@ class Editor:
         if not isinstance(values, dict):
             raise ConfigError("a watch must be a JSON object")
         given = {key: value for key, value in values.items() if key != "id"}
-        for key in (key for key in SECRET_KEYS & given.keys() if given[key] and given[key] == masked(given[key], key)):
-            if key not in present:
-                raise ConfigError(f"{key} is {MASK}, which stands for a hidden value; give it in full or leave it out")
-            given[key] = present[key]
+        for key in [key for key, value in given.items() if has_masks(value, key)]:
+            given[key] = _unmasked(given[key], present.get(key), key)
+        if re.search(r"(?i)[?&]template=", unquote(str(given.get("notify")))) and given["notify"] != present.get(
+            "notify"
+        ):
+            raise ConfigError("notify must not name a template, which is a file; only a configuration file can")
         if given.get("snooze_until") is not None:  # members may be in other time zones
             until = validate(Watch, {"question": "?", "snooze_until": given["snooze_until"]}).snooze_until
             given["snooze_until"] = until and until.isoformat()

@@ -11,7 +11,7 @@ import structlog
 
 from stillskip.errors import StillskipError
 from stillskip.fleet.disk import Disk
-from stillskip.fleet.documents import REGION, WATCH, Document, Draft, Key, Parts
+from stillskip.fleet.documents import REGION, WATCH, WRONG, Document, Draft, Key, Parts
 from stillskip.fleet.remote import UNKNOWN, Remote
 from stillskip.fleet.sealing import Sealer, revision_of
 
@@ -33,7 +33,7 @@ class Replica:
     """Any thread may read `documents`."""
 
     def __init__(self, remote: Remote, disk: Disk | None, shared: Scope, own: Scope | None = None) -> None:
-        """With `own`, this is a fleet of one. Only regions and watches go to Redis then, and no change waits for it."""
+        """With `own`, it is a fleet of one: only regions and what workers need go to Redis, and nothing waits."""
         self._remote, self._disk, self._shared, self._own = remote, disk, shared, own
         self.documents: dict[str, Parts] = {}
         self.on_change: Callable[[set[str]], None] = lambda cameras: None
@@ -48,7 +48,7 @@ class Replica:
                 self._take(self._opened(self._disk.documents(scope.name)))
 
     def _scope(self, key: Key) -> Scope:
-        return self._own if self._own and not key.part.startswith((REGION, WATCH)) else self._shared
+        return self._own if self._own and not key.part.startswith((REGION, WATCH, WRONG)) else self._shared
 
     def _revision(self, key: Key) -> int:
         document = self.documents.get(key.camera, {}).get(key.part)

@@ -11,7 +11,7 @@ from stillskip.config import Camera, CameraOptions, Config, Watch
 from stillskip.config.fields import validate
 from stillskip.config.load import Table
 from stillskip.errors import ConfigError
-from stillskip.fleet.documents import API, FILE, REGION, WATCH, Parts, body_of, starting_with
+from stillskip.fleet.documents import API, FILE, REGION, WATCH, WRONG, Parts, body_of, starting_with
 from stillskip.fleet.items import Items, items_of, region_of, regions_among, settings_among, watches_among
 
 CREDENTIALS = ("username", "password", "password_env", "password_file", "token", "token_file")
@@ -60,7 +60,7 @@ def _own_settings(parts: Parts) -> Table:
 
 
 def revision_of(parts: Parts, defaults: Parts) -> int:
-    own = (document.revision for document in parts.values())
+    own = (document.revision for part, document in parts.items() if not part.startswith(WRONG))
     return max((*own, *(each.revision for part, each in defaults.items() if part.startswith(FILE))), default=0)
 
 

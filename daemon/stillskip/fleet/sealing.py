@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from typing import Any
 
 from blake3 import blake3
@@ -15,17 +16,23 @@ from stillskip.redact import MASK, Url
 
 _VERSION = 1
 _NONCE_BYTES = 12
-SECRET_KEYS = frozenset({"username", "password", "token", "webhook"})
+SECRET_KEYS = frozenset({"username", "password", "token", "webhook_headers", "webhook_secret", "confirm_key"})
+ADDRESS_KEYS = frozenset({"webhook", "notify", "confirm"})
+# Any other address may be a key in itself, as a chat service's webhook is.
+_PLAIN_ADDRESS = re.compile(r"mqtt|https?://[\w.:\[\]-]+(/[a-z]{0,10}|/v\d)?/?")
 
 
 def masked(value: Any, key: str = "") -> Any:
     """Without secrets, at any depth."""
     if key in SECRET_KEYS and value:
         return MASK
+    if key in ADDRESS_KEYS and isinstance(value, str) and not _PLAIN_ADDRESS.fullmatch(value):
+        # The last part tells two apart in a list that comes back.
+        return f"{value.partition('://')[0][:20]}://{MASK}{blake3(value.encode()).hexdigest(2)}"
     if isinstance(value, dict) and key != "zones":
         return {name: masked(item, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [masked(item) for item in value]
+        return [masked(item, key) for item in value]
     if key == "source" and isinstance(value, str) and "://" in value:
         shown = repr(Url.parse(value))
         return shown if MASK in shown else value
@@ -38,7 +45,7 @@ def has_masks(value: Any, key: str = "") -> bool:
         return any(has_masks(item, name) for name, item in value.items())
     if isinstance(value, list):
         return any(has_masks(item, key) for item in value)
-    return value == MASK if key in SECRET_KEYS else key == "source" and MASK in str(value)
+    return value == MASK if key in SECRET_KEYS else key in (*ADDRESS_KEYS, "source") and MASK in str(value)
 
 
 def encrypt(cipher: AESGCM, data: bytes, purpose: bytes) -> bytes:

@@ -11,7 +11,17 @@ from stillskip.fleet.members import Layout, Members
 from stillskip.fleet.stored import Fleet
 
 Status = dict[str, Any]
-COUNTERS = ("frames", "cells", "cells_recomputed", "clips", "tokens_in", "tokens_out", "bytes", "reconnects")
+COUNTERS: tuple[str, ...] = (
+    "frames",
+    "cells",
+    "cells_recomputed",
+    "clips",
+    "tokens_in",
+    "tokens_out",
+    "bytes",
+    "reconnects",
+)
+COUNTERS += ("pictures", "pictures_lost")
 _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
 
 

@@ -27,6 +27,7 @@ from stillskip.fleet.resolving import Layers, Local, Stored, exists, locked_prob
 from stillskip.fleet.sealing import Sealer, has_masks
 from stillskip.records.connection import Connection
 from stillskip.redact import MASK
+from stillskip.regions import Region, within
 
 log = structlog.get_logger()
 
@@ -122,6 +123,13 @@ class Fleet:
             raise known[1].with_traceback(None)
         return known[1]
 
+    def regions(self, source: str) -> tuple[Region, ...]:
+        """Of a camera, even one that was removed, or of a zone."""
+        whole, _, zone = source.rpartition(".")
+        if outer := self.layers(whole).settings().get("zones", {}).get(zone):
+            return within(self.regions(whole), outer)
+        return tuple(map(region_of, self.layers(source).regions()))
+
     def in_shard(self, name: str, config: Config | None = None) -> bool:
         index, count = map(int, ((config or self.config).settings.shard or "0/1").split("/"))
         return count == 1 or _shard_of(name, count) == index
@@ -166,6 +174,14 @@ class Fleet:
             return result
 
         return self._replica.commit(propose)
+
+    def annotate(self, propose: Callable[[Draft], None]) -> None:
+        """A change that cannot make a camera unusable, so any process may make it. Redis has it when this returns."""
+        self._replica.commit(propose)
+        self._replica.sync()
+
+    def arm(self, camera: str, watch: str, armed: bool) -> None:
+        self.annotate(lambda draft: Editor(draft, camera, self._local).patch_watch(watch, {"armed": armed}))
 
     def _check_key(self) -> None:
         """Under two keys, no member could read everything."""

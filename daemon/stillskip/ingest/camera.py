@@ -9,6 +9,7 @@ import numpy as np
 
 from stillskip.errors import SourceError
 from stillskip.ingest import supervisor
+from stillskip.ingest.album import Album
 from stillskip.ingest.choose import source_for
 from stillskip.ingest.feed import Feed, Sink
 from stillskip.ingest.picture import Picture, Scaler
@@ -22,6 +23,7 @@ from stillskip.messages.ingest import (
     Answer,
     HangUp,
     IngestToNode,
+    Kept,
     NodeToIngest,
     Offer,
     Progress,
@@ -56,6 +58,9 @@ class CameraRun:
         self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake)
         self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: turns.take(start.run))
         self._stepper.on_step, self._stopped = self._step_queued, False
+        self._stepper.album = self.album = Album(
+            self._usage, lambda kept: node.send(Kept(start.run, kept)), start.pictures
+        )
         self.zones = {zone.run: CameraRun(zone, node, sender, turns, self) for zone in start.zones.values()}
         if whole is None:
             self._open_source(start)

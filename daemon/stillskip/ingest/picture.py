@@ -101,9 +101,9 @@ class Scaler:
             rgb = rgb.transpose(1, 0, 2)
         return rgb[:: -1 if turn.upside_down else 1, :: -1 if turn.mirrored else 1]
 
-    def pixels(self, picture: Picture, privacy: Sequence[Region]) -> np.ndarray:
-        """At the tower's size. Every picture that leaves the process comes through here, and so is masked."""
+    def pixels(self, picture: Picture, privacy: Sequence[Region], size: tuple[int, int] | None = None) -> np.ndarray:
+        """By default at the tower's size. Every picture that leaves the process comes through here, and is masked."""
         frame = _deinterlace(picture.frame) if picture.interlaced else picture.frame
-        pixels = self.rgb(frame, picture.size, picture.turn)
+        pixels = self.rgb(frame, size or picture.size, picture.turn)
         black_out(pixels, privacy)
         return pixels

@@ -17,6 +17,7 @@ from stillskip.messages.ingest import (
     Heartbeat,
     Hold,
     IngestToNode,
+    KeepPictures,
     NodeToIngest,
     Reply,
     Request,
@@ -62,6 +63,8 @@ class MainThread:
                 run.queue.discard("shutdown")
             case StandBy() if run:
                 run.stand_by(message.until_ns)
+            case KeepPictures() if run:
+                run.album.wanted = message.wanted
             case Hold() if run:
                 run.queue.hold(message.held)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from stillskip.config import Camera
 from stillskip.errors import CameraUnfit
+from stillskip.ingest.album import Album
 from stillskip.ingest.background import Background, Verdict
 from stillskip.ingest.detector import Detector
 from stillskip.ingest.picture import Picture
@@ -112,6 +113,7 @@ class Stepper:
         self.quiet_s = 0.0
         self.latest: Picture | None = None
         self.view: View | None = None
+        self.album: Album | None = None
         self.on_step: Callable[[], None] = lambda: None
         self._model, self._queue, self._usage = model, queue, usage
         self._comparison: Comparison | None = None
@@ -170,6 +172,8 @@ class Stepper:
             self._changed_pts = pts
         self.quiet_s = pts - self._changed_pts
         rules = Rules(camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold, camera.reuse)
+        if self.album:
+            self.album.step(stamps[0].time_ns, pictures[-1], change, camera)
         self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)
         recomputed = change.recompute if change else np.zeros(shape, bool)
         self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.restless)

@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from stillskip.config import Camera
 from stillskip.errors import StillskipError
 from stillskip.messages.device import Discard, Loaded
+from stillskip.records.jpegs import Jpeg
 from stillskip.usage import Usage
 
 
@@ -38,6 +39,19 @@ class Start:
     pictured_steps: int = 0  # the views of this many steps are sent with their pixels
     zones: Mapping[str, "Start"] = field(default_factory=dict)  # runs that are cut from this one's pictures
     standing_by: bool = False
+    pictures: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class KeepPictures:
+    run: int
+    wanted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    run: int
+    picture: Jpeg
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,5 +166,5 @@ class Heartbeat:
     stuck: int | None  # a run that has been inside one call to FFmpeg for too long
 
 
-NodeToIngest = Start | StandBy | Hold | Stop | Discard | Request
-IngestToNode = StateChange | SessionOver | SourceOver | Progress | Reply | Heartbeat
+NodeToIngest = Start | StandBy | KeepPictures | Hold | Stop | Discard | Request
+IngestToNode = StateChange | SessionOver | SourceOver | Progress | Kept | Reply | Heartbeat

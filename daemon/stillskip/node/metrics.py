@@ -17,7 +17,7 @@ from stillskip.node.state import BUCKETS_S, Health, Timings
 
 DROP_CAUSES: tuple[str, ...] = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
 DROP_CAUSES += ("no_picture", "undecodable", "takeover")
-STAGES = ("decode", "detect", "scale", "encode", "prune", "publish")
+STAGES = ("decode", "detect", "scale", "encode", "prune", "publish", "picture")
 _COUNTERS = {
     "frames": "Frames sampled.",
     "cells": "Cells in the steps that were processed.",
@@ -27,6 +27,8 @@ _COUNTERS = {
     "tokens_out": "Tokens retained in the records written to Redis.",
     "bytes": "Bytes of the records written to Redis.",
     "reconnects": "Times the source was lost, or could not be reached.",
+    "pictures": "JPEGs written to Redis.",
+    "pictures_lost": "JPEGs that could not wait for Redis.",
 }
 _BOUNDS = [*(str(float(bound)) for bound in BUCKETS_S), "+Inf"]
 _NO_TIMINGS = Timings()

@@ -11,7 +11,7 @@ import structlog
 from stillskip.config import Camera, Settings
 from stillskip.errors import StillskipError
 from stillskip.messages.device import Clip, GaveUp, Glimpse
-from stillskip.messages.ingest import Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
+from stillskip.messages.ingest import Kept, Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
 from stillskip.messages.steps import Announce
 from stillskip.node.lease import CLAIM_S, Lease, Outlets, covered_until_ns
 from stillskip.node.pipeline import Pipeline
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 # These take effect at the next step. A change to any other restarts the camera, and starts a new epoch.
 LIVE_SETTINGS = frozenset(
     {"ratio", "mode", "reuse", "adaptive_threshold", "max_stale", "ignore", "privacy", "max_bytes", "max_age"}
-    | {"background", "watch", "captions"}
+    | {"background", "watch", "captions", "pictures", "picture_bytes"}
 )
 _ZONES_S = 15.0
 _ENCODE_S, _FLUSH_S = 3.0, 2.5  # when stopping: for the steps that are queued, and then for the open clip
@@ -165,7 +165,13 @@ class CameraOwner:
         published_ns = self._recorder.published_ns if self._recorder and not self.camera.live else 0
         camera = self.camera.without_variables()
         pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
-        return Start(run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
+        start = Start(run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
+        run.pictures = self._keeps_pictures()
+        return replace(start, pictures=run.pictures)
+
+    def _keeps_pictures(self) -> bool:
+        by_default = self.camera.watch or self._settings.archive or (self.outlet and self.outlet.followed)
+        return bool(by_default) if self.camera.pictures is None else self.camera.pictures
 
     async def _current_run(self) -> RunHandle:
         try:
@@ -206,6 +212,8 @@ class CameraOwner:
                 cells = message.shape[0] * message.shape[1]
                 self.health.retained = np.unique(message.index[cells:] % cells).tolist()
                 self.tick()
+            case Kept() if self.outlet:
+                self.outlet.picture(message.picture)
             case Glimpse():
                 self._recorder.glimpse(message, run.model)
             case Announce():
@@ -234,6 +242,7 @@ class CameraOwner:
         if self._run:
             self._steer_standby(self._run)
             self._run.hold(outlet.congested and not self.camera.live)
+            self._run.keep_pictures(self._keeps_pictures())
             self._run.watch(outlet.watched and self.camera.live)
             if outlet.lost_records():
                 self._run.forget_base()

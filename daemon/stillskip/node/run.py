@@ -21,6 +21,8 @@ from stillskip.messages.ingest import (
     HangUp,
     Hold,
     IngestToNode,
+    KeepPictures,
+    Kept,
     NodeToIngest,
     Offer,
     Progress,
@@ -38,7 +40,7 @@ from stillskip.messages.steps import Announce, End
 from stillskip.node.child import Child
 from stillskip.usage import Usage
 
-RunMessage = StateChange | SessionOver | Progress | Clip | Glimpse | Announce | GaveUp | Usage
+RunMessage = StateChange | SessionOver | Progress | Kept | Clip | Glimpse | Announce | GaveUp | Usage
 IngestChild = Child[NodeToIngest, IngestToNode]
 DeviceChild = Child[NodeToDevice, DeviceToNode]
 
@@ -68,7 +70,7 @@ class RunHandle:
         self.over: asyncio.Future[Crash | None] = asyncio.get_running_loop().create_future()
         self._awaited: set[type] = {SourceOver, End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._held = self._watched = self._on_device = self.standing_by = False
+        self._held = self._watched = self._on_device = self.standing_by = self.pictures = False
 
     def receive(self, message: RunMessage | SourceOver | End | Reply) -> None:
         if self.over.done():
@@ -109,6 +111,11 @@ class RunHandle:
         if (until_ns is None) != self.standing_by:
             self.standing_by = until_ns is None
             self.ingest.send(StandBy(self.number, until_ns))
+
+    def keep_pictures(self, wanted: bool) -> None:
+        if wanted != self.pictures:
+            self.pictures = wanted
+            self.ingest.send(KeepPictures(self.number, wanted))
 
     def watch(self, watched: bool) -> None:
         if watched != self._watched and self._on_device:

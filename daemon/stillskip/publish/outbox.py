@@ -6,7 +6,6 @@ import math
 import threading
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,13 +17,14 @@ import structlog
 
 from stillskip.config import Camera
 from stillskip.errors import CameraTaken, StillskipError
+from stillskip.publish.asides import Asides
 from stillskip.publish.message import Message
-from stillskip.publish.scripts import GLIMPSES_KEPT
 from stillskip.publish.sequencer import Sequencer, Write
 from stillskip.publish.spool import Spool, Spooled
 from stillskip.records.codec import encode
 from stillskip.records.connection import REDIS_BACKOFF, Command
 from stillskip.records.events import Event, Gap, Offline, event_data
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.keys import key
 from stillskip.records.meta import Meta, end_ns
 from stillskip.records.record import Record
@@ -66,7 +66,7 @@ class Outbox:
         self._renew_at = self._retry_at = -math.inf
         self._on_reply: Callable[[Any], None] = self._claimed
         self._closing = self._leaving = False
-        self._glimpses: deque[Record] = deque(maxlen=GLIMPSES_KEPT)
+        self._asides = Asides(self.usage)
         self._lock = threading.Lock()
 
     @property
@@ -84,7 +84,7 @@ class Outbox:
 
     @property
     def congested(self) -> bool:
-        return self.waiting > _CONGESTED
+        return self.waiting > _CONGESTED or self._asides.congested
 
     @property
     def published_until_ns(self) -> int:
@@ -102,9 +102,18 @@ class Outbox:
     def watched(self) -> bool:
         return self._sequencer.watched
 
+    @property
+    def followed(self) -> bool:
+        return self._sequencer.followed
+
+    def picture(self, picture: Jpeg) -> None:
+        """It goes before any record, so that it is there when an alert needs it."""
+        self._asides.add(picture)
+        self._wake(self)
+
     def glimpse(self, record: Record) -> None:
         """It is sent only while no record waits, and only once: its clip holds the step too."""
-        self._glimpses.append(record)
+        self._asides.glimpses.append(record)
         self._wake(self)
 
     def lost_records(self) -> bool:
@@ -148,7 +157,7 @@ class Outbox:
     def due(self, now_s: float) -> bool:
         if self._closing and not self.waiting:
             return True
-        return now_s >= self._retry_at and (self.waiting > 0 or bool(self._glimpses) or now_s >= self._renew_at)
+        return now_s >= self._retry_at and (self.waiting > 0 or bool(self._asides) or now_s >= self._renew_at)
 
     def command(self) -> Command | None:
         if self._leave():
@@ -160,6 +169,12 @@ class Outbox:
         if not self._sequencer.sure or time.monotonic() >= self._renew_at:
             self._on_reply = self._claimed
             return self._sequencer.claim(_open_s(self.camera))
+        while self.camera and (picture := self._asides.next_picture()):
+            if self.may_drop and picture.time_ns < self.covered_until_ns:
+                self._asides.remove(picture, written=False)
+                continue
+            self._on_reply = partial(self._pictured, picture)
+            return self._sequencer.picture(picture, (self.camera.picture_bytes, self.camera.max_age))
         while head := self.spool.head():
             spooled, message = head
             meta: Meta | None = msgpack.unpackb(message.fields[b"meta"]) if message.is_record else None
@@ -175,9 +190,9 @@ class Outbox:
             write = self._sequencer.write(message, meta, bounds)
             self._on_reply = partial(self._written, write, delivered)
             return write.command
-        if self._glimpses:
+        if self._asides.glimpses:
             self._on_reply = lambda reply: None
-            return self._sequencer.glimpse(encode(self._glimpses.popleft()))
+            return self._sequencer.glimpse(encode(self._asides.glimpses.popleft()))
         return None
 
     def _give_way(self, spooled: Spooled, message: Message, refused: bool) -> bool:
@@ -213,7 +228,7 @@ class Outbox:
             if self._leave():
                 self._end()
         # A full Redis grants claims and refuses writes, so only a write shows that it is well again.
-        if not self.waiting and self._sequencer.sure:
+        if not self.waiting and self._sequencer.sure and not self._asides.pictures:
             self._note(None)
         self.tried = True
 
@@ -226,6 +241,12 @@ class Outbox:
             self.announce(replace(offline, time_ns=max(offline.time_ns, self.covered_until_ns)))
         if isinstance(self.problem, CameraTaken):
             self._note(None)
+
+    def _pictured(self, picture: Jpeg, accepted: int) -> None:
+        if accepted:
+            self._asides.remove(picture, written=True)
+        else:
+            self._sequencer.doubt()
 
     def _written(self, write: Write, delivered: Callable[[], None], accepted: int) -> None:
         if accepted:

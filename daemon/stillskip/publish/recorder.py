@@ -11,6 +11,7 @@ from stillskip.errors import StillskipError
 from stillskip.messages.device import Clip, Glimpse, Loaded
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
 from stillskip.records.hashing import record_hash
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.keys import next_id
 from stillskip.records.meta import Meta
 from stillskip.records.record import DTYPES, Record
@@ -52,7 +53,13 @@ class Outlet(Protocol):
     def watched(self) -> bool:
         """A worker wants glimpses."""
 
+    @property
+    def followed(self) -> bool:
+        """A worker or an archiver has a use for pictures."""
+
     def publish(self, record: Record) -> None: ...
+
+    def picture(self, picture: Jpeg) -> None: ...
 
     def glimpse(self, record: Record) -> None: ...
 

@@ -1,10 +1,10 @@
 """The Lua that makes a write, its bookkeeping and its trimming one atomic step.
 
-Keys: clips, events, state, sizes, owner, watchers, glimpses. `sizes` lists "id bytes written-at" for every record,
-since Redis bounds a stream only in entries. Age counts from the write, so a record that was spooled still gets read.
+`sizes` lists "id bytes written-at" for every record, since Redis bounds a stream only in entries, and `picture_sizes`
+does so for pictures. Age counts from the write, so a record that was spooled still gets read.
 """
 
-KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses")
+KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses", "pictures", "picture_sizes", "archivers")
 LEASE_MS = 10_000
 EVENTS_KEPT = 100_000
 GLIMPSES_KEPT = 8
@@ -14,25 +14,30 @@ local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], K
 local time = redis.call('TIME')
 local now = tonumber(time[1])
 
-local function trim()
-  if redis.call('EXISTS', owner, KEYS[6]) < 2 then redis.call('DEL', KEYS[7]) end
-  local bounds = redis.call('HMGET', state, 'bytes', 'max_bytes', 'max_age')
-  if not bounds[2] then return end
+local function trim_stream(stream, list, field)
+  local bounds = redis.call('HMGET', state, field, 'max_' .. field, 'max_age')
+  if not (bounds[2] and bounds[3]) then return end
   local held, last = tonumber(bounds[1] or 0), nil
   while true do
-    local oldest = redis.call('LINDEX', sizes, 0)
+    local oldest = redis.call('LINDEX', list, 0)
     if not oldest then break end
     local id, size, written = string.match(oldest, '(%S+) (%S+) (%S+)')
-    local too_big = held > tonumber(bounds[2]) and redis.call('LLEN', sizes) > 1
+    local too_big = held > tonumber(bounds[2]) and redis.call('LLEN', list) > 1
     if not too_big and now - tonumber(written) <= tonumber(bounds[3]) then break end
-    redis.call('LPOP', sizes)
+    redis.call('LPOP', list)
     held, last = held - tonumber(size), id
   end
   if last then
     local ms, serial = string.match(last, '(%d+)-(%d+)')
-    redis.call('XTRIM', clips, 'MINID', ms .. '-' .. (serial + 1))
-    redis.call('HSET', state, 'bytes', string.format('%.0f', held))
+    redis.call('XTRIM', stream, 'MINID', ms .. '-' .. (serial + 1))
+    redis.call('HSET', state, field, string.format('%.0f', held))
   end
+end
+
+local function trim()
+  if redis.call('EXISTS', owner, KEYS[6]) < 2 then redis.call('DEL', KEYS[7]) end
+  trim_stream(clips, sizes, 'bytes')
+  trim_stream(KEYS[8], KEYS[9], 'picture_bytes')
 end
 
 local function take_lease()
@@ -45,13 +50,17 @@ local function take_lease()
   if not gone and redis.acl_check_cmd('XLEN', clips) then
     gone = redis.call('XLEN', clips) == 0 and redis.call('LLEN', sizes) > 0
   end
-  if gone and redis.call('HEXISTS', state, 'bytes') == 1 then redis.call('DEL', state, sizes) end
+  if gone and redis.call('HEXISTS', state, 'bytes') == 1 then
+    local pictures = redis.call('HMGET', state, 'picture_bytes', 'max_picture_bytes')
+    redis.call('DEL', state, sizes)
+    if pictures[1] then redis.call('HSET', state, 'picture_bytes', pictures[1], 'max_picture_bytes', pictures[2]) end
+  end
 end
 """
 _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 
 # Arguments: owner, expected cursor, the longest open clip (of a live camera). Returns {holder, cursor}, or
-# {'', watched}, and if the cursor is another, it and the newest id.
+# {'', 1 if it is watched + 2 if it is archived}, and if the cursor is another, it and the newest id.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
 local holder = take_lease()
 if holder then return {{holder, redis.call('HGET', state, 'cursor') or ''}} end
@@ -61,7 +70,7 @@ end
 if (redis.call('HGET', state, 'open_ms') or '') ~= ARGV[3] then redis.call('HSET', state, 'open_ms', ARGV[3]) end
 trim()
 local cursor, top = redis.call('HGET', state, 'cursor') or '', '0-0'
-local watched = redis.call('EXISTS', KEYS[6])
+local watched = redis.call('EXISTS', KEYS[6]) + 2 * redis.call('EXISTS', KEYS[10])
 if cursor == ARGV[2] then return {{'', watched}} end
 if redis.call('EXISTS', clips) == 1 then
   local about = redis.call('XINFO', 'STREAM', clips)
@@ -74,6 +83,27 @@ return {{'', watched, cursor, top}}
 
 # Keys: glimpses. Arguments: fields.
 GLIMPSE = f"#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', {GLIMPSES_KEPT}, '*', unpack(ARGV))"
+
+# Arguments: owner, milliseconds, size, max bytes, max age, fields. Returns 0 if another daemon has the camera. If the
+# clock has gone back, ids hold still as the records' do.
+PICTURE = f"""#!lua
+{_COMMON}
+if take_lease() then return 0 end
+local id = redis.pcall('XADD', KEYS[8], ARGV[2] .. '-0', unpack(ARGV, 6))
+if type(id) == 'table' then
+  local about = redis.call('XINFO', 'STREAM', KEYS[8])
+  for n = 1, #about, 2 do
+    if about[n] == 'last-generated-id' then id = about[n + 1] end
+  end
+  if id == ARGV[2] .. '-0' then return 1 end
+  id = redis.call('XADD', KEYS[8], string.match(id, '%d+') .. '-*', unpack(ARGV, 6))
+end
+redis.call('RPUSH', KEYS[9], id .. ' ' .. ARGV[3] .. ' ' .. now)
+redis.call('HINCRBY', state, 'picture_bytes', ARGV[3])
+redis.call('HSET', state, 'max_picture_bytes', ARGV[4], 'max_age', ARGV[5])
+trim()
+return 1
+"""
 
 TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"
 

@@ -14,6 +14,7 @@ from stillskip.publish.cursor import Cursor
 from stillskip.publish.message import Message
 from stillskip.records.connection import Command, script
 from stillskip.records.events import Gap, event_data
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.keys import key, next_id
 from stillskip.records.meta import Meta, end_ns
 from stillskip.units import NS
@@ -41,6 +42,7 @@ class Sequencer:
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
         self.cursor, self.receipt = Cursor(), receipt
         self.watched = False  # a worker is signed up for the camera
+        self.followed = False  # or an archiver is
         self.covered_until_ns = 0  # by another daemon
         self.gaps = 0  # counts what may have broken a still record's reference
         self.loss: str | None = None  # the cause of a gap that has yet to be written
@@ -75,7 +77,8 @@ class Sequencer:
             self._note_rival(Cursor.parse(standing[0]))
             host = holder.decode(errors="replace").rpartition(" ")[0][:80]
             raise CameraTaken(f"camera {self._camera} is already published by another daemon, on {host}")
-        self.watched = bool(standing.pop(0))
+        followers = standing.pop(0)
+        self.watched, self.followed = bool(followers & 1), bool(followers)
         if standing:
             self._stored, self._top = standing[0], standing[1].decode()
             self.cursor = Cursor.parse(self._stored)
@@ -95,6 +98,11 @@ class Sequencer:
         return script(
             scripts.GLIMPSE, [key(self._camera, "glimpses")], [part for pair in fields.items() for part in pair]
         )
+
+    def picture(self, picture: Jpeg, bounds: tuple[int, float]) -> Command:
+        fields = [part for pair in picture.fields().items() for part in pair]
+        head = [self._owner, picture.time_ns // 10**6, len(picture.data), *bounds]
+        return script(scripts.PICTURE, self._keys, [*head, *fields])
 
     def _after(self, message: Message, gap: Gap | None) -> Cursor:
         cursor, kind = self.cursor, message.fields.get(b"type")

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from typing import Any, Self
 
 from stillskip.records.absences import Period
@@ -52,9 +53,12 @@ class AsyncReader:
     """`Reader`, awaited. `on_problem` is called on a reading thread."""
 
     def __init__(
-        self, source: str | os.PathLike[str] = "redis://localhost:6379", on_problem: Report = log_problem
+        self,
+        source: str | os.PathLike[str] = "redis://localhost:6379",
+        on_problem: Report = log_problem,
+        archive: str | None = None,
     ) -> None:
-        self._reader = Reader(source, on_problem)
+        self._reader = Reader(source, on_problem, archive)
 
     async def __aenter__(self) -> Self:
         return self
@@ -98,6 +102,9 @@ class AsyncReader:
 
     async def coverage(self, camera: str, since: Moment = None, until: Moment = None) -> list[Period]:
         return await asyncio.to_thread(self._reader.coverage, camera, since, until)
+
+    async def picture(self, camera: str, time_ns: datetime | int) -> bytes | None:
+        return await asyncio.to_thread(self._reader.picture, camera, time_ns)
 
     async def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._reader.alerts, camera, since)

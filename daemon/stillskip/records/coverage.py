@@ -1,4 +1,4 @@
-"""The account of time: each moment of a camera lies in exactly one period. Pure logic.
+"""The account of time: each moment of a camera lies in exactly one period.
 
 Records say what was recorded, and events only why the rest was not. So a lost event can make a cause unknown, but
 cannot turn a hole into video.
@@ -7,9 +7,10 @@ cannot turn a hole into video.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 from stillskip.records.absences import FOR_EVER, Absences, Period, declared
+from stillskip.records.keys import parse_id
 from stillskip.records.outline import Extent, Outline
 from stillskip.units import NS
 
@@ -93,16 +94,16 @@ def _periods(outlines: Sequence[Outline], absences: Absences, extent: Extent, be
     yield from _tail(reached_ns, extent, absences)
 
 
-def _joined(periods: Iterable[Period], since_ns: int, until_ns: int) -> list[Period]:
-    joined: list[Period] = []
+def joined(periods: Iterable[Period], since_ns: int, until_ns: int) -> list[Period]:
+    merged: list[Period] = []
     for period in periods:
         period = period.during(max(since_ns, period.since_ns), min(until_ns, period.until_ns))
         if period.since_ns >= period.until_ns:
             continue
-        if joined and joined[-1].during(0, 0) == period.during(0, 0):
-            period = period.during(joined.pop().since_ns, period.until_ns)
-        joined.append(period)
-    return joined
+        if merged and merged[-1].during(0, 0) == period.during(0, 0):
+            period = period.during(merged.pop().since_ns, period.until_ns)
+        merged.append(period)
+    return merged
 
 
 def account(
@@ -127,4 +128,32 @@ def account(
     if not any(known_ns):
         return []
     periods = _periods(outlines, Absences(absences), extent, began_ns=min(filter(None, known_ns)))
-    return _joined(periods, max(since_ns or 0, extent.since_ns), FOR_EVER if until_ns is None else until_ns)
+    return joined(periods, max(since_ns or 0, extent.since_ns), FOR_EVER if until_ns is None else until_ns)
+
+
+class Outlined(Protocol):
+    """A store that has every record, or says which it has lost."""
+
+    def newest(self, camera: str, at_most: str = "+") -> str | None: ...
+
+    def outlines(self, camera: str, first: str, last: str) -> Iterator[Outline]: ...
+
+    def extent(self, camera: str) -> Extent: ...
+
+    def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]: ...
+
+
+def account_of(store: Outlined, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+    # Asked first: what is written from here on is left out, of records and events alike.
+    extent = store.extent(camera)
+    before = min((max(0, since_ns or 0) // 10**6, 0), parse_id(extent.last_record))
+    first = store.newest(camera, "{}-{}".format(*before))
+    outlines = []
+    for outline in store.outlines(camera, first or "-", extent.last_record):
+        outlines.append(outline)
+        if until_ns is not None and outline.frames_ns[0] > until_ns:
+            break
+    events = store.notes(camera, "events")
+    if extent.last_event is not None:
+        events = [event for event in events if parse_id(event["id"]) <= parse_id(extent.last_event)]
+    return account(outlines, events, extent, since_ns, until_ns)

@@ -16,9 +16,12 @@ from safetensors.numpy import save
 
 from stillskip import limits
 from stillskip.errors import ConfigError, StillskipError
+from stillskip.records.absences import Period
+from stillskip.records.coverage import account_of
 from stillskip.records.events import is_note
 from stillskip.records.hashing import VERSION
-from stillskip.records.keys import Id, parse_id
+from stillskip.records.jpegs import Jpeg
+from stillskip.records.keys import Id, bound, parse_id
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import Damaged, Report, verified
 from stillskip.records.record import Record
@@ -69,13 +72,6 @@ def write_export(records: Iterable[Record], folder: Path, events: Iterable[dict[
     return len(lines)
 
 
-def _bound(text: str, end: bool) -> Id:
-    if text in ("-", "+"):
-        return (2**64, 0) if text == "+" else (0, 0)
-    milliseconds, serial = parse_id(text.lstrip("("))
-    return milliseconds, 2**64 if end and "-" not in text else serial + text.startswith("(")
-
-
 class ExportStore:
     growing = False
 
@@ -83,7 +79,9 @@ class ExportStore:
         self._folder = Path(path).parent if Path(path).name == INDEX else Path(path)
         self._report = report
         if not (self._folder / INDEX).is_file():
-            raise ConfigError("the source is neither a Redis URL nor a folder that holds an export's index.jsonl")
+            raise ConfigError(
+                "the source is neither a Redis URL, an archive, nor a folder that holds an export's index.jsonl"
+            )
         self._lines: dict[str, list[tuple[Id, dict[str, Any]]]] = {}
         self._events: list[dict[str, Any]] = []
         summary = next((line for line in self._read(SUMMARY).values() if isinstance(line, dict)), {})
@@ -149,8 +147,8 @@ class ExportStore:
 
     def _between(self, camera: str, first: str, last: str) -> Iterator[dict[str, Any]]:
         lines = self._lines.get(camera, [])
-        low = bisect_left(lines, _bound(first, end=False), key=itemgetter(0))
-        high = bisect_right(lines, _bound(last, end=True), key=itemgetter(0))
+        low = bisect_left(lines, bound(first, end=False), key=itemgetter(0))
+        high = bisect_right(lines, bound(last, end=True), key=itemgetter(0))
         return (lines[at][1] for at in range(low, high))
 
     def newest(self, camera: str, at_most: str = "+") -> str | None:
@@ -173,6 +171,18 @@ class ExportStore:
         if first is None:
             return Extent(until_ns=0, since_ns=2**63)
         return Extent(0, self.newest(camera) or first.id, since_ns=first.frames_ns[0])
+
+    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+        return account_of(self, camera, since_ns, until_ns)
+
+    def picture(self, camera: str, time_ns: int) -> None:
+        """An export holds no pictures."""
+
+    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]:
+        return iter(())
+
+    def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
+        return []
 
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         for camera, position in positions.items():

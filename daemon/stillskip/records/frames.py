@@ -31,6 +31,12 @@ def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return 1 - (a * b).sum(-1) / np.maximum(np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1), 1e-12)
 
 
+def busiest_step(record: Record) -> int:
+    """The last of them. A clip's first step has all its cells in any case, so it does not count."""
+    changed = record.meta.get("changed", record.counts)
+    return max(range(len(changed)), key=lambda step: (changed[step] if step else 0, step))
+
+
 def activity(record: Record) -> int:
     """About how many tokens changed for more than noise, in the clip or just as it began."""
     if record.still:

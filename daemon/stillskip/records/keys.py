@@ -12,12 +12,25 @@ def key(camera: str, part: str) -> str:
     return f"stillskip:{{{camera}}}:{part}"
 
 
+def common_key(subject: str, part: str) -> str:
+    """Of no one camera. No camera's name has a colon."""
+    return f"stillskip:{{all:{subject}}}:{part}"
+
+
 def parse_id(entry: str | bytes) -> Id:
     text = entry.decode() if isinstance(entry, bytes) else entry
     milliseconds, _, serial = text.partition("-")
     if not (milliseconds + serial).isascii() or not milliseconds.isdigit() or not (serial or "0").isdigit():
         raise ConfigError(f"{text[:40]!r} is not a stream id such as 1700000000000-0")
     return int(milliseconds), int(serial or 0)
+
+
+def bound(text: str, end: bool) -> Id:
+    """The first or the last id that one end of a range includes."""
+    if text in ("-", "+"):
+        return (2**64, 0) if text == "+" else (0, 0)
+    milliseconds, serial = parse_id(text.lstrip("("))
+    return milliseconds, 2**64 if end and "-" not in text else serial + text.startswith("(")
 
 
 def next_id(time_ns: int, top: str) -> str:

@@ -87,7 +87,7 @@ class Continuity:
         missed = record.meta.get("missed", 0)
         if parse_id(record.meta.get("previous", "0")) > parse_id(after):
             self._report(Trimmed(self.camera, record.meta["previous"]))
-        elif last and last[0] == record.epoch:
+        elif last and last[0] == record.epoch and not record.meta.get("archived"):
             missed = record.seq - last[1] - 1
         report_missed(record, missed, self._report)
         return record

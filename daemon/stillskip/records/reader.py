@@ -10,9 +10,10 @@ from typing import Any, Self
 from stillskip import limits
 from stillskip.errors import RecordError
 from stillskip.records.absences import Period
-from stillskip.records.coverage import account
+from stillskip.records.archive import is_archive
 from stillskip.records.export import ExportStore
 from stillskip.records.group import Group
+from stillskip.records.joined import JoinedStore
 from stillskip.records.keys import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
 from stillskip.records.record import Record
@@ -27,18 +28,29 @@ Moment = datetime | int | None
 
 
 class Reader:
-    """Verified records from Redis, or from the folder that `stillskip export` wrote.
+    """Verified records from Redis, an archive, or the folder that `stillskip export` wrote.
 
     Holes, trimmed entries and damaged records go to `on_problem`, which by default logs a warning.
     Wherever cameras are named, None means all, including those that appear later.
     """
 
     def __init__(
-        self, source: str | os.PathLike[str] = "redis://localhost:6379", on_problem: Report = log_problem
+        self,
+        source: str | os.PathLike[str] = "redis://localhost:6379",
+        on_problem: Report = log_problem,
+        archive: str | None = None,
     ) -> None:
+        """With Redis and an `archive`, what has left the one is read from the other."""
         self._report = on_problem
-        is_url = isinstance(source, str) and "://" in source
-        self.store: Store = RedisStore(str(source)) if is_url else ExportStore(source, on_problem)
+        self.store: Store
+        if isinstance(source, str) and "://" in source and not source.startswith("s3://"):
+            self.store = JoinedStore(RedisStore(source), archive, on_problem) if archive else RedisStore(source)
+        elif is_archive(source):
+            from stillskip.records.archive.store import ArchiveStore
+
+            self.store = ArchiveStore(source, on_problem)
+        else:
+            self.store = ExportStore(source, on_problem)
 
     def __enter__(self) -> Self:
         return self
@@ -150,20 +162,12 @@ class Reader:
 
         It begins when the camera was added, and ends now, or where the clip that is still open begins.
         """
-        since_ns, until_ns, store = to_ns(since), to_ns(until), self.store
-        # Asked first: what is written from here on is left out, of records and events alike.
-        extent = store.extent(limits.check_name(camera))
-        before = min((max(0, since_ns or 0) // 10**6, 0), parse_id(extent.last_record))
-        first = store.newest(camera, "{}-{}".format(*before))
-        outlines = []
-        for outline in store.outlines(camera, first or "-", extent.last_record):
-            outlines.append(outline)
-            if until_ns is not None and outline.frames_ns[0] > until_ns:
-                break
-        events = store.notes(camera, "events")
-        if extent.last_event is not None:
-            events = [event for event in events if parse_id(event["id"]) <= parse_id(extent.last_event)]
-        return account(outlines, events, extent, since_ns, until_ns)
+        return self.store.account(limits.check_name(camera), to_ns(since), to_ns(until))
+
+    def picture(self, camera: str, time_ns: datetime | int) -> bytes | None:
+        """The JPEG that was current then, if the camera keeps pictures."""
+        found = self.store.picture(limits.check_name(camera), max(0, to_ns(time_ns) or 0))
+        return found.data if found else None
 
     def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
         return self.store.notes(limits.check_name(camera), "alerts", to_ns(since))

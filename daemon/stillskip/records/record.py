@@ -119,6 +119,9 @@ class Record:
         """`[tokens, 3]`: the step, row and column of each retained token."""
         return np.stack(np.unravel_index(self.index, self.grid), axis=1)
 
+    def nearest_step(self, time_ns: int) -> int:
+        return min(range(len(self.time_ns)), key=lambda step: abs(self.time_ns[step] - time_ns))
+
     def to_torch(self, device: str | torch.device = "cpu") -> torch.Tensor:
         return as_tensor(self.rows).to(device)
 

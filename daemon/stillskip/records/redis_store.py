@@ -6,9 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from stillskip import limits
+from stillskip.records.absences import Period
 from stillskip.records.codec import decode_meta
 from stillskip.records.connection import Command, Connection, script
+from stillskip.records.coverage import account_of
 from stillskip.records.events import is_note
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.keys import CAMERAS, key, parse_id
 from stillskip.records.membership import Membership
 from stillskip.records.outline import Extent, Outline
@@ -98,6 +101,27 @@ class RedisStore:
     def extent(self, camera: str) -> Extent:
         keys = [key(camera, part) for part in ("clips", "events", "state", "owner")]
         return Extent.parse(self.connection.run(_EXTENT, keys))
+
+    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+        return account_of(self, camera, since_ns, until_ns)
+
+    def picture(self, camera: str, time_ns: int) -> Jpeg | None:
+        with self.connection.use() as client:
+            found = client.xrevrange(key(camera, "pictures"), str(time_ns // 10**6), count=1)
+        picture = Jpeg.parse(found[0][1]) if found else None
+        # An id is no finer than a millisecond.
+        return picture if picture and picture.is_current(max(time_ns, min(picture.time_ns, time_ns + 10**6))) else None
+
+    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]:
+        first, last = (str(max(0, each) // 10**6) for each in (since_ns, until_ns))
+        found = (Jpeg.parse(fields) for _, fields in self.entries(camera, first, last, "pictures", page=16))
+        return (each for each in found if each and since_ns <= each.time_ns <= until_ns)
+
+    def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
+        with self.connection.use() as client:
+            lines = client.lrange(key(camera, "picture_sizes"), 0, -1)
+        times_ns = (int(line.partition(b"-")[0]) * 10**6 for line in lines)
+        return [time_ns for time_ns in times_ns if since_ns - 10**6 < time_ns <= until_ns]
 
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         return read_streams(

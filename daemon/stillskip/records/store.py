@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from stillskip.records.outline import Extent, Outline
+from stillskip.records.absences import Period
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.scores import Span
 
 if TYPE_CHECKING:
@@ -25,10 +26,15 @@ class Store(Protocol):
 
     def entries(self, camera: str, first: str, last: str) -> Iterator[Entry]: ...
 
-    def outlines(self, camera: str, first: str, last: str) -> Iterator[Outline]:
-        """Like `entries`, without the rows, and without those entries that are no records."""
+    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]: ...
 
-    def extent(self, camera: str) -> Extent: ...
+    def picture(self, camera: str, time_ns: int) -> Jpeg | None:
+        """The one that was current then."""
+
+    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]: ...
+
+    def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
+        """To the millisecond."""
 
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         """The next few entries after each camera's id. A growing store waits briefly if there are none."""

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from blake3 import blake3
 
 from stillskip.config import Watch
 from stillskip.records.scores import Reading, Span
-from stillskip.units import NS
+from stillskip.units import NS, iso_time
 
 RAISE_AT = 0.7
 _CLEAR_SHARE = 0.7  # of the raising threshold
@@ -57,7 +56,7 @@ class Standing:
     candidate: Seen | None = None  # the first step of a run that has yet to last long enough
 
     @classmethod
-    def parse(cls, text: str) -> "Standing":
+    def parse(cls, text: str | bytes) -> "Standing":
         stored = json.loads(text)
         standing = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
         standing.candidate = standing.candidate and Seen(*standing.candidate)
@@ -77,11 +76,15 @@ class Alerter:
     def __init__(self, camera: str, identity: str, watch: Watch, standing: Standing) -> None:
         self.camera, self.identity, self.watch, self.standing = camera, identity, watch, standing
 
+    @property
+    def clears_below(self) -> float:
+        return (self.watch.threshold or RAISE_AT) * _CLEAR_SHARE
+
     def _note(self, kind: str, seen: Seen, **more: Any) -> Note:
         watch = self.watch
         plain = self.identity == digest(watch.question, watch.threshold)
         about = (watch.question, watch.threshold) if plain else (self.identity,)
-        time = datetime.fromtimestamp(seen.time_ns / NS, UTC).isoformat(timespec="milliseconds")
+        time = iso_time(seen.time_ns)
         note = {"type": kind, "camera": self.camera, "name": watch.name, "question": watch.question}
         note |= {"zone": watch.zone} if watch.zone else {}
         reading = {"value": seen.reading} if isinstance(seen.reading, str) else {"score": seen.reading}
@@ -92,7 +95,7 @@ class Alerter:
         if isinstance(seen.reading, str):
             return self._observe_value(seen)
         standing, threshold = self.standing, self.watch.threshold or RAISE_AT
-        if seen.reading < threshold * _CLEAR_SHARE:
+        if seen.reading < self.clears_below:
             standing.low_ns = seen.time_ns if standing.low_ns is None else standing.low_ns
             return self.end("cleared", seen) if _lasted(standing.low_ns, seen.time_ns, _STEADY_S) else None
         standing.low_ns = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import structlog
 
@@ -34,28 +35,39 @@ class Post:
     camera: str
     zone: str | None
     watches: dict[str, Watch]  # by id
-    hooks: frozenset[tuple[str, str]]  # a watch's id, and a URL
+    given: tuple[tuple[str, str | None, Watch], ...]  # each one's id and stored id. Two may differ only in their sinks.
 
 
-def posts(camera: str, watches: Sequence[Watch]) -> list[Post]:
+def posts(camera: str, watches: Sequence[Watch], stored_ids: Sequence[str] = ()) -> list[Post]:
     found = []
     for zone in dict.fromkeys(watch.zone for watch in watches):
         own: dict[str, Watch] = {}
-        hooks = set()
-        for watch in (watch for watch in watches if watch.zone == zone):
+        given = []
+        for watch, stored_id in zip_longest(watches, stored_ids):
+            if watch.zone != zone:
+                continue
             identity = watch_id(watch)
-            if own.get(identity, watch).cooldown != watch.cooldown:
-                identity = digest(identity, watch.cooldown)
+            if _manner(own.get(identity, watch)) != _manner(watch):
+                identity = (
+                    digest(identity, watch.cooldown)
+                    if own[identity].cooldown != watch.cooldown
+                    else digest(identity, stored_id)
+                )
             own[identity] = watch
-            hooks |= {(identity, watch.webhook.get_secret_value())} if watch.webhook else set()
-        found.append(Post(camera, zone, own, frozenset(hooks)))
+            given.append((identity, stored_id, watch))
+        found.append(Post(camera, zone, own, tuple(given)))
     return found
+
+
+def _manner(watch: Watch) -> tuple[object, ...]:
+    return watch.cooldown, watch.armed, watch.snooze_until, watch.confirm
 
 
 @dataclass(frozen=True)
 class _Duties:
     watches: Sequence[Watch] = ()
     captions: bool = False
+    stored_ids: Sequence[str] = ()
 
 
 def _unsnoozed(watch: Watch) -> Watch:
@@ -72,7 +84,7 @@ class Assignment:
             raise ConfigError(f"watch names the zone {zone}, which no camera has")
         # It is also for the cameras that only Redis knows. A fleet has no others than its own.
         self.takes_all = fleet.alone and request.camera is None
-        if fleet.alone and not self._has_work():
+        if fleet.alone and not (self._has_work() or settings.notify_health or settings.digest):
             raise ConfigError(
                 'nothing to do: give CAMERA "QUESTION", --fleet, or --config with standing questions or captions'
             )
@@ -84,17 +96,17 @@ class Assignment:
         return any(duties.watches or duties.captions for duties in self._duties(unnamed).values())
 
     def _stored(self, camera: str) -> _Duties:
-        layers, watches = self.fleet.layers(camera), []
+        layers, watches = self.fleet.layers(camera), {}
         for identity, values in layers.watches().items():
             if layers.locked and has_masks(values):
                 log.error(f"a watch is left out: {self.fleet.key_problem}", camera=camera, watch=identity)
                 continue
             try:
-                watches.append(validate(Watch, values, f"cameras.{camera}.watch."))
+                watches[identity.removeprefix(WATCH)] = validate(Watch, values, f"cameras.{camera}.watch.")
             except ConfigError as error:  # a later version stored it
                 log.error(f"a watch is left out: {error}")
-        replayed = list(map(_unsnoozed, watches))
-        return _Duties(replayed if self._request.replay else watches, layers.captions() or self._request.captions)
+        own = [_unsnoozed(each) if self._request.replay else each for each in watches.values()]
+        return _Duties(own, layers.captions() or self._request.captions, list(watches))
 
     def _of(self, camera: str) -> _Duties:
         if self._request.watches:
@@ -119,16 +131,21 @@ class Assignment:
 
     def posts(self, listed: Sequence[str]) -> list[Post]:
         """`listed` are the cameras that Redis knows."""
-        return [post for camera, duties in self._duties(listed).items() for post in posts(camera, duties.watches)]
+        return [
+            post
+            for camera, duties in self._duties(listed).items()
+            for post in posts(camera, duties.watches, duties.stored_ids)
+        ]
 
     def captioned(self, listed: Sequence[str]) -> list[str]:
         return [camera for camera, duties in self._duties(listed).items() if duties.captions]
 
-    def watch_ids(self, camera: str) -> set[str]:
-        wanted = self.takes_all or self.names(camera)
-        return {
-            identity for post in posts(camera, self._of(camera).watches if wanted else ()) for identity in post.watches
-        }
+    def posts_of(self, camera: str) -> list[Post]:
+        duties = self._of(camera) if self.takes_all or self.names(camera) else _Duties()
+        return posts(camera, duties.watches, duties.stored_ids)
+
+    def cameras(self, listed: Sequence[str]) -> list[str]:
+        return list(self._duties(listed))
 
     def names(self, camera: str) -> bool:
         return camera == self._request.camera or camera in self.fleet.names

@@ -89,10 +89,10 @@ class Captions(Job):
 class CaptionsReplay(Captions):
     def __init__(self, context: Context, camera: str) -> None:
         super().__init__(context, camera)
-        self._end = context.store.newest(camera)
+        self._end = context.reader.store.newest(camera)
 
     def run(self) -> None:
-        written = {note.get("since_ns") for note in self.context.store.notes(self.source, STREAM)}
+        written = {note.get("since_ns") for note in self.context.reader.store.notes(self.source, STREAM)}
         period: Period = {}
         for record in stored_records(self.context, self.source, self._end, self.notices):
             ended, period = extended(period, record)

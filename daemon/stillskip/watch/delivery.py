@@ -1,12 +1,13 @@
-"""Takes one watch's alerts on one camera to one webhook, in order, from the alerts stream.
+"""Takes one watch's alerts on one camera to one sink, in order, from the alerts stream.
 
 Its place in the stream is kept in Redis, so a worker's death loses none. It has a thread only while there is something
-to deliver, and shares it with no other, so a webhook that fails for one camera delays no other.
+to deliver, and shares it with no other, so a sink that fails for one camera delays no other.
 """
 
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 import structlog
@@ -14,21 +15,22 @@ from blake3 import blake3
 
 from stillskip.errors import RedisUnavailable
 from stillskip.records.keys import key
-from stillskip.records.redis_store import RedisStore, parse_note
+from stillskip.records.redis_store import parse_note
 from stillskip.records.waiting import Waiting
-from stillskip.redact import Url
 from stillskip.retry import Backoff
 from stillskip.watch import metrics
 from stillskip.watch.alerting import Note, digest
+from stillskip.watch.job import Context
 from stillskip.watch.notices import note_for_operator
-from stillskip.watch.sinks import webhook
+from stillskip.watch.sinks import TIMEOUT_S, Sink
+from stillskip.watch.sinks.book import Clerk
 
 log = structlog.get_logger()
 
-DELIVERED_TYPES = ("raised", "cleared", "changed", "offline")
+Chooser = Callable[[Note], bool]
 _GIVE_UP_S, _REFUSED_S = 86400.0, 2.0
 _BACKOFF = Backoff(0.5, 8.0)
-_TURN_MS = int((webhook.TIMEOUT_S + 2) * 1000)
+_TURN_MS = int((TIMEOUT_S + 2) * 1000)
 
 # Keys: states, alerts. Arguments: the place's name, and the consumer group that held the place in the first release.
 _BEGIN = """#!lua
@@ -60,24 +62,30 @@ _END_TURN = "#!lua flags=allow-oom\nif redis.call('GET', KEYS[1]) == ARGV[1] the
 
 class Courier:
     def __init__(
-        self, store: RedisStore, camera: str, identity: str, question: str, url: str, replay: bool = False
+        self, context: Context, camera: str, sink: Sink, identity: str, wanted: Chooser, replay: bool = False
     ) -> None:
-        self._store, self._camera, self.identity, self._url, self._replay = (
-            store,
-            camera,
-            identity,
-            Url.parse(url),
-            replay,
-        )
-        self._place = f"webhook:{digest(url, identity, replay)}"
-        self._old_group = "" if replay else "webhook-" + blake3(f"{url}\n{question}".encode()).hexdigest(8)
+        """`identity` is that of the watch, or of whatever else it delivers for."""
+        self._context, self._store, self._camera = context, context.store, camera
+        self.sink, self.identity, self._wanted = sink, identity, wanted
+        self._place, self._old_group = f"webhook:{digest(sink.address, identity, replay)}", ""
         self._name, self._turn = uuid.uuid4().hex, key(camera, self._place)
         self.stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._rung, self._lock = False, threading.Lock()
 
+    @classmethod
+    def of_watch(
+        cls, context: Context, camera: str, sink: Sink, identity: str, question: str, replay: bool
+    ) -> "Courier":
+        def wanted(note: Note) -> bool:
+            return note["type"] in sink.alerts and note.get("watch") == identity and bool(note.get("replay")) == replay
+
+        courier = cls(context, camera, sink, identity, wanted, replay)
+        courier._old_group = "" if replay else "webhook-" + blake3(f"{sink.address}\n{question}".encode()).hexdigest(8)
+        return courier
+
     def begin(self) -> None:
-        """A new webhook gets the alerts from now on."""
+        """A new sink gets the alerts from now on."""
         keys = [key(self._camera, "states"), key(self._camera, "alerts")]
         self._store.connection.run(_BEGIN, keys, [self._place, self._old_group])
 
@@ -118,10 +126,6 @@ class Courier:
         place = self._store.connection.run(_TAKE_TURN, keys, [self._place, self._name, reached])
         return place and place.decode()
 
-    def _is_ours(self, note: Note) -> bool:
-        replayed = bool(note.get("replay"))
-        return note["type"] in DELIVERED_TYPES and note.get("watch") == self.identity and replayed == self._replay
-
     def _deliver_all(self) -> bool:
         """False if it lost its turn, or is stopping."""
         if (place := self._take_turn()) is None:
@@ -130,26 +134,33 @@ class Courier:
             place = entry[0]
             if (
                 (note := parse_note(entry))
-                and self._is_ours(note)
+                and self._wanted(note)
                 and not (self._deliver(note) and self._take_turn(place))
             ):
                 return False
         return self._take_turn(place) is not None
 
     def _deliver(self, note: Note) -> bool:
-        started, failures, about = time.monotonic(), 0, {"camera": self._camera, "host": self._url.host}
-        while failure := webhook.post(self._url, note):
+        started, failures, about = time.monotonic(), 0, {"camera": self._camera, "sink": self.sink.shown}
+        message = self._context.message(note)
+        while failure := self.sink.send(message):
             failures += 1
             metrics.DELIVERIES.labels(self._camera, "failed").inc()
             if time.monotonic() - started > (_GIVE_UP_S if failure.may_pass else _REFUSED_S):
-                log.error("giving up on a webhook", **about, error=failure.problem)
+                log.error("giving up on a delivery", **about, error=failure.problem)
                 connection = self._store.connection
                 note_for_operator(
-                    connection, self._camera, "webhook_failed", alert=note.get("key"), error=failure.problem
+                    connection,
+                    self._camera,
+                    "webhook_failed",
+                    alert=note.get("key"),
+                    error=failure.problem,
+                    sink=self.sink.shown,
                 )
                 return True
-            log.warning("a webhook failed; trying again", **about, error=failure.problem)
+            log.warning("a delivery failed; trying again", **about, error=failure.problem)
             if self.stopping.wait(_BACKOFF.delay_s(failures)) or not self._take_turn():
                 return False
-        metrics.DELIVERIES.labels(self._camera, "delivered").inc()
+        if not isinstance(self.sink, Clerk):
+            metrics.DELIVERIES.labels(self._camera, "delivered").inc()
         return True

@@ -1,4 +1,4 @@
-"""A worker's health checks and metrics over HTTP."""
+"""A worker's or an archiver's health checks and metrics over HTTP."""
 
 import hmac
 import ipaddress
@@ -8,19 +8,18 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
 from stillskip.config import Settings
 from stillskip.config.daemon import host_and_port
 from stillskip.config.fields import read_secret
 from stillskip.errors import StillskipError
-from stillskip.watch import metrics
 
 Check = Callable[[], str | None]
 """What is wrong, if anything."""
 
 
-def serve(settings: Settings, unhealthy: Check, unready: Check) -> None:
+def serve(settings: Settings, registry: CollectorRegistry, unhealthy: Check, unready: Check) -> None:
     """Until the process ends. Metrics name cameras, so beyond loopback they need `http_token`."""
     if settings.worker_http == "off":
         return
@@ -41,7 +40,7 @@ def serve(settings: Settings, unhealthy: Check, unready: Check) -> None:
                 return (503, problem.encode()) if (problem := check()) else (200, b"ok")
             if path != "/metrics":
                 return 404, b"there are /healthz, /readyz and /metrics"
-            return (200, generate_latest(metrics.REGISTRY)) if self._may_read() else (401, b"give http_token")
+            return (200, generate_latest(registry)) if self._may_read() else (401, b"give http_token")
 
         def do_GET(self) -> None:
             status, body = self._answer()

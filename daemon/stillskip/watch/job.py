@@ -2,13 +2,21 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import structlog
 
 from stillskip.config import Settings
+from stillskip.config.camera import zone_camera
 from stillskip.errors import ConfigError, RedisUnavailable
+from stillskip.incidents.book import picture_name
+from stillskip.incidents.register import Register
+from stillskip.incidents.scenes import Scene
 from stillskip.llm.routing import Backends
 from stillskip.records import Reader
 from stillskip.records.keys import key
@@ -19,6 +27,12 @@ from stillskip.watch.asking import Asker, Stopped
 from stillskip.watch.ledger import TakenOver
 from stillskip.watch.notices import Notices
 from stillskip.watch.roster import Roster
+from stillskip.watch.sinks import Message
+from stillskip.watch.sinks.choosing import Sinks
+from stillskip.watch.vetting import Vetting
+
+if TYPE_CHECKING:
+    from stillskip.watch.delivery import Courier
 
 log = structlog.get_logger()
 
@@ -33,12 +47,48 @@ class Context:
     backends: Backends
     roster: Roster
     show: Callable[[Note], None]
+    register: Register
+    sinks: Sinks
+
+    def vetting(self, camera: str, source: str) -> Vetting:
+        return Vetting(lambda: self.register.wrong_scenes(camera), partial(self.reader.picture, source))
+
+    def illustrated(self, note: Note) -> Note:
+        """With the addresses of its picture and its incident."""
+        source, address = zone_camera(note["camera"], note.get("zone")), self.settings.console_url
+        pictured = self.reader.picture(source, note["time_ns"]) is not None
+        links = {
+            "picture": f"{address}/api/cameras/{quote(source)}/pictures/{note['time_ns']}.jpg" if pictured else None
+        }
+        if self.settings.public_url and note.get("incident"):
+            links["link"] = f"{address}/#/incidents/{note['incident']}"
+        return note | links
+
+    def keep_scenes(self, scenes: Mapping[str, Scene]) -> None:
+        """For when an incident is marked wrong."""
+        for incident, scene in scenes.items():
+            with suppress(RedisUnavailable):
+                self.register.book.keep(f"scene {incident}", scene.dump())
+
+    def message(self, note: Note) -> Message:
+        source = zone_camera(note.get("camera", ""), note.get("zone"))
+        if note["type"] != "raised" and note.get("incident"):
+            with suppress(RedisUnavailable):
+                if (incident := self.register.book.get(note["incident"])) and incident.sentence:
+                    note = note | {"sentence": incident.sentence}
+
+        def fetch() -> bytes | None:
+            kept = self.register.book.kept(picture_name(source, note["time_ns"]))
+            return kept or self.reader.picture(source, note["time_ns"])
+
+        return Message(note, fetch) if note.get("picture") else Message(note)
 
 
 class Job(ABC):
     """It works in *spells*: each begins from what Redis holds, and lasts while this worker owns the same tasks."""
 
     tasks: frozenset[str]
+    couriers: Sequence["Courier"] = ()
 
     def __init__(self, context: Context, source: str, group: str, notices: Notices) -> None:
         """`source` is the camera whose records it reads, and `group` what the lag metric calls it."""

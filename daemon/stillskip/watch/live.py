@@ -13,11 +13,11 @@ from stillskip.watch import metrics
 from stillskip.watch.alerting import Alerter, Note, Standing
 from stillskip.watch.asking import Stopped
 from stillskip.watch.assignment import Post
-from stillskip.watch.delivery import Courier
 from stillskip.watch.feeding import Feeder
 from stillskip.watch.job import Context, Job
 from stillskip.watch.ledger import Ledger, TakenOver
 from stillskip.watch.notices import Notices
+from stillskip.watch.routes import couriers_of
 from stillskip.watch.tail import Tail
 from stillskip.watch.tracker import Passed, Tracker, stream_of
 
@@ -42,10 +42,7 @@ class LiveWatches(Job):
         self._counted = False  # this worker is among the `attempts`
         self.removed: frozenset[str] = frozenset()  # set it before stopping: no worker has these any more
         self._ledger = Ledger(context.store.connection, post.camera, context.settings.history_age)
-        self.couriers = [
-            Courier(context.store, post.camera, identity, post.watches[identity].question, url)
-            for identity, url in post.hooks
-        ]
+        self.couriers = couriers_of(context, post, named=True, replay=False)
 
     def _now_ms(self) -> int:
         return self.context.roster.share(self.source).now_ms or time.time_ns() // 10**6
@@ -96,7 +93,7 @@ class LiveWatches(Job):
         for identity, standing in standings.items():
             standing.saved_ms = self._now_ms()
             states[_state_name(identity)] = standing.dump()
-        for note in self._ledger.commit(states, notes, spans):
+        for note in self._ledger.commit(states, list(map(self.context.illustrated, notes)), spans):
             self.context.show(note)
         if notes:
             self._ring(standings)
@@ -122,9 +119,11 @@ class LiveWatches(Job):
         self._save(standings, spans=self._abandoned_spans(owned))
         self._ring(standings)
         after = min((standing.entry for standing in standings.values()), key=parse_id)
-        tracker = Tracker(
-            self.post.camera, {each: self.post.watches[each] for each in owned}, standings, self.asker.read
+        watches, vetting = (
+            {each: self.post.watches[each] for each in owned},
+            self.context.vetting(self.post.camera, self.source),
         )
+        tracker = Tracker(self.post.camera, watches, standings, self.asker.read, vetting=vetting)
         tail = Tail(self.context.store, self.source, after, self.notices, since_ms)
         if max(standing.attempts for standing in standings.values()) > _ATTEMPTS:
             for clip in tail.read(1):
@@ -160,6 +159,7 @@ class LiveWatches(Job):
             busy_s = self.asker.busy_s
             outcome = tracker.advance(final=feeder.at_clip_end or time.monotonic() - fed_at > _QUIET_S)
             self._save(standings, outcome.notes, outcome.spans, tracker.growing)
+            self.context.keep_scenes(outcome.scenes)
             busy_s = self.asker.busy_s - busy_s
             feeder.spent(busy_s, outcome.steps)
             most = 2 if busy_s > _SLOW_ROUND_S else min(_MOST_READ, 2 * most)
@@ -180,6 +180,6 @@ class LiveWatches(Job):
             standing = Standing.parse(stored)
             alerter = Alerter(self.post.camera, identity, self.post.watches[identity], standing)
             note = alerter.interrupt("cleared", "removed", time.time_ns())
-            for written in self._ledger.commit({name: ""}, [note] if note else []):
+            for written in self._ledger.commit({name: ""}, [self.context.illustrated(note)] if note else []):
                 self.context.show(written)
             self._ring({identity: standing})

@@ -21,17 +21,17 @@ from stillskip.watch.scoring import scorer_name
 from stillskip.watch.tail import outage
 from stillskip.watch.tracker import Outage, Outcome, Tracker
 
-_STEPS_AT_ONCE = 64
-
 
 def stored_records(context: Context, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:
     continuity = Continuity(camera, "0-0", lambda problem: notices.problem(problem, "0-0"))
-    for entry, fields in context.store.entries(camera, "-", end) if end else ():
+    for entry, fields in context.reader.store.entries(camera, "-", end) if end else ():
         if record := continuity.check(entry, fields):
             yield record
 
 
-def track(tracker: Tracker, steps: Iterable[Step], outages: Iterable[Outage] = ()) -> Iterator[Outcome]:
+def track(
+    tracker: Tracker, steps: Iterable[Step], outages: Iterable[Outage] = (), at_once: int = 64
+) -> Iterator[Outcome]:
     """To the end of `steps`."""
     waiting, epoch = sorted(outages, key=lambda each: -each.time_ns), None
     for step in steps:
@@ -39,7 +39,7 @@ def track(tracker: Tracker, steps: Iterable[Step], outages: Iterable[Outage] = (
             tracker.items.append(waiting.pop())
         tracker.items.append(step)
         epoch = step.epoch
-        if len(tracker.items) >= _STEPS_AT_ONCE:
+        if len(tracker.items) >= at_once:
             yield tracker.advance(final=False)
     tracker.items += waiting[-1:]
     outcome = tracker.advance(final=True)
@@ -69,28 +69,45 @@ class _StoredReadings:
 class Replay:
     def __init__(self, context: Context, post: Post) -> None:
         self._context, self._post, self._source = context, post, zone_camera(post.camera, post.zone)
-        self._end = context.store.newest(self._source)
+        self._end = context.reader.store.newest(self._source)
         self._outages = list(filter(None, map(outage, context.reader.events(self._source))))
         self._notices = Notices(context.store.connection, post.camera, context.show, replay=True)
+        self._ledger = Ledger(context.store.connection, post.camera, context.settings.history_age)
         self.stopping = threading.Event()
         self.asker = Asker(context.backends, self._notices, self.stopping)
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self, records: Iterable[Record]) -> Iterator[Step]:
         steps = Steps(self._context.reader.resolve)
-        for record in stored_records(self._context, self._source, self._end, self._notices):
+        for record in records:
             try:
                 yield from steps.of_record(record)
             except RecordError as error:
                 self._notices.set_aside(record.id, str(error))
 
-    def run(self) -> None:
+    def _tracker(self) -> Tracker:
         context, camera, watches = self._context, self._post.camera, self._post.watches
         standings = {identity: Standing() for identity in watches}
-        tracker = Tracker(camera, watches, standings, self.asker.read, _StoredReadings(context, camera, watches))
-        ledger = Ledger(context.store.connection, camera, context.settings.history_age)
-        for outcome in track(tracker, self._steps(), self._outages):
-            notes = [note | {"replay": True} for note in outcome.notes]
-            ledger.commit({}, notes, outcome.spans)
+        known, vetting = _StoredReadings(context, camera, watches), context.vetting(camera, self._source)
+        return Tracker(camera, watches, standings, self.asker.read, known, vetting)
+
+    def trial(self, since_ns: int, until_ns: int) -> Iterator[int]:
+        """Stores the scores of that time, and raises nothing. Yields the time that it has got to."""
+        context, tracker, reached_ns = self._context, self._tracker(), since_ns
+        for outcome in track(tracker, self._steps(context.reader.range(self._source, since_ns, until_ns)), at_once=16):
+            self._ledger.commit({}, [], spans := [*outcome.spans, *tracker.close_spans()])
+            reached_ns = max([reached_ns, *(span.until_ns for _, span in spans)])
+            yield reached_ns
+        if self.asker.unserved and not self.asker.answers:
+            raise self.asker.unserved
+
+    def run(self) -> None:
+        context = self._context
+        steps = self._steps(stored_records(context, self._source, self._end, self._notices))
+        for outcome in track(self._tracker(), steps, self._outages):
+            notes = [context.illustrated(note) | {"replay": True} for note in outcome.notes]
+            if context.reader.store.growing:  # else there is only an archive, and no Redis
+                self._ledger.commit({}, notes, outcome.spans)
+                context.keep_scenes(outcome.scenes)
             for note in notes:
                 context.show(note)
         self._notices.flush(now=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stillskip.config import Watch
+from stillskip.incidents.scenes import Scene
 from stillskip.records.keys import parse_id
 from stillskip.records.scores import Reading, Span, scores_stream
 from stillskip.units import NS
@@ -12,6 +13,7 @@ from stillskip.watch.alerting import Alerter, Note, Seen, Standing
 from stillskip.watch.looking import Looking, Showing
 from stillskip.watch.pictures import Picture, Step
 from stillskip.watch.scoring import Question
+from stillskip.watch.vetting import Vetting
 
 _RETRY_NS = 60 * NS  # a picture that was set aside, and still shows, is asked about again
 _SPAN_NS = 600 * NS
@@ -37,6 +39,7 @@ class Passed:
 class Outcome:
     notes: list[Note] = field(default_factory=list)
     spans: list[tuple[str, Span]] = field(default_factory=list)  # those that ended, each with its stream
+    scenes: dict[str, Scene] = field(default_factory=dict)  # by the incident that each raised
     steps: int = 0
 
 
@@ -56,6 +59,7 @@ class Tracker:
         standings: Mapping[str, Standing],
         read: Read,
         known: Known = lambda watch, step: None,
+        vetting: Vetting | None = None,
     ) -> None:
         """Both mappings are by a watch's id. `known` gives readings that need not be asked for."""
         self.alerters = [Alerter(camera, identity, watch, standings[identity]) for identity, watch in watches.items()]
@@ -63,6 +67,7 @@ class Tracker:
         self.growing: dict[str, Span] = {}  # by stream
         self._streams = {alerter: stream_of(alerter.watch) for alerter in self.alerters}
         self._read, self._known, self._looking = read, known, Looking()
+        self._vetting = vetting or Vetting()
         self._last: Step | None = None
         self._failed_ns = 0
 
@@ -131,11 +136,36 @@ class Tracker:
                 reading = self._known(watch, step)
                 if reading is None and (reading := step.picture.readings[question_of(watch)]) is not None:
                     fresh[self._streams[alerter]] = reading
-                note = None if reading is None else alerter.observe(Seen(step.entry, step.pts, step.time_ns, reading))
+                note = None if reading is None else self._judge(alerter, step, reading, outcome)
             outcome.notes += [note] if note else []
         self._extend_spans(step, fresh, outcome)
         self._last = step
         outcome.steps += 1
+
+    def _judge(self, alerter: Alerter, step: Step, reading: Reading, outcome: Outcome) -> Note | None:
+        watch, standing, vetting = alerter.watch, alerter.standing, self._vetting
+        if (
+            not isinstance(reading, str)
+            and reading >= alerter.clears_below
+            and vetting.is_known_wrong(watch, step, reading)
+        ):
+            reading = 0.0
+        raised_ns, candidate = standing.raised_ns, standing.candidate
+        note = alerter.observe(Seen(step.entry, step.pts, step.time_ns, reading))
+        if note is None or note["type"] != "raised":
+            return note
+        if watch.confirm:
+            if (opinion := vetting.opinion(watch, step)).agrees is False:
+                standing.raised, standing.incident, standing.raised_ns, standing.candidate = (
+                    False,
+                    None,
+                    raised_ns,
+                    candidate,
+                )
+                return None
+            note |= {"confirmed": True} if opinion.agrees else {"confirmed": False, "unconfirmed": opinion.problem}
+        outcome.scenes[note["incident"]] = vetting.scene(step.picture)
+        return note
 
     def _extend_spans(self, step: Step, readings: dict[str, Reading], outcome: Outcome) -> None:
         unbroken, scorer = self._last is not None and self._last.epoch == step.epoch, step.picture.scorer

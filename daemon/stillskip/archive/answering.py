@@ -1,0 +1,92 @@
+"""What an LLM is asked about stored video: by a worker for others, or here if no worker is running."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+from stillskip.archive.ask import Inquiry
+from stillskip.archive.queue import Handler, NobodyListens, Part, Service, request
+from stillskip.config import Settings, Watch
+from stillskip.config.fields import validate
+from stillskip.errors import NotFound, RecordError
+from stillskip.llm.routing import Backends
+from stillskip.records import Reader
+from stillskip.records.connection import Connection
+from stillskip.records.frames import single_frame
+from stillskip.watch import captions, scoring
+from stillskip.watch.assignment import posts
+from stillskip.watch.grounding import grounded
+from stillskip.watch.job import Context
+from stillskip.watch.replay import Replay
+
+
+class Answerer:
+    def __init__(self, reader: Reader, backends: Backends) -> None:
+        self._reader, self._backends = reader, backends
+
+    @property
+    def handlers(self) -> dict[str, Handler]:
+        return {"ask": self._ask, "caption": self._caption, "check": self._check}
+
+    def _ask(
+        self,
+        cameras: Sequence[str],
+        question: str,
+        since_ns: int | None,
+        until_ns: int | None,
+        budget: int,
+        max_tokens: int,
+    ) -> Iterator[Part]:
+        inquiry = Inquiry(self._reader, self._backends, question, max_tokens)
+        return map(asdict, inquiry.answer(cameras, since_ns, until_ns, budget))
+
+    def _caption(self, camera: str, entry: str) -> Iterator[Part]:
+        if (record := self._reader.get(camera, entry)) is None:
+            raise NotFound("its clips expired first")
+        text = "".join(grounded(self._backends.for_record(record), [record], captions.QUESTION, 48))
+        yield {"text": " ".join(text.split())}
+
+    def _check(self, words: str, camera: str, time_ns: int) -> Iterator[Part]:
+        """How surely the words are true of that moment. None if its tokens have expired."""
+        question, score = scoring.Question(f"Is there {words} in this image?"), None
+        for record in self._reader.range(camera, time_ns - 10**6, time_ns + 10**6):
+            with suppress(RecordError):
+                whole = self._reader.resolve(record)
+                step = whole.grid[0] - 1 if record.still else record.nearest_step(time_ns)
+                score = scoring.read(self._backends.for_record(whole), single_frame(whole, step), [question])[question]
+        yield {"score": score}
+
+
+def serve_questions(context: Context, stopping: threading.Event) -> None:
+    """In a worker."""
+
+    def try_watch(camera: str, watch: dict[str, Any], since_ns: int, until_ns: int) -> Iterator[Part]:
+        (post,) = posts(camera, [validate(Watch, watch)])
+        return ({"reached_ns": reached_ns} for reached_ns in Replay(context, post).trial(since_ns, until_ns))
+
+    handlers = Answerer(context.reader, context.backends).handlers | {"try": try_watch}
+    Service(context.store.connection, "worker", context.settings.archive, handlers).run(stopping)
+
+
+class Questions:
+    def __init__(self, settings: Settings, reader: Reader, only_here: bool = False, threads: int | None = None) -> None:
+        self._settings, self._reader, self._threads = settings, reader, threads
+        self._connection = Connection(settings.redis_url()) if reader.store.growing and not only_here else None
+
+    @cached_property
+    def _here(self) -> Answerer:
+        return Answerer(self._reader, Backends(self._settings, threads=self._threads))
+
+    def put(self, kind: str, may_load: bool = True, **arguments: Any) -> Generator[Part, None, None]:
+        """Without `may_load`, it raises `NobodyListens` where it would load a model."""
+        try:
+            if self._connection is None:
+                raise NobodyListens("no worker can be reached")
+            yield from filter(None, request(self._connection, "worker", self._settings.archive, kind, **arguments))
+        except NobodyListens:
+            if not may_load:
+                raise
+            yield from self._here.handlers[kind](**arguments)

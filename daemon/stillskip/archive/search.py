@@ -1,0 +1,96 @@
+"""Finds the moments that plain words describe."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stillskip import limits
+from stillskip.archive.queue import Part, request
+from stillskip.errors import ConfigError
+from stillskip.records.archive.files import storage
+from stillskip.records.archive.tables import Archive, Row, among
+from stillskip.records.connection import Connection
+from stillskip.units import NS
+from stillskip.watch.scoring import THERE_FROM
+
+CHECKED = 8
+_CANDIDATES, _MOST_CANDIDATES = 200, 3200
+_APART_NS = 20 * NS  # two moments of a camera are one if they are closer,
+_ALIKE, _ALIKE_WITHIN_NS = 0.97, 600 * NS  # or if they look this much alike within this time
+_EVERY_PARTITION = 4096  # words lie far from all pictures, so the nearest partitions say little
+
+
+@dataclass(frozen=True)
+class Found:
+    camera: str
+    time_ns: int
+    score: float  # a cosine
+    file: str
+    checked: float | None = None  # the VLM's score
+
+
+def check_words(words: str) -> str:
+    if not words.strip() or len(words) > limits.QUESTION_LENGTH:
+        raise ConfigError(f"the words to find must be 1 to {limits.QUESTION_LENGTH} characters")
+    return " ".join(words.split())
+
+
+def vector_from_archiver(connection: Connection, archive: Archive, words: str) -> np.ndarray:
+    (part,) = filter(None, request(connection, "archiver", archive.location, "embed", words=words))
+    return np.array(part["vector"], np.float32)
+
+
+def _is_same(row: Row, other: Row) -> bool:
+    if row["camera"] != other["camera"] or (apart_ns := abs(row["time_ns"] - other["time_ns"])) > _ALIKE_WITHIN_NS:
+        return False
+    return bool(apart_ns < _APART_NS or row["vector"] @ other["vector"] > _ALIKE)
+
+
+def _nearest(archive: Archive, vector: np.ndarray, where: str | None, count: int) -> list[Row]:
+    with storage(archive.location):
+        query = archive.table("moments").search(vector).distance_type("cosine").nprobes(_EVERY_PARTITION)
+        query = query.where(where, prefilter=True) if where else query
+        found = query.select(["camera", "time_ns", "file", "vector", "_distance"]).limit(count).to_arrow()
+    vectors = found["vector"].combine_chunks().flatten().to_numpy().reshape(-1, len(vector)).astype(np.float32)
+    rows = found.select(["camera", "time_ns", "file"]).to_pylist()
+    # The index only estimates.
+    scored = [row | {"vector": own, "score": float(own @ vector)} for row, own in zip(rows, vectors, strict=True)]
+    return sorted(scored, key=lambda row: -row["score"])
+
+
+def search(
+    archive: Archive,
+    vector: np.ndarray,
+    cameras: Sequence[str] = (),
+    since_ns: int | None = None,
+    until_ns: int | None = None,
+    limit: int = 10,
+) -> list[Found]:
+    """Distinct moments, best first."""
+    if archive.table("moments") is None:
+        return []
+    conditions = [among("camera", cameras)] if cameras else []
+    conditions += [f"time_ns {sign} {at}" for sign, at in ((">=", since_ns), ("<=", until_ns)) if at is not None]
+    count = max(_CANDIDATES, 4 * limit)
+    while True:
+        distinct: list[Row] = []
+        for row in (rows := _nearest(archive, vector, " AND ".join(conditions) or None, count)):
+            if len(distinct) < limit and not any(_is_same(row, other) for other in distinct):
+                distinct.append(row)
+        if len(distinct) == limit or len(rows) < count or count >= _MOST_CANDIDATES:
+            return [Found(row["camera"], row["time_ns"], round(row["score"], 4), row["file"]) for row in distinct]
+        count *= 4
+
+
+def checked(found: Sequence[Found], words: str, put: Callable[..., Iterable[Part]]) -> list[Found]:
+    """Of the best few, those that the VLM agrees with come first, and those that it denies last."""
+
+    def judged(moment: Found) -> Found:
+        (part,) = put("check", words=words, camera=moment.camera, time_ns=moment.time_ns)
+        return replace(moment, checked=part["score"])
+
+    def rank(moment: Found) -> int:
+        return 1 if moment.checked is None else 0 if moment.checked >= THERE_FROM else 2
+
+    return sorted([*map(judged, found[:CHECKED]), *found[CHECKED:]], key=rank)

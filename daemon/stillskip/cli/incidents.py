@@ -1,0 +1,86 @@
+"""Commands for incidents, and for where their alerts go."""
+
+import getpass
+from typing import Annotated, Any
+
+import typer
+
+from stillskip import limits
+from stillskip.cli.common import ArchivePlace, ConfigFile, Json, Last, Redis, Since, Until, configure, report, text
+from stillskip.cli.fleet import FleetName
+from stillskip.errors import ConfigError
+from stillskip.units import format_time, parse_range
+
+
+def _line(shown: dict[str, Any]) -> str:
+    states = filter(None, ("open" * shown["open"], shown["state"], "unconfirmed" * (shown["confirmed"] is False)))
+    camera = ".".join(filter(None, (shown["camera"], shown["zone"])))
+    about = f"{shown['name'] or shown['question']} ({shown['score']:.2f}, {', '.join(states)})"
+    return f"{format_time(shown['time_ns'])}  {shown['id']}  {camera}  {about}  {shown['sentence'] or ''}".rstrip()
+
+
+def incidents(
+    camera: Annotated[str | None, text("Only this one.", "NAME")] = None,
+    state: Annotated[str | None, text("Only those that are open, new, acknowledged or wrong.", "NAME")] = None,
+    last: Last = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
+    acknowledge: Annotated[str | None, text("Say that this one has been seen.", "ID")] = None,
+    wrong: Annotated[str | None, text("Mark it wrong: its watch stays quiet for scenes like it.", "ID")] = None,
+    undo: Annotated[str | None, text("Take --wrong back.", "ID")] = None,
+    archive: ArchivePlace = None,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    fleet: FleetName = None,
+    as_json: Json = False,
+) -> None:
+    """List the incidents of all cameras, newest first, or act on one."""
+    loaded = configure(config, {"archive": archive, "redis": redis, "fleet": fleet}, quiet=True)
+    since_ns, until_ns = parse_range(last, since, until)
+    from stillskip.archive.library import Library
+    from stillskip.incidents.incident import Wanted, check_state
+
+    wanted = Wanted(camera and limits.check_name(camera), check_state(state), None, since_ns or 0, limit=limit)
+    register = Library.open(loaded).register
+    found = [register.acknowledge(acknowledge, getpass.getuser())] if acknowledge else []
+    found += [register.mark_wrong(wrong, getpass.getuser())] if wrong else []
+    found += filter(None, [register.undo_wrong(undo)] if undo else [])
+    if not (acknowledge or wrong or undo):
+        found = register.page(wanted.until(until_ns))
+    for incident in found:
+        report(as_json, shown := incident.shown(loaded.settings.console_url), _line(shown))
+
+
+def test_sinks(
+    addresses: Annotated[
+        list[str] | None, typer.Argument(metavar="[ADDRESS]...", help="Default: all in --config or the fleet.")
+    ] = None,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    fleet: FleetName = None,
+    as_json: Json = False,
+) -> None:
+    """Send a test, with a picture, to each place where alerts go."""
+    loaded = configure(config, {"redis": redis, "fleet": fleet}, quiet=True)
+    from stillskip.config import Watch
+    from stillskip.config.fields import validate
+    from stillskip.fleet.stored import Fleet
+    from stillskip.records.connection import Connection
+    from stillskip.watch.sinks.choosing import tested
+
+    settings = loaded.settings
+    if addresses:
+        outcomes = tested(settings, [validate(Watch, {"question": "?", "notify": addresses})])
+    else:
+        stored = Fleet.followed(loaded, Connection(settings.redis_url()))
+        watches = [
+            *settings.watch,
+            *(each for name in sorted(stored.names) for each in stored.stored(name).camera.watch),
+        ]
+        outcomes = tested(settings, watches, with_own=True)
+    if not outcomes:
+        raise ConfigError("there is no sink to test: give an ADDRESS, or --config with webhook, notify or mqtt")
+    for outcome in outcomes:
+        report(as_json, outcome, f"{outcome['sink']}: {outcome['error'] or 'delivered'}")
+    raise typer.Exit(0 if all(outcome["delivered"] for outcome in outcomes) else 1)

@@ -1,0 +1,1 @@
+"""Incidents: their book in Redis, their clips, and the scenes that people have marked wrong."""

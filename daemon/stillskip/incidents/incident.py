@@ -1,0 +1,103 @@
+"""One raise of a watch, how it ended, and what people made of it."""
+
+import json
+import re
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from stillskip.config.camera import zone_camera
+from stillskip.errors import ConfigError, NotFound
+from stillskip.units import NS, iso_time
+
+STATES = ("open", "new", "acknowledged", "wrong")
+CLIP_BEFORE_NS, CLIP_AFTER_NS = 5 * NS, 10 * NS
+
+
+def check_id(identity: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{32}", identity):
+        raise NotFound(f"there is no incident {identity[:40]}")
+    return identity
+
+
+def check_state(state: str | None) -> str | None:
+    if state not in (None, *STATES):
+        raise ConfigError(f"state must be one of {', '.join(STATES)}")
+    return state
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: str
+    camera: str
+    time_ns: int
+    question: str
+    score: float
+    entry: str = ""
+    pts: float = 0
+    watch: str = ""
+    name: str | None = None
+    zone: str | None = None
+    replay: bool = False
+    confirmed: bool | None = None  # None if no second opinion is asked for
+    has_picture: bool = False
+    sentence: str | None = None
+    ended_ns: int | None = None
+    end_reason: str | None = None
+    acknowledged_by: str | None = None
+    wrong_by: str | None = None
+    changed_us: int = 0
+
+    @property
+    def source(self) -> str:
+        """The camera whose pictures it is in."""
+        return zone_camera(self.camera, self.zone)
+
+    @property
+    def states(self) -> list[str]:
+        seen = "wrong" if self.wrong_by else "acknowledged" if self.acknowledged_by else "new"
+        return [seen] if self.ended_ns is not None or self.replay else [seen, "open"]
+
+    @property
+    def words(self) -> str:
+        return f"{self.name or ''} {self.question}".lower()
+
+    def dump(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Incident":
+        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+
+    @classmethod
+    def parse(cls, text: str | bytes) -> "Incident":
+        return cls.of(json.loads(text))
+
+    def shown(self, address: str = "") -> dict[str, Any]:
+        """`address` is the console's."""
+        media = f"{address}/api/incidents/{self.id}" if self.has_picture else None
+        links = {"picture": media and f"{media}/picture.jpg", "clip": media and f"{media}/clip.mp4"}
+        about = {key: value for key, value in vars(self).items() if key not in ("changed_us", "has_picture")}
+        states = {"open": "open" in self.states, "state": self.states[0]}
+        return about | states | links | {"incident": self.id, "time": iso_time(self.time_ns)}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which incidents, newest first."""
+
+    camera: str | None = None
+    state: str | None = None
+    name: str | None = None  # a part of the watch's name or question
+    since_ns: int = 0
+    before: tuple[int, str] = (2**63 - 1, "")  # the time and id of the last one on the page before
+    limit: int = 50
+
+    def until(self, until_ns: int | None) -> "Wanted":
+        return self if until_ns is None else replace(self, before=min(self.before, (until_ns + 1, "")))
+
+    def has(self, incident: Incident) -> bool:
+        return (
+            self.camera in (None, incident.camera)
+            and self.state in (None, *incident.states)
+            and (self.name or "").lower() in incident.words
+        )

@@ -1,0 +1,43 @@
+"""What a camera sends beside its records: pictures and glimpses. They wait in memory alone, and the oldest give way."""
+
+import threading
+from collections import deque
+
+from stillskip.publish.scripts import GLIMPSES_KEPT
+from stillskip.records.jpegs import Jpeg
+from stillskip.records.record import Record
+from stillskip.usage import UsageLog
+
+_PICTURE_BYTES = 16 * 10**6
+
+
+class Asides:
+    def __init__(self, usage: UsageLog) -> None:
+        self.glimpses: deque[Record] = deque(maxlen=GLIMPSES_KEPT)
+        self.pictures: deque[Jpeg] = deque()
+        self._usage, self._bytes, self._lock = usage, 0, threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self.glimpses or self.pictures)
+
+    @property
+    def congested(self) -> bool:
+        return self._bytes > _PICTURE_BYTES / 4
+
+    def add(self, picture: Jpeg) -> None:
+        with self._lock:
+            self.pictures.append(picture)
+            self._bytes += len(picture.data)
+            while self._bytes > _PICTURE_BYTES:
+                self._bytes -= len(self.pictures.popleft().data)
+                self._usage.count(pictures_lost=1)
+
+    def next_picture(self) -> Jpeg | None:
+        with self._lock:
+            return self.pictures[0] if self.pictures else None
+
+    def remove(self, picture: Jpeg, written: bool) -> None:
+        with self._lock:
+            if self.pictures and self.pictures[0] is picture:
+                self._bytes -= len(self.pictures.popleft().data)
+                self._usage.count(**{"pictures" if written else "pictures_lost": 1})
