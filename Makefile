@@ -4,8 +4,9 @@ BIN := .venv/bin
 GPU_PYTHON ?= $(BIN)/python
 FAMILIES ?= smolvlm qwen3-vl
 FILES ?= $(wildcard $(or $(STILLSKIP_SHARED),../shared)/footage/room.mp4)
+BIOME = $$($(BIN)/python -c 'from stillskip.programs import find_program; print(find_program("biome", "biome=2"))')
 
-.PHONY: install demo test lint test-quality test-gpu test-vllm test-lowest fuzz soak soak-leaks
+.PHONY: install up demo test lint test-quality test-gpu test-vllm test-lowest fuzz soak soak-leaks
 
 install: .venv/.demo
 
@@ -13,6 +14,9 @@ install: .venv/.demo
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@
+
+up: .venv/.demo
+	exec $(BIN)/stillskip up $(if $(value SOURCE),"$$SOURCE") $(ARGS)
 
 demo: .venv/.demo
 	$(BIN)/stillskip demo $(if $(value SOURCE),"$$SOURCE")
@@ -25,6 +29,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci --error-on-warnings
 
 test-quality: .venv/.dev
 	$(BIN)/pytest -s -m quality

@@ -17,8 +17,8 @@ from rig.basics import ROOT, until
 from rig.product import cli, lines
 from rig.servers import Web, certificate
 from stillskip.bench import scenes
-from stillskip.console import api, status, watches, whip
 from stillskip.console.openapi import description
+from stillskip.console.server import ROUTES
 
 
 def metrics(daemon):
@@ -192,9 +192,9 @@ def test_adding_and_removing_a_camera_100_times_leaks_nothing(own, start, live, 
 
 
 def test_the_openapi_description_is_valid_and_complete():
-    document = json.loads(json.dumps(description([api.routes, status.routes, watches.routes, whip.routes])))
+    document = json.loads(json.dumps(description(ROUTES)))
     validate(document)
-    served = {(route.path, route.method.lower()) for table in (api, status, watches, whip) for route in table.routes}
+    served = {(route.path, route.method.lower()) for table in ROUTES for route in table}
     described = {
         (path, method) for path, item in document["paths"].items() for method in item if method != "parameters"
     }

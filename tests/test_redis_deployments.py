@@ -13,7 +13,7 @@ from rig.product import COMMAND, cli, lines
 from rig.servers import Redis, Web, certificate, cluster
 from stillskip import Reader, RedisUnavailable
 from stillskip.config.load import shard_of
-from stillskip.demo.programs import find_program
+from stillskip.programs import find_program
 from stillskip.records.redis_store import RedisStore
 
 

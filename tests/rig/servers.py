@@ -14,7 +14,7 @@ from pathlib import Path
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from stillskip.demo.programs import find_program
+from stillskip.programs import find_program
 
 from rig.basics import Process, free_port, listening, until
 

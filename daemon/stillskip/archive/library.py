@@ -1,12 +1,17 @@
 """All that is stored of the past, for a process that shows it: Redis, the archive behind it, and the incidents."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from stillskip.config import Config, Settings
+from stillskip.errors import Conflict
 from stillskip.fleet.stored import Fleet
 from stillskip.incidents.register import Register
 from stillskip.records import Reader
 from stillskip.records.redis_store import RedisStore
+
+if TYPE_CHECKING:
+    from stillskip.records.archive.tables import Archive
 
 
 @dataclass(frozen=True)
@@ -25,3 +30,21 @@ class Library:
     def open(cls, config: Config) -> "Library":
         redis = RedisStore(config.settings.redis_url())
         return cls.of(config.settings, redis, Fleet.followed(config, redis.connection))
+
+    def needed_archive(self) -> "Archive":
+        if self.settings.archive is None:
+            raise Conflict("this needs an archive: give the setting archive, and run stillskip archive")
+        if (archive := self.register.archive) is None:
+            raise Conflict("the archive is not there yet; the archiver makes it once it has its model")
+        return archive
+
+    def episodes(
+        self, camera: str | None, since_ns: int | None, until_ns: int | None, limit: int
+    ) -> list[dict[str, Any]]:
+        """Newest first."""
+        archive = self.needed_archive()
+        from stillskip.records.archive.tables import overlapping, quoted
+
+        where = overlapping(since_ns, until_ns) + (f" AND camera = {quoted(camera)}" if camera else "")
+        columns = ["camera", "since_ns", "until_ns", "picture_ns", "caption"]
+        return archive.rows("episodes", where, columns, [("since_ns", "desc")], limit)

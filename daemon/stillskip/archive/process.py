@@ -157,6 +157,16 @@ class Archiver:
             self._problem = problem
             _FAILING.set(problem is not None)
             self._threads.stopping.wait(_RETRY_S if problem else _TURN_S)
+        with suppress(ArchiveError, RedisUnavailable):
+            self._take_the_rest()
+
+    def _take_the_rest(self) -> None:
+        """Of cameras that have stopped too. Redis may have trimmed it by the time that an archiver runs again."""
+        self._copy_incidents()
+        for camera in filter(self._crew.may_take, self._store.cameras()):
+            with suppress(Busy):
+                if not self._store.extent(camera).leased:
+                    self._segment(camera, final=True)
 
     def _keep_captioning(self) -> None:
         started_at = time.monotonic()
@@ -186,6 +196,6 @@ class Archiver:
         while not stopping.wait(_TURN_S):
             self._crew.beat(self._problem)
             notify(status=self._problem or "Working")
-        wait_while(lambda: self._threads.busy, 5)  # what is not written by then waits in Redis
+        wait_while(lambda: self._threads.busy, 8)  # what is not written by then waits in Redis
         self._crew.leave()
         self._threads.raise_failure()

@@ -6,13 +6,13 @@ import sys
 
 import typer
 
-from stillskip.cli import answers, archive, daemon, fleet, incidents, records, sizing, watching
+from stillskip.cli import answers, archive, console, daemon, fleet, incidents, records, sizing, watching
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 
 _EXTRA = {"aiohttp", "aiortc", "apprise", "argon2", "av", "cryptography", "httpx2", "huggingface_hub", "lancedb"}
 _EXTRA |= {"num2words", "onvif", "paho", "PIL", "platformdirs", "prometheus_client", "psutil", "pyarrow", "pydantic"}
-_EXTRA |= {"pydantic_settings", "structlog", "tokenizers", "tomli_w", "torch", "transformers", "wsdiscovery"}
+_EXTRA |= {"pydantic_settings", "structlog", "tokenizers", "tomli_w", "tqdm", "torch", "transformers", "wsdiscovery"}
 
 app = typer.Typer(
     help="Turns live cameras into LLM-ready video tokens, and spends nothing on what did not change.",
@@ -22,6 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    *(console.up, console.serve, console.sign_in),
     *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status, daemon.reload),
     *(sizing.bench, sizing.tokens, records.export, answers.ask, watching.watch, watching.scores, daemon.systemd),
     *(fleet.apply, fleet.fleet, archive.archive, archive.find, incidents.incidents, incidents.test_sinks),

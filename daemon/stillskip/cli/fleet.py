@@ -51,13 +51,15 @@ def apply(
     """Store a file's cameras and watches in a fleet, and print what changed."""
     from dataclasses import replace
 
+    from stillskip.fleet.applying import File
+
     flags = {"fleet": fleet, "redis": redis}
     applied = configure(file, flags, quiet=True)
     if config:  # it says where the fleet is, and nothing about cameras
         own = configure(config, flags, quiet=True).settings
         keys = own.model_fields_set & {"redis", "redis_password_file", "fleet", "fleet_key", "fleet_key_file"}
         applied = replace(applied, settings=applied.settings.model_copy(update={k: getattr(own, k) for k in keys}))
-    changes = [change.shown() for change in open_fleet(applied).apply(origin, dry_run)]
+    changes = [change.shown() for change in open_fleet(applied).apply(File.of(applied, origin), dry_run)]
     for change in changes:
         report(as_json, change, _line(change))
     if not changes and not as_json:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from platformdirs import user_state_path
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, IPvAnyNetwork, SecretStr, model_validator
 
 from stillskip import limits, redact
 from stillskip.config.camera import CameraOptions
@@ -55,6 +55,9 @@ class Settings(CameraOptions, WorkerOptions):
     http_token_file: Path | None = None
     http_cert: Path | None = None
     http_key: Path | None = None
+    session_age: Seconds = Field(7 * 86400, ge=1, le=366 * 86400, description="from 1s to 366d")
+    trusted_proxies: tuple[IPvAnyNetwork, ...] = Field((), description="addresses, or networks such as 10.0.0.0/8")
+    user_header: str | None = Field(None, pattern=r"^[A-Za-z\d-]+$", description="a header's name, such as Remote-User")
     cors_origins: tuple[str, ...] = ()
     ice_servers: tuple[SecretStr, ...] = ()
     whip_sessions: Whole = Field(64, ge=1, le=limits.CAMERAS_PER_DAEMON, description="in [1, 1024]")
@@ -71,6 +74,8 @@ class Settings(CameraOptions, WorkerOptions):
         for key, address in (("http", self.http), ("worker_http", self.worker_http)):
             if address != "off" and host_and_port(address)[1] > 65535:
                 raise ValueError(f"{key} must have a port in [0, 65535]")
+        if self.user_header and not self.trusted_proxies:
+            raise ValueError("user_header needs trusted_proxies, or else anybody could send it")
         if (self.http_cert is None) != (self.http_key is None):
             raise ValueError("http_cert and http_key must be given together")
         if not all(re.match("(stun|turns?):", server.get_secret_value()) for server in self.ice_servers):

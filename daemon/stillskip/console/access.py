@@ -1,13 +1,15 @@
 """Who may do what over HTTP.
 
-On loopback, reading needs no token, so a page on another origin has to be kept out by other means: its
-requests are refused by their Origin and Sec-Fetch-Site headers, and a rebound DNS name by the Host header.
+On loopback, until there are users, reading needs no token. A browser also sends its cookie unasked. So a page on
+another origin is kept out by its requests' Origin and Sec-Fetch-Site headers, and a rebound DNS name by its Host.
 """
 
 import hmac
 import ipaddress
+import os
 import secrets
 import ssl
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -15,12 +17,24 @@ from aiohttp import web
 from stillskip import redact
 from stillskip.config import Settings
 from stillskip.config.fields import read_secret
+from stillskip.console.accounts import OWNER, Accounts, Role
 from stillskip.console.control import HttpError
+from stillskip.console.tickets import Session, Tickets
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.fleet.disk import write_private
 
 TOKEN_FILE = "http-token"
-_PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json")  # these say nothing about any camera
+_PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json", "/sign-in")  # these say nothing about any camera
+_SESSION = "/api/session"
+_FOR_ADMINS = ("/api/users", "/api/changes")  # even to read
+_FOR_VIEWERS = ("/api/questions",)  # it changes nothing
+
+
+@dataclass(frozen=True)
+class Visitor:
+    name: str | None  # None for anybody on this machine
+    role: Role
+    session: Session | None = None
 
 
 def is_loopback(host: str) -> bool:
@@ -50,7 +64,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-def _generated_token(settings: Settings) -> str:
+def generated_token(settings: Settings) -> str:
     path = settings.state_path / TOKEN_FILE
     try:
         if not path.exists() or not path.read_text().strip():
@@ -62,43 +76,117 @@ def _generated_token(settings: Settings) -> str:
     return token
 
 
-def presents(request: web.Request, *tokens: str | None) -> bool:
+def is_token(given: str, token: str | None) -> bool:
+    return bool(token) and hmac.compare_digest(given.strip().encode(errors="replace"), str(token).encode())
+
+
+def presents(request: web.Request, token: str | None) -> bool:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    offered = given.strip().encode(errors="surrogateescape")
-    return scheme.lower() == "bearer" and any(
-        token and hmac.compare_digest(offered, token.encode()) for token in tokens
-    )
+    return scheme.lower() == "bearer" and is_token(given, token)
+
+
+def known_token(settings: Settings) -> str | None:
+    """For a command beside a running console."""
+    path = settings.state_path / TOKEN_FILE
+    return configured_token(settings) or (read_secret("http_token", None, path) if os.access(path, os.R_OK) else None)
+
+
+def _is_reading(request: web.Request) -> bool:
+    return request.method in ("GET", "HEAD")
+
+
+def _names_this_machine(request: web.Request) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{request.host}").hostname or "")
+    except ValueError:
+        return False
 
 
 class Access:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, accounts: Accounts) -> None:
         check_exposure(settings)
-        self.token = configured_token(settings) or _generated_token(settings)
+        self._settings, self.accounts = settings, accounts
+        self.token = configured_token(settings) or generated_token(settings)
+        self.tickets = Tickets(self.token)
         self._loopback = is_loopback(settings.http_address[0])
         self._origins = {origin.rstrip("/") for origin in settings.cors_origins}
+        self._public_host = urlsplit(settings.public_url or "").netloc
 
     def allowed_origin(self, request: web.Request) -> str | None:
         """Configured origins may publish over WHIP, and do nothing else."""
         origin = request.headers.get("Origin")
         return origin if origin in self._origins and request.path.startswith("/whip/") else None
 
+    def _is_from_proxy(self, request: web.Request) -> bool:
+        peer = ipaddress.ip_address(request.remote) if request.remote else None
+        return peer is not None and any(peer in network for network in self._settings.trusted_proxies)
+
+    def address(self, request: web.Request) -> str:
+        """Of the person. A proxy adds the one that it saw last."""
+        forwarded = ",".join(request.headers.getall("X-Forwarded-For", ())) if self._is_from_proxy(request) else ""
+        return forwarded.rpartition(",")[2].strip()[:64] or request.remote or ""
+
+    def is_encrypted(self, request: web.Request) -> bool:
+        return request.secure or request.headers.get("Origin", "").startswith("https://")
+
+    def _by_cookie(self, request: web.Request) -> Visitor | None:
+        session = self.tickets.session(request.cookies.get(self.tickets.cookie_name, ""))
+        if session is None or self.accounts.is_signed_out(session.id):
+            return None
+        if session.user == OWNER:
+            return Visitor(OWNER, "admin", session)
+        account = self.accounts.get(session.user)
+        return Visitor(account.name, account.role, session) if account and account.stamp == session.stamp else None
+
+    def _by_proxy(self, request: web.Request) -> Visitor | None:
+        header = self._settings.user_header
+        name = request.headers.get(header, "").strip() if header and self._is_from_proxy(request) else ""
+        if not name.isprintable() or not name:
+            return None
+        account = self.accounts.get(name)
+        return Visitor(name[:128], account.role if account else "viewer")
+
+    def _is_open(self, request: web.Request) -> bool:
+        guarded = self._settings.user_header or self.accounts.any()
+        return self._loopback and (request.path == "/metrics" or not guarded)
+
+    def visitor(self, request: web.Request) -> Visitor | None:
+        if presents(request, self.token):
+            return Visitor(OWNER, "admin")
+        if self.allowed_origin(request):  # another site's page never acts as whoever is signed in
+            return None
+        anybody = Visitor(None, "viewer") if self._is_open(request) and _names_this_machine(request) else None
+        return self._by_cookie(request) or self._by_proxy(request) or anybody
+
+    def _check_origin(self, request: web.Request) -> None:
+        headers = request.headers
+        if _is_reading(request) and headers.get("Sec-Fetch-Dest") == "document":  # a link in an alert was followed
+            return
+        origin, site = headers.get("Origin"), headers.get("Sec-Fetch-Site", "none")
+        own_origin = not origin or origin.partition("://")[2] in (request.host, self._public_host or request.host)
+        if not own_origin or site not in ("none", "same-origin"):
+            raise HttpError(403, "requests from other origins are refused")
+
     def check(self, request: web.Request) -> None:
         """WHIP checks its own tokens, which are per camera."""
         if request.path in _PUBLIC or request.path.startswith("/static/") or self.allowed_origin(request):
             return
-        origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site", "none")
-        if (origin and origin.partition("://")[2] != request.host) or site not in ("none", "same-origin"):
-            raise HttpError(403, "requests from other origins are refused")
-        if request.path.startswith("/whip/") or presents(request, self.token):
+        self._check_origin(request)
+        if request.path.startswith("/whip/") or request.path == _SESSION:
             return
-        if request.method not in ("GET", "HEAD") or not self._loopback:
-            raise HttpError(401, "this needs the daemon's token, as Authorization: Bearer TOKEN")
-        try:
-            host = urlsplit(f"//{request.host}").hostname or ""
-        except ValueError:
-            host = ""
-        if not is_loopback(host):
+        visitor = self.visitor(request)
+        if visitor is None and _is_reading(request) and self._is_open(request):
             raise HttpError(403, "without the token, the Host header must be localhost or a loopback address")
+        for_viewers = _is_reading(request) and not request.path.startswith(_FOR_ADMINS)
+        if visitor is None or (visitor.name is None and not for_viewers):
+            raise HttpError(401, "this needs a sign-in, or the token as Authorization: Bearer TOKEN")
+        if visitor.role != "admin" and not for_viewers and request.path not in _FOR_VIEWERS:
+            raise HttpError(403, "this needs an admin")
 
 
 ACCESS = web.AppKey("access", Access)
+
+
+def visitor_name(request: web.Request) -> str:
+    visitor = request.app[ACCESS].visitor(request)
+    return (visitor and visitor.name) or "anybody"

@@ -105,6 +105,6 @@ async def uncover(request: web.Request) -> web.Response:
 @routes.described("get", "/api/cameras/{name}/picture.jpg", "The latest picture", {200: "image/jpeg"})
 async def picture(request: web.Request) -> web.Response:
     site, (whole, _) = request.app[CONTROL].site, named_camera(request)
-    if not site.fleet.is_active(whole) or (jpeg := await site.picture(whole, request.match_info["name"])) is None:
+    if (jpeg := await site.picture(whole, request.match_info["name"])) is None:
         raise HttpError(404, "the camera has given no picture yet")
     return web.Response(body=jpeg, content_type="image/jpeg")

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 
 from stillskip.config import Settings
-from stillskip.console.access import configured_token
+from stillskip.console.access import known_token
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.http_client import describe_error
 
@@ -23,7 +23,7 @@ def fetch_status(settings: Settings) -> dict[str, Any]:
             trust.load_verify_locations(settings.http_cert)
             trust.check_hostname = False
             trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        headers = {"Authorization": f"Bearer {token}"} if (token := configured_token(settings)) else {}
+        headers = {"Authorization": f"Bearer {token}"} if (token := known_token(settings)) else {}
         url = f"{settings.http_scheme}://{address}/api/status"
         reply = httpx2.get(url, headers=headers, verify=trust, timeout=10, trust_env=False)
         if reply.status_code != 200:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from aiohttp import web
 
 from stillskip.config import Settings
+from stillskip.config.fields import Model, validate
 from stillskip.errors import StaleRevision
 from stillskip.fleet.editing import Editor
 from stillskip.fleet.site import Site
@@ -34,6 +35,7 @@ class Control(Protocol):
 
 
 CONTROL: web.AppKey[Control] = web.AppKey("control")
+BODY = "body"  # in a request: its JSON, as it came
 
 
 class HttpError(Exception):
@@ -46,11 +48,11 @@ class HttpError(Exception):
 
 def named_camera(request: web.Request) -> tuple[str, str | None]:
     """The camera in the path, and the zone if the name is a zone's."""
-    name, fleet = request.match_info["name"], request.app[CONTROL].site.fleet
-    if name in fleet.names and fleet.in_shard(name):
+    name, site = request.match_info["name"], request.app[CONTROL].site
+    if site.has(name):
         return name, None
     whole, _, zone = name.rpartition(".")
-    if whole not in fleet.names or not fleet.in_shard(whole) or zone not in fleet.stored(whole).camera.zones:
+    if not site.has(whole) or zone not in site.fleet.stored(whole).camera.zones:
         raise HttpError(404, f"there is no camera {name[:128]}")
     if request.method not in ("GET", "HEAD"):
         raise HttpError(400, f"{name} is a zone; change the camera {whole}")
@@ -64,7 +66,13 @@ async def json_body(request: web.Request) -> dict[str, Any]:
         body = None
     if not isinstance(body, dict):
         raise HttpError(400, "the body must be a JSON object")
+    request[BODY] = dict(body)
     return body
+
+
+def query(request: web.Request, kind: type[Model]) -> Model:
+    """A parameter that is empty is not given."""
+    return validate(kind, {key: value for key, value in request.query.items() if value})
 
 
 def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> int | None:
@@ -80,6 +88,7 @@ def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> 
 async def edit(request: web.Request, camera: str, change: Callable[[Editor], Result], revision: int | None) -> Result:
     """Stores a change, and returns once it is in force."""
     site = request.app[CONTROL].site
+    site.check_editable()
     try:
         result = await asyncio.to_thread(site.fleet.edit, camera, change, revision)
     except StaleRevision as error:

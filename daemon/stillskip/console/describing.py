@@ -24,6 +24,15 @@ GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **
 _SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
 SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...))
+_AT_REST = ("paused", "finished", "waiting")
+_ON_ITS_WAY = ("starting", "connecting")
+
+
+def trouble(status: Status) -> str | None:
+    """An error that the camera has got over is none."""
+    if status["state"] in (*_AT_REST, *_ON_ITS_WAY) or (status["publishing"] and not status["isolated"]):
+        return None
+    return str(status["error"] or status["state"])
 
 
 def _revealed(value: Any) -> Any:
@@ -54,7 +63,8 @@ def _describe_all(site: Site, names: Sequence[str], statuses: dict[str, Status],
     for name in names:
         try:
             stored = site.fleet.stored(name)
-        except NotFound:
+        except NotFound:  # it has just been removed, or only Redis knows of it
+            described += [{"name": name, "source": "", "status": statuses[name]}] if site.has(name) else []
             continue
         except StillskipError as error:
             described.append({"name": name, "source": "", "status": idle_status("failed", str(error))})
@@ -68,4 +78,5 @@ def _describe_all(site: Site, names: Sequence[str], statuses: dict[str, Status],
 
 
 async def describe(site: Site, names: Sequence[str], zones: bool = False) -> list[Described]:
-    return await asyncio.to_thread(_describe_all, site, names, await site.statuses(names), zones)
+    described = await asyncio.to_thread(_describe_all, site, names, await site.statuses(names), zones)
+    return [each | {"status": each["status"] | {"trouble": trouble(each["status"])}} for each in described]

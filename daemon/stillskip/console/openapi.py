@@ -24,6 +24,7 @@ class Operation:
     summary: str
     replies: Mapping[int, Content]
     body: Content
+    query: type[BaseModel] | None
 
 
 class Routes(web.RouteTableDef):
@@ -32,10 +33,24 @@ class Routes(web.RouteTableDef):
         self.operations: list[Operation] = []
 
     def described(
-        self, method: str, path: str, summary: str, replies: Mapping[int, Content], body: Content = None
+        self,
+        method: str,
+        path: str,
+        summary: str,
+        replies: Mapping[int, Content],
+        body: Content = None,
+        query: type[BaseModel] | None = None,
     ) -> Callable[[Handler], Handler]:
-        self.operations.append(Operation(method, path, summary, replies, body))
+        self.operations.append(Operation(method, path, summary, replies, body, query))
         return getattr(self, method)(path)
+
+
+def _query_parameters(query: type[BaseModel]) -> list[dict[str, Any]]:
+    schema = query.model_json_schema()
+    return [
+        {"name": name, "in": "query", "required": name in schema.get("required", ()), "schema": own}
+        for name, own in schema["properties"].items()
+    ]
 
 
 def description(tables: Iterable[Routes]) -> dict[str, Any]:
@@ -58,6 +73,8 @@ def description(tables: Iterable[Routes]) -> dict[str, Any]:
         # Reading needs no token on loopback.
         security: list[Any] = [{"token": []}, {}] if operation.method == "get" else [{"token": []}]
         described: dict[str, Any] = {"summary": operation.summary, "responses": responses, "security": security}
+        if operation.query:
+            described["parameters"] = _query_parameters(operation.query)
         if operation.body:
             described["requestBody"] = {"required": True} | content(operation.body)
         names = re.findall(r"{(\w+)}", operation.path)

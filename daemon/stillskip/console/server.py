@@ -1,25 +1,53 @@
 """Puts the routes together behind the access rules, and listens."""
 
 import contextlib
+import json
 import logging
 import os
 from collections.abc import AsyncIterator
+from functools import cache
 
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from stillskip import limits
-from stillskip.console import api, status, watches, whip
-from stillskip.console.access import ACCESS, TOKEN_FILE, Access, configured_token, tls_context
-from stillskip.console.control import CONTROL, Control, HttpError
+from stillskip.archive.library import Library
+from stillskip.console import (
+    adding,
+    api,
+    history,
+    incidents,
+    overview,
+    people,
+    questions,
+    status,
+    tuning,
+    watches,
+    whip,
+)
+from stillskip.console.access import ACCESS, TOKEN_FILE, Access, configured_token, tls_context, visitor_name
+from stillskip.console.accounts import Accounts
+from stillskip.console.attempts import Attempts
+from stillskip.console.changes import is_change, note_change
+from stillskip.console.control import BODY, CONTROL, Control, HttpError
+from stillskip.console.openapi import description
+from stillskip.console.past import LIBRARY
 from stillskip.errors import ConfigError, Conflict, NotFound, SourceError, StillskipError
 from stillskip.redact import scrub
 
 log = structlog.get_logger()
 
+ROUTES = [
+    module.routes
+    for module in (api, watches, tuning, adding, history, incidents, questions, overview, people, whip, status)
+]
+_FOLLOW_FIRST = ("/api/cameras", "/api/users", "/api/session", "/api/probe", "/whip/")
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+    ),
+    "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
@@ -45,9 +73,13 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         request.app[ACCESS].check(request)
         if (request.content_length or 0) > limits.REQUEST_BYTES:
             raise HttpError(413, f"the request is over the limit of {limits.REQUEST_BYTES} bytes")
-        if request.path.startswith(("/api/cameras", "/whip/")) and not request.path.endswith(".jpg"):
+        if request.path.startswith(_FOLLOW_FIRST) and not request.path.endswith(".jpg"):
             await request.app[CONTROL].site.refresh()
-        return await handler(request)
+        by = visitor_name(request) if is_change(request) else None  # now: the change may be to that very user
+        reply = await handler(request)
+        if by and reply.status < 400:
+            note_change(request, by, request.app[ACCESS].address(request), request.get(BODY, {}))
+        return reply
     except (HttpError, StillskipError) as error:
         code = _status_of(error)
         return web.json_response(
@@ -61,12 +93,24 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
         response.headers.update(_CORS | {"Access-Control-Allow-Origin": origin})
 
 
+@cache
+def _description() -> str:
+    return json.dumps(description(ROUTES))
+
+
+async def _openapi(request: web.Request) -> web.Response:
+    return web.json_response(text=_description())
+
+
 def _application(control: Control) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=limits.REQUEST_BYTES)
-    app[CONTROL], app[ACCESS] = control, Access(control.settings)
+    app[CONTROL], app[ACCESS] = control, Access(control.settings, Accounts(control.site.fleet))
+    app[LIBRARY] = Library.of(control.settings, control.store, control.site.fleet)
+    app[people.ATTEMPTS], app[overview.SURVEYOR] = Attempts(), overview.Surveyor(control)
     app[status.ALERTS] = status.Lookup(control.publishing, control.store.recent_alerts)
     app[status.LAGS] = status.Lookup(control.publishing, control.store.group_lags)
-    app.add_routes([*api.routes, *watches.routes, *whip.routes, *status.routes, web.static("/static", status.STATIC)])
+    app.add_routes([route for table in ROUTES for route in table])
+    app.add_routes([web.get("/openapi.json", _openapi), web.static("/static", status.STATIC)])
     app.on_response_prepare.append(_add_headers)
     return app
 
@@ -77,7 +121,8 @@ def _not_a_bad_request(record: logging.LogRecord) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def serve(control: Control) -> AsyncIterator[None]:
+async def serve(control: Control, needed: bool = False) -> AsyncIterator[None]:
+    """Unless it is `needed` or was asked for, an address that is taken is only warned of."""
     settings = control.settings
     if settings.http == "off":
         yield
@@ -92,7 +137,7 @@ async def serve(control: Control) -> AsyncIterator[None]:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             problem = f"cannot listen on {settings.http}: {cause}"
-            if "http" in settings.model_fields_set:
+            if needed or "http" in settings.model_fields_set:
                 raise StillskipError(problem) from None
             log.warning(f"{problem}; running without the status page, the API and WHIP")
         yield

@@ -11,10 +11,9 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from stillskip.console import api, watches, whip
 from stillskip.console.control import CONTROL
 from stillskip.console.describing import describe
-from stillskip.console.openapi import Routes, description
+from stillskip.console.openapi import Routes
 from stillskip.errors import StillskipError
 
 routes = Routes()
@@ -51,11 +50,6 @@ ALERTS, LAGS = web.AppKey("alerts", Lookup), web.AppKey("lags", Lookup)
 @routes.get("/")
 async def page(request: web.Request) -> web.FileResponse:
     return web.FileResponse(STATIC / "index.html")
-
-
-@routes.get("/openapi.json")
-async def openapi(request: web.Request) -> web.Response:
-    return web.json_response(description([api.routes, watches.routes, whip.routes, routes]))
 
 
 @routes.described("get", "/api/status", "The daemon, every camera and its recent alerts", {200: dict[str, Any]})

@@ -17,7 +17,8 @@ def _authorised(request: web.Request) -> str:
     name, fleet = request.match_info["name"], request.app[CONTROL].site.fleet
     camera = fleet.stored(name).camera if name in fleet.names and fleet.in_shard(name) else None
     # The token comes first, so that a stranger learns no camera names.
-    if not presents(request, request.app[ACCESS].token, camera.bearer() if camera else None):
+    visitor = request.app[ACCESS].visitor(request)
+    if not (visitor and visitor.role == "admin") and not presents(request, camera.bearer() if camera else None):
         raise HttpError(401, "this needs the camera's token, as Authorization: Bearer TOKEN")
     if camera is None or camera.kind != "whip":
         raise HttpError(404, "there is no camera of this name with source whip")

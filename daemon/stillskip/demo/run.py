@@ -13,13 +13,13 @@ from pydantic import SecretStr
 
 from stillskip.bench import scenes
 from stillskip.config import Config
-from stillskip.demo.programs import find_program
 from stillskip.demo.sheet import draw_sheet
 from stillskip.errors import RedisUnavailable, SourceError, StillskipError
 from stillskip.llm.routing import Backends
 from stillskip.messages.ingest import View
 from stillskip.node.daemon import Daemon
 from stillskip.process import child_environment
+from stillskip.programs import find_program
 from stillskip.records import Reader
 from stillskip.records.connection import Connection
 from stillskip.records.frames import activity

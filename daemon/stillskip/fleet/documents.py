@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 Body = dict[str, Any]
 
 EVERY_CAMERA = "*"  # in place of a camera's name. Its parts are each file's defaults.
+PEOPLE = "@"  # likewise. Its parts are the console's users.
 FILE, API = "file", "api"  # parts: what a file says of the camera, and the settings that the API overrides
 REGION, WATCH = "privacy ", "watch "  # the beginnings of parts, and of a file's items
 WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
@@ -50,7 +51,7 @@ class Draft:
 
     def cameras(self) -> Set[str]:
         """All names that have a document."""
-        return (self._documents.keys() | self._changes.keys()) - {EVERY_CAMERA}
+        return (self._documents.keys() | self._changes.keys()) - {EVERY_CAMERA, PEOPLE}
 
     def parts(self, camera: str) -> Parts:
         stored = self._documents.get(camera, {})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
-from stillskip.errors import StillskipError
+from stillskip.errors import Conflict, StillskipError
 from stillskip.fleet.calls import Calls, Handler
 from stillskip.fleet.members import Layout, Members
 from stillskip.fleet.stored import Fleet
@@ -21,7 +21,7 @@ COUNTERS: tuple[str, ...] = (
     "bytes",
     "reconnects",
 )
-COUNTERS += ("pictures", "pictures_lost")
+COUNTERS += ("pictures", "pictures_lost", "frames_idle", "frames_undecoded")
 _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
 
 
@@ -43,16 +43,31 @@ def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
 class Site:
     """Use it from the event loop."""
 
+    editable = True  # a change that is stored here takes effect
+
     def __init__(self, fleet: Fleet, own_name: str | None = None, desk: Handler | None = None) -> None:
         """`desk` answers for the cameras of this process, if it is a daemon."""
         self.fleet, self._own_name, self._desk = fleet, own_name, desk
         self.calls = Calls(fleet.connection, fleet.name, desk)
-        self._members, self._layout = Members(fleet.connection, fleet.name), Layout()
+        self._members, self.known_layout = Members(fleet.connection, fleet.name), Layout()
         self._looking: asyncio.Future[Layout] | None = None
         self._syncing: asyncio.Future[None] | None = None
 
     def names(self) -> list[str]:
         return sorted(filter(self.fleet.in_shard, self.fleet.names))
+
+    def has(self, camera: str) -> bool:
+        return camera in self.fleet.names and self.fleet.in_shard(camera)
+
+    def check_editable(self) -> None:
+        if not self.editable:
+            raise Conflict(
+                "this console follows no fleet, so it can only show cameras; give it and the daemons --fleet"
+            )
+
+    def follow(self) -> None:
+        """From a thread: learns what has been stored."""
+        self.fleet.sync()
 
     async def refresh(self) -> None:
         """So that what was just written through one member can be read through another."""
@@ -64,12 +79,12 @@ class Site:
     async def layout(self) -> Layout:
         """While Redis is away, the last that is known."""
         if self.fleet.alone and self._desk:
-            return self._layout
+            return self.known_layout
         if self._looking is None or self._looking.done():
             self._looking = _in_thread(self._members.look)
         with suppress(StillskipError, TimeoutError):
-            self._layout = await asyncio.wait_for(asyncio.shield(self._looking), _LOOK_S)
-        return self._layout
+            self.known_layout = await asyncio.wait_for(asyncio.shield(self._looking), _LOOK_S)
+        return self.known_layout
 
     def _owner(self, layout: Layout, camera: str) -> str | None:
         return self._own_name if self.fleet.alone else layout.owners.get(camera)
@@ -134,6 +149,8 @@ class Site:
 
     async def picture(self, whole: str, camera: str) -> bytes | None:
         """`camera` is `whole`, or one of its zones."""
+        if not self.fleet.is_active(whole):
+            return None
         return await self._ask_owner(whole, {"do": "picture", "camera": camera})
 
     async def offer(self, camera: str, sdp: str) -> tuple[str, str]:

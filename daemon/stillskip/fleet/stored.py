@@ -11,8 +11,8 @@ import structlog
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.config import Config, Settings
-from stillskip.config.load import shard_of
+from stillskip.config import Camera, Config, Settings
+from stillskip.config.load import Table, shard_of
 from stillskip.errors import ConfigError, NotFound, RedisUnavailable, StaleRevision, StillskipError
 from stillskip.fleet import applying, migration
 from stillskip.fleet.applying import Change, File
@@ -175,10 +175,23 @@ class Fleet:
 
         return self._replica.commit(propose)
 
-    def annotate(self, propose: Callable[[Draft], None]) -> None:
-        """A change that cannot make a camera unusable, so any process may make it. Redis has it when this returns."""
+    def trial(self, name: str, body: Table) -> Camera:
+        """The camera as it would be with these settings from the API. Nothing is stored."""
+        editor = Editor(Draft(self.documents, 1), name, self._local)
+        if editor.exists:
+            editor.patch(body, knows_state=False)
+        else:
+            editor.put(body)
+        return editor.layers.stored().camera
+
+    def annotate(self, propose: Callable[[Draft], None], waits: bool = True) -> None:
+        """A change that cannot make a camera unusable, so any process may make it.
+
+        Redis has it when this returns. Without `waits`, a daemon that is in no fleet needs only its disk.
+        """
         self._replica.commit(propose)
-        self._replica.sync()
+        if waits:
+            self._replica.sync()
 
     def arm(self, camera: str, watch: str, armed: bool) -> None:
         self.annotate(lambda draft: Editor(draft, camera, self._local).patch_watch(watch, {"armed": armed}))
@@ -194,9 +207,9 @@ class Fleet:
             self._check_key()
         self._check(draft, draft.cameras() if EVERY_CAMERA in touched or self.alone else touched, config)
 
-    def apply(self, origin: str | None = None, dry_run: bool = False) -> list[Change]:
-        """`stillskip apply`: the file replaces the last one of its name."""
-        config, file = self.config, File.of(self.config, origin)
+    def apply(self, file: File, dry_run: bool = False, adds: bool = False) -> list[Change]:
+        """The file replaces the last one of its name. With `adds`, that one's other cameras stay."""
+        config = self.config
         config.cameras()
         for name, items in file.cameras.items():
             if has_masks(items):
@@ -205,7 +218,10 @@ class Fleet:
         def propose(draft: Draft) -> list[Change]:
             trial = Draft(self.documents, draft.revision) if dry_run else draft
             self._check_key()
-            changes = applying.apply(trial, file, applying.last_applied(draft, file.origin))
+            before = applying.last_applied(draft, file.origin)
+            changes = applying.apply(
+                trial, file, {n: each for n, each in before.items() if n in file.cameras or not adds}
+            )
             self._check_applied(trial, config)
             return changes
 

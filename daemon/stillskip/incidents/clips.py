@@ -11,7 +11,6 @@ from stillskip.preview import decode
 from stillskip.records.store import Store
 from stillskip.regions import Region, black_out
 
-LONGEST_S = 600
 _TICK = Fraction(1, 1000)
 _STILL_MS = 1000  # a picture that stays is repeated this often, so that a player can seek
 

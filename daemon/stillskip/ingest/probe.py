@@ -1,21 +1,32 @@
 """Watches a source briefly, through the code that `run` uses, and says what it sends."""
 
 import asyncio
+import base64
+import json
 import os
+import pickle
 import statistics
+import sys
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
+from pydantic import SecretStr
+
 from stillskip.config import Camera, Settings
-from stillskip.errors import ConfigError, SourceError
+from stillskip.errors import ConfigError, SourceError, StillskipError
 from stillskip.ingest.choose import source_for
 from stillskip.ingest.feed import Feed, Frame
-from stillskip.ingest.picture import Picture
+from stillskip.ingest.picture import Picture, Scaler
 from stillskip.messages.steps import Stamp
+from stillskip.preview import KEPT_SIDE, encode, fitted
 from stillskip.records.events import Event, Offline
+from stillskip.redact import scrub
 from stillskip.usage import UsageLog
+
+_BRIEFLY_S = 2.0
 
 
 class _Latest:
@@ -66,14 +77,14 @@ class _Observer(Feed):
             self.stopping.set()
 
 
-async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str, Any]:
+async def _observe(camera: Camera, ice_servers: Sequence[SecretStr], seconds: float) -> tuple[dict[str, Any], Picture]:
     if camera.kind == "whip":
         raise ConfigError("a whip camera publishes to the daemon, so there is nothing to probe; see stillskip status")
     latest = _Latest()
     proxy = os.environ.pop("http_proxy", None)  # FFmpeg would go through it. An ingest process never has it.
     observer = _Observer(camera, latest, seconds)
     try:
-        await asyncio.to_thread(source_for(camera, settings.ice_servers), observer)
+        await asyncio.to_thread(source_for(camera, ice_servers), observer)
     except SourceError as error:
         if not observer.times:
             raise SourceError(f"cannot read {camera.shown_source}: {error}") from None
@@ -84,7 +95,7 @@ async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str,
     if picture is None:
         raise SourceError(f"cannot read {camera.shown_source}: the stream ended before its first picture")
     span = times[-1] - times[0]
-    return {
+    found = {
         "source": camera.shown_source,
         "codec": observer.codec,
         "width": picture.shown_size[0],
@@ -95,3 +106,22 @@ async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str,
         "keyframe_interval_s": round(statistics.median(b - a for a, b in pairwise(keys)), 2) if len(keys) > 1 else None,
         "watched_s": round(span, 2),
     }
+    return found, picture
+
+
+async def probe(camera: Camera, settings: Settings, seconds: float) -> dict[str, Any]:
+    return (await _observe(camera, settings.ice_servers, seconds))[0]
+
+
+def _with_picture(camera: Camera, ice_servers: Sequence[SecretStr]) -> dict[str, Any]:
+    try:
+        found, picture = asyncio.new_event_loop().run_until_complete(_observe(camera, ice_servers, _BRIEFLY_S))
+    except StillskipError as error:
+        return {"error": scrub(str(error))}
+    pixels = Scaler("bilinear").pixels(picture, camera.privacy, fitted(picture.shown_size, KEPT_SIDE))
+    return found | {"picture": f"data:image/jpeg;base64,{base64.b64encode(encode(pixels)).decode()}"}
+
+
+if __name__ == "__main__":  # as the console runs it
+    print(json.dumps(_with_picture(*pickle.load(sys.stdin.buffer))), flush=True)
+    os._exit(0)  # a thread may still be inside FFmpeg

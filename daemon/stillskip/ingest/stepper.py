@@ -137,7 +137,7 @@ class Stepper:
         return self._comparison.differ(earlier, later)
 
     def put(self, picture: Picture, stamp: Stamp, late: bool) -> None:
-        self._usage.count(frames=1)
+        self._usage.count(frames=1, frames_undecoded=int(not stamp.seen))
         if stamp.epoch != self._epoch:
             self._queue_step()
         self._epoch, self._late, self.latest = stamp.epoch, late, picture
@@ -168,6 +168,8 @@ class Stepper:
             self._usage.spend("detect", time.thread_time() - started)
         else:
             change = Change(np.ones(shape, bool), np.ones(shape, bool), fresh=True)
+        if change is None:
+            self._usage.count(frames_idle=len(pictures))
         if change and change.changed.mean() > _FLICKER_SHARE:
             self._changed_pts = pts
         self.quiet_s = pts - self._changed_pts

@@ -29,9 +29,14 @@ def _special_float(values: dict[str, Any]) -> Any:
 class Checkpoint:
     """`name` is a hub name or a folder. No code from the checkpoint is ever run."""
 
-    def __init__(self, name: str, revision: str | None = None, secrets: Mapping[str, str] | None = None) -> None:
-        """`secrets` are variables that are set only while it downloads, so that no compiler inherits them."""
-        self._secrets = secrets or {}
+    def __init__(
+        self, name: str, revision: str | None = None, secrets: Mapping[str, str] | None = None, bar: Any = None
+    ) -> None:
+        """`secrets` are variables that are set only while it downloads, so that no compiler inherits them.
+
+        `bar` is a kind of tqdm, to show downloads with.
+        """
+        self._secrets, self._bar = secrets or {}, {"tqdm_class": bar} if bar else {}
         folder = Path(name).expanduser()
         self.local = folder.is_dir()
         if not self.local and name.startswith(("/", ".", "~")):
@@ -70,7 +75,7 @@ class Checkpoint:
             with contextlib.suppress(OSError):  # the cache may be read-only
                 if name != "config.json" and self._absence_note(name).exists():
                     return None
-            return Path(hf_hub_download(self.name, name, revision=self._pinned))
+            return Path(hf_hub_download(self.name, name, revision=self._pinned, **self._bar))
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
             raise unknown from None
         except Exception as error:  # the hub client lets its HTTP library's own errors through

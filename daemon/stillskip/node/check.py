@@ -10,6 +10,7 @@ from stillskip.config import Config
 from stillskip.console.access import check_exposure, tls_context
 from stillskip.device.process import load_encoder
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.fleet.applying import File
 from stillskip.fleet.checks import check_cameras, ice_warning, warnings
 from stillskip.fleet.disk import Disk
 from stillskip.fleet.stored import Fleet
@@ -75,7 +76,7 @@ def _check_fleet(fleet: Fleet) -> Finding:
     fleet.sync()
     if problem := fleet.key_problem:
         return Finding("fleet", "error", problem, 2)
-    fleet.apply(dry_run=True)
+    fleet.apply(File.of(fleet.config), dry_run=True)
     return Finding("fleet", "ok", f"{fleet.name}, with {len(fleet.names)} stored cameras")
 
 

@@ -20,6 +20,8 @@ DROP_CAUSES += ("no_picture", "undecodable", "takeover")
 STAGES = ("decode", "detect", "scale", "encode", "prune", "publish", "picture")
 _COUNTERS = {
     "frames": "Frames sampled.",
+    "frames_undecoded": "Those of them that lazy decoding passed over.",
+    "frames_idle": "Those of them in which nothing had changed, so that they were not scaled or uploaded.",
     "cells": "Cells in the steps that were processed.",
     "cells_recomputed": "Cells that went through the tower.",
     "clips": "Records written to Redis.",

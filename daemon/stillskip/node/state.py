@@ -95,7 +95,9 @@ class Health:
         if self._state is not State.ONLINE or len(self._frames_at) < 2:
             return 0
         (first_s, first), (last_s, last) = self._frames_at[0], self._frames_at[-1]
-        return round((last - first) / max(last_s - first_s, 1e-3), 2)
+        # Once the next frame is overdue, the wait for it counts.
+        overdue_s = time.monotonic() - 1 - 2 * (last_s - first_s) / (len(self._frames_at) - 1)
+        return round((last - first) / max(max(last_s, overdue_s) - first_s, 1e-3), 2)
 
     def report(self) -> dict[str, Any]:
         cells = self.counts["cells"]

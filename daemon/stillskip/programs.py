@@ -34,7 +34,7 @@ def find_program(name: str, package: str | None = None) -> str:
                 asyncio.run(_install(package, folder))
             except Exception as error:  # rattler's errors share no base, and it may not be installed
                 cause = (
-                    "the demo extra is not installed" if isinstance(error, ImportError) else str(error).split("\n")[0]
+                    "the daemon extra is not installed" if isinstance(error, ImportError) else str(error).split("\n")[0]
                 )
                 raise StillskipError(
                     f"{name} is not on PATH, and cannot be fetched from conda-forge: {cause}"

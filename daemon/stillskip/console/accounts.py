@@ -1,0 +1,103 @@
+"""The people who may sign in. They are stored with the fleet, so that every console knows them."""
+
+import re
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from argon2 import PasswordHasher
+from argon2.exceptions import InvalidHashError, VerificationError
+from blake3 import blake3
+
+from stillskip import limits
+from stillskip.errors import ConfigError, NotFound
+from stillskip.fleet.documents import PEOPLE, Draft, body_of, starting_with
+from stillskip.fleet.stored import Fleet
+
+Role = Literal["viewer", "admin"]
+OWNER = "owner"  # whoever has the token
+_USER, _SIGNED_OUT = "user ", "signed out"
+_HASHER = PasswordHasher()
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    role: Role
+    password_hash: str | None  # None for one who comes only through a proxy
+
+    @property
+    def stamp(self) -> str:
+        """It changes with the password, which ends the sessions that the old one began."""
+        return blake3(str(self.password_hash).encode()).hexdigest(8)
+
+
+@cache
+def _decoy_hash() -> str:
+    return _HASHER.hash("")
+
+
+def is_user_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.@+-]{0,127}", name)) and name.lower() != OWNER
+
+
+class Accounts:
+    """The methods that hash or store take a while, so call those from a thread."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def get(self, name: str) -> Account | None:
+        body = body_of(self._fleet.documents.get(PEOPLE, {}), _USER + name.lower())
+        return Account(name.lower(), body["role"], body.get("hash")) if body else None
+
+    def all(self) -> list[Account]:
+        parts = sorted(starting_with(self._fleet.documents.get(PEOPLE, {}), _USER))
+        return [account for part in parts if (account := self.get(part.removeprefix(_USER)))]
+
+    def any(self) -> bool:
+        documents = self._fleet.documents.get(PEOPLE, {})
+        return any(part.startswith(_USER) and each.body for part, each in documents.items())
+
+    def verified(self, name: str, password: str) -> Account | None:
+        """It takes as long for a name that nobody has."""
+        account = self.get(name)
+        known_hash = account and account.password_hash
+        try:
+            _HASHER.verify(known_hash or _decoy_hash(), password.encode(errors="replace"))
+        except (VerificationError, InvalidHashError):
+            return None
+        return account if known_hash else None
+
+    def put(self, name: str, role: Role, password: str | None) -> Account:
+        """Without a password, it keeps the one that it has."""
+        if not is_user_name(name):
+            raise ConfigError(f"a user's name must be 1 to 128 letters, digits or any of _.@+-, and not {OWNER}")
+        earlier = self.get(name)
+        if earlier is None and len(self.all()) >= limits.USERS:
+            raise ConfigError(f"a fleet is limited to {limits.USERS} users")
+        kept_hash = earlier.password_hash if earlier else None
+        account = Account(
+            name.lower(), role, _HASHER.hash(password.encode(errors="replace")) if password else kept_hash
+        )
+        body = {"role": role, "hash": account.password_hash}
+        self._fleet.annotate(lambda draft: draft.set(PEOPLE, _USER + account.name, body), waits=False)
+        return account
+
+    def remove(self, name: str) -> None:
+        if (account := self.get(name)) is None:
+            raise NotFound(f"there is no user {name[:128]}")
+        self._fleet.annotate(lambda draft: draft.set(PEOPLE, _USER + account.name, None), waits=False)
+
+    def is_signed_out(self, session: str) -> bool:
+        return session in body_of(self._fleet.documents.get(PEOPLE, {}), _SIGNED_OUT)
+
+    def sign_out(self, session: str, expires_s: float) -> None:
+        """A copy of its cookie is then worthless too."""
+
+        def propose(draft: Draft) -> None:
+            unexpired = {each: at_s for each, at_s in draft.get(PEOPLE, _SIGNED_OUT).items() if at_s > time.time()}
+            draft.set(PEOPLE, _SIGNED_OUT, unexpired | {session: expires_s})
+
+        self._fleet.annotate(propose, waits=False)

@@ -1,0 +1,71 @@
+// Calls to the console's API. The cookie is the only credential, and no script can read it.
+
+const READ_MS = 5000;
+const CHANGE_MS = 45000;
+let signedOut = () => {};
+
+export class Refusal extends Error {
+  /** The status is 0 if no answer came. */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function onSignedOut(handler) {
+  signedOut = handler;
+}
+
+/** Its parameters that are empty are left out. */
+export function withQuery(path, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null && value !== "" && value !== false);
+  return given.length ? `${path}?${new URLSearchParams(given)}` : path;
+}
+
+export const cameraPath = (name, ...more) => `/api/cameras/${[name, ...more].map(encodeURIComponent).join("/")}`;
+
+/** The end of that millisecond. A number here cannot hold nanoseconds exactly. */
+export const toNs = (ms) => `${Math.floor(ms)}999999`;
+export const toMs = (ns) => Math.floor(ns / 1e6);
+export const picturePath = (camera, ms) => cameraPath(camera, "pictures", `${toNs(ms)}.jpg`);
+
+export async function request(path, { signal, timeoutMs = READ_MS, method, body, type } = {}) {
+  const signals = [signal, timeoutMs && AbortSignal.timeout(timeoutMs)].filter(Boolean);
+  const headers = body ? { "Content-Type": type ?? "application/json" } : {};
+  let reply;
+  try {
+    const content = type ? body : JSON.stringify(body);
+    reply = await fetch(path, { method, headers, body: content, signal: AbortSignal.any(signals) });
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    throw new Refusal(0, error.name === "TimeoutError" ? "stillskip does not answer" : "stillskip cannot be reached");
+  }
+  if (reply.ok) return reply;
+  if (reply.status === 401 && path !== "/api/session") signedOut();
+  const refusal = await reply.json().catch(() => ({}));
+  throw new Refusal(reply.status, refusal.error ?? `the server answered ${reply.status}`);
+}
+
+export async function call(path, options) {
+  const reply = await request(path, options);
+  return reply.status === 204 ? null : reply.json();
+}
+
+export const send = (method, path, body) => call(path, { method, body, timeoutMs: CHANGE_MS });
+
+/** The parts of an answer, as they come. It throws unless the answer is whole. */
+export async function* streamed(path, body, signal) {
+  const reply = await request(path, { method: "POST", body, signal, timeoutMs: 0 });
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop();
+    for (const part of lines.map((line) => JSON.parse(line))) {
+      if (part.type === "end") return;
+      if (part.type === "error") throw new Refusal(503, part.error);
+      if (part.type !== "waiting") yield part;
+    }
+  }
+  throw new Refusal(0, "the answer was cut off");
+}

@@ -1,0 +1,71 @@
+// What is said of an incident, and what can be done with it.
+
+import { send, toMs } from "../lib/api.js";
+import { chip, h } from "../lib/dom.js";
+import { ago, dateTime, duration } from "../lib/format.js";
+import { action, toast } from "../lib/forms.js";
+import { link } from "../lib/visit.js";
+
+const ENDS = { unknown: "its end is not known", schedule: "its schedule ended", removed: "its watch was changed" };
+
+/** With its age, so that it is drawn again when that changes. */
+export const aged = (incident) => ({ ...incident, age: ago(toMs(incident.time_ns)) });
+
+function chips(incident) {
+  return [
+    incident.open && chip("open", "alarm"),
+    incident.state === "new" && chip("new", "warn"),
+    incident.state === "acknowledged" && chip(`acknowledged by ${incident.acknowledged_by}`),
+    incident.state === "wrong" && chip(`marked wrong by ${incident.wrong_by}`),
+    incident.confirmed === false && chip("unconfirmed", "warn"),
+    incident.confirmed && chip("confirmed", "good"),
+    incident.replay && chip("from a replay"),
+  ];
+}
+
+async function copyLink(incident) {
+  const address = new URL(link(["incidents", incident.id]), location.href).href;
+  if (!navigator.clipboard) return prompt("The link to this incident:", address); // plain HTTP has no clipboard
+  await navigator.clipboard.writeText(address);
+  toast("The link is copied.");
+}
+
+function buttons(visit, incident, changed) {
+  const mark = (title, method, what) =>
+    action(title, () => send(method, `/api/incidents/${incident.id}/${what}`).then(changed));
+  const marks = {
+    new: () => [mark("Acknowledge", "POST", "acknowledge"), mark("Mark wrong", "POST", "wrong")],
+    acknowledged: () => [mark("Mark as new", "DELETE", "acknowledge"), mark("Mark wrong", "POST", "wrong")],
+    wrong: () => mark("Undo wrong", "DELETE", "wrong"),
+  };
+  return h(
+    "div.row",
+    visit.isAdmin && marks[incident.state](),
+    action("Copy link", () => copyLink(incident)),
+  );
+}
+
+export function aboutIncident(visit, incident, changed) {
+  const title = h("a", { href: link(["incidents", incident.id]) }, incident.name ?? incident.question);
+  const where = incident.zone ? `${incident.camera}, zone ${incident.zone}` : incident.camera;
+  const ended = incident.ended_ns && `${duration(toMs(incident.ended_ns - incident.time_ns))} long`;
+  const cause = incident.end_reason && (ENDS[incident.end_reason] ?? `the camera went offline: ${incident.end_reason}`);
+  return [
+    h("div.row", h("h2", title), chips(incident)),
+    h(
+      "p",
+      h("b", where),
+      " · ",
+      h("time", { datetime: incident.time }, dateTime(toMs(incident.time_ns))),
+      ` · ${incident.age}`,
+    ),
+    h(
+      "p.dim",
+      [incident.name && incident.question, `Score ${incident.score.toFixed(2)}`, ended, cause]
+        .filter(Boolean)
+        .join(" · "),
+    ),
+    incident.sentence && h("p.said", incident.sentence),
+    buttons(visit, incident, changed),
+  ];
+}

@@ -1,0 +1,80 @@
+// Stored and live pictures. Live ones are fetched only while on the screen, and a few a second in all.
+
+import { cameraPath, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { repeat } from "../lib/live.js";
+
+const TURN_MS = 330;
+const UNCHANGED_MS = 15000;
+
+/** A box that says so if it has no picture. */
+export function picture(source, description) {
+  const image = h("img", { alt: description, loading: "lazy" });
+  const root = h("div.picture", image);
+  const missing = () => root.setAttribute("data-missing", "No picture");
+  image.onerror = missing;
+  image.onload = () => root.removeAttribute("data-missing");
+  if (source) image.src = source;
+  else missing();
+  return root;
+}
+
+export class LivePictures {
+  #feeds = new Map(); // by image
+
+  constructor(visit) {
+    this.visit = visit;
+    this.observer = new IntersectionObserver((entries) => {
+      for (const { target, isIntersecting } of entries) {
+        for (const feed of this.#feeds.values()) if (feed.root === target) feed.visible = isIntersecting;
+      }
+    });
+    visit.signal.addEventListener("abort", () => {
+      for (const image of this.#feeds.keys()) this.#forget(image);
+    });
+    repeat(visit, TURN_MS, () => this.#takeTurn());
+  }
+
+  /** `changed(mark)` says that there may be a new picture, if the mark is new. With null, there is none to ask for. */
+  add(camera) {
+    const root = picture(null, `Latest picture of ${camera}`);
+    const feed = { camera, root, visible: false, wanted: null, fetched: null, fetchedAt: -Infinity, busy: false };
+    this.#feeds.set(root.firstChild, feed);
+    this.observer.observe(root);
+    const changed = (mark) => {
+      feed.wanted = mark;
+    };
+    return { root, changed };
+  }
+
+  #forget(image) {
+    this.observer.unobserve(this.#feeds.get(image).root);
+    this.#feeds.delete(image);
+    URL.revokeObjectURL(image.src);
+  }
+
+  #takeTurn() {
+    for (const [image, feed] of this.#feeds) if (feed.fetched && !image.isConnected) this.#forget(image);
+    const due = [...this.#feeds].filter(([, feed]) => {
+      const old = performance.now() - feed.fetchedAt > UNCHANGED_MS;
+      return feed.visible && !feed.busy && feed.wanted !== null && (feed.wanted !== feed.fetched || old);
+    });
+    due.sort(([, a], [, b]) => a.fetchedAt - b.fetchedAt);
+    // A view's first pictures come together.
+    const first = due.filter(([, feed]) => !feed.fetched).slice(0, 4);
+    for (const [image, feed] of first.length ? first : due.slice(0, 1)) this.#fetch(image, feed);
+  }
+
+  async #fetch(image, feed) {
+    Object.assign(feed, { busy: true, fetched: feed.wanted, fetchedAt: performance.now() });
+    const earlier = image.src;
+    try {
+      const reply = await request(cameraPath(feed.camera, "picture.jpg"), this.visit);
+      image.src = URL.createObjectURL(await reply.blob());
+    } catch {
+      feed.root.setAttribute("data-missing", "No picture");
+    }
+    if (image.src !== earlier) URL.revokeObjectURL(earlier);
+    feed.busy = false;
+  }
+}

@@ -1,0 +1,139 @@
+// Tries a watch on recent video, and shows its scores beside the pictures.
+
+import { call, cameraPath, picturePath, streamed, toMs, toNs, withQuery } from "../lib/api.js";
+import { fill, h, redrawn, say } from "../lib/dom.js";
+import { clock, now, percent, plural } from "../lib/format.js";
+import { debounced, field, form, input, submit } from "../lib/forms.js";
+import { live } from "../lib/live.js";
+import { momentLink } from "../lib/visit.js";
+import { rangeChooser } from "./choosers.js";
+import { picture } from "./pictures.js";
+import { ScoreChart } from "./scores.js";
+
+const SHOWN = 6;
+
+export class Trial {
+  /** `asked()` gives the question, zone and choices as they are now. */
+  constructor(visit, camera, asked, threshold) {
+    Object.assign(this, { visit, camera, asked });
+    this.range = rangeChooser(300, { longestS: 86400 });
+    this.slider = input({
+      type: "range",
+      min: 0.01,
+      max: 0.99,
+      step: 0.01,
+      value: threshold,
+      oninput: () => this.#draw(),
+    });
+    const pointed = h("div.pointed");
+    const showPointed = redrawn(pointed, (column) => column && this.#card(column));
+    let latest = null;
+    const showLatest = debounced(() => showPointed(latest));
+    this.chart = new ScoreChart({
+      dragged: (value) => {
+        this.slider.value = value;
+        this.#draw();
+      },
+      pointed: (column) => {
+        latest = column;
+        showLatest();
+      },
+    });
+    const moments = h("div.grid.small");
+    this.drawMoments = redrawn(moments, (all) => all.map((each) => this.#card(each)));
+    [this.verdict, this.progress] = [h("p", { role: "status" }), h("p.dim", { role: "status", hidden: true })];
+    this.graph = h("div.stack", this.chart.root, field("Threshold", this.slider), pointed);
+    this.scores = live(
+      visit,
+      { load: () => this.#load(), show: (found) => this.#show(found) },
+      this.graph,
+      this.verdict,
+      moments,
+    );
+    this.range.onchange = this.scores.reload;
+    const trying = form(
+      () => this.#try(),
+      h("div.row", this.range, visit.isAdmin && submit("Try it", "plain")),
+      this.progress,
+    );
+    this.root = h("div.stack", trying, this.scores.root);
+  }
+
+  get threshold() {
+    return this.slider.valueAsNumber;
+  }
+
+  #card({ ms, score }) {
+    const { zone } = this.asked();
+    const source = zone ? `${this.camera}.${zone}` : this.camera;
+    const words = `${clock(ms)} · ${typeof score === "number" ? score.toFixed(2) : score}`;
+    return h(
+      "a.thumb",
+      { href: momentLink(source, ms), target: "_blank" },
+      picture(picturePath(source, ms), ""),
+      words,
+    );
+  }
+
+  #wanted() {
+    const { question, zone, choices } = this.asked();
+    const until = now();
+    const since = until - this.range.value * 1000;
+    return {
+      since,
+      until,
+      query: { question, zone, choices: choices.join("\n"), since_ns: toNs(since), until_ns: toNs(until) },
+    };
+  }
+
+  async #load() {
+    const { since, until, query } = this.#wanted();
+    const spans = query.question ? await call(withQuery(cameraPath(this.camera, "scores"), query), this.visit) : [];
+    return { since, until, spans };
+  }
+
+  async #try() {
+    const { since, until, query } = this.#wanted();
+    if (!query.question) throw new Error("choose a preset or write a question first");
+    say(this.progress, "Waiting for a worker…");
+    try {
+      for await (const part of streamed(cameraPath(this.camera, "try"), query, this.visit.signal)) {
+        say(
+          this.progress,
+          `Scoring: ${percent(Math.min(1, Math.max(0, (toMs(part.reached_ns) - since) / (until - since))))}`,
+        );
+      }
+    } finally {
+      say(this.progress, null);
+    }
+    await this.scores.refresh();
+    if (!this.spans.length) throw new Error("no video of this range is stored; try a longer one");
+  }
+
+  #show({ spans, since, until }) {
+    this.spans = spans;
+    this.graph.hidden = this.asked().choices.length > 0;
+    // A camera that is newer than the range would have all its scores in a corner.
+    if (!this.graph.hidden) this.chart.setSpans(spans, Math.max(since, toMs(spans[0]?.time_ns ?? 0)), until);
+    this.#draw();
+  }
+
+  #draw() {
+    const counts = this.graph.hidden;
+    if (!counts) this.chart.draw(this.threshold);
+    const changes = this.spans.filter((span, place) => span.reading !== this.spans[place - 1]?.reading);
+    const moments = counts
+      ? changes.map((span) => ({ ms: toMs(span.time_ns), score: span.reading }))
+      : this.chart.peaks(this.threshold);
+    const found = counts
+      ? `${plural(moments.length, "answer")} in turn.`
+      : `It reaches the threshold in ${plural(moments.length, "period")}.`;
+    fill(
+      this.verdict,
+      this.spans.length
+        ? found
+        : h("span.dim", "This question has no scores in this range yet. A try raises no alert."),
+    );
+    this.drawMoments(moments.slice(-SHOWN));
+  }
+}

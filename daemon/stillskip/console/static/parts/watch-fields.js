@@ -1,0 +1,99 @@
+// The fields of a watch, to and from the API's words.
+
+import { h } from "../lib/dom.js";
+import { field, input, linesOf, select } from "../lib/forms.js";
+
+const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const orNull = (control) => control.value.trim() || null;
+
+export class WatchFields {
+  /** `watch` is empty for a new one. */
+  constructor(watch, zones, presets) {
+    const [, hours, timeZone] = watch.schedule?.match(/^(.*?)[\s;]+(\S+)$/) ?? [null, "", ownZone];
+    const timeZones = [...new Set([timeZone, "UTC", ...Intl.supportedValuesOf("timeZone")])];
+    const seconds = (value) => input({ type: "number", min: 0, step: "any", required: true, value });
+    this.presets = presets;
+    this.question = input({ required: true, maxlength: 4000, value: watch.question, placeholder: "Is the gate open?" });
+    this.name = input({ maxlength: 128, value: watch.name });
+    this.zone = select([["", "The whole picture"], ...zones.map((zone) => [zone, zone])], watch.zone ?? "");
+    this.choices = input({ value: watch.choices?.join(", "), placeholder: "0, 1, 2, more" });
+    this.least = seconds(watch.for ?? 0);
+    this.cooldown = seconds(watch.cooldown ?? 10);
+    this.hours = input({ value: hours, placeholder: "Always" });
+    this.timeZone = select(
+      timeZones.map((zone) => [zone, zone]),
+      timeZone,
+    );
+    this.notify = h("textarea", { rows: 2, placeholder: "ntfys://ntfy.example.com/topic" }, watch.notify?.join("\n"));
+    this.webhook = input({ value: watch.webhook });
+    this.confirm = input({ value: watch.confirm, placeholder: "http://192.0.2.5:11434/v1" });
+    this.confirmModel = input({ value: watch.confirm_model });
+  }
+
+  #presetButton([name, question]) {
+    const onclick = () => {
+      if (!this.name.value || this.name.value in this.presets) this.name.value = name;
+      this.question.value = question;
+      this.question.dispatchEvent(new Event("change", { bubbles: true }));
+    };
+    return h("button.pill", { type: "button", onclick }, name.replace("_", " "));
+  }
+
+  what() {
+    return [
+      h(
+        "div.row",
+        { role: "group", "aria-label": "Presets" },
+        Object.entries(this.presets).map((each) => this.#presetButton(each)),
+      ),
+      field("Question", this.question, "Choose a preset, or ask in your own words. Yes raises an alert."),
+      h("div.fields", field("Name", this.name), field("Zone", this.zone)),
+    ];
+  }
+
+  when() {
+    return [
+      h(
+        "div.fields",
+        field("Schedule", this.hours, "Such as Mon-Fri 18:00-08:00; Sat, Sun"),
+        field("Time zone", this.timeZone),
+        field("Must last, in seconds", this.least),
+        field("Seconds between alerts", this.cooldown),
+      ),
+      field("Send to", this.notify, "One on each line: an Apprise URL (ntfy, Telegram, Slack, e-mail…), or mqtt."),
+      field("Webhook", this.webhook),
+      h(
+        "details",
+        h("summary", "Counts, and a second opinion"),
+        field("Choices", this.choices, "In place of yes and no. It then reports each change of the answer."),
+        field("Confirm with", this.confirm, "An OpenAI-compatible server, which is shown the picture before an alert."),
+        field("Its model", this.confirmModel),
+      ),
+    ];
+  }
+
+  /** What decides its scores. */
+  asked() {
+    const choices = linesOf(this.choices.value.replaceAll(",", "\n"));
+    return { question: this.question.value.trim(), zone: this.zone.value || null, choices };
+  }
+
+  values(threshold) {
+    const { question, zone, choices } = this.asked();
+    const preset = Object.keys(this.presets).find((name) => this.presets[name] === question);
+    return {
+      ...(preset ? { preset } : { question }),
+      name: orNull(this.name),
+      zone,
+      choices: choices.length ? choices : null,
+      threshold: choices.length ? null : threshold,
+      for: this.least.valueAsNumber,
+      cooldown: this.cooldown.valueAsNumber,
+      schedule: orNull(this.hours) && `${orNull(this.hours)}; ${this.timeZone.value}`,
+      notify: linesOf(this.notify.value),
+      webhook: orNull(this.webhook),
+      confirm: orNull(this.confirm),
+      confirm_model: orNull(this.confirmModel),
+    };
+  }
+}

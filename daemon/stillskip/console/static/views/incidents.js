@@ -1,0 +1,114 @@
+// The feed of incidents, with the open ones first, and one incident with its clip.
+
+import { call, toMs, withQuery } from "../lib/api.js";
+import { h, heading, keyed, redrawn, say } from "../lib/dom.js";
+import { debounced, input, select } from "../lib/forms.js";
+import { live } from "../lib/live.js";
+import { link, momentLink } from "../lib/visit.js";
+import { cameraChooser, rangeChooser } from "../parts/choosers.js";
+import { clip } from "../parts/clip.js";
+import { aboutIncident, aged } from "../parts/incident.js";
+import { picture } from "../parts/pictures.js";
+
+const PAGE = 24;
+const OPEN_SHOWN = 100;
+const STATES = [
+  ["", "Any state"],
+  ["open", "Open"],
+  ["new", "New"],
+  ["acknowledged", "Acknowledged"],
+  ["wrong", "Wrong"],
+];
+
+function card(visit, id, changed) {
+  const [media, words] = [h("a", { href: link(["incidents", id]), tabindex: -1 }), h("div.words")];
+  const root = h("article.incident.card", { "data-id": id }, media, words);
+  const drawPicture = redrawn(media, (source) => picture(source, "The picture that was judged"));
+  const drawWords = redrawn(words, (shown) => aboutIncident(visit, shown, changed));
+  function update(shown) {
+    root.classList.toggle("open", shown.open);
+    drawPicture(shown.picture);
+    drawWords(aged(shown));
+  }
+  return { root, update };
+}
+
+function filters(visit, changed) {
+  const camera = cameraChooser(visit, { value: visit.query.camera });
+  const state = select(STATES, visit.query.state, { "aria-label": "State" });
+  const name = input({ type: "search", placeholder: "Watch", "aria-label": "Watch", value: visit.query.name });
+  const last = rangeChooser(visit.query.last, { everything: "Any time" });
+  const oninput = debounced(() => {
+    if (visit.signal.aborted) return;
+    visit.remember({
+      camera: camera.control.value.trim(),
+      state: state.value,
+      name: name.value,
+      last: last.value,
+      before: null,
+    });
+    changed();
+  });
+  return h("div.row.filters", { oninput }, camera.root, name, state, last);
+}
+
+export function incidents(visit) {
+  const [feed, empty, pager] = [h("div.stack"), h("p.empty"), h("div.row.pager")];
+  const showCards = keyed(
+    feed,
+    (each) => each.id,
+    (each) => card(visit, each.id, () => list.refresh()),
+  );
+  const page = (title, before) => h("a.button", { href: link(["incidents"], { ...visit.query, before }) }, title);
+  const drawPager = redrawn(pager, ([query, older]) => [
+    query.before && page("Newest", null),
+    older && page("Older", older),
+  ]);
+
+  function load() {
+    const { camera, state, name, last, before } = visit.query;
+    const get = (more) => call(withQuery("/api/incidents", { camera, name, ...more }), visit);
+    // An open one is shown however old it is.
+    const open = state || before ? [] : get({ state: "open", limit: OPEN_SHOWN });
+    return Promise.all([open, get({ state, last, before, limit: PAGE })]);
+  }
+
+  function show([open, latest]) {
+    const all = [...open, ...latest.filter((each) => !open.some(({ id }) => id === each.id))];
+    const filtered = Object.values(visit.query).some(Boolean);
+    showCards(all);
+    say(
+      empty,
+      all.length
+        ? null
+        : filtered
+          ? "No incident matches."
+          : "There are no incidents yet. One begins when a watch raises an alert.",
+    );
+    drawPager([visit.query, latest.length === PAGE && latest.at(-1).id]);
+  }
+
+  const list = live(visit, { load, show, everyMs: 3000 }, feed, empty, pager);
+  return [heading("Incidents"), filters(visit, list.reload), list.root];
+}
+
+export function incident(visit, id) {
+  const [words, media, around] = [h("div.words"), h("div.columns"), h("div.row")];
+  const drawWords = redrawn(words, (shown) => aboutIncident(visit, shown, view.refresh));
+  const drawMedia = redrawn(media, ([judged, source]) => [
+    h("section.stack", h("h2", "The picture that was judged"), picture(judged, "The picture that was judged")),
+    source && h("section.stack", h("h2", "Before and after"), clip(visit, source, judged)),
+  ]);
+  const drawAround = redrawn(around, ([camera, ms]) => [
+    h("a.button", { href: momentLink(camera, ms) }, "On the timeline"),
+    h("a.button", { href: link(["cameras", camera]) }, "Live"),
+  ]);
+  function show(shown) {
+    drawWords(aged(shown));
+    drawMedia([shown.picture, shown.clip]);
+    drawAround([shown.camera, toMs(shown.time_ns)]);
+  }
+  const load = () => call(`/api/incidents/${encodeURIComponent(id)}`, visit);
+  const view = live(visit, { load, show, everyMs: 3000 }, h("article.card", words), media);
+  return [heading("Incident", around), view.root];
+}

@@ -1,0 +1,68 @@
+// Finds moments in the archive by plain words.
+
+import { call, toMs, withQuery } from "../lib/api.js";
+import { chip, fill, h, heading, tabs } from "../lib/dom.js";
+import { dateTime } from "../lib/format.js";
+import { form, input, labelled, submit } from "../lib/forms.js";
+import { live } from "../lib/live.js";
+import { link, momentLink } from "../lib/visit.js";
+import { cameraChooser, rangeChooser } from "../parts/choosers.js";
+import { picture } from "../parts/pictures.js";
+
+export const searchTabs = (current) =>
+  tabs(
+    [
+      ["Find a moment", link(["search"])],
+      ["Ask a question", link(["ask"])],
+    ],
+    current,
+  );
+
+export function momentCard({ camera, time_ns, picture: source, checked }) {
+  const verdict = checked != null && (checked >= 0.5 ? chip("checked", "good") : chip("doubtful", "warn"));
+  const words = h("div.words", h("div.title", h("b", camera), verdict), h("span.dim", dateTime(toMs(time_ns))));
+  return h("a.thumb", { href: momentLink(camera, toMs(time_ns)) }, picture(source, ""), words);
+}
+
+function showFound(found, content) {
+  if (!found)
+    return fill(
+      content,
+      h("p.empty", "Describe what you are looking for, such as: a red van, or someone on the floor."),
+    );
+  if (!found.length) return fill(content, h("p.empty", "The archive has nothing for this camera and range yet."));
+  fill(
+    content,
+    h("p.dim", "The nearest moments come first, even if none shows what you describe."),
+    h("div.grid", found.map(momentCard)),
+  );
+}
+
+export function search(visit) {
+  const { query } = visit;
+  const words = input({
+    type: "search",
+    required: true,
+    autofocus: true,
+    "aria-label": "Words",
+    placeholder: "a red van",
+    value: query.q,
+  });
+  const camera = cameraChooser(visit, { value: query.camera });
+  const last = rangeChooser(query.last, { everything: "Any time" });
+  const check = input({ type: "checkbox", checked: Boolean(query.check) });
+  const load = async () =>
+    query.q && call(withQuery("/api/search", { ...query, limit: 24 }), { signal: visit.signal, timeoutMs: 180000 });
+  const results = live(visit, { load, show: showFound, waiting: "Searching…" });
+  function find() {
+    visit.remember({ q: words.value, camera: camera.control.value.trim(), last: last.value, check: check.checked });
+    return results.reload();
+  }
+  const narrowing = h("div.row.filters", camera.root, last, labelled("Have the model check the best few", check));
+  return [
+    heading("Search"),
+    searchTabs("Find a moment"),
+    form(find, h("div.row.query", words, submit("Search")), narrowing),
+    results.root,
+  ];
+}

@@ -1,0 +1,83 @@
+// Every camera's watches, to snooze, disarm or open, and the scenes that they were told to keep quiet about.
+
+import { call, cameraPath, send, toMs } from "../lib/api.js";
+import { chip, h, heading, keyed, redrawn, say } from "../lib/dom.js";
+import { clock, dateTime, now } from "../lib/format.js";
+import { action } from "../lib/forms.js";
+import { live } from "../lib/live.js";
+import { link } from "../lib/visit.js";
+import { Pages } from "../parts/choosers.js";
+import { noWorker } from "../parts/state.js";
+
+export const watchTitle = (watch) => watch.name ?? watch.question;
+
+function snoozedUntil(watch) {
+  const until = Date.parse(watch.snooze_until);
+  return until > now() ? until : null;
+}
+
+function stateOf(watch) {
+  if (!watch.armed) return chip("disarmed");
+  if (watch.snoozedUntil) return chip(`snoozed until ${clock(watch.snoozedUntil)}`, "warn");
+  return chip(watch.schedule ? "armed by schedule" : "armed", "good");
+}
+
+function row(visit, watch, changed) {
+  const act = (title, verb, body) =>
+    action(title, () => send("POST", cameraPath(watch.camera, "watches", watch.id, verb), body).then(changed));
+  const snoozes = [act("Snooze 1 h", "snooze", { for: "1h" }), act("Snooze 8 h", "snooze", { for: "8h" })];
+  const buttons = watch.armed && !watch.snoozedUntil ? [snoozes, act("Disarm", "disarm")] : act("Arm", "arm");
+  const title = h("a", { href: link(["watches", watch.camera, watch.id]) }, h("b", watchTitle(watch)));
+  const where = watch.zone ? `${watch.camera}, zone ${watch.zone}` : watch.camera;
+  const about = [where, watch.name && watch.question, watch.schedule].filter(Boolean).join(" · ");
+  return [h("div", h("div.row", title, stateOf(watch)), h("p.dim", about)), visit.mayEdit && h("div.row", buttons)];
+}
+
+function quietScenes(visit) {
+  const holder = h("div.stack");
+  const undo = (scene) => send("DELETE", `/api/incidents/${scene.incident}/wrong`).then(list.refresh);
+  const item = (scene) => {
+    const title = h(
+      "a",
+      { href: link(["incidents", scene.incident]) },
+      `${scene.camera}, ${dateTime(toMs(scene.time_ns))}`,
+    );
+    const about = h("p.dim", `${scene.name ?? scene.question} · marked by ${scene.by}`);
+    return h("div.item.card", h("div", title, about), visit.isAdmin && action("Undo", () => undo(scene)));
+  };
+  const newest = (scenes) => scenes.toSorted((a, b) => b.time_ns - a.time_ns).slice(0, 50);
+  const show = redrawn(
+    holder,
+    (scenes) => scenes.length > 0 && [h("h2", "Scenes marked wrong"), newest(scenes).map(item)],
+  );
+  const list = live(visit, { load: () => call("/api/wrong", visit), show, waiting: "" }, holder);
+  return list.root;
+}
+
+export function watches(visit) {
+  const [rows, empty, warning] = [h("div.stack"), h("p.empty"), h("p.banner")];
+  const pages = new Pages(visit, 50, "Filter watches by camera, name or question", () => list.refresh());
+  const showRows = keyed(
+    rows,
+    (watch) => `${watch.camera}/${watch.id}`,
+    () => {
+      const root = h("article.item.card");
+      return { root, update: redrawn(root, (watch) => row(visit, watch, list.refresh)) };
+    },
+  );
+
+  function show([page, fleet]) {
+    const none = visit.query.filter
+      ? "No watch matches."
+      : "There are no watches yet. A watch is a question that raises an alert when its answer turns to yes.";
+    showRows(page.watches.map((watch) => ({ ...watch, snoozedUntil: snoozedUntil(watch) })));
+    say(empty, page.watches.length ? null : none);
+    say(warning, noWorker(fleet.roles));
+    pages.show(page.matching);
+  }
+
+  const load = () => Promise.all([call(pages.path("/api/watches"), visit), call("/api/overview?limit=0", visit)]);
+  const list = live(visit, { load, show, everyMs: 5000 }, warning, rows, empty, pages.pager);
+  const add = visit.mayEdit && h("a.button.primary", { href: link(["watches", "new"]) }, "Add watch");
+  return [heading("Watches", pages.filter, add), list.root, quietScenes(visit)];
+}

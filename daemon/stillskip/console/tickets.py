@@ -1,0 +1,51 @@
+"""Cookies, and links that sign the owner in. Both are sealed under the token, so any console that has it takes them."""
+
+import base64
+import json
+import secrets
+import time
+from dataclasses import dataclass
+
+from blake3 import blake3
+from cryptography.fernet import Fernet, InvalidToken
+
+LINK_S = 3600
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    user: str
+    stamp: str  # of the account, when it began
+    expires_s: float
+
+
+class Tickets:
+    def __init__(self, token: str) -> None:
+        def key(purpose: str) -> bytes:
+            return blake3(token.encode(), derive_key_context=f"stillskip console {purpose} 1").digest()
+
+        self._cookies, self._links = (Fernet(base64.urlsafe_b64encode(key(each))) for each in ("cookies", "links"))
+        # A browser keeps cookies by host, whatever the port, and one host may have several consoles.
+        self.cookie_name = f"stillskip-{key('cookie name').hex()[:4]}"
+
+    def cookie(self, user: str, stamp: str, age_s: float) -> str:
+        session = Session(secrets.token_hex(8), user, stamp, time.time() + age_s)
+        return self._cookies.encrypt(json.dumps(vars(session)).encode()).decode().rstrip("=")
+
+    def session(self, cookie: str) -> Session | None:
+        try:
+            session = Session(**json.loads(self._cookies.decrypt(cookie + "==")))
+        except (InvalidToken, ValueError):
+            return None
+        return session if time.time() < session.expires_s else None
+
+    def link(self, console_url: str) -> str:
+        return f"{console_url}/sign-in?code={self._links.encrypt(b'').decode().rstrip('=')}"
+
+    def is_fresh_code(self, code: str) -> bool:
+        try:
+            self._links.decrypt(code + "==", ttl=LINK_S)
+        except (InvalidToken, ValueError):
+            return False
+        return True

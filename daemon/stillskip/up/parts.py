@@ -1,0 +1,70 @@
+"""One of the processes that `up` keeps running."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import structlog
+
+from stillskip.errors import ConfigError
+from stillskip.process import bound
+from stillskip.retry import Backoff
+
+log = structlog.get_logger()
+
+_BACKOFF, _SETTLED_S = Backoff(0.5, 60), 60.0
+_STOP_S = 12.0
+
+
+class Part:
+    def __init__(self, name: str, command: list[str], environment: Mapping[str, str], speaks: bool = False) -> None:
+        """Its log is ours. If it `speaks`, so is its output."""
+        self.name, self._command, self._environment, self._speaks = name, command, environment, speaks
+        self.problem: str | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._stopping = False
+
+    async def keep_running(self, needed: bool = False) -> None:
+        """Until it is stopped. If it is `needed`, a configuration that it refuses at the start ends everything."""
+        failures = 0
+        while not self._stopping:
+            started_at = time.monotonic()
+            # A session of its own, so that Ctrl-C reaches only us, and the parts stop in order.
+            self._process = await asyncio.create_subprocess_exec(
+                *bound(self._command),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=None if self._speaks else asyncio.subprocess.DEVNULL,
+                env=self._environment,
+                start_new_session=True,
+            )
+            settling = asyncio.get_running_loop().call_later(10, setattr, self, "problem", None)
+            code = await self._process.wait()
+            settling.cancel()
+            if self._stopping:
+                return
+            if needed and code == ConfigError.exit_code:
+                raise ConfigError(f"the {self.name} refuses the configuration; its message is above")
+            failures = 1 if time.monotonic() - started_at > _SETTLED_S else failures + 1
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with code {code}"
+            self.problem = f"the {self.name} {how}, and is being started again; see the log"
+            log.error(f"the {self.name} {how}; starting it again", failures=failures)
+            await asyncio.sleep(_BACKOFF.delay_s(failures))
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            if self._process:
+                self._process.send_signal(number)
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if self._process is None:
+            return
+        self.send(signal.SIGTERM)
+        try:
+            await asyncio.wait_for(self._process.wait(), _STOP_S)
+        except TimeoutError:
+            log.error(f"the {self.name} did not stop in time, and is killed")
+            self.send(signal.SIGKILL)
+            await self._process.wait()
