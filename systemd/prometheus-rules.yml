@@ -38,3 +38,13 @@ groups:
         for: 5m
         annotations:
           summary: "Group {{ $labels.group }} is behind on camera {{ $labels.camera }}"
+      - alert: CamerasUnplaced
+        expr: max(stillskip_fleet_unplaced_cameras) > 0
+        for: 2m
+        annotations:
+          summary: "No member of the fleet runs {{ $value }} of its cameras"
+      - alert: ArchiveFailing
+        expr: stillskip_archive_failing == 1
+        for: 5m
+        annotations:
+          summary: "The archiver at {{ $labels.instance }} cannot write"

@@ -15,7 +15,7 @@ for name in [name for name in os.environ if name.startswith("STILLSKIP_")]:
 from hypothesis import settings  # noqa: E402
 from rig.basics import need  # noqa: E402
 
-pytest_plugins = ["rig.watching"]
+pytest_plugins = ["rig.watching", "rig.archiving", "rig.browser"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=10_000, print_blob=True)
@@ -116,6 +116,10 @@ def start(own, tmp_path, tiny, redis):
 def namespace():
     """Moves the test, and all that it starts, into a new network with no way out. Name it before other fixtures."""
     need(os.geteuid() == 0 and shutil.which("ip"), "root and iproute2, for a network namespace")
+    from stillskip.programs import find_program
+
+    for program in ("redis-server", "mediamtx"):  # while they can still be fetched
+        find_program(program)
     libc, new_network = ctypes.CDLL(None, use_errno=True), 0x40000000
     with open("/proc/thread-self/ns/net") as home:
         need(libc.unshare(new_network) == 0, "the right to make a network namespace")

@@ -30,6 +30,13 @@ def test_python_examples_run(redis, tiny, video):
         assert result.stdout or "assert" in code
 
 
+def test_the_example_consumer_reaches_an_answer(own, stage, tiny, redis):
+    stage.play([1, -1], [-1, 1])
+    arguments = redis.url, own(StandIn(tiny())).url, "Anybody?", 0.5
+    result = cli(ROOT / "examples/answer.py", *arguments, command=[sys.executable])
+    assert result.stdout == "cam 0.0 No\ncam 1.0 Yes\n", result.stderr
+
+
 def test_the_labels_example_is_scored(own, tiny, video, tmp_path):
     (example,) = [block for block in blocks("toml") if "[[clip]]" in block]
     (tmp_path / "yard.mp4").symlink_to(video)

@@ -142,7 +142,8 @@ def test_metrics_agree_with_redis_and_readiness_follows_it(start, live, mediamtx
         for stage in ("decode", "detect", "scale", "encode", "prune", "publish")
     )
     assert (found["stillskip_camera_online", "gate"], found["stillskip_reconnects_total", "gate"] > 0) == (0, True)
-    exposed = {key[0] for key in found}
+    of_a_fleet = {"stillskip_fleet_unplaced_cameras", "stillskip_archive_failing"}  # test_deploy.py finds these
+    exposed = {key[0] for key in found} | of_a_fleet
     for text in ((ROOT / "systemd/prometheus-rules.yml").read_text(), (ROOT / "docs/operations.md").read_text()):
         assert {name for name in re.findall(r"stillskip_\w+", text) if not {name, f"{name}_count"} & exposed} == set()
     table = cli("status", "--http", f"127.0.0.1:{daemon.port}").stdout

@@ -1,98 +1,172 @@
-"""The status page in headless Chromium, in a network namespace of the test's own."""
+"""The console in headless Chromium, in a network namespace of the test's own."""
 
-import shutil
+import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from rig.basics import need, until
-from rig.product import TOKEN
-from rig.servers import Web
+from playwright.sync_api import expect
+from rig.basics import until
+from rig.browser import colour_at, press, sign_in
+from rig.fleet import store
+from rig.product import TOKEN, Console
+from rig.servers import Web, certificate
+from stillskip.config import Settings
+from stillskip.incidents.book import Book
+from stillskip.incidents.incident import Incident
 from stillskip.records.connection import Connection
-from stillskip.watch.notices import note_for_operator
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
-_FLAGS = [
-    "--use-fake-device-for-media-stream",
-    "--use-fake-ui-for-media-stream",
-    "--disable-features=WebRtcHideLocalIpsWithMdns",
-]
+VIEWS = ("cameras", "add", "watches", "watches/new", "incidents", "timeline", "search", "ask", "system", "users")
 
 
-@pytest.fixture
-def page(namespace):
-    need(program := shutil.which("chromium") or shutil.which("chromium-browser"), "chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
-        opened, errors = browser.new_page(viewport={"width": 1280, "height": 900}), []
-        opened.on("pageerror", lambda error: errors.append(error))
-        expect.set_options(timeout=60_000)
-        yield opened
-        browser.close()
-    assert errors == []
+def enter(page, daemon, view=""):
+    page.goto(f"{daemon.url}/#/sign-in?next=%23/{view}")
+    sign_in(page, TOKEN)
+    expect(page.locator("#who")).to_contain_text("owner")
 
 
-def log_in(page):
-    page.get_by_label("Token").fill(TOKEN)
-    page.get_by_role("button", name="Continue").click()
+def at(locator, x, y):
+    box = locator.bounding_box()
+    return {"x": box["x"] + box["width"] * x, "y": box["y"] + box["height"] * y}
 
 
-def colour_at(card, x, y):
-    return card.locator("canvas").evaluate(
-        f"c => [...c.getContext('2d').getImageData(c.width * {x}, c.height * {y}, 1, 1).data]"
-    )
-
-
-def test_a_live_camera_is_seen_and_tuned_and_errors_stay_text(
-    page, own, start, live, mediamtx, redis, reader, tmp_path
-):
-    cameras = {"a-gate": mediamtx.url(), "b-broken": str(tmp_path / MARKUP)} | {
-        f"spare-{n:02}": "whip" for n in range(48)
-    }
+def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, mediamtx, reader, tmp_path):
+    cameras = {"a-gate": mediamtx.url(), "z-broken": str(tmp_path / MARKUP)} | {f"b{n:02}": "whip" for n in range(30)}
     daemon, requests = start(cameras), []
-    note_for_operator(Connection(redis.url), "a-gate", "raised", question=f"Is there {MARKUP}?")
-    page.on("request", lambda request: requests.append(request.url))
+    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
     page.goto(daemon.url)
-    gate, broken = (page.locator(f"article[data-name={name}]") for name in ("a-gate", "b-broken"))
-    expect(page.locator("article")).to_have_count(50)
+    tiles, gate = page.locator("article"), page.locator("article[data-name=a-gate]")
+    expect(tiles.first.locator(".error")).to_contain_text(MARKUP)
     expect(gate.locator(".state")).to_have_text("online")
-    until(lambda: colour_at(gate, 0.5, 0.02)[2] > 200, what="the sky")
-    expect(broken.locator(".error")).to_contain_text(MARKUP)
-    expect(gate.locator(".alerts")).to_contain_text(MARKUP)
-    assert (page.locator("main img").count(), page.evaluate("window.hacked")) == (0, None)
+    until(lambda: (colour_at(gate.locator("img"), 0.5, 0.02) or [0] * 3)[2] > 200, what="the sky")
+    press(page, "Next")
+    expect(tiles).to_have_count(8)
 
-    gate.get_by_role("button", name="Draw privacy").click()
-    box = gate.locator("canvas").bounding_box()
-    page.mouse.move(box["x"] + box["width"] * 0.1, box["y"] + box["height"] * 0.2)
+    page.get_by_role("link", name="Sign in to make changes").click()
+    sign_in(page, "not the token")
+    expect(page.get_by_role("alert")).to_have_text("That is not the token")
+    enter(page, daemon, "cameras/a-gate")
+    stage = page.locator(".stage")
+
+    def stored(key):
+        return daemon.get("/api/cameras/a-gate")[key]
+
+    press(page, "Draw mask")
+    page.mouse.move(**at(stage, 0.1, 0.2))
     page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * 0.4, box["y"] + box["height"] * 0.7)
+    page.mouse.move(**at(stage, 0.4, 0.7))
     page.mouse.up()
-    log_in(page)
-    expect(gate.get_by_role("button", name="Remove privacy 1")).to_be_visible()
-    assert daemon.http("GET", "/api/cameras/a-gate")[1]["privacy"] == [pytest.approx([0.1, 0.2, 0.4, 0.7], abs=0.01)]
-    gate.get_by_label("Ratio").fill("0.25")
-    gate.get_by_label("Ratio").press("Enter")
-    until(lambda: (record := reader.latest("a-gate")) and record.meta["ratio"] == 0.25)
-    expect(page.locator("#legend")).to_contain_text("learned movement")
-    assert all(url.startswith(daemon.url) for url in requests)
-    for name, width in (("wide", 1280), ("narrow", 380)):
-        page.set_viewport_size({"width": width, "height": 900})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        page.screenshot(path=tmp_path / f"{name}.png")
+    press(page, "Save mask")
+    until(lambda: stored("privacy") == [pytest.approx([0.1, 0.2, 0.4, 0.7], abs=0.01)])
+    until(lambda: sum(colour_at(stage.locator("img"), 0.2, 0.3) or [255]) < 20, what="black")
 
-    picture = f"{daemon.url}/api/cameras/a-gate/picture.jpg"
+    press(page, "Draw zone")
+    touch = page.context.new_cdp_session(page)
+    for kind, points in (("Start", [at(stage, 0.5, 0.1)]), ("Move", [at(stage, 0.9, 0.9)]), ("End", [])):
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    page.get_by_label("Zone name").fill("door")
+    press(page, "Save zone")
+    until(lambda: stored("zones") == {"door": pytest.approx([0.5, 0.1, 0.9, 0.9], abs=0.01)})
+
+    page.get_by_role("button", name="Draw ignored region").press("Enter")
+    for key in ("ArrowLeft", "Shift+ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Remove ignored region 1")).to_be_visible()
+    assert stored("ignore") == [[0.28, 0.3, 0.68, 0.72]]
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    page.keyboard.press("Control+z")
+    until(lambda: stored("ignore") == [])
+
+    page.get_by_role("button", name="Remove mask 1").dblclick()
+    press(page, "Uncover")
+    expect(page.get_by_role("button", name="Remove mask 1")).to_have_count(0)
+    press(page, "Undo")
+    until(lambda: len(stored("privacy")) == 1)
+    page.get_by_label("Pruning ratio").fill("0.25")
+    press(page, "Save")
+    until(lambda: (record := reader.latest("a-gate")) and record.meta["ratio"] == 0.25)
+
+    press(page, "Cameras")
+    expect(gate.locator(".state")).to_have_text("online")
+    daemon.freeze()
+    expect(page.locator("[data-load=stale] article[data-name=a-gate]")).to_be_visible()
+    expect(page.locator("#problem")).to_contain_text("does not answer")
+    daemon.thaw()
+    expect(page.locator("[data-load=fresh] article[data-name=a-gate]")).to_be_visible()
+    assert page.evaluate("window.hacked") is None
+    assert all(url.startswith(daemon.url) for url in requests)
+
     page.goto(own(Web(lambda *_: (200, b"<p>elsewhere", {"Content-Type": "text/html"}))).url)
     load = "src => Object.assign(new Image(), {src}).decode().then(() => true, () => false)"
-    assert page.evaluate(load, picture) is False
+    assert page.evaluate(load, f"{daemon.url}/api/cameras/a-gate/picture.jpg") is False
 
 
-def test_the_browsers_camera_publishes_over_whip(page, start, reader):
+def test_the_browsers_camera_returns_after_a_restart_and_outlives_stop(page, start, reader):
     daemon = start({})
-    page.goto(daemon.url)
-    page.get_by_role("button", name="Use this device's camera").click()
-    log_in(page)
-    expect(page.locator("article .state")).to_have_text("online")
+    enter(page, daemon, "add")
+    press(page, "Use this device's camera")
+    state = page.locator("article .state")
+    expect(state).to_have_text("online")
     (name,) = reader.cameras()
+    daemon.http("POST", f"/api/cameras/{name}/privacy", {"region": [0, 0, 0.5, 0.5]})
+    daemon.stop()
+    daemon.start()
     daemon.more_clips(name)
     assert reader.latest(name).tokens == 128
-    page.get_by_role("button", name="Stop this device's camera").click()
-    expect(page.locator("article")).to_have_count(0)
+    press(page, "Stop this device's camera")
+    expect(state).to_have_text("waiting")
+    assert daemon.get(f"/api/cameras/{name}")["privacy"] == [[0, 0, 0.5, 0.5]]
+
+
+def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_path):
+    watch = {"name": MARKUP, "question": f"Is there {MARKUP}?"}
+    store(tmp_path, redis.url, {"cameras": {"gate": {"source": "whip", "watch": [watch]}}})
+    book, day_ns, now_ns = Book(Connection(redis.url), Settings()), 86400 * 10**9, time.time_ns()
+    old = Incident("a" * 32, "gate", now_ns - 3 * day_ns, score=0.9, sentence=MARKUP, **watch)
+    newer = [Incident(f"{n:032x}", "yard", now_ns - n * 10**9, "Anybody?", 0.8, ended_ns=now_ns) for n in range(30)]
+    for incident in (old, *newer):
+        book.change(incident.id, lambda _, incident=incident: incident)
+    cert, key = certificate(tmp_path, host := "10.199.0.1")
+    console = own(Console(tmp_path, "serve", host=host, redis=redis.url, fleet="f", http_cert=cert, http_key=key))
+
+    page.goto(f"{console.url}/#/users")
+    sign_in(page, TOKEN)
+    page.get_by_role("heading", name="Add or change a user").wait_for()
+    page.get_by_label("Name").fill("viewer1")
+    page.get_by_label("Password").fill("long enough")
+    press(page, "Save user")
+    expect(page.get_by_role("cell", name="viewer1")).to_be_visible()
+    (cookie,) = page.context.cookies()
+    assert (cookie["secure"], cookie["httpOnly"]) == (True, True)
+
+    page.goto(f"{console.url}/#/incidents")
+    first = page.locator("article").first
+    for text in ("open", "3 d ago", MARKUP):
+        expect(first).to_contain_text(text)
+    press(first, "Acknowledge")
+    expect(first).to_contain_text("acknowledged by owner")
+    press(first, "Copy link")
+    link = page.evaluate("navigator.clipboard.readText()")
+    press(page, "Older")
+    expect(page.locator("article")).to_have_count(7)
+    page.get_by_label("Camera").fill("gate")
+    expect(page.locator("article")).to_have_count(1)
+    page.get_by_label("State").select_option("Wrong")
+    expect(page.get_by_text("No incident matches.")).to_be_visible()
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    for view in (*VIEWS, "changes", "cameras/gate", "watches/new?camera=gate", "moments/gate/1700000000000"):
+        page.goto(f"{console.url}/#/{view}")
+        expect(page.locator("h1")).to_be_visible()
+        expect(page.locator("[data-load]:not([data-load=fresh])")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
+    page.goto(f"{console.url}/#/cameras/none")
+    expect(page.locator("[data-load=error]")).to_contain_text("there is no camera none")
+
+    press(page, "Sign out")
+    page.get_by_role("heading", name="Sign in").wait_for()
+    page.goto(link)
+    page.wait_for_url("**/#/sign-in?next=*")
+    sign_in(page, "long enough", "viewer1")
+    expect(page.locator("article")).to_contain_text("acknowledged by owner")
+    expect(page.get_by_role("button", name="Mark wrong")).to_have_count(0)
+    assert page.evaluate("window.hacked") is None

@@ -140,11 +140,11 @@ def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name
     rules = re.findall(r"^ACL SETUSER .*", (ROOT / "docs/operations.md").read_text().replace("\\\n", ""), re.MULTILINE)
     for rule in rules:
         server.client.execute_command(*rule.replace("PASSWORD", "pa/ss").split())
-    daemon, worker = (
-        f"rediss://{user}:pa%2Fss@127.0.0.1:{port}/2?ssl_ca_certs={cert}" for user in ("stillskip", "stillskip-worker")
+    url, consumer = (
+        f"rediss://{user}:pa%2Fss@127.0.0.1:{port}/2?ssl_ca_certs={cert}" for user in ("stillskip", "consumer")
     )
-    assert lines(cli("run", f"file={video}", "--model", tiny(), "--redis", daemon, "--http", "off")) == []
-    own(Writer(daemon, tmp_path, max_bytes=8000)).put(*(scene(tiny(), seq, [-1, 1]) for seq in range(4)))
+    assert lines(cli("run", f"file={video}", "--model", tiny(), "--redis", url, "--http", "off")) == []
+    own(Writer(url, tmp_path, max_bytes=8000)).put(*(scene(tiny(), seq, [-1, 1]) for seq in range(4)))
     alerts = lines(
         cli(
             "watch",
@@ -154,21 +154,36 @@ def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name
             "--captions",
             "--json",
             "--redis",
-            worker,
+            url,
             "--engine",
             own(StandIn(tiny())).url,
         )
     )
     assert {alert["type"] for alert in alerts} == {"raised", "caption"}
     engine, hook = own(StandIn(tiny())), own(Web(lambda *_: (200, b"")))
-    options = ["--captions", "--redis", worker, "--engine", engine.url, "--webhook", hook.url]
+    options = ["--captions", "--redis", url, "--engine", engine.url, "--webhook", hook.url]
     watching = own(Process([*COMMAND, "watch", "live", "Anybody?", *options], tmp_path / "worker"))
     until(lambda: "watching" in watching.text())
-    own(Writer(daemon, tmp_path, "live")).put(scene(tiny(), 0, [-1, 1], "live"))
-    until(lambda: Reader(worker).alerts("live") and RedisStore(daemon).group_lags(["live"])["live"])
+    own(Writer(url, tmp_path, "live")).put(scene(tiny(), 0, [-1, 1], "live"))
+    until(lambda: Reader(url).alerts("live") and RedisStore(url).group_lags(["live"])["live"])
     assert watching.stop() == 0
-    assert len(list(Reader(worker).follow("file", "0", 0.1))) == 2
-    assert Reader(worker).coverage("file")[0].kind == "recorded"
+    assert len(list(Reader(consumer).follow("file", "0", 0.1))) == 2
+    assert Reader(consumer).coverage("file")[0].kind == "recorded"
+    group = Reader(consumer).group("mine", ["file"])
+    assert len([group.ack(record) for record in group.records(0.1)]) == 2
     assert {entry["object"] for entry in server.client.acl_log()} <= {"client|setinfo"}
     with pytest.raises(RedisUnavailable, match="certificate"):
-        Reader(worker.partition("?")[0]).cameras()
+        Reader(url.partition("?")[0]).cameras()
+
+
+def test_the_documented_rule_has_every_command_in_the_source(redis):
+    source = "".join(path.read_text() for path in (ROOT / "daemon").rglob("*.py"))
+    called = re.findall(r"""client\.([a-z]+)[(_]|redis\.p?call\('([A-Z]+)'|[(\[]"([A-Z]+)",""", source)
+    known = {name.decode() for name in redis.client.execute_command("COMMAND LIST")} - {
+        "publish",
+        "subscribe",
+    }  # MQTT's
+    rule = (ROOT / "docs/operations.md").read_text().partition("ACL SETUSER consumer")[0]
+    used = {"".join(groups).lower() for groups in called} & known
+    assert len(used) > 40
+    assert used - set(re.findall(r"\+([a-z]+)", rule)) == set()

@@ -1,23 +1,24 @@
 """The shipped units under a real systemd, which is PID 1 of namespaces that the test makes."""
 
+import json
 import os
 import shutil
 import site
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import psutil
 import pytest
 from rig.basics import ROOT, Process, need, until
 from rig.engine import StandIn
-from rig.product import toml
+from rig.product import TOKEN, toml
 from rig.servers import Camera, MediaMtx
+from stillskip.programs import find_program
 
 # Stands at the path in ExecStart. It is the real command line.
 LAUNCHER = """#!/opt/lent/0/bin/python{version}
-import sys
-sys.path[:0] = ["/opt/lent/2", "/opt/lent/3", "/opt/lent/1"]
 from stillskip.cli import main
 main()
 """
@@ -27,16 +28,17 @@ DefaultDependencies=no
 [Service]
 StandardOutput=append:/run/test/log
 StandardError=inherit
-Environment=LD_LIBRARY_PATH=/opt/lent/0/lib
+Environment=LD_LIBRARY_PATH=/opt/lent/0/lib PATH=/opt/lent/6/bin:/usr/bin:/bin
+Environment=PYTHONPATH=/opt/lent/2:/opt/lent/3:/opt/lent/1
 RestartSec=1s
 """
 
 
 class Systemd(Process):
-    def __init__(self, folder, model):
+    def __init__(self, folder, model, *more):
         hierarchy = next((m.mountpoint for m in psutil.disk_partitions(all=True) if m.fstype == "cgroup2"), None)
         need(Path("/lib/systemd/systemd").exists() and hierarchy, "systemd and cgroup v2")
-        lent = [sys.base_prefix, site.getsitepackages()[0], ROOT / "daemon", ROOT / "kernels", model]
+        lent = [sys.base_prefix, site.getsitepackages()[0], ROOT / "daemon", ROOT / "kernels", model, *more]
         for name in (
             "units/service.d",
             "units/stillskip.service.d",
@@ -104,12 +106,16 @@ class Systemd(Process):
             os.rmdir(folder)
 
 
-@pytest.fixture
-def model(tiny, tmp_path):
-    folder = Path(shutil.copytree(tiny(), tmp_path / "model"))
+def readable_copy(source, folder):
+    shutil.copytree(source, folder)
     for path in (folder, *folder.iterdir()):
         path.chmod(0o755)
     return folder
+
+
+@pytest.fixture
+def model(tiny, tmp_path):
+    return readable_copy(tiny(), tmp_path / "model")
 
 
 def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video):
@@ -168,3 +174,28 @@ def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video
     ]
     systemd.ctl("stop", "stillskip", "stillskip-worker@1")
     assert [systemd.show("Result", unit) for unit in ("stillskip", "stillskip-worker@1")] == ["success"] * 2
+
+
+def test_the_units_of_up_the_archiver_and_the_console(namespace, own, tmp_path, model, tiny_search, redis):
+    redis_folder = Path(find_program("redis-server")).parents[1]
+    systemd = own(Systemd(tmp_path / "root", model, readable_copy(tiny_search, tmp_path / "search"), redis_folder))
+    settings = {"model": "/opt/lent/4", "search_model": "/opt/lent/5", "threads": 1, "http_token": TOKEN}
+    (systemd.folder / "etc/stillskip.toml").write_text(toml(settings | {"cameras": {"phone": {"source": "whip"}}}))
+    for unit in ("archiver", "console"):
+        (folder := systemd.folder / f"units/stillskip-{unit}.service.d").mkdir()
+        variables = f"STILLSKIP_REDIS={redis.url} STILLSKIP_FLEET=f STILLSKIP_ARCHIVE=/var/lib/stillskip-archive"
+        (folder / "fleet.conf").write_text(f"[Service]\nEnvironment={variables}\n")
+    systemd.boot()
+
+    def get(port, path):
+        return json.load(urllib.request.urlopen(f"http://127.0.0.1:{port}{path}"))
+
+    units = ["stillskip-up", "stillskip-archiver", "stillskip-console"]
+    assert systemd.ctl("start", *units).returncode == 0, systemd.text()
+    until(lambda: get(8787, "/api/overview")["states"] == {"waiting": 1}, 180, systemd.text)
+    until(lambda: get(8787, "/api/overview")["roles"] == {"worker": 1, "archiver": 1}, 180, systemd.text)
+    assert get(8788, "/api/search?q=red") == []
+    assert systemd.ctl("reload", "stillskip-up").returncode == 0, systemd.text()
+    systemd.ctl("stop", *units)
+    assert [systemd.show("Result", unit) for unit in units] == ["success"] * 3
+    assert ("code=" in systemd.text(), "starting it again" in systemd.text()) == (False, False)

@@ -39,6 +39,7 @@ class StandIn(Web):
         self.model, self.key, self.requests = model, key, []
         self.delay_s, self.in_flight, self.most_in_flight = 0, [], 0
         self.words = None  # what it says, in place of the usual
+        self.sees = lambda parts: parts[-1][0, 0] > 0
         self.open = threading.Event()  # clear it to hold requests up
         self.open.set()
         super().__init__(self._handle, port)
@@ -71,7 +72,7 @@ class StandIn(Web):
         if parts and parts[0][0, 0] == REFUSED_LATE:
             error = json.dumps({"error": {"message": "out of range"}})
             return 200, [f"data: {error}\n\n".encode()] if body.get("stream") else error.encode()
-        yes = bool(parts) and parts[-1][0, 0] > 0 and "submarine" not in text
+        yes = bool(parts) and self.sees(parts) and "submarine" not in text
         if body.get("stream"):
             words = ["Somebody", " is there."] if yes else ["Nobody", " is there."] if parts else ["In", " short."]
             words = self.words(parts) if self.words else words
@@ -83,4 +84,5 @@ class StandIn(Web):
             {"token": token, "logprob": math.log(0.97 if is_yes == yes else 0.03)}
             for token, is_yes in ((" Yes", True), (" No", False))
         ]
-        return 200, json.dumps({"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}).encode()
+        choice = {"message": {"content": "Yes" if yes else "No"}, "logprobs": {"content": [{"top_logprobs": top}]}}
+        return 200, json.dumps({"choices": [choice]}).encode()

@@ -8,7 +8,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from rig.basics import Process, free_port, until
+from rig.basics import Process, free_port, listening, until
 
 COMMAND = [sys.executable, "-m", "stillskip"]
 TOKEN = "test-token-0123456789"
@@ -38,7 +38,56 @@ def toml(table):
     return text + "".join(f"[cameras.{name}]\n{toml(entry)}" for name, entry in table.get("cameras", {}).items())
 
 
-class Daemon(Process):
+class Served(Process):
+    """A process with the HTTP API at `url`."""
+
+    def http(self, method, path, body=None, token=TOKEN, **headers):
+        """The status, the body (decoded if it is JSON) and the headers."""
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        request = urllib.request.Request(
+            self.url + path, data, headers | ({"Authorization": f"Bearer {token}"} if token else {}), method=method
+        )
+        try:
+            reply = urllib.request.urlopen(request, timeout=60)
+        except urllib.error.HTTPError as error:
+            reply = error
+        with reply:
+            raw = reply.read()
+        is_json = reply.headers.get_content_type() == "application/json"
+        return reply.status, json.loads(raw) if is_json else raw, reply.headers
+
+    def get(self, path):
+        status, body, _ = self.http("GET", path)
+        assert status == 200, body
+        return body
+
+    def status(self, camera):
+        return self.get(f"/api/cameras/{camera}")["status"]
+
+    def more_clips(self, camera, count=2, timeout=60):
+        before = self.status(camera)["clips"]
+        until(lambda: self.status(camera)["clips"] >= before + count, timeout, f"clips from {camera}")
+
+
+class Console(Served):
+    """`serve` or `up`, with settings as variables."""
+
+    def __init__(self, folder, *arguments, host="127.0.0.1", command=COMMAND, **settings):
+        self.address = host, free_port()
+        self.url = "{}://{}:{}".format("https" if "http_cert" in settings else "http", *self.address)
+        given = {"http": "{}:{}".format(*self.address), "http_token": TOKEN} | settings
+        env = {f"STILLSKIP_{key.upper()}": value for key, value in given.items() if value is not None}
+        super().__init__([*command, *arguments], Path(folder, f"console-{self.address[1]}.log"), env)
+
+    def start(self):
+        super().start()
+        until(lambda: listening(self.address[1], self.address[0]) or self.process.poll() is not None, 120)
+        assert self.process.poll() is None, self.text()
+        return self
+
+
+class Daemon(Served):
     def __init__(self, folder, model, redis_url, cameras, env=None, wait=True, command=COMMAND, **settings):
         self.port = free_port()
         self.url, self.config = f"http://127.0.0.1:{self.port}", Path(folder, f"daemon-{self.port}.toml")
@@ -72,25 +121,3 @@ class Daemon(Process):
             until(lambda: self.is_ready() or self.process.poll() is not None, 180, "the daemon")
             assert self._times_ready() > self._ready_before, self.text()
         return self
-
-    def http(self, method, path, body=None, token=TOKEN, **headers):
-        """The status, the body (decoded if it is JSON) and the headers."""
-        headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
-        request = urllib.request.Request(
-            self.url + path, data, headers | ({"Authorization": f"Bearer {token}"} if token else {}), method=method
-        )
-        try:
-            reply = urllib.request.urlopen(request, timeout=30)
-        except urllib.error.HTTPError as error:
-            reply = error
-        with reply:
-            raw = reply.read()
-        return reply.status, json.loads(raw) if "json" in reply.headers.get("Content-Type", "") else raw, reply.headers
-
-    def status(self, camera):
-        return self.http("GET", f"/api/cameras/{camera}")[1]["status"]
-
-    def more_clips(self, camera, count=2, timeout=60):
-        before = self.status(camera)["clips"]
-        until(lambda: self.status(camera)["clips"] >= before + count, timeout, f"clips from {camera}")

@@ -2,6 +2,7 @@ import contextlib
 import datetime
 import ipaddress
 import json
+import os
 import shutil
 import socket
 import ssl
@@ -12,11 +13,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import redis
+from paho.mqtt import client as paho
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 from stillskip.programs import find_program
 
-from rig.basics import Process, free_port, listening, until
+from rig.basics import Process, free_port, listening, need, until
 
 
 class Redis(Process):
@@ -92,6 +94,32 @@ class MediaMtx(Process):
         return f"{scheme}://{login}127.0.0.1:{self.ports[scheme]}/{path}"
 
 
+class Mosquitto(Process):
+    """`messages` is all that has been published to it, as pairs of a topic and a payload."""
+
+    def __init__(self, folder):
+        need(program := shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin"), "mosquitto")
+        self.port, self.messages = free_port(), []
+        self.url, config = f"mqtt://127.0.0.1:{self.port}", Path(folder, f"mosquitto-{self.port}.conf")
+        config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
+        super().__init__([program, "-c", config], config.with_suffix(".log"))
+        until(lambda: listening(self.port), what="Mosquitto")
+        self.client, subscribed = paho.Client(paho.CallbackAPIVersion.VERSION2), threading.Event()
+        self.client.on_message = lambda client, data, message: self.messages.append((message.topic, message.payload))
+        self.client.on_connect = lambda client, *more: client.subscribe("#", qos=1)
+        self.client.on_subscribe = lambda *more: subscribed.set()
+        self.client.connect("127.0.0.1", self.port)
+        self.client.loop_start()
+        assert subscribed.wait(30)
+
+    def payloads(self, topic):
+        return [payload for each, payload in self.messages if each == topic]
+
+    def kill(self):
+        self.client.disconnect()
+        super().kill()
+
+
 class Camera(Process):
     """Publishes a file in a loop, in real time, with PyAV."""
 
@@ -138,13 +166,16 @@ class Relay:
 
 
 class Web:
-    """An HTTP server. `handle(request, json_body)` returns (status, bytes or an iterator of them[, headers])."""
+    """An HTTP server. `handle(request, json_body)` returns (status, bytes or an iterator of them[, headers]).
 
-    def __init__(self, handle, port=None, tls=None):
+    The request has the body's bytes as `raw`.
+    """
+
+    def __init__(self, handle, port=None, tls=None, host="127.0.0.1"):
         class Handler(BaseHTTPRequestHandler):
             def serve(self):
-                raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                status, body, *headers = handle(self, json.loads(raw) if raw else None)
+                self.raw = raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                status, body, *headers = handle(self, json.loads(raw) if raw[:1] in (b"{", b"[") else None)
                 self.send_response(status)
                 for name, value in (headers[0] if headers else {}).items():
                     self.send_header(name, value)
@@ -153,14 +184,14 @@ class Web:
                     for chunk in [body] if isinstance(body, bytes) else body:
                         self.wfile.write(chunk)
 
-            do_GET = do_POST = do_DELETE = serve
+            do_GET = do_POST = do_PUT = do_DELETE = serve
 
             def log_message(self, *arguments):
                 pass
 
         self.port = port or free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        self.url = f"http://{host}:{self.port}"
+        self._server = ThreadingHTTPServer((host, self.port), Handler)
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)
@@ -173,8 +204,15 @@ class Web:
         self._server.server_close()
 
 
-def certificate(folder):
-    """A self-signed certificate for 127.0.0.1, and its key."""
+def recorder(own, reply=b"{}"):
+    """A `Web` that takes everything, and keeps it in `requests`."""
+    server = own(Web(lambda request, body: server.requests.append(request) or (200, reply)))
+    server.requests = []
+    return server
+
+
+def certificate(folder, address="127.0.0.1"):
+    """A self-signed certificate, and its key."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -182,9 +220,7 @@ def certificate(folder):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-    builder = builder.add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-    )
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
     signed = builder.add_extension(x509.BasicConstraints(True, None), True).sign(key, hashes.SHA256())
     paths, pem = (Path(folder, "cert.pem"), Path(folder, "key.pem")), serialization.Encoding.PEM
     paths[0].write_bytes(signed.public_bytes(pem))

@@ -144,7 +144,7 @@ def _status_row(camera: dict[str, Any]) -> list[str]:
     return [
         camera["name"],
         state["state"],
-        f"{state['frame_rate']:.1f}",
+        "-" if state["frame_rate"] is None else f"{state['frame_rate']:.1f}",
         f"{state['tokens_in']:,}",
         f"{state['tokens_out']:,}",
         "-" if state["work_saved"] is None else f"{state['work_saved']:.0%}",

@@ -37,10 +37,6 @@ async function offer(peer, name, track, signal) {
   // Every change of size starts a new clip, so a poor link should cost frames instead.
   await sender.setParameters({ ...sender.getParameters(), degradationPreference: "maintain-resolution" });
   await peer.setLocalDescription();
-  await new Promise((resolve) => {
-    peer.onicegatheringstatechange = () => peer.iceGatheringState === "complete" && resolve();
-    setTimeout(resolve, 2000);
-  });
   const options = {
     method: "POST",
     type: "application/sdp",

@@ -1,0 +1,81 @@
+"""Times each view in Chromium, with 1,000 cameras and 100,000 incidents, and what an open page costs the servers.
+
+24 of the cameras are live, and the others wait for WHIP. The model is tiny.
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from playwright.sync_api import sync_playwright
+from rig.archiving import drawn
+from rig.basics import until
+from rig.fleet import store
+from rig.product import Console, Daemon
+from rig.servers import Camera, MediaMtx, Redis
+from stillskip.bench import scenes
+from stillskip.bench.random_models import write_random_checkpoint
+from stillskip.config import Settings
+from stillskip.incidents.book import Book, picture_name
+from stillskip.incidents.incident import Incident
+from stillskip.records.connection import Connection
+
+VIEWS = ["cameras", "cameras/cam000", "watches", "watches/cam000/person", "incidents", "incidents?camera=cam007"]
+VIEWS += ["incidents?name=rare", "timeline", "search", "system"]
+LOADED = "() => document.querySelector('h1') && !document.querySelector('[data-load]:not([data-load=fresh])')"
+OPEN_S = 20
+
+
+def store_incidents(url):
+    book, now_ns = Book(Connection(url), Settings()), time.time_ns()
+    for n in range(100_000):
+        name, ended_ns = "rare" if n % 20_000 == 1 else "person", now_ns if n % 5000 else None
+        about = {"name": name, "ended_ns": ended_ns, "has_picture": n < 100}
+        incident = Incident(f"{n:032x}", f"cam{n % 1000:03}", now_ns - n * 10**10, "Anybody?", 0.9, **about)
+        book.change(incident.id, lambda _, incident=incident: incident)
+        if incident.has_picture:
+            book.keep(picture_name(incident.camera, incident.time_ns), drawn(True))
+
+
+def shares_of_a_core(processes):
+    for process in processes.values():
+        process.cpu_percent()
+    time.sleep(OPEN_S)
+    return {name: process.cpu_percent() for name, process in processes.items()}
+
+
+with contextlib.ExitStack() as stack:
+
+    def own(process):
+        stack.callback(process.kill)
+        return process
+
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    redis, server = own(Redis(folder)), own(MediaMtx(folder))
+    store_incidents(redis.url)
+    own(Camera(folder, scenes.write_video(folder / "garden.mp4", scenes.garden(6, (320, 180))), server.url()))
+    sources = [server.url()] * 24 + ["whip"] * 976
+    cameras = {f"cam{n:03}": {"source": source, "watch": [{"preset": "person"}]} for n, source in enumerate(sources)}
+    store(folder, redis.url, {"cameras": cameras})
+    model = write_random_checkpoint(folder / "model", "smolvlm", True, side=128)
+    daemon = own(Daemon(folder, model, redis.url, {}, fleet="f", fps=2, steps=8, pictures=True))
+    console = own(Console(folder, "serve", redis=redis.url, fleet="f"))
+    until(lambda: console.get("/api/overview")["states"] == {"online": 24, "waiting": 976}, 300)
+    servers = {"console": console, "node": daemon, "redis": redis}
+    processes = {name: psutil.Process(each.process.pid) for name, each in servers.items()}
+    print(json.dumps({"view": None, "cpu_percent": shares_of_a_core(processes)}), flush=True)
+    page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    for view in VIEWS:
+        page.goto("about:blank")
+        page.goto(f"{console.url}/#/{view}", wait_until="commit")
+        figures = {
+            "view": view,
+            "loaded_ms": round(page.wait_for_function(f"({LOADED})() && performance.now()").json_value()),
+        }
+        if view in ("cameras", "incidents", "incidents?name=rare", "watches", "system"):
+            figures["cpu_percent"] = shares_of_a_core(processes)
+        print(json.dumps(figures), flush=True)
