@@ -6,6 +6,9 @@ FAMILIES ?= smolvlm qwen3-vl
 FILES ?= $(wildcard $(or $(STILLSKIP_SHARED),../shared)/footage/room.mp4)
 BIOME = $$($(BIN)/python -c 'from stillskip.programs import find_program; print(find_program("biome", "biome=2"))')
 
+# Tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install up demo test lint test-quality test-gpu test-vllm test-chart test-lowest fuzz soak soak-leaks
 
 install: .venv/.demo

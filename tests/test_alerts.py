@@ -149,6 +149,7 @@ def test_an_engine_that_is_down_and_a_camera_that_is_gone_are_delivered(own, sta
     def kinds():
         return {json.loads(request.raw)["type"] for request in hook.requests}
 
+    stage.play(VISIT, EMPTY)
     until(lambda: engine.requests)
     engine.kill()
     stage.play(VISIT)

@@ -43,8 +43,9 @@ def archive_now(redis, folder, tiny_search, monkeypatch):
     monkeypatch.setattr(threads.signal, "signal", lambda *_: None)
 
     def run(**settings):
-        written, given = [], {"redis": redis.url, "archive": str(folder), "search_model": tiny_search} | settings
-        Archiver(load(None, given), written.append, replay=True).replay(captions=False)
+        written, given = [], {"redis": redis.url, "archive": str(folder), "search_model": tiny_search}
+        unchecked = load(None, given).model_copy(update=settings)  # a test's archive is below the least size
+        Archiver(unchecked, written.append, replay=True).replay(captions=False)
         return written
 
     return run
@@ -61,7 +62,9 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def test_it_is_read_as_redis_was_after_redis_is_wiped(own, tmp_path, stage, variables, redis, reader, folder, worker):
+def test_it_is_read_as_redis_was_after_redis_is_wiped(
+    own, tmp_path, stage, variables, redis, reader, folder, worker, engine
+):
     stage.play(*VISITS).writer.kill()
     first, _, second, _ = lines(cli("watch", "cam", QUESTION, "--replay", "--json", env=variables))
     before = kept(reader)
@@ -85,6 +88,7 @@ def test_it_is_read_as_redis_was_after_redis_is_wiped(own, tmp_path, stage, vari
     ]
     assert console.get(found[0]["picture"]) in before[1].values()
 
+    engine.sees = lambda parts: any(part[0, 0] > 0 for part in parts)
     reply = console.http("POST", "/api/questions", {"question": "Who came?"})[1]
     *pieces, end = map(json.loads, reply.splitlines())
     assert (end, "Somebody" in "".join(piece.get("text", "") for piece in pieces)) == ({"type": "end"}, True), (

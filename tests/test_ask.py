@@ -6,22 +6,22 @@ import pytest
 from rig.engine import REFUSED_LATE, StandIn, scene
 from rig.product import cli, lines
 from rig.servers import Web
-from rig.watching import QUESTION, START
+from rig.watching import QUESTION, START, VISITS
 from stillskip.archive.ask import Candidate, choose
 from stillskip.records.events import Offline, Online
 from stillskip.watch.grounding import checked
 
 
-def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, env, engine):
+def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, tiny, env, engine):
     writer.outbox.announce(Online(START, 1, "h264", 64, 64))
     writer.put(*visits[:4])
     writer.outbox.announce(Offline(START + 8 * 10**9, "cable"))
     writer.outbox.announce(Online(START + 9 * 10**9, 1, "h264", 64, 64))
-    writer.put(*visits[4:])
+    writer.put(*(scene(tiny(), seq, VISITS[seq], start_ns=START + 10**9) for seq in range(4, 8)))
     result = cli("ask", "cam", QUESTION, "--budget", 16, env=env | {"TZ": "UTC"})
     assert result.stdout.splitlines() == [
         "[2023-11-14 22:13:28 to 22:13:29] notice: The camera was offline (cable).",
-        "[2023-11-14 22:13:20 to 22:13:35] notice: Looking at 2 of 3 clips with change; --budget allows more.",
+        "[2023-11-14 22:13:20 to 22:13:36] notice: Looking at 2 of 3 clips with change; --budget allows more.",
         "[2023-11-14 22:13:20 to 22:13:25] answer: Nobody is there.",
     ], result.stderr
     assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # empty steps are text alone

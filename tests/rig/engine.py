@@ -20,7 +20,9 @@ POISON, BREAKS, REFUSED_LATE = 99, 98, 97  # answered with 400, with 500, and wi
 def scene(model, seq, signs, name="cam", **changes):
     """A record of the tiny SmolVLM with one step per sign. A step like the one before it keeps no tokens."""
     counts = [4 if n == 0 or sign != signs[n - 1] else 0 for n, sign in enumerate(signs)]
-    rows = np.concatenate([np.full((count, 64), sign, np.float32) for sign, count in zip(signs, counts, strict=True)])
+    rows = np.concatenate(
+        [np.full((4, 64), sign, np.float32)[:count] for sign, count in zip(signs, counts, strict=True)]
+    )
     checkpoint = Checkpoint(model)
     return make_record(
         seq,

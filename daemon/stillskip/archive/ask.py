@@ -130,7 +130,10 @@ class Inquiry:
         periods = [period for period in periods if period.since_ns < period.until_ns]
         stored_from = min(end, clips[0].since_ns if clips else end)
         history = [n for n in history if n.get("until_ns", 0) >= start and n["time_ns"] < stored_from and "text" in n]
-        if (known_from := periods[0].since_ns if periods else end) > start + NS or not (clips or periods):
+        known_from = periods[0].since_ns if periods else end
+        if history and history[0]["time_ns"] < known_from:  # captions outlive the account of time
+            periods.insert(0, Period("expired", start or history[0]["time_ns"], known_from))
+        elif known_from > start + NS or not (clips or periods):
             yield Piece("notice", start, known_from, "Nothing was recorded.")
         yield from notices(periods, captioned=bool(history))
         notes = [

@@ -70,11 +70,11 @@ def _status_of(error: HttpError | StillskipError) -> int:
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
+        if request.path.startswith(_FOLLOW_FIRST) and not request.path.endswith(".jpg"):
+            await request.app[CONTROL].site.refresh()  # first: users are stored there too
         request.app[ACCESS].check(request)
         if (request.content_length or 0) > limits.REQUEST_BYTES:
             raise HttpError(413, f"the request is over the limit of {limits.REQUEST_BYTES} bytes")
-        if request.path.startswith(_FOLLOW_FIRST) and not request.path.endswith(".jpg"):
-            await request.app[CONTROL].site.refresh()
         by = visitor_name(request) if is_change(request) else None  # now: the change may be to that very user
         reply = await handler(request)
         if by and reply.status < 400:
