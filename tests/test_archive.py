@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +45,9 @@ def archive_now(redis, folder, tiny_search, monkeypatch):
 
     def run(**settings):
         written, given = [], {"redis": redis.url, "archive": str(folder), "search_model": tiny_search}
-        unchecked = load(None, given).model_copy(update=settings)  # a test's archive is below the least size
-        Archiver(unchecked, written.append, replay=True).replay(captions=False)
+        config = load(None, given)
+        unchecked = config.settings.model_copy(update=settings)  # a test's archive is below the least size
+        Archiver(replace(config, settings=unchecked), written.append, replay=True).replay(captions=False)
         return written
 
     return run

@@ -25,7 +25,8 @@ def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, ti
         "[2023-11-14 22:13:20 to 22:13:25] answer: Nobody is there.",
     ], result.stderr
     assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # empty steps are text alone
-    assert "Nothing was recorded" in cli("ask", "cam", QUESTION, "--last", "30s", env=env).stdout
+    assert "Nothing was recorded" in cli("ask", "cam", QUESTION, "--until", "2023-11-14T22:00Z", env=env).stdout
+    assert "Some video was lost (overdue)" in cli("ask", "cam", QUESTION, "--last", "30s", env=env).stdout
     assert "nothing is stored for camera other" in cli("ask", "other", QUESTION, env=env).stderr
 
 

@@ -160,3 +160,9 @@ def test_the_smallest_stream_that_is_large_enough_is_preferred():
     sizes = {"main": (2560, 1440), "tiny": (320, 180), "third": (1280, 720), "sub": (640, 360)}
     streams = [Stream(name, "", "H264", *size) for name, size in sizes.items()]
     assert [stream.name for stream in best_first(streams)] == ["sub", "third", "tiny", "main"]
+
+
+def test_a_cookie_of_any_length_opens():
+    tickets = Tickets(TOKEN)
+    for name in ("u" * length for length in range(1, 65)):
+        assert tickets.session(tickets.cookie(name, "", 60)).user == name

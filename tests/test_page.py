@@ -43,7 +43,7 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
 
     page.get_by_role("link", name="Sign in to make changes").click()
     sign_in(page, "not the token")
-    expect(page.get_by_role("alert")).to_have_text("That is not the token")
+    expect(page.locator("main").get_by_role("alert")).to_have_text("That is not the token")
     enter(page, daemon, "cameras/a-gate")
     stage = page.locator(".stage")
 
@@ -85,7 +85,7 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
     press(page, "Save")
     until(lambda: (record := reader.latest("a-gate")) and record.meta["ratio"] == 0.25)
 
-    press(page, "Cameras")
+    page.get_by_role("navigation").get_by_role("link", name="Cameras").click()
     expect(gate.locator(".state")).to_have_text("online")
     daemon.freeze()
     expect(page.locator("[data-load=stale] article[data-name=a-gate]")).to_be_visible()
@@ -113,7 +113,7 @@ def test_the_browsers_camera_returns_after_a_restart_and_outlives_stop(page, sta
     daemon.more_clips(name)
     assert reader.latest(name).tokens == 128
     press(page, "Stop this device's camera")
-    expect(state).to_have_text("waiting")
+    expect(state).to_have_text("offline")
     assert daemon.get(f"/api/cameras/{name}")["privacy"] == [[0, 0, 0.5, 0.5]]
 
 

@@ -20,6 +20,11 @@ class Session:
     expires_s: float
 
 
+def _padded(ticket: str) -> str:
+    """A ticket has no = at its end, which a cookie would have to quote, and a chat would leave out of a link."""
+    return ticket + "=" * (-len(ticket) % 4)
+
+
 class Tickets:
     def __init__(self, token: str) -> None:
         def key(purpose: str) -> bytes:
@@ -35,7 +40,7 @@ class Tickets:
 
     def session(self, cookie: str) -> Session | None:
         try:
-            session = Session(**json.loads(self._cookies.decrypt(cookie + "==")))
+            session = Session(**json.loads(self._cookies.decrypt(_padded(cookie))))
         except (InvalidToken, ValueError):
             return None
         return session if time.time() < session.expires_s else None
@@ -45,7 +50,7 @@ class Tickets:
 
     def is_fresh_code(self, code: str) -> bool:
         try:
-            self._links.decrypt(code + "==", ttl=LINK_S)
+            self._links.decrypt(_padded(code), ttl=LINK_S)
         except (InvalidToken, ValueError):
             return False
         return True

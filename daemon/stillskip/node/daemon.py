@@ -76,7 +76,7 @@ class Daemon:
         if problem := self.unhealthy() or self._publisher.problem or self._membership.problem:
             return str(problem)
         broken = sum(owner.health.broken for owner in self.cameras.with_zones.values())
-        return f"cameras that have failed or crashed: {broken}" if broken and cameras_count else None
+        return f"{broken} of the cameras failed or crashed" if broken and cameras_count else None
 
     def about(self) -> dict[str, Any]:
         model = self._pipeline.model
