@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from stillskip import logs
 from stillskip.config import Camera, Settings
 from stillskip.errors import ConfigError, SourceError, StillskipError
 from stillskip.ingest.choose import source_for
@@ -123,5 +124,6 @@ def _with_picture(camera: Camera, ice_servers: Sequence[SecretStr]) -> dict[str,
 
 
 if __name__ == "__main__":  # as the console runs it
+    logs.configure("error")  # the output is for the result alone
     print(json.dumps(_with_picture(*pickle.load(sys.stdin.buffer))), flush=True)
     os._exit(0)  # a thread may still be inside FFmpeg

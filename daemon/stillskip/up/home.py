@@ -47,6 +47,7 @@ class Home:
         """What `settings` leave open."""
         shared = {"state_dir": str(self.folder), "fleet": settings.fleet or "local"}
         shared["archive"] = settings.archive or str(self.folder / "archive")
+        shared["public_url"] = settings.console_url  # the worker has an `http` of its own
         if configured_token(settings) is None:
             generated_token(settings)
             shared["http_token_file"] = str(self.folder / TOKEN_FILE)
