@@ -18,6 +18,7 @@ from rig.basics import need
 from rig.made import camera
 from rig.product import cli
 from stillskip import machine
+from stillskip.console.describing import trouble
 from stillskip.ingest.queue import QueuedStep, StepQueue
 from stillskip.messages import shared
 from stillskip.messages.channel import Channel, Closed
@@ -27,7 +28,7 @@ from stillskip.models import family_named
 from stillskip.node import ingests, isolation
 from stillskip.node.state import Health
 from stillskip.records.events import Gap, Offline
-from stillskip.usage import UsageLog
+from stillskip.usage import Usage, UsageLog
 
 
 @given(st.lists(st.lists(st.sampled_from([0, 1, 8, 70_000, 3_000_000]), max_size=3), max_size=6))
@@ -97,6 +98,16 @@ def test_a_live_queue_is_bounded_declares_every_drop_and_forgets_no_cell(moves, 
     while not queue.ended:
         take()
     assert steps == list(range(len(scenes)))
+
+
+def test_a_camera_that_loses_frames_to_overload_is_in_trouble_until_that_ends(monkeypatch):
+    health = Health()
+    assert all(map(health.move, (State.CONNECTING, State.ONLINE)))
+    assert trouble(health.report()) is None
+    health.add(Usage(drops={"overload": 1}))
+    assert "cannot keep up" in trouble(health.report())
+    monkeypatch.setattr(time, "monotonic", lambda later=time.monotonic() + 31: later)
+    assert trouble(health.report()) is None
 
 
 def test_a_failed_camera_stays_failed_until_it_is_started_again():

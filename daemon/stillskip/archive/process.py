@@ -1,5 +1,6 @@
 """`stillskip archive`: the process that moves each camera's past from Redis into the archive."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -38,6 +39,7 @@ from stillskip.watch.threads import Threads, wait_while
 log = structlog.get_logger()
 
 _TURN_S, _TIDY_S, _RETRY_S = 1.0, 60.0, 5.0
+_NICENESS = 5
 _STALLED_S = 1800.0  # making the index of a large archive takes minutes
 
 REGISTRY = CollectorRegistry()
@@ -147,6 +149,7 @@ class Archiver:
                     self._pacer.done(camera, unfinished=bool(position.episode))
 
     def _keep_up(self) -> None:
+        os.nice(_NICENESS)  # of this thread: live video cannot wait for the CPU, and nor should a search
         while not self._threads.stopping.is_set():
             problem, self._turned_at = None, time.monotonic()
             try:

@@ -13,6 +13,7 @@ import structlog
 
 from stillskip import errors
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.process import release_memory
 from stillskip.records.archive import archive_name
 from stillskip.records.connection import Connection
 from stillskip.records.keys import common_key
@@ -140,6 +141,7 @@ class Service:
                         self._answer(each["id"], each["kind"], each["arguments"])
                     finally:
                         self._in_hand.discard(each["id"])
+                        release_memory()
             except (RedisUnavailable, ValueError, KeyError, TypeError):  # the last three are not requests of ours
                 stopping.wait(1)
 

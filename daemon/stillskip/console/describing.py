@@ -26,12 +26,15 @@ SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...))
 _AT_REST = ("paused", "finished", "waiting")
 _ON_ITS_WAY = ("starting", "connecting")
+_OVERLOADED = "the machine cannot keep up, so frames are lost; lower the frames per second"
 
 
 def trouble(status: Status) -> str | None:
     """An error that the camera has got over is none."""
-    if status["state"] in (*_AT_REST, *_ON_ITS_WAY) or (status["publishing"] and not status["isolated"]):
+    if status["state"] in (*_AT_REST, *_ON_ITS_WAY):
         return None
+    if status["publishing"] and not status["isolated"]:
+        return _OVERLOADED if status["overloaded"] else None
     return str(status["error"] or status["state"])
 
 

@@ -28,9 +28,8 @@ _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
 def idle_status(state: str, error: str | None = None) -> Status:
     """Of a camera that no daemon speaks for."""
     unknown: Status = {"work_saved": None, "lag_s": None, "drops": {}, "spool_bytes": 0, "frame_rate": 0}
-    return (
-        {"state": state, "error": error, "publishing": False, "isolated": False} | unknown | dict.fromkeys(COUNTERS, 0)
-    )
+    flags = dict.fromkeys(("publishing", "isolated", "overloaded"), False)
+    return {"state": state, "error": error} | flags | unknown | dict.fromkeys(COUNTERS, 0)
 
 
 def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:

@@ -1,5 +1,6 @@
 """A camera's state machine, and the read-only report that others get of it."""
 
+import math
 import time
 from bisect import bisect_left
 from collections import Counter, deque
@@ -24,6 +25,7 @@ _MAY_FOLLOW: dict[State, set[State]] = {
     State.FAILED: set(),
 }
 
+_OVERLOADED_S = 30  # after a frame was dropped for it
 BUCKETS_S = (0.001, 0.005, 0.02, 0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600)
 
 
@@ -51,6 +53,7 @@ class Health:
         self.standing_by = False  # another daemon has its name, so its pictures are passed over
         self.spool_bytes = 0
         self.duration_s = 0.0  # of a file
+        self._overloaded_at = -math.inf
         self._frames_at: deque[tuple[float, int]] = deque(maxlen=32)
 
     @property
@@ -83,6 +86,8 @@ class Health:
     def add(self, usage: Usage) -> None:
         self.counts.update(usage.counts)
         self.drops.update(usage.drops)
+        if usage.drops.get("overload"):
+            self._overloaded_at = time.monotonic()
         for stage, timings in usage.seconds.items():
             own = self.timings.get(stage) or self.timings.setdefault(stage, Timings())
             for seconds in timings:
@@ -106,6 +111,7 @@ class Health:
             "error": self.blocked or self.error,
             "publishing": self.publishing,
             "isolated": self.isolated,
+            "overloaded": time.monotonic() - self._overloaded_at < _OVERLOADED_S,
             "frame_rate": self._frame_rate(),
             "work_saved": round(1 - self.counts["cells_recomputed"] / cells, 4) if cells else None,
             "lag_s": self.timings["latency"].latest_s if "latency" in self.timings else None,

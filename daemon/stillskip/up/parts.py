@@ -31,13 +31,14 @@ class Part:
         failures = 0
         while not self._stopping:
             started_at = time.monotonic()
-            # A session of its own, so that Ctrl-C reaches only us, and the parts stop in order.
+            # A group of its own, so that Ctrl-C reaches only us, and the parts stop in order. In a session of its
+            # own, the scheduler would give it an equal share of the CPU whatever its niceness.
             self._process = await asyncio.create_subprocess_exec(
                 *bound(self._command),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=None if self._speaks else asyncio.subprocess.DEVNULL,
                 env=self._environment,
-                start_new_session=True,
+                process_group=0,
             )
             settling = asyncio.get_running_loop().call_later(10, setattr, self, "problem", None)
             code = await self._process.wait()

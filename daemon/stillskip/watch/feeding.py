@@ -15,14 +15,14 @@ from stillskip.watch.tail import Clip, Tail
 from stillskip.watch.tracker import Outage, Passed, Tracker
 
 BEHIND_S = 10.0  # of work, at the recent pace
-_SILENT_S = 60.0  # beyond two clips, without a record or an event: then the daemon is gone
+_SILENT_S = 60.0  # beyond two clips, without a record or a glimpse: then the daemon is gone
 _PACE_DECAY = 0.95  # per step
 
 
-def _silent_at(latest: Record | None) -> float:
+def _most_silence_s(latest: Record | None) -> float:
     if latest is None or latest.meta.get("clock") == "file":
         return math.inf
-    return time.monotonic() + _SILENT_S + 2 * max(latest.grid[0], 8) * latest.second_per_grid_t
+    return _SILENT_S + 2 * max(latest.grid[0], 8) * latest.second_per_grid_t
 
 
 class Feeder:
@@ -37,7 +37,7 @@ class Feeder:
         self._steps = Steps(context.reader.resolve)
         self.at_clip_end = False  # the last step came in a record, so the next is a whole clip away
         self._busy_s, self._done = 0.0, 2.0  # lately: the LLM's time, and the steps that it was for
-        self._silent_at = _silent_at(context.reader.latest(source))
+        self._heard_at, self._most_silence_s = time.monotonic(), _most_silence_s(context.reader.latest(source))
         self._epoch: int | None = None
 
     def spent(self, busy_s: float, steps: int) -> None:
@@ -109,9 +109,11 @@ class Feeder:
         self._add_glimpses(tail.caught_up)
         self.at_clip_end &= tail.caught_up
         if first:
-            self._silent_at = _silent_at(first)
-        elif time.monotonic() > self._silent_at:
-            self._silent_at, last = math.inf, self._steps.last
+            self._most_silence_s = _most_silence_s(first)
+        if first or len(items) > before:  # under overload a clip stays open for long, and its glimpses still come
+            self._heard_at = time.monotonic()
+        elif time.monotonic() - self._heard_at > self._most_silence_s:
+            self._heard_at, last = math.inf, self._steps.last
             tail.outages.append(Outage(last.time_ns if last else time.time_ns(), "its daemon is silent"))
         while tail.outages and tail.caught_up:
             items.append(tail.outages.popleft())
