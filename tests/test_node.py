@@ -106,7 +106,8 @@ def test_a_camera_that_loses_frames_to_overload_is_in_trouble_until_that_ends(mo
     assert trouble(health.report()) is None
     health.add(Usage(drops={"overload": 1}))
     assert "cannot keep up" in trouble(health.report())
-    monkeypatch.setattr(time, "monotonic", lambda later=time.monotonic() + 31: later)
+    later = time.monotonic() + 31
+    monkeypatch.setattr(time, "monotonic", lambda: later)
     assert trouble(health.report()) is None
 
 

@@ -178,7 +178,7 @@ def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name
 
 def test_the_documented_rule_has_every_command_in_the_source(redis):
     source = "".join(path.read_text() for path in (ROOT / "daemon").rglob("*.py"))
-    called = re.findall(r"""client\.([a-z]+)[(_]|redis\.p?call\('([A-Z]+)'|[(\[]"([A-Z]+)",""", source)
+    called = re.findall(r"""\bclient\.([a-z]+)[(_]|redis\.p?call\('([A-Z]+)'|[(\[]"([A-Z]+)",""", source)
     known = {name.decode() for name in redis.client.execute_command("COMMAND LIST")} - {
         "publish",
         "subscribe",

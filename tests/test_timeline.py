@@ -51,6 +51,12 @@ def test_a_clock_at_the_wrong_rate_is_sampled_and_dated_by_arrival(factor, rate)
     assert timeline.pace.wrong == (factor != 0.995)
 
 
+def test_a_stall_just_after_connecting_does_not_blame_the_clock():
+    timeline = Timeline(2)
+    sampled(timeline, [(0, 0.1), (0.1, 0.12), (0.2, 2.4), (2.5, 2.5), (2.6, 2.6)])
+    assert not timeline.pace.wrong
+
+
 def test_a_clock_that_is_mended_is_believed_again():
     timeline = Timeline(2)
     found = sampled(timeline, [(min(n, 100) / 20 + max(0, n - 100) / 10, n / 10) for n in range(600)])

@@ -20,6 +20,7 @@ mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work etc /etc
 mount -t tmpfs -o mode=755 dev /run/dev
 for node in null zero full random urandom tty; do cp -a "/dev/$node" /run/dev/; done
 mkdir /run/dev/pts /run/dev/shm
+ln -s pts/ptmx /run/dev/ptmx
 mount --move /run/dev /dev
 mount -t devpts -o newinstance devpts /dev/pts
 mount -t tmpfs tmp /tmp

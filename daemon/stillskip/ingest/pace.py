@@ -47,6 +47,7 @@ class Pace:
         """The next timestamp has nothing to do with the last."""
         self._last: tuple[float, float] | None = None  # a pts and its arrival
         self._gross: list[float] = []  # the arrivals of a run of frames
+        self._gross_fast = False  # a run is of one kind: a stall makes one frame look slow, and the next fast
         self._drifts: deque[float] = deque(maxlen=_DRIFTS[-1][0])
         self._before: tuple[float, float] | None = None  # the last window's start, and its least delay
         self._window_s, self._window_least, self._least = -math.inf, math.inf, math.inf
@@ -69,7 +70,8 @@ class Pace:
         slow = 0 < advance_s < elapsed_s / _GROSS
         self.leaping = fast and advance_s - elapsed_s > _LEAP_S and arrival.prompt
         if (fast or slow) and arrival.prompt and elapsed_s > _TOGETHER_S:
-            self._gross.append(arrival.monotonic_s)
+            run = self._gross if fast == self._gross_fast else []
+            self._gross, self._gross_fast = [*run, arrival.monotonic_s], fast
         elif not self.leaping:
             self._gross.clear()
         if len(self._gross) >= _GROSS_FRAMES and self._gross[-1] - self._gross[0] >= _GROSS_S:
