@@ -9,7 +9,7 @@ BIOME = $$($(BIN)/python -c 'from stillskip.programs import find_program; print(
 # Tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install up demo test lint test-quality test-gpu test-vllm test-chart test-lowest fuzz soak soak-leaks
+.PHONY: install up demo test test-long lint test-quality test-gpu test-vllm test-chart test-lowest fuzz soak soak-leaks
 
 install: .venv/.demo
 
@@ -25,7 +25,10 @@ demo: .venv/.demo
 	$(BIN)/stillskip demo $(if $(value SOURCE),"$$SOURCE")
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not gpu and not vllm and not quality and not chart" $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m "not (gpu or vllm or quality or chart or long)" $(ARGS)
+
+test-long: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 -m long $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -229,6 +229,7 @@ def test_the_benchmark_reports_scaling_and_quality(tiny, video):
     assert 0.9 < by_type["quality"]["worst_step_cosine"] <= by_type["quality"]["mean_cosine"] <= 1
 
 
+@pytest.mark.long
 def test_the_benchmark_gives_its_peers_the_same_frames(small, video):
     parts = ["--streams", 2, "--openvino", "--dense-seconds", 4]
     _, still, hd, lazy, given = lines(cli("bench", video, "--model", small, *parts, "--json"))

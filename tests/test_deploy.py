@@ -65,7 +65,7 @@ def get(port, path):
         return None
 
 
-@pytest.mark.parametrize("roles_of", [of_the_chart, of_compose])
+@pytest.mark.parametrize("roles_of", [of_the_chart, pytest.param(of_compose, marks=pytest.mark.long)])
 def test_their_commands_and_variables_make_a_fleet(own, tmp_path, redis, tiny, tiny_search, roles_of):
     for name in ("fleet-key", "http-token", "redis"):
         (tmp_path / name).write_text(TOKEN)

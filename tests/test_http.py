@@ -154,6 +154,7 @@ def test_metrics_agree_with_redis_and_readiness_follows_it(start, live, mediamtx
     assert daemon.http("GET", "/healthz")[0] == 200
 
 
+@pytest.mark.long
 def test_adding_and_removing_a_camera_100_times_leaks_nothing(own, start, live, mediamtx, reader, tmp_path):
     scenes.backdrop().resize((320, 180)).save(tmp_path / "still.jpg")
     jpeg = (tmp_path / "still.jpg").read_bytes()

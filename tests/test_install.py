@@ -80,6 +80,7 @@ def test_a_wheel_reads_without_torch_and_runs_with_it(own, source, tmp_path, red
     assert next(folder.glob("lib/*/site-packages/stillskip/console/static/index.html")).is_file()
 
 
+@pytest.mark.long
 def test_a_git_url(source, tmp_path, redis, reader, tiny, video):
     command = install(folder := tmp_path / "venv", "--no-deps", f"git+file://{source}")
     lend_dependencies(folder)

@@ -113,7 +113,7 @@ def test_an_ingest_process_is_replaced_and_only_its_cameras_get_a_gap(start, liv
     assert sorted(outcomes) == [(1, []), (1, []), (2, ["crash"]), (2, ["crash"])]
 
 
-@pytest.mark.parametrize("kind", ["crash", "hang"])
+@pytest.mark.parametrize("kind", ["crash", pytest.param("hang", marks=pytest.mark.long)])
 def test_a_camera_that_keeps_taking_its_process_down_is_isolated_and_named(
     own, start, live, mediamtx, reader, tmp_path, fault, kind
 ):

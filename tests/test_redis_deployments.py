@@ -130,7 +130,11 @@ def test_sentinel_fails_over_and_what_the_replica_missed_is_a_gap(own, tmp_path)
 
 @pytest.mark.parametrize(
     ("name", "package"),
-    [("redis-server", None), ("redis-server", "redis-server>=8"), ("valkey-server", "valkey-server")],
+    [
+        ("redis-server", None),
+        pytest.param("redis-server", "redis-server>=8", marks=pytest.mark.long),
+        ("valkey-server", "valkey-server"),
+    ],
 )
 def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name, package):
     cert, key = certificate(tmp_path)
