@@ -144,5 +144,5 @@ def index_moments(archive: Archive) -> None:
     if f"vectors_{partitions}" not in (names := [index.name for index in table.list_indices()]):
         for name in names:
             table.drop_index(name)
-        config = IvfRq(distance_type="cosine", num_partitions=partitions)
+        config = IvfRq(distance_type="cosine", num_partitions=partitions, num_bits=1)  # so that it fits the cache
         table.create_index("vector", config=config, name=f"vectors_{partitions}")
