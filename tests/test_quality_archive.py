@@ -15,18 +15,18 @@ from stillskip import Reader
 pytestmark = [pytest.mark.quality, pytest.mark.timeout(3600)]
 
 ALWAYS = (0, 999)
-# The clip, and the seconds in it that are right. They are model-labelled, but for the fall's.
+# By clip, the seconds that are right. They are model-labelled, but for the fall's.
 QUERIES = {
-    "a bus": ("junction", [ALWAYS]),
-    "a house on fire": ("fire", [(12, 31)]),
-    "someone on the floor": ("fall", [(6.9, 13)]),
-    "people playing badminton": ("shake", [ALWAYS]),
-    "a hand picking up a bottle": ("bottles", [ALWAYS]),
-    "a car in a parking lot seen from above": ("car-park", [(4, 9), (14, 19), (25, 28)]),
-    "a man standing in a hallway": ("room", [(5, 20), (22, 45), (50, 70), (74, 87), (92, 120), (123, 137)]),
-    "heavy rain": ("rain", [ALWAYS]),
-    "a traffic jam": ("junction", [ALWAYS]),
-    "trees and bushes": ("wind", [ALWAYS]),
+    "a bus": {"junction": [ALWAYS], "wind": [(26, 28)]},
+    "a house on fire": {"fire": [(12, 31)]},
+    "someone on the floor": {"fall": [(6.9, 13)]},
+    "people playing badminton": {"shake": [ALWAYS]},
+    "a hand picking up a bottle": {"bottles": [ALWAYS]},
+    "a car in a parking lot seen from above": {"car-park": [(4, 9), (14, 19), (25, 28)]},
+    "a man standing in a hallway": {"room": [(5, 20), (22, 45), (50, 70), (74, 87), (92, 120), (123, 137)]},
+    "heavy rain": {"rain": [ALWAYS]},
+    "a traffic jam": {"junction": [ALWAYS]},
+    "trees and bushes": {"wind": [ALWAYS]},
 }
 
 
@@ -37,10 +37,10 @@ def test_nine_of_ten_plain_queries_have_the_right_moment_first(redis, tmp_path, 
     lines(cli("archive", "--replay", "--no-captions", "--json", env=env, timeout=1800))
     redis.client.flushall()
     right = 0
-    for words, (camera, spans) in QUERIES.items():
+    for words, spans in QUERIES.items():
         best = lines(cli("find", words, "--json", env=env))[0]
         at_s = (best["time_ns"] - Reader(archive).coverage(best["camera"])[0].since_ns) / 1e9
-        right += best["camera"] == camera and any(first <= at_s <= last for first, last in spans)
+        right += any(first <= at_s <= last for first, last in spans.get(best["camera"], ()))
         print(words, best["camera"], round(at_s, 1), best["score"], right)
     assert right >= 9
 

@@ -13,6 +13,8 @@ from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint
 
 _BATCH = 4
+_ANYTHING = ("a person", "a room", "a street", "something", "a building", "a vehicle", "an object", "a place")
+_COMMON_SHARE = 0.5
 
 
 def fetch_search_model(checkpoint: Checkpoint) -> None:
@@ -71,15 +73,25 @@ class Embedder:
 
     @cached_property
     def _tokenizer(self) -> Any:
+        """The model was trained on text that is padded to the full length."""
         from tokenizers import Tokenizer
 
-        return Tokenizer.from_file(str(self.checkpoint.file("tokenizer.json")))
-
-    def of_words(self, text: str) -> np.ndarray:
-        tower, tokenizer = self._tower("SiglipTextModel"), self._tokenizer
-        length = tower.config.max_position_embeddings
+        tokenizer = Tokenizer.from_file(str(self.checkpoint.file("tokenizer.json")))
+        length = self._tower("SiglipTextModel").config.max_position_embeddings
         padding = self.checkpoint.json("tokenizer_config.json").get("pad_token", "</s>")
-        # It was trained on lower case, padded to the full length.
         tokenizer.enable_truncation(length)
         tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id(padding) or 0)
-        return np.asarray(self._pooled(tower, np.array([tokenizer.encode(f"a photo of {text.lower()}").ids]))[0])
+        return tokenizer
+
+    def _of_subjects(self, subjects: Sequence[str]) -> np.ndarray:
+        ids = [self._tokenizer.encode(f"this is a photo of {subject.lower()}.").ids for subject in subjects]
+        return self._pooled(self._tower("SiglipTextModel"), np.array(ids))
+
+    @cached_property
+    def _of_anything(self) -> np.ndarray:
+        return np.asarray(self._of_subjects(_ANYTHING).mean(0))
+
+    def of_words(self, text: str) -> np.ndarray:
+        """Bland pictures lie near all words, so some of what all words have in common is taken out."""
+        vector = self._of_subjects([text])[0] - _COMMON_SHARE * self._of_anything
+        return np.asarray(vector / np.linalg.norm(vector))
