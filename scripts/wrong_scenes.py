@@ -1,7 +1,7 @@
 """How far frames are from a scene that was marked wrong, with the default model on the labelled clips.
 
-Each frame without an event stands in for such a scene. The others of its kind should be within the limit, and no frame of
-an event may be.
+Each frame without an event stands in for such a scene. The others of its kind should be within the limit, and no frame
+of an event may be.
 """
 
 import contextlib

@@ -3,7 +3,9 @@
 import base64
 import hmac
 import io
+import itertools
 import json
+import random
 import time
 from datetime import datetime
 from urllib.parse import parse_qs, urlsplit
@@ -16,8 +18,12 @@ from rig.fleet import store
 from rig.product import Console, cli, lines, toml
 from rig.servers import Mosquitto, Web, recorder
 from rig.watching import QUESTION
+from stillskip.config import Settings
 from stillskip.config.schedule import parse_schedule
+from stillskip.incidents.book import Book
+from stillskip.incidents.incident import Incident, Wanted
 from stillskip.incidents.scenes import Scene, WrongScene
+from stillskip.records.connection import Connection
 from stillskip.watch.digest import ended_between
 
 VISIT, EMPTY = [-1, 1, 1, 1], [-1] * 4
@@ -194,3 +200,15 @@ def test_a_mask_is_black_in_every_picture_and_clip_and_a_quiet_scene_costs_few(s
     assert daemon.http("POST", "/api/cameras/cam/privacy", {"region": [0.5, 0, 1, 1]})[0] == 200
     later = [pixels_of(daemon.get(f"/api/cameras/cam/pictures/{times_ns[0]}.jpg")), *frames_of(daemon.get(clip))]
     assert max(pixels.max() for pixels in later) < 12
+
+
+def test_every_filter_of_incidents_gives_what_a_plain_search_would(redis):
+    book, chance, incidents = Book(Connection(redis.url), Settings()), random.Random(0), []
+    for number in range(300):
+        about = {"name": f"door {chance.randrange(70)}", "ended_ns": chance.choice([None, 1])}
+        incidents.append(Incident(f"{number:032x}", chance.choice("ab"), chance.randrange(100), "Who?", 0.9, **about))
+        book.change(incidents[-1].id, lambda _: incidents[-1])
+    incidents.sort(key=lambda each: (each.time_ns, each.id), reverse=True)
+    for choice in itertools.product([None, "a"], [None, "open", "new"], [None, "DOOR 1", "who", "none"]):
+        wanted = Wanted(*choice, limit=20)
+        assert [each.id for each in book.page(wanted)] == [each.id for each in incidents if wanted.has(each)][:20]

@@ -27,6 +27,8 @@ from stillskip.records.connection import Connection
 VIEWS = ["cameras", "cameras/cam000", "watches", "watches/cam000/person", "incidents", "incidents?camera=cam007"]
 VIEWS += ["incidents?name=rare", "timeline", "search", "system"]
 LOADED = "() => document.querySelector('h1') && !document.querySelector('[data-load]:not([data-load=fresh])')"
+LOADED += " && performance.now()"
+LEAVE = "hash => { document.querySelector('h1').remove(); location.hash = hash; return performance.now(); }"
 OPEN_S = 20
 
 
@@ -69,13 +71,11 @@ with contextlib.ExitStack() as stack:
     processes = {name: psutil.Process(each.process.pid) for name, each in servers.items()}
     print(json.dumps({"view": None, "cpu_percent": shares_of_a_core(processes)}), flush=True)
     page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    page.goto(f"{console.url}/#/none", wait_until="commit")
+    print(json.dumps({"page_ms": round(page.wait_for_function(LOADED).json_value())}), flush=True)
     for view in VIEWS:
-        page.goto("about:blank")
-        page.goto(f"{console.url}/#/{view}", wait_until="commit")
-        figures = {
-            "view": view,
-            "loaded_ms": round(page.wait_for_function(f"({LOADED})() && performance.now()").json_value()),
-        }
+        began_ms = page.evaluate(LEAVE, f"#/{view}")
+        figures = {"view": view, "loaded_ms": round(page.wait_for_function(LOADED).json_value() - began_ms)}
         if view in ("cameras", "incidents", "incidents?name=rare", "watches", "system"):
             figures["cpu_percent"] = shares_of_a_core(processes)
         print(json.dumps(figures), flush=True)

@@ -1,10 +1,13 @@
 """All cameras' incidents, in Redis. Their pictures and clips are kept beside them, and the oldest give way."""
 
+import heapq
 import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
+
+from blake3 import blake3
 
 from stillskip.config import Settings
 from stillskip.incidents.incident import Incident, Wanted
@@ -13,6 +16,7 @@ from stillskip.records.keys import common_key
 
 KEPT = 200_000
 _PAGE = 200
+_MOST_MERGED = 50  # lists; words that match more watches are soon found in the list of all
 _CHORE_MS = 120_000  # then another worker may take it
 _ENTRIES, _INDEX, _CHANGED, _MEDIA, _SIZES, _CHORES = (
     common_key("incidents", part) for part in ("entries", "index", "changed", "media", "sizes", "chores")
@@ -57,10 +61,25 @@ if chore then redis.call('ZADD', KEYS[1], ARGV[2], chore) end
 return chore
 """
 
+# Keys: the index. Returns the id of one incident from each watch's list.
+_ONE_OF_EACH_WATCH = """#!lua flags=no-writes
+local found, after = {}, '(watch:'
+while true do
+  local line = redis.call('ZRANGE', KEYS[1], after, '(watch;', 'BYLEX', 'LIMIT', 0, 1)[1]
+  if not line then return found end
+  found[#found + 1] = string.sub(line, -32)
+  after = '(' .. string.match(line, '%S+') .. '!'
+end
+"""
+
+
+def _watch_list(incident: Incident) -> str:
+    return f"watch:{blake3(incident.words.encode(errors='replace')).hexdigest(8)}"
+
 
 def _lines(incident: Incident | None) -> set[str]:
     """In the index, which is sorted as text."""
-    lists = ("all", f"camera:{incident.camera}", *incident.states) if incident else ()
+    lists = ("all", f"camera:{incident.camera}", _watch_list(incident), *incident.states) if incident else ()
     return {f"{name} {incident.time_ns:019d} {incident.id}" for name in lists if incident}
 
 
@@ -106,9 +125,21 @@ class Book:
                 client.hdel(_MEDIA, *names)
             self.change(identity, lambda present: None)
 
-    def _all(self, wanted: Wanted) -> Iterator[Incident]:
-        narrow = wanted.state in ("open", "wrong") or wanted.camera is None
-        name = (wanted.state or "all") if narrow else f"camera:{wanted.camera}"
+    def _lists(self, wanted: Wanted) -> list[str]:
+        """Of the index: short ones that between them hold all that is wanted."""
+        if wanted.state in ("open", "wrong"):
+            return [wanted.state]
+        if wanted.camera:
+            return [f"camera:{wanted.camera}"]
+        if wanted.name:
+            identities = [each.decode() for each in self._connection.run(_ONE_OF_EACH_WATCH, [_INDEX], [])]
+            examples = map(Incident.parse, filter(None, self._texts(identities)))
+            matching = [_watch_list(each) for each in examples if wanted.name.lower() in each.words]
+            if len(matching) <= _MOST_MERGED:
+                return matching
+        return [wanted.state or "all"]
+
+    def _listed(self, name: str, wanted: Wanted) -> Iterator[Incident]:
         upper, lower = f"({name} {wanted.before[0]:019d} {wanted.before[1]}", f"[{name} {wanted.since_ns:019d}"
         size = min(_PAGE, wanted.limit)
         while True:
@@ -120,7 +151,9 @@ class Book:
             upper, size = f"({lines[-1].decode()}", 5 * _PAGE
 
     def page(self, wanted: Wanted) -> list[Incident]:
-        return list(islice(filter(wanted.has, self._all(wanted)), wanted.limit))
+        lists = [self._listed(name, wanted) for name in self._lists(wanted)]
+        newest_first = heapq.merge(*lists, key=lambda incident: (incident.time_ns, incident.id), reverse=True)
+        return list(islice(filter(wanted.has, newest_first), wanted.limit))
 
     def count(self, state: str) -> int:
         with self._connection.use() as client:
