@@ -81,11 +81,14 @@ def test_a_stream_that_catches_up_loses_nothing_and_one_that_paused_has_a_hole()
     assert max(abs(dated(stamp) - at) for stamp, at in paused) < 0.01
 
 
-def test_frames_without_timestamps_that_waited_through_a_stall_are_not_taken_for_new():
-    times = [max(n / 10, 8 + n / 10000) if n >= 50 else n / 10 for n in range(120)]
+@pytest.mark.parametrize("bunched_from", [50, 43])
+def test_frames_without_timestamps_that_waited_through_a_stall_are_not_taken_for_new(bunched_from):
+    """A brief stall may come just before it."""
+    times = [max(n / 10, 8 + n / 1000) if n >= 50 else n / 10 for n in range(120)]
+    times[bunched_from:50] = [4.9 + n / 1000 for n in range(50 - bunched_from)]
     timeline = Timeline(2)
     taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
-    assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items())
+    assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items() if not bunched_from <= n < 50)
     assert [n for n, stamp in taken.items() if stamp.resumed] == [81]
 
 

@@ -146,7 +146,11 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self.target))
+                try:
+                    server = socket.create_connection(("127.0.0.1", self.target))
+                except ConnectionError:
+                    client.close()
+                    continue
                 for ends in ((client, server, from_client), (server, client, from_server)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 

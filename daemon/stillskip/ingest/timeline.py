@@ -4,6 +4,7 @@ Pure logic: the clocks are arguments.
 """
 
 import math
+import statistics
 from collections import deque
 
 from stillskip.ingest.pace import Arrival, Pace
@@ -60,6 +61,7 @@ class Timeline:
         self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = 0.0
         self._arrival, self._clock = Arrival(0, 0), CameraClock()
         self._intervals: deque[float] = deque(maxlen=8)
+        self._many_intervals: deque[float] = deque(maxlen=64)  # so many that one burst does not sway their middle
         self._late: tuple[float, float] | None = None  # since when it has been how late
         self._hole = self._stale = self._catching_up = False
 
@@ -97,7 +99,8 @@ class Timeline:
 
     def _by_arrival(self, arrival: Arrival, heard_s: float) -> float | None:
         """After a stall, frames that come all at once have been waiting, and nothing says since when."""
-        usual_s, since_s = self.usual_s, arrival.monotonic_s - heard_s
+        usual_s = max(self.usual_s, statistics.median_low(self._many_intervals or [0]))
+        since_s = arrival.monotonic_s - heard_s
         stalled = not self._stale and since_s > max(_JITTER_S, 3 * usual_s) and 0 < usual_s * self.fps < 0.75
         self._stale = not self._broken and (stalled or (self._stale and since_s < usual_s / 2))
         if self._stale:
@@ -153,6 +156,7 @@ class Timeline:
         self._hole |= judged and interval_s > max(least_s, _UNUSUAL * self.usual_s)
         if not damaged and interval_s > 0:
             self._intervals.append(interval_s)
+            self._many_intervals.append(interval_s)
 
     def stamp(
         self,
