@@ -84,12 +84,17 @@ def test_a_stream_that_catches_up_loses_nothing_and_one_that_paused_has_a_hole()
 @pytest.mark.parametrize("bunched_from", [50, 43])
 def test_frames_without_timestamps_that_waited_through_a_stall_are_not_taken_for_new(bunched_from):
     """A brief stall may come just before it."""
-    times = [max(n / 10, 8 + n / 1000) if n >= 50 else n / 10 for n in range(120)]
+    times = [max(n / 10, 8 + (n - 50) / 1000) if n >= 50 else n / 10 for n in range(120)]
     times[bunched_from:50] = [4.9 + n / 1000 for n in range(50 - bunched_from)]
     timeline = Timeline(2)
     taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
     assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items() if not bunched_from <= n < 50)
     assert [n for n, stamp in taken.items() if stamp.resumed] == [81]
+
+
+def test_a_source_without_timestamps_that_comes_back_faster_is_used_again():
+    times = [n / 4 for n in range(40)] + [12 + n / 25 for n in range(250)]
+    assert [int(at) for stamp, at in sampled(Timeline(2), [(None, at) for at in times]) if stamp.resumed] == [14]
 
 
 @pytest.mark.parametrize("stamped", [True, False])

@@ -58,7 +58,7 @@ class Timeline:
         self.frame_ns = 0  # of the last frame, sampled or not
         self._broken, self._placed = True, True
         self._given: float | None = None
-        self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = 0.0
+        self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = self._caught_up_s = 0.0
         self._arrival, self._clock = Arrival(0, 0), CameraClock()
         self._intervals: deque[float] = deque(maxlen=8)
         self._many_intervals: deque[float] = deque(maxlen=64)  # so many that one burst does not sway their middle
@@ -102,7 +102,10 @@ class Timeline:
         usual_s = max(self.usual_s, statistics.median_low(self._many_intervals or [0]))
         since_s = arrival.monotonic_s - heard_s
         stalled = not self._stale and since_s > max(_JITTER_S, 3 * usual_s) and 0 < usual_s * self.fps < 0.75
-        self._stale = not self._broken and (stalled or (self._stale and since_s < usual_s / 2))
+        if stalled:  # catching up takes less time than the stall did; after that, the source has become faster
+            self._caught_up_s = arrival.monotonic_s + since_s
+        bunched = self._stale and since_s < usual_s / 2 and arrival.monotonic_s < self._caught_up_s
+        self._stale = not self._broken and (stalled or bunched)
         if self._stale:
             return None
         if self.pace.wrong and not self._broken:
