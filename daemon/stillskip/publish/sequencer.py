@@ -22,6 +22,7 @@ from stillskip.units import NS
 log = structlog.get_logger()
 
 _AHEAD_NS = 5 * NS
+_DATED_APART_NS = NS // 4  # two daemons date one frame differently, each by its own connection's delay
 
 
 def script_keys(camera: str) -> list[str]:
@@ -68,7 +69,8 @@ class Sequencer:
     def _note_rival(self, cursor: Cursor) -> None:
         """The limit is for a clock that is ahead, and for a file, whose time may be."""
         if cursor.owner not in ("", self._owner):
-            self.covered_until_ns = max(self.covered_until_ns, min(cursor.until_ns, time.time_ns() + _AHEAD_NS))
+            until_ns = min(cursor.until_ns + _DATED_APART_NS, time.time_ns() + _AHEAD_NS)
+            self.covered_until_ns = max(self.covered_until_ns, until_ns)
 
     def claimed(self, reply: list[Any], has_video: bool) -> None:
         """`has_video` says that this daemon has had the camera, and may hold some of what another has published."""
