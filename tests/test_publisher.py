@@ -16,6 +16,7 @@ from stillskip import Reader
 from stillskip.errors import CameraTaken
 from stillskip.publish.cursor import Cursor
 from stillskip.publish.message import Message
+from stillskip.publish.sequencer import Sequencer
 
 CLIPS = "stillskip:{cam}:clips"
 
@@ -185,3 +186,11 @@ def test_the_cursor_takes_each_message_once_and_names_exactly_what_never_came(ru
                 assert cursor.covers(message)
             else:
                 missing.append((number, serial))
+
+
+def test_what_another_daemon_covered_reaches_past_its_last_frame():
+    """It may have dated that frame a little earlier than this one does."""
+    sequencer, rival = Sequencer("cam", "this", Cursor()), Cursor(owner="other", until_ns=10**18)
+    with pytest.raises(CameraTaken):
+        sequencer.claimed([b"other", rival.dump()], has_video=True)
+    assert sequencer.covered_until_ns - rival.until_ns == 250 * 10**6
