@@ -108,6 +108,7 @@ def test_it_is_read_as_redis_was_after_redis_is_wiped(
     assert list(folder.rglob("*.jpg")) == []
 
 
+@pytest.mark.long
 def test_killing_it_at_random_points_loses_and_doubles_nothing(stage, variables, redis, reader, folder):
     stage.play(*BUSY)
     before = kept(reader)
@@ -185,6 +186,7 @@ def test_search_gives_distinct_moments_and_indexes_only_what_is_new(stage, archi
     assert search.search(Archive(folder), np.array(visitor), cameras=["o'ther"]) == []
 
 
+@pytest.mark.long
 def test_it_works_on_s3(own, tmp_path, stage, variables, redis, reader):
     port, keys = free_port(), {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "bucket-secret"}
     (tmp_path / "minio/bucket").mkdir(parents=True)

@@ -206,6 +206,7 @@ def test_torchs_limit_on_instructions_holds_for_our_kernels_too():
     assert choose(FLAGS=ICE_LAKE, ATEN_CPU_CAPABILITY="avx2") == (["Product", "avx2"], "")
 
 
+@pytest.mark.long
 def test_the_build_is_kept_mended_and_not_needed(tmp_path):
     assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", "avx2"], "")
     (built,) = (tmp_path / "stillskip").iterdir()

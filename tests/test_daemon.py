@@ -116,6 +116,7 @@ def test_a_signal_flushes_the_open_clip_even_with_a_frozen_camera(start, live, m
     assert reader.events("gate")[-1]["reason"] == "stopped"
 
 
+@pytest.mark.long
 def test_cameras_come_back_from_every_fault_and_leave_the_others_alone(
     own, start, live, mediamtx, reader, tmp_path, video
 ):
@@ -220,6 +221,7 @@ def test_the_demo_does_its_own_set_up(tiny, tmp_path):
     assert said["description"]
 
 
+@pytest.mark.long
 def test_the_benchmark_reports_scaling_and_quality(tiny, video):
     parts = ["--quality", "--answers", "--cameras", 2, "--no-hd", "--no-baseline"]
     by_type = {line["type"]: line for line in lines(cli("bench", video, "--model", tiny(), *parts, "--json"))}

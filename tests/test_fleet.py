@@ -125,6 +125,7 @@ def test_a_daemon_that_was_cut_off_never_publishes_what_its_successor_covered(
     assert "takeover" in {period.cause for period in reader.coverage("cam")}
 
 
+@pytest.mark.long
 def test_a_fleet_rides_out_redis_reports_what_nobody_takes_and_answers_anywhere(
     namespace, own, tmp_path, redis, reader, numbered, members
 ):
@@ -195,6 +196,7 @@ def test_watches_are_edited_snoozed_and_disarmed_while_workers_run(
     assert running.process.poll() is None
 
 
+@pytest.mark.long
 def test_a_rolling_change_of_model_stops_no_watch(own, tmp_path, redis, reader, live, mediamtx, tiny, small, worker):
     store(tmp_path, redis.url, {"cameras": {"cam": {"source": mediamtx.url(), "watch": [{"preset": "person"}]}}})
     old = own(Daemon(tmp_path, tiny(), redis.url, {}, fleet="f"))

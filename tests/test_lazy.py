@@ -151,6 +151,7 @@ def test_stale_cells_are_refreshed_from_a_keyframe(steps, tmp_path):
     assert [step.stamps[0].pts for step in found if step.change] == [0, 8, 16, 23]
 
 
+@pytest.mark.long
 def test_a_live_camera_says_what_it_did_not_look_at_and_drops_nothing_when_it_wakes(
     own, start, mediamtx, reader, tmp_path
 ):

@@ -113,7 +113,8 @@ def test_an_ingest_process_is_replaced_and_only_its_cameras_get_a_gap(start, liv
     assert sorted(outcomes) == [(1, []), (1, []), (2, ["crash"]), (2, ["crash"])]
 
 
-@pytest.mark.parametrize("kind", ["crash", pytest.param("hang", marks=pytest.mark.long)])
+@pytest.mark.parametrize("kind", ["crash", "hang"])
+@pytest.mark.long
 def test_a_camera_that_keeps_taking_its_process_down_is_isolated_and_named(
     own, start, live, mediamtx, reader, tmp_path, fault, kind
 ):
@@ -137,6 +138,7 @@ def test_a_camera_that_keeps_taking_its_process_down_is_isolated_and_named(
 
 
 @pytest.mark.parametrize("kind", ["once", "always"])
+@pytest.mark.long
 def test_a_file_goes_on_where_its_process_crashed_or_is_given_up(tiny, redis, reader, video, fault, kind):
     variables, poison = fault
     options = ["--model", tiny(), "--redis", redis.url, "--http", "off"]
@@ -155,6 +157,7 @@ def test_a_file_goes_on_where_its_process_crashed_or_is_given_up(tiny, redis, re
         assert "crashed (SIGSEGV)" in reader.events("bad")[-1]["reason"]
 
 
+@pytest.mark.long
 def test_the_device_is_replaced_until_it_keeps_failing(start, live, mediamtx, reader):
     daemon = start({"gate": mediamtx.url()})
     for number in (signal.SIGKILL, signal.SIGSTOP):
@@ -173,6 +176,7 @@ def test_the_device_is_replaced_until_it_keeps_failing(start, live, mediamtx, re
 
 
 @pytest.mark.parametrize("role", ["device", "ingest"])
+@pytest.mark.long
 def test_a_stop_does_not_wait_for_a_frozen_process(start, live, mediamtx, reader, role):
     daemon = start({"gate": mediamtx.url()}, steps=6)
     daemon.more_clips("gate", 1)
@@ -196,6 +200,7 @@ def test_a_signal_to_every_process_is_a_clean_stop(start, live, mediamtx, reader
     assert assert_accounted(reader, "gate")[1] == []
 
 
+@pytest.mark.long
 def test_many_overloaded_cameras_share_few_connections_and_all_say_goodbye(start, live, mediamtx, redis, reader):
     cameras = {f"c{n}": mediamtx.url() for n in range(60)}
     daemon = start(cameras, reuse=False, timeout=30)
@@ -208,6 +213,7 @@ def test_many_overloaded_cameras_share_few_connections_and_all_say_goodbye(start
         assert_accounted(reader, name)
 
 
+@pytest.mark.long
 def test_a_whip_publisher_can_return_after_its_process_crashed(namespace, own, start, reader, tmp_path):
     daemon = start({"phone": "whip"}, whip_sessions=1)
     sender = [sys.executable, Path(__file__).parent / "rig/whip_sender.py", f"{daemon.url}/whip/phone", TOKEN, "vp8"]

@@ -29,6 +29,7 @@ def replicated(primary):
     return any(replica["state"] == "online" for replica in replicas)
 
 
+@pytest.mark.long
 def test_two_daemons_and_two_workers_outlive_a_cluster_primary(own, start, live, mediamtx, tiny, tmp_path):
     nodes = cluster(own, tmp_path, replicas=1)
     addresses = [f"127.0.0.1:{node.port}" for node in nodes]
@@ -133,7 +134,7 @@ def test_sentinel_fails_over_and_what_the_replica_missed_is_a_gap(own, tmp_path)
     [
         ("redis-server", None),
         pytest.param("redis-server", "redis-server>=8", marks=pytest.mark.long),
-        ("valkey-server", "valkey-server"),
+        pytest.param("valkey-server", "valkey-server", marks=pytest.mark.long),
     ],
 )
 def test_the_documented_rights_suffice_over_tls(own, tmp_path, tiny, video, name, package):

@@ -118,6 +118,7 @@ def model(tiny, tmp_path):
     return readable_copy(tiny(), tmp_path / "model")
 
 
+@pytest.mark.long
 def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video):
     users = [
         {"user": "any", "permissions": [{"action": "publish"}]},
@@ -176,6 +177,7 @@ def test_the_shipped_units(namespace, own, tmp_path, model, redis, reader, video
     assert [systemd.show("Result", unit) for unit in ("stillskip", "stillskip-worker@1")] == ["success"] * 2
 
 
+@pytest.mark.long
 def test_the_units_of_up_the_archiver_and_the_console(namespace, own, tmp_path, model, tiny_search, redis):
     redis_folder = Path(find_program("redis-server")).parents[1]
     systemd = own(Systemd(tmp_path / "root", model, readable_copy(tiny_search, tmp_path / "search"), redis_folder))

@@ -71,6 +71,7 @@ def test_a_files_zones_are_published_as_cameras_and_change_only_for_what_is_in_t
     assert (online["width"], online["height"], offline["final"]) == (230, 128, True)
 
 
+@pytest.mark.long
 def test_a_live_zone_follows_its_camera_through_a_crash_and_a_change(start, live, mediamtx, reader):
     daemon = start({"gate": {"source": mediamtx.url(), "zones": {"door": list(ZONE)}}})
     daemon.more_clips("gate.door")
