@@ -2,11 +2,9 @@
 
 import contextlib
 
-import pytest
 from rig.soak import Soak
 
 
-@pytest.mark.long
 def test_the_account_survives_each_fault_and_planted_losses_are_found(tmp_path, small):
     with contextlib.ExitStack() as stack:
         soak = Soak(tmp_path, small, 0, stack).run(16)
