@@ -72,22 +72,15 @@ def test_standing_questions_and_captions_outlive_the_video(writer, visits, env, 
         (4, "Nobody is there."),
         (12, "Somebody is there."),
     ]
+    writer.kill()
     redis.client.xtrim("stillskip:{cam}:clips", 0, approximate=False)
-    answer = lines(
-        cli(
-            "ask",
-            "cam",
-            "What happened?",
-            "--since",
-            "2023-11-14T22:00Z",
-            "--until",
-            "2023-11-14T23:00Z",
-            "--json",
-            env=env,
-        )
-    )
-    assert [each["type"] for each in answer] == ["notice", "caption", "caption", "caption", "answer"]
-    assert (answer[0]["text"], answer[-1]["text"]) == ("The video has expired. Using its captions.", "In short.")
+    command = ["ask", "cam", "What happened?", "--since", "2023-11-14T22:00Z", "--until", "2023-11-14T23:00Z", "--json"]
+    expired = "The video has expired. Using its captions."
+    told = [*(each["text"] for each in captions), "In short."]
+    accounted = ["Nothing was recorded.", expired, "Some video was lost (no_daemon)."]
+    assert [each["text"] for each in lines(cli(*command, env=env))] == [*accounted, *told]
+    redis.client.delete("stillskip:{cam}:state", "stillskip:{cam}:events")  # they outlive the account of time too
+    assert [each["text"] for each in lines(cli(*command, env=env))] == [expired, *told]
 
 
 def test_lines_that_threads_report_at_once_stay_apart(monkeypatch):
@@ -137,12 +130,16 @@ def test_many_requests_are_in_flight_up_to_the_bound(writer, tiny, env, engine):
 def test_a_watched_camera_does_not_wait_for_its_clip(
     own, start, mediamtx, worker, engine, reader, redis, tiny, tmp_path
 ):
-    daemon = start({"cam": mediamtx.url()}, model=tiny(), steps=200, ratio=0.75, fps=2)
     watching = worker("cam", QUESTION)
-    until(lambda: redis.client.exists("stillskip:{cam}:watchers"))
-    time.sleep(3)  # the daemon asks when it renews its lease
+    engine.kill()  # the worker is held up from its first step
     own(Camera(tmp_path, scenes.write_video(tmp_path / "garden.mp4", scenes.garden(8, (320, 180), 2)), mediamtx.url()))
-    until(lambda: sum(span.steps for span in reader.scores("cam", QUESTION)) >= 8)
+    daemon = start({"cam": mediamtx.url(), "later": mediamtx.url()}, model=tiny(), steps=200, ratio=0.75, fps=2)
+    until(lambda: redis.client.xlen("stillskip:{cam}:glimpses") > 12)
+    assert not redis.client.exists("stillskip:{later}:glimpses")
+    redis.client.hset("stillskip:{later}:watchers", "worker", "")
+    own(StandIn(tiny(), port=engine.port))
+    until(lambda: sum(span.steps for span in reader.scores("cam", QUESTION)) > 12)
+    until(lambda: redis.client.exists("stillskip:{later}:glimpses"))
     assert reader.latest("cam") is None
     daemon.stop()
     (record,) = reader.range("cam")

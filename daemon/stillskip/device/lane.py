@@ -29,6 +29,7 @@ class Lane:
         self._encoder = encoder
         self.usage = UsageLog()
         self.assembly = Assembly(begin.run, encoder.rows, self.usage, send)
+        self.assembly.glimpses.watched = begin.watched
         self.inbox: deque[Step | Announce | End] = deque()
         self.discarding: str | None = None  # the cause for which steps are dropped, not encoded
         self.served = 0  # patches, on the scheduler's clock

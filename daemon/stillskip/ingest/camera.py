@@ -55,7 +55,7 @@ class CameraRun:
         self._number, self._node, self._turns, self._whole = start.run, node, turns, whole or self
         self._resample, self._pictured_steps = start.model.family.resample, start.pictured_steps
         self._usage = UsageLog()
-        self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake)
+        self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake, start.watched)
         self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: turns.take(start.run))
         self._stepper.on_step, self._stopped = self._step_queued, False
         self._stepper.album = self.album = Album(

@@ -35,7 +35,13 @@ Item = Begin | QueuedStep | Announce | End
 
 class StepQueue:
     def __init__(
-        self, run: int, camera: Camera, family: Family, usage: UsageLog, wake: Callable[["StepQueue"], None]
+        self,
+        run: int,
+        camera: Camera,
+        family: Family,
+        usage: UsageLog,
+        wake: Callable[["StepQueue"], None],
+        watched: bool = False,
     ) -> None:
         self.run, self.family, self.usage, self._wake = run, family, usage, wake
         self.camera = camera  # replaced when settings change
@@ -46,7 +52,7 @@ class StepQueue:
         self._depth = min(16, max(4, round(2 * steps_per_s))) if self._live else 2
         self._burst = 0  # room beyond that, until a burst of late steps has gone
         self._window = max(2, math.ceil(0.25 * steps_per_s)) if self._live else 3  # sent, and not yet taken up
-        self._items: deque[Item] = deque([Begin(run, camera.name, self._live)])
+        self._items: deque[Item] = deque([Begin(run, camera.name, self._live, watched)])
         self._steps = self._pictures = self._steps_sent = self._pictures_sent = 0
         self._held = False
         self._changed = threading.Condition()

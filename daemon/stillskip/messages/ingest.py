@@ -40,6 +40,7 @@ class Start:
     zones: Mapping[str, "Start"] = field(default_factory=dict)  # runs that are cut from this one's pictures
     standing_by: bool = False
     pictures: bool = False
+    watched: bool = False
 
 
 @dataclass(frozen=True, slots=True)

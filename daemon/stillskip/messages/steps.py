@@ -52,6 +52,7 @@ class Begin:
     run: int
     camera: str
     live: bool
+    watched: bool = False  # from its first step, which a `Watched` could come too late for
 
 
 @dataclass(frozen=True, slots=True)

@@ -166,8 +166,11 @@ class CameraOwner:
         camera = self.camera.without_variables()
         pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
         start = Start(run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
-        run.pictures = self._keeps_pictures()
-        return replace(start, pictures=run.pictures)
+        run.pictures, run.watched = self._keeps_pictures(), self._is_watched()
+        return replace(start, pictures=run.pictures, watched=run.watched)
+
+    def _is_watched(self) -> bool:
+        return self.camera.live and self.outlet is not None and self.outlet.watched
 
     def _keeps_pictures(self) -> bool:
         by_default = self.camera.watch or self._settings.archive or (self.outlet and self.outlet.followed)
@@ -243,7 +246,7 @@ class CameraOwner:
             self._steer_standby(self._run)
             self._run.hold(outlet.congested and not self.camera.live)
             self._run.keep_pictures(self._keeps_pictures())
-            self._run.watch(outlet.watched and self.camera.live)
+            self._run.watch(self._is_watched())
             if outlet.lost_records():
                 self._run.forget_base()
 

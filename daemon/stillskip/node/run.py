@@ -70,7 +70,7 @@ class RunHandle:
         self.over: asyncio.Future[Crash | None] = asyncio.get_running_loop().create_future()
         self._awaited: set[type] = {SourceOver, End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._held = self._watched = self._on_device = self.standing_by = self.pictures = False
+        self._held = self.watched = self._on_device = self.standing_by = self.pictures = False
 
     def receive(self, message: RunMessage | SourceOver | End | Reply) -> None:
         if self.over.done():
@@ -118,8 +118,8 @@ class RunHandle:
             self.ingest.send(KeepPictures(self.number, wanted))
 
     def watch(self, watched: bool) -> None:
-        if watched != self._watched and self._on_device:
-            self._watched = watched
+        if watched != self.watched and self._on_device:
+            self.watched = watched
             self._device.send(Watched(self.number, watched))
 
     def forget_base(self) -> None:

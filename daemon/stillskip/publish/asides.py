@@ -3,17 +3,23 @@
 import threading
 from collections import deque
 
-from stillskip.publish.scripts import GLIMPSES_KEPT
+from stillskip.config import Camera
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.record import Record
 from stillskip.usage import UsageLog
 
 _PICTURE_BYTES = 16 * 10**6
+_FEWEST_GLIMPSES, _MOST_GLIMPSES = 8, 64
+
+
+def glimpses_kept(camera: Camera) -> int:
+    """In Redis. With a clip's worth, a worker that was busy finds each step there or in a record."""
+    return min(max(camera.steps, _FEWEST_GLIMPSES), _MOST_GLIMPSES)
 
 
 class Asides:
     def __init__(self, usage: UsageLog) -> None:
-        self.glimpses: deque[Record] = deque(maxlen=GLIMPSES_KEPT)
+        self.glimpses: deque[Record] = deque(maxlen=_FEWEST_GLIMPSES)
         self.pictures: deque[Jpeg] = deque()
         self._usage, self._bytes, self._lock = usage, 0, threading.Lock()
 

@@ -17,7 +17,7 @@ import structlog
 
 from stillskip.config import Camera
 from stillskip.errors import CameraTaken, StillskipError
-from stillskip.publish.asides import Asides
+from stillskip.publish.asides import Asides, glimpses_kept
 from stillskip.publish.message import Message
 from stillskip.publish.sequencer import Sequencer, Write
 from stillskip.publish.spool import Spool, Spooled
@@ -190,9 +190,9 @@ class Outbox:
             write = self._sequencer.write(message, meta, bounds)
             self._on_reply = partial(self._written, write, delivered)
             return write.command
-        if self._asides.glimpses:
+        if self.camera and self._asides.glimpses:
             self._on_reply = lambda reply: None
-            return self._sequencer.glimpse(encode(self._asides.glimpses.popleft()))
+            return self._sequencer.glimpse(encode(self._asides.glimpses.popleft()), glimpses_kept(self.camera))
         return None
 
     def _give_way(self, spooled: Spooled, message: Message, refused: bool) -> bool:

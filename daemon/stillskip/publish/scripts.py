@@ -7,7 +7,6 @@ does so for pictures. Age counts from the write, so a record that was spooled st
 KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses", "pictures", "picture_sizes", "archivers")
 LEASE_MS = 10_000
 EVENTS_KEPT = 100_000
-GLIMPSES_KEPT = 8
 
 _COMMON = f"""
 local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
@@ -81,8 +80,8 @@ end
 return {{'', watched, cursor, top}}
 """
 
-# Keys: glimpses. Arguments: fields.
-GLIMPSE = f"#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', {GLIMPSES_KEPT}, '*', unpack(ARGV))"
+# Keys: glimpses. Arguments: how many are kept, fields.
+GLIMPSE = "#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))"
 
 # Arguments: owner, milliseconds, size, max bytes, max age, fields. Returns 0 if another daemon has the camera. If the
 # clock has gone back, ids hold still as the records' do.

@@ -96,10 +96,9 @@ class Sequencer:
     def release(self) -> Command:
         return script(scripts.RELEASE, self._keys, [self._owner])
 
-    def glimpse(self, fields: dict[bytes, bytes]) -> Command:
-        return script(
-            scripts.GLIMPSE, [key(self._camera, "glimpses")], [part for pair in fields.items() for part in pair]
-        )
+    def glimpse(self, fields: dict[bytes, bytes], kept: int) -> Command:
+        parts = [part for pair in fields.items() for part in pair]
+        return script(scripts.GLIMPSE, [key(self._camera, "glimpses")], [kept, *parts])
 
     def picture(self, picture: Jpeg, bounds: tuple[int, float]) -> Command:
         fields = [part for pair in picture.fields().items() for part in pair]
