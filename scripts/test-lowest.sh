@@ -17,4 +17,4 @@ for group in (project["dependencies"], *project["optional-dependencies"].values(
                 print(f"{wanted.name}=={bound.version}")
 PYTHON
 .venv-lowest/bin/pip install --quiet --constraint constraints.txt --constraint .venv-lowest/lowest.txt --editable '.[dev]'
-.venv-lowest/bin/pytest --numprocesses 4 --dist worksteal -m "not (gpu or vllm or quality or chart or long)" "$@"
+make test BIN=.venv-lowest/bin ARGS="$*"

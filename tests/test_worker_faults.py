@@ -5,17 +5,22 @@ import signal
 import time
 import urllib.error
 import urllib.request
+from types import SimpleNamespace
 
 import pytest
 from blake3 import blake3
 from rig.basics import free_port, until
 from rig.engine import BREAKS, REFUSED_LATE, StandIn, scene
-from rig.made import Writer
+from rig.made import Writer, make_record
 from rig.product import cli, lines, toml
 from rig.watching import ALERTS, QUESTION, START, summary
 from stillskip.records.events import Offline
 from stillskip.records.redis_store import RedisStore
+from stillskip.watch import feeding
 from stillskip.watch.alerting import digest
+from stillskip.watch.notices import Notices
+from stillskip.watch.tail import Tail
+from stillskip.watch.tracker import Outage
 
 
 def kinds(reader, camera="cam"):
@@ -120,6 +125,35 @@ def test_an_incident_whose_camera_goes_offline_is_marked_so(worker, writer, tiny
         raised, offline, again = alerts
         assert (offline["type"], offline["reason"], again["type"]) == ("offline", "cable", "raised")
         assert raised["incident"] == offline["incident"] != again["incident"]
+
+
+def test_a_daemon_is_silent_only_when_neither_records_nor_glimpses_come(writer, redis, reader, monkeypatch):
+    clock = SimpleNamespace(now_s=0)
+    monkeypatch.setattr(feeding, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    redis.client.hset("stillskip:{cam}:watchers", "worker", "")
+    writer.put(make_record(0))
+    store, tracker = RedisStore(redis.url), SimpleNamespace(items=[])
+    notices = Notices(store.connection, "cam", print)
+    context, tail = SimpleNamespace(store=store, reader=reader), Tail(store, "cam", "0-0", notices, since_ms=0)
+    feeder = feeding.Feeder(context, "cam", tail, tracker, notices)
+
+    def outages_at(now_s):
+        clock.now_s = now_s
+        feeder.feed(8)
+        return [item for item in tracker.items if isinstance(item, Outage)]
+
+    assert outages_at(0) == []
+    writer.outbox.glimpse(make_record(4, grid=(1, 2, 3), entry="1-0", after=1.5, unchanged=[], changed=[6]))
+    until(lambda: redis.client.exists("stillskip:{cam}:glimpses"))
+    assert outages_at(60) == outages_at(120) == []
+    assert outages_at(130) == outages_at(500) == [Outage(START + 2 * 10**9, "its daemon is silent")]
+
+
+def test_records_whose_steps_fail_in_turn_are_each_set_aside_once(redis, reader):
+    notices = Notices(RedisStore(redis.url).connection, "cam", print)
+    for entry in ["1-0", "2-0"] * 4:
+        notices.set_aside(entry, "refused")
+    assert [alert["entry"] for alert in reader.alerts("cam")] == ["1-0", "2-0"]
 
 
 def test_two_thresholds_are_two_watches_and_a_new_watch_sees_every_clip(worker, writer, visits, reader, tmp_path):

@@ -4,7 +4,7 @@ import json
 import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -23,6 +23,7 @@ log = structlog.get_logger()
 ALERTS_KEPT = 10_000
 # Of each type. Further ones are joined into one, so that a lasting fault does not push alerts out of the stream.
 _BURST, _JOIN_S = 10, 60.0
+_ENTRIES_REMEMBERED = 64  # the steps of several records are asked about at once, in any order
 
 
 def note_for_operator(connection: Connection, camera: str, kind: str, **data: Any) -> Note:
@@ -39,7 +40,8 @@ class Notices:
         self.camera, self._connection, self._show, self._about = camera, connection, show, about
         self._counts: Counter[str] = Counter()
         self._joined: dict[str, dict[str, Any]] = {}
-        self._flushed_at, self._set_aside = -math.inf, ""
+        self._flushed_at = -math.inf
+        self._set_aside: deque[str] = deque(maxlen=_ENTRIES_REMEMBERED)
         self._lock = threading.Lock()
 
     def _write(self, kind: str, **data: Any) -> None:
@@ -71,9 +73,11 @@ class Notices:
             self._write(kind, **data)
 
     def set_aside(self, entry: str, error: str) -> None:
-        if entry != self._set_aside:
-            self._set_aside = entry
-            self._note("set_aside", "a record is set aside", entry=entry, error=error)
+        with self._lock:
+            if entry in self._set_aside:
+                return
+            self._set_aside.append(entry)
+        self._note("set_aside", "a record is set aside", entry=entry, error=error)
 
     def skipped(self, since_ns: int, until_ns: int, reason: str) -> None:
         self._note("skipped", "video was not watched", since_ns=since_ns, until_ns=until_ns, reason=reason)
