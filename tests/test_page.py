@@ -15,6 +15,10 @@ from stillskip.incidents.incident import Incident
 from stillskip.records.connection import Connection
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
+BREAK_REPLIES = """() => {
+    const start = (body) => body.error(new TypeError("network error"));
+    window.fetch = async () => new Response(new ReadableStream({ start }));
+}"""
 VIEWS = ("cameras", "add", "watches", "watches/new", "incidents", "timeline", "search", "ask", "system", "users")
 
 
@@ -170,3 +174,11 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
     expect(page.locator("article")).to_contain_text("acknowledged by owner")
     expect(page.get_by_role("button", name="Mark wrong")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
+
+    page.goto(f"{console.url}/#/ask")
+    page.get_by_label("Question").fill("Who came?")
+    page.evaluate(BREAK_REPLIES)
+    press(page, "Ask")
+    expect(page.locator("form")).to_contain_text("the answer was cut off")
+    page.goto(f"{console.url}/#/system")
+    expect(page.locator("[data-load=error]").first).to_contain_text("the answer was cut off")

@@ -37,10 +37,10 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restart(
     assert colour_at(page.get_by_alt_text("Preview"), 0.5, 0.02)[2] > 200
     press(page, "Save camera")
     expect(page.get_by_role("heading", name="front-gate")).to_be_visible()
-    expect(page.locator(".state")).to_have_text("online", timeout=180_000)
+    expect(page.locator(".state")).to_have_text("online")
     expect(page.locator("#problem")).to_be_hidden()
     until(lambda: page.request.get(f"{up.url}/api/system").json()["workers"], 120, up.text)
-    until(lambda: page.request.get(f"{up.url}/api/cameras/front-gate").json()["status"]["clips"])
+    until(lambda: page.request.get(f"{up.url}/api/cameras/front-gate").json()["status"]["clips"], 120)
 
     press(page, "Add watch")
     press(page, "person")
@@ -58,7 +58,7 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restart(
     expect(page.locator("article")).to_contain_text("armed")
     assert page.request.get(f"{up.url}/api/watches").json()["watches"][0]["threshold"] == 0.6
 
-    raised = json.loads(until(lambda: hook.requests, what=up.text)[0].raw)
+    raised = json.loads(until(lambda: hook.requests, 120, up.text)[0].raw)
     page.goto(raised["link"])
     assert until(lambda: colour_at(page.get_by_alt_text("The picture that was judged"), 0.5, 0.02))[2] > 200
     page.wait_for_function("() => document.querySelector('video')?.videoWidth === 320")
@@ -76,7 +76,7 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restart(
     page.goto(f"{up.url}/#/incidents")
     expect(page.locator("article").last).to_contain_text("person")
     until(lambda: page.request.get(f"{up.url}/api/system").json()["archivers"], 180, up.text)
-    until(lambda: page.request.get(f"{up.url}/api/search?q=ball", timeout=120_000).ok, 180)
+    until(lambda: page.request.get(f"{up.url}/api/search?q=ball").ok, 180)
     press(page, "Search")
     page.get_by_label("Words").fill("a ball")
     page.keyboard.press("Enter")

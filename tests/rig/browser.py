@@ -6,6 +6,7 @@ import pytest
 
 from rig.basics import need
 
+_PATIENCE_MS = 150_000  # a step may wait for a process to load its model, beside other tests
 _FLAGS = [
     "--use-fake-device-for-media-stream",
     "--use-fake-ui-for-media-stream",
@@ -22,10 +23,10 @@ def page(namespace):
         browser, errors = playwright.chromium.launch(executable_path=program, args=_FLAGS), []
         context = browser.new_context(viewport={"width": 1280, "height": 900}, ignore_https_errors=True, has_touch=True)
         context.grant_permissions(["clipboard-read", "clipboard-write", "camera"])
-        context.set_default_timeout(30_000)
+        context.set_default_timeout(_PATIENCE_MS)
         context.on("weberror", lambda error: errors.append(error.error))
         context.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
-        expect.set_options(timeout=30_000)
+        expect.set_options(timeout=_PATIENCE_MS)
         yield (page := context.new_page())
         print(page.url, page.inner_text("body"))  # shown if the test has failed
         browser.close()

@@ -2,6 +2,7 @@
 
 const READ_MS = 5000;
 const CHANGE_MS = 45000;
+const CUT_OFF = "the answer was cut off";
 let signedOut = () => {};
 
 export class Refusal extends Error {
@@ -29,17 +30,22 @@ export const toNs = (ms) => `${Math.floor(ms)}999999`;
 export const toMs = (ns) => Math.floor(ns / 1e6);
 export const picturePath = (camera, ms) => cameraPath(camera, "pictures", `${toNs(ms)}.jpg`);
 
+/** Waits for something from the server. `signal` is the caller's own, whose abort is no fault. */
+async function fromServer(promise, signal, ifLost) {
+  try {
+    return await promise;
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    throw new Refusal(0, error.name === "TimeoutError" ? "stillskip does not answer" : ifLost);
+  }
+}
+
 export async function request(path, { signal, timeoutMs = READ_MS, method, body, type } = {}) {
   const signals = [signal, timeoutMs && AbortSignal.timeout(timeoutMs)].filter(Boolean);
   const headers = body ? { "Content-Type": type ?? "application/json" } : {};
-  let reply;
-  try {
-    const content = type ? body : JSON.stringify(body);
-    reply = await fetch(path, { method, headers, body: content, signal: AbortSignal.any(signals) });
-  } catch (error) {
-    if (signal?.aborted) throw error;
-    throw new Refusal(0, error.name === "TimeoutError" ? "stillskip does not answer" : "stillskip cannot be reached");
-  }
+  const content = type ? body : JSON.stringify(body);
+  const fetching = fetch(path, { method, headers, body: content, signal: AbortSignal.any(signals) });
+  const reply = await fromServer(fetching, signal, "stillskip cannot be reached");
   if (reply.ok) return reply;
   if (reply.status === 401 && path !== "/api/session") signedOut();
   const refusal = await reply.json().catch(() => ({}));
@@ -48,7 +54,7 @@ export async function request(path, { signal, timeoutMs = READ_MS, method, body,
 
 export async function call(path, options) {
   const reply = await request(path, options);
-  return reply.status === 204 ? null : reply.json();
+  return reply.status === 204 ? null : fromServer(reply.json(), options?.signal, CUT_OFF);
 }
 
 export const send = (method, path, body) => call(path, { method, body, timeoutMs: CHANGE_MS });
@@ -57,8 +63,9 @@ export const send = (method, path, body) => call(path, { method, body, timeoutMs
 export async function* streamed(path, body, signal) {
   const reply = await request(path, { method: "POST", body, signal, timeoutMs: 0 });
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => fromServer(reader.read(), signal, CUT_OFF);
   let rest = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+  for (let chunk = await read(); !chunk.done; chunk = await read()) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     for (const part of lines.map((line) => JSON.parse(line))) {
@@ -67,5 +74,5 @@ export async function* streamed(path, body, signal) {
       if (part.type !== "waiting") yield part;
     }
   }
-  throw new Refusal(0, "the answer was cut off");
+  throw new Refusal(0, CUT_OFF);
 }
