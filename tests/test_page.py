@@ -179,6 +179,6 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
     page.get_by_label("Question").fill("Who came?")
     page.evaluate(BREAK_REPLIES)
     press(page, "Ask")
-    expect(page.locator("form")).to_contain_text("the answer was cut off")
+    expect(page.locator("form")).to_contain_text("The answer was cut off")
     page.goto(f"{console.url}/#/system")
     expect(page.locator("[data-load=error]").first).to_contain_text("the answer was cut off")
