@@ -11,7 +11,7 @@ from stillskip.bench import scenes
 from stillskip.llm.backend import CUT_SHORT
 from stillskip.llm.local import LocalBackend
 from stillskip.llm.stock import StockDecoder
-from stillskip.models import Checkpoint, precision
+from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.records.frames import single_frame
 from stillskip.watch import scoring
@@ -58,22 +58,24 @@ def test_frames_that_wait_share_a_pass_and_a_bad_one_fails_alone(tiny, monkeypat
     assert list(backend.generate([good], "Why?", 2))[-1] == CUT_SHORT
 
 
-def test_the_small_model_in_int8_keeps_its_odds_and_reaches_the_default_threshold(tmp_path):
+def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_path):
     opening = scenes.opening(shared("footage/room.mp4"), tmp_path / "room.mkv", 31)
     with player(SMALL_MODEL) as playing:
         (record,) = playing.play(camera(opening, fps=0.1, ratio=0, reuse=False)).records
     stills = [single_frame(record, step) for step in (0, 1, 3)]
-    exact, rounded = (LocalBackend(Checkpoint(SMALL_MODEL), "cpu", dtype) for dtype in ("float32", "auto"))
-    odds = [
-        [scoring.log_odds(top) for frame in stills for top in backend.first_tokens([frame], QUESTIONS[:2])]
-        for backend in (exact, rounded)
-    ]
     asked = scoring.Question("Is anybody there?")
-    empty, *visits = (scoring.read(rounded, frame, [asked])[asked] for frame in stills)
-    error = np.abs(np.subtract(*odds)).max()
-    assert empty < 0.49 < min(visits)
-    assert error < 0.6
-    if (error >= 0.25 or min(visits) <= 0.7) and "avx512_vnni" not in precision.cpu_info("flags").split():
-        pytest.xfail(f"7-bit weights without VNNI: log-odds are {error:.2f} out, and a visit scores {min(visits)}")
-    assert error < 0.25
+
+    def odds_and_scores(dtype):
+        backend = LocalBackend(Checkpoint(SMALL_MODEL), "cpu", dtype)
+        odds = [scoring.log_odds(top) for frame in stills for top in backend.first_tokens([frame], QUESTIONS[:2])]
+        return np.array(odds), [scoring.read(backend, frame, [asked])[asked] for frame in stills]
+
+    exact, _ = odds_and_scores("float32")
+    odds, (empty, *visits) = odds_and_scores("auto")
+    assert np.abs(odds - exact).max() < 0.25
+    assert empty < 0.49
     assert min(visits) > 0.7
+
+    odds, (empty, *visits) = odds_and_scores("int8")
+    assert 0 < np.abs(odds - exact).max() < 0.6
+    assert empty < 0.49 < min(visits)

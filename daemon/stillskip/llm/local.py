@@ -22,6 +22,7 @@ from stillskip.records.record import Record
 
 Value = TypeVar("Value")
 _CPU_TOKENS, _GPU_TOKENS = 384, 4096  # in a pass. On a CPU more would only keep the first frame waiting.
+_TOO_FRAIL_FOR_INT8 = 576  # the hidden size of SmolVLM2 256M, whose scores rounding moves enough to miss an alert
 
 
 def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decoder:
@@ -30,7 +31,8 @@ def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decod
     if ours and dtype in ("auto", "int8", "float32"):
         from stillskip.llm.smol import SmolDecoder
 
-        in_int8 = dtype != "float32" and int8.available()
+        wants_int8 = dtype == "int8" or (dtype == "auto" and family.hidden != _TOO_FRAIL_FOR_INT8)
+        in_int8 = wants_int8 and int8.available()
         return SmolDecoder(prompter, choose_precision(device, "int8", family, "float32").int8 if in_int8 else None)
     from stillskip.llm.stock import StockDecoder
 

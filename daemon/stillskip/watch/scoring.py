@@ -50,7 +50,7 @@ class Calibration:
 
 
 # By family and hidden size: SmolVLM2 500M and 256M. docs/performance.md says how they were fitted.
-_CALIBRATIONS = {("smolvlm", 960): Calibration(1, 0, 1.9, 1.5, 0.9), ("smolvlm", 576): Calibration(0, 1.3, 1.75, 2.5)}
+_CALIBRATIONS = {("smolvlm", 960): Calibration(1, 0, 1.9, 1.5, 0.9), ("smolvlm", 576): Calibration(0, 1.3, 1.5, 2.5)}
 # Any other model is taken at its word, less whatever it gives the control above a sure no.
 _AT_ITS_WORD = Calibration(0, 1, math.log(RAISE_AT / (1 - RAISE_AT)) - _SURE_NO, 1, 0, "{}", _SURE_NO)
 
