@@ -73,6 +73,19 @@ def test_mjpeg_however_it_is_framed(own, watch, framing):
     assert levels(screen)[0] == 20 and all(earlier < later for earlier, later in pairwise(levels(screen)))
 
 
+def test_pictures_that_waited_while_the_stream_was_opened_are_not_taken_for_new(own, watch):
+    def parts():
+        time.sleep(2)
+        yield (b"--b\r\n\r\n" + picture(20)) * 20
+        while True:
+            time.sleep(0.1)
+            yield b"--b\r\n\r\n" + picture(200)
+
+    screen = watch(own(Web(lambda *_: (200, parts(), {"Content-Type": "multipart/x-mixed-replace"}))).url, timeout=30)
+    screen.more(2)
+    assert set(levels(screen)) == {200}
+
+
 def serving(files, parts=False, seen=None):
     """A handler for a folder."""
 

@@ -40,6 +40,21 @@ def test_a_lost_packet_gives_a_gap_and_no_damaged_picture(own, watch, codec, tra
     assert 7 <= screen.events[-1].frames <= 11
 
 
+@pytest.mark.parametrize("sent", [1, 2])
+def test_a_stall_after_the_first_frames_is_a_gap(own, watch, sent):
+    class Stalling(RtspCamera):
+        def pictures(self):
+            for number, stamp, picture in super().pictures():
+                if not sent <= number < 30:
+                    yield number, stamp + 12345, picture  # FFmpeg takes a first timestamp of 0 for none
+
+    screen = watch(own(Stalling(coded(PICTURES))).url, timeout=30)
+    until(lambda: screen.gaps)
+    screen.more(10)
+    (cause, since_s, until_s), *later = screen.gaps
+    assert (cause, until_s - since_s > 2, later) == ("no_picture", True, [])
+
+
 def test_a_camera_that_only_numbers_its_packets_badly_is_still_seen(own, watch):
     screen = watch(own(RtspCamera(coded(PICTURES), skips_numbers=True)).url)
     screen.more(15)

@@ -92,6 +92,40 @@ def test_frames_without_timestamps_that_waited_through_a_stall_are_not_taken_for
     assert [n for n, stamp in taken.items() if stamp.resumed] == [81]
 
 
+@pytest.mark.parametrize("stalled_from", range(5))
+def test_frames_that_waited_through_a_stall_at_the_start_are_not_taken_for_new(stalled_from):
+    timeline = Timeline(2)
+    timeline.expect(arrival(-0.1).monotonic_s)
+    times = [max(n / 10, 3 + n / 1000) if n >= stalled_from else n / 10 for n in range(60)]
+    taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
+    assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items())
+    assert min(n for n in taken if n >= stalled_from) == 31
+    holes = len(timeline.take_early_holes()) + sum(stamp.resumed for stamp in taken.values())
+    assert holes == (stalled_from > 0)
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.parametrize("first", [[0], [0, 1], [0, 1, 2], [0, 28]])
+def test_holes_among_the_first_frames_are_each_declared_once(stamped, first):
+    timeline, holes, taken = Timeline(5), [], []
+    for at in (n / 10 for n in (*first, *range(60, 90))):
+        if stamp := timeline.stamp(at if stamped else None, arrival(at)):
+            holes += [(taken[-1], stamp.time_ns)] if stamp.resumed else []
+            holes += [(hole.since_ns, hole.until_ns) for hole in timeline.take_early_holes()]
+            taken.append(stamp.time_ns)
+    assert sorted(holes) == [(one, other) for one, other in pairwise(taken) if other - one > 0.35e9] != []
+
+
+@pytest.mark.parametrize(
+    ("fps", "interval", "stamped"), [(2, 1, False), (0.2, 5, False), (2, 3, True), (25, 0.1, True)]
+)
+def test_a_source_that_is_slow_from_the_start_has_no_hole(fps, interval, stamped):
+    timeline = Timeline(fps)
+    for at in (n * interval for n in range(20)):
+        assert not timeline.stamp(at if stamped else None, arrival(at)).resumed
+        assert timeline.take_early_holes() == []
+
+
 def test_a_source_without_timestamps_that_comes_back_faster_is_used_again():
     times = [n / 4 for n in range(40)] + [12 + n / 25 for n in range(250)]
     assert [int(at) for stamp, at in sampled(Timeline(2), [(None, at) for at in times]) if stamp.resumed] == [14]

@@ -195,15 +195,21 @@ class Feed:
         self.sink.announce(online)
 
     def _declare_hole(self, stamp: Stamp) -> None:
-        """Before `stamp`, if there is one."""
+        """Before `stamp`, if there is one, and any earlier one that only now shows."""
         interval_ns, until_ns = round(NS / self.camera.fps), stamp.time_ns - 1
         since_ns = min(self.last_ns + interval_ns, until_ns) if stamp.resumed else until_ns
         if not self.camera.live and (self._damage or stamp.resumed):
             self._declare_in_file("damaged_file" if self._damage else "no_picture", since_ns, until_ns)
         elif stamp.resumed:
-            cause, frames = "undecodable" if self._damage else "no_picture", (until_ns - since_ns) / interval_ns
-            self._usage.drop(cause, frames := max(1, round(frames)))
-            self.sink.announce(Gap(cause, since_ns, until_ns, frames=frames, epoch=stamp.epoch))
+            self._declare_live("undecodable" if self._damage else "no_picture", since_ns, until_ns, stamp.epoch)
+        for hole in self.timeline.take_early_holes():
+            if hole.since_ns > self.published_ns:
+                self._declare_live("no_picture", hole.since_ns + interval_ns, hole.until_ns - 1, hole.epoch)
+
+    def _declare_live(self, cause: str, since_ns: int, until_ns: int, epoch: int) -> None:
+        frames = max(1, round((until_ns - since_ns) * self.camera.fps / NS))
+        self._usage.drop(cause, frames)
+        self.sink.announce(Gap(cause, since_ns, until_ns, frames=frames, epoch=epoch))
 
     def _declare_in_file(self, cause: str, since_ns: int, until_ns: int) -> None:
         packets, self._damage = self._damage if cause == "damaged_file" else None, 0

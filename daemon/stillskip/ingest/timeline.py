@@ -6,6 +6,7 @@ Pure logic: the clocks are arguments.
 import math
 import statistics
 from collections import deque
+from dataclasses import dataclass
 
 from stillskip.ingest.pace import Arrival, Pace
 from stillskip.messages.steps import Stamp
@@ -21,6 +22,17 @@ _LATE_S, _PAUSED_S = 1.0, 0.5  # a stream that is so late, and for so long does 
 # A hole is an interval that is unusual for the source, and leaves a tick without a frame. Without a timestamp or
 # damage to go by, it must also be longer than jitter, and in a file than a variable frame rate.
 _UNUSUAL, _TICKS, _JITTER_S, _FILE_HOLE_S = 1.75, 1.5, 1.0, 5.0
+_BUNCHED_S = 0.015  # until a source's pace is known, frames closer than this came in one burst
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Between two sampled frames, with these capture times."""
+
+    epoch: int
+    since_ns: int
+    until_ns: int
+    interval_s: float  # the longest without any frame
 
 
 class CameraClock:
@@ -62,6 +74,9 @@ class Timeline:
         self._arrival, self._clock = Arrival(0, 0), CameraClock()
         self._intervals: deque[float] = deque(maxlen=8)
         self._many_intervals: deque[float] = deque(maxlen=64)  # so many that one burst does not sway their middle
+        self._unjudged: list[Pause] = []  # from before the source's pace was known
+        self._unjudged_s, self._stamped_ns = 0.0, 0  # the longest such interval since the last stamp, and that stamp
+        self._asked_s: float | None = None  # when a stream was asked for, until its first frame
         self._late: tuple[float, float] | None = None  # since when it has been how late
         self._hole = self._stale = self._catching_up = False
 
@@ -76,6 +91,10 @@ class Timeline:
         self._broken = True
         if file_ns is not None:
             self._file_ns, self._placed, self._last_ns = file_ns, True, 0  # its caller declares the hole
+
+    def expect(self, asked_s: float) -> None:
+        """A stream without timestamps was asked for then, on the monotonic clock. Its first frame may be that old."""
+        self._asked_s, self._stale = asked_s, False
 
     def _jumped(self, pts: float, arrival: Arrival) -> bool:
         advance = pts - self._pts
@@ -101,11 +120,12 @@ class Timeline:
         """After a stall, frames that come all at once have been waiting, and nothing says since when."""
         usual_s = max(self.usual_s, statistics.median_low(self._many_intervals or [0]))
         since_s = arrival.monotonic_s - heard_s
-        stalled = not self._stale and since_s > max(_JITTER_S, 3 * usual_s) and 0 < usual_s * self.fps < 0.75
+        long_s = max(_JITTER_S, 3 * (usual_s or 1 / self.fps))
+        stalled = not self._stale and since_s > long_s and usual_s * self.fps < 0.75
         if stalled:  # catching up takes less time than the stall did; after that, the source has become faster
             self._caught_up_s = arrival.monotonic_s + since_s
-        bunched = self._stale and since_s < usual_s / 2 and arrival.monotonic_s < self._caught_up_s
-        self._stale = not self._broken and (stalled or bunched)
+        bunched = self._stale and since_s < (usual_s / 2 or _BUNCHED_S) and arrival.monotonic_s < self._caught_up_s
+        self._stale = stalled or bunched
         if self._stale:
             return None
         if self.pace.wrong and not self._broken:
@@ -137,6 +157,9 @@ class Timeline:
         if not self._live:
             return (self._pts + duration_s if self._epoch else 0.0) if given is None or stuck else given
         heard_s, self._heard_s = self._heard_s, arrival.monotonic_s
+        if self._broken and not self._stale:
+            heard_s = self._asked_s or arrival.monotonic_s
+        self._asked_s = None
         if self._broken:
             self._shift = 0.0
             self.pace.restart()
@@ -155,11 +178,28 @@ class Timeline:
         if not self._last_ns:
             return
         least_s = 0 if damaged else _FILE_HOLE_S if not self._live else 0 if exact else _JITTER_S
-        judged = damaged or (len(self._intervals) > 1 and not self._sparse)
-        self._hole |= judged and interval_s > max(least_s, _UNUSUAL * self.usual_s)
+        if damaged or (len(self._intervals) > 1 and not self._sparse):
+            self._hole |= interval_s > max(least_s, _UNUSUAL * self.usual_s)
+        elif self._live and not self._sparse and interval_s > least_s:
+            self._unjudged_s = max(self._unjudged_s, interval_s)
         if not damaged and interval_s > 0:
             self._intervals.append(interval_s)
             self._many_intervals.append(interval_s)
+
+    def _note_stamp(self, stamp: Stamp, begins: bool) -> None:
+        missed_a_tick = (stamp.time_ns - self._stamped_ns) * self.fps > _TICKS * NS
+        if self._unjudged_s and missed_a_tick and not (begins or stamp.resumed):
+            self._unjudged.append(Pause(stamp.epoch, self._stamped_ns, stamp.time_ns, self._unjudged_s))
+        self._unjudged_s, self._stamped_ns = 0.0, stamp.time_ns
+
+    def take_early_holes(self) -> list[Pause]:
+        """Only later frames tell a hole among a live source's first from a slow source. Each is given once."""
+        if not self._unjudged or len(self._intervals) < 2:
+            return []
+        holes = [pause for pause in self._unjudged if pause.interval_s > _UNUSUAL * self.usual_s]
+        settled = len(self._intervals) == self._intervals.maxlen
+        self._unjudged = [] if settled else [pause for pause in self._unjudged if pause not in holes]
+        return holes
 
     def stamp(
         self,
@@ -196,4 +236,6 @@ class Timeline:
         resumed, self._hole = self._hole and (host_ns - self._last_ns) * self.fps > _TICKS * NS, False
         self._last_ns = host_ns if begins else max(host_ns, self._last_ns + 1)
         on_camera_ns = camera_ns + round(pts * NS) if camera_ns is not None and exact else None
-        return Stamp(self._epoch, pts, *self._clock.time(self._last_ns, on_camera_ns), resumed=resumed)
+        stamp = Stamp(self._epoch, pts, *self._clock.time(self._last_ns, on_camera_ns), resumed=resumed)
+        self._note_stamp(stamp, begins)
+        return stamp

@@ -96,8 +96,9 @@ def _read_video(feed: Feed, fetcher: Fetcher, first: Body) -> None:
     read(feed, opened, recording=RemoteFile.fits(first))
 
 
-def _read_reply(feed: Feed, fetcher: Fetcher, body: Body) -> None:
+def _read_reply(feed: Feed, fetcher: Fetcher, body: Body, asked_s: float) -> None:
     if codec := _codec_of_pictures(body):
+        feed.timeline.expect(asked_s)
         _Pictures(feed, fetcher, codec).run(body)
     elif hls.is_playlist(start := body.peek(_START_BYTES)):
         url = hls.rendition(fetcher, body)
@@ -110,6 +111,7 @@ def _read_reply(feed: Feed, fetcher: Fetcher, body: Body) -> None:
 
 def read_web(feed: Feed) -> None:
     with closing(Fetcher(feed.camera)) as fetcher:
+        asked_s = time.monotonic()
         try:
             body = fetcher.get(fetcher.url)
         except NotHttp:
@@ -118,7 +120,7 @@ def read_web(feed: Feed) -> None:
             return read(feed, lambda gpu: open_stream(feed.camera, gpu))
         try:
             with closing(body):
-                _read_reply(feed, fetcher, body)
+                _read_reply(feed, fetcher, body, asked_s)
         except SourceError as error:
             raise (fetcher.problem or error) from None
         if fetcher.problem:
