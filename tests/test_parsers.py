@@ -94,6 +94,12 @@ def test_a_range_of_time_is_taken_or_refused(last, since, until):
         assert all(format_time(end) for end in parse_range(last, since, until) if end is not None)
 
 
+@pytest.mark.parametrize("text", ["1;0001-1", "1Z0001-1", "0001-01-01", "31 December 9999 23:59 -1200"])
+def test_a_time_at_the_calendars_end_is_refused(text):
+    with pytest.raises(ConfigError, match="is not a time"):
+        parse_range(None, None, text)
+
+
 @given(pieces("1", "9" * 400, ".", "5", "h", "m", "s", " ", "days", "-", "\u0663"))
 def test_a_duration_is_taken_or_refused(text):
     with contextlib.suppress(ConfigError):

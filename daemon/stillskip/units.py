@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta
 
 from stillskip.errors import ConfigError
 
@@ -73,7 +73,7 @@ def parse_time(text: str, now_ns: int, after_ns: int | None = None) -> int:
     if text.lower() in ("today", "yesterday"):  # the parser would keep the current time of day
         now = datetime.combine(now, datetime.min.time())
     moment = dateparser.parse(text, languages=["en"], settings={"RELATIVE_BASE": now, "PREFER_DATES_FROM": "past"})
-    if moment is None:
+    if moment is None or not MINYEAR < moment.year < MAXYEAR:  # in those two, a change of zone can overflow
         raise ConfigError(f"{text!r} is not a time such as 14:30, 2am, 'yesterday 22:00' or 2026-03-01T14:30")
     if _TIME_OF_DAY.fullmatch(text):
         base = now if after_ns is None else datetime.fromtimestamp(after_ns / NS)
