@@ -126,6 +126,27 @@ def test_a_source_that_is_slow_from_the_start_has_no_hole(fps, interval, stamped
         assert timeline.take_early_holes() == []
 
 
+def test_a_second_stall_is_not_taken_for_a_pause_in_the_cameras_clock():
+    """FFmpeg gives each frame only when the next one comes."""
+    taken = [n / 10 for n in (*range(50), 62, *range(80, 120))]
+    found = sampled(Timeline(10), pairwise(taken))
+    assert {round(stamp.pts, 1) for stamp, _ in found} <= set(taken)
+    assert max(abs(dated(stamp) - stamp.pts) for stamp, _ in found) < 0.2
+
+
+def test_a_second_stall_is_not_taken_for_a_source_that_has_slowed():
+    times = [n / 10 if n < 50 else max(n / 10, (7.4 if n < 74 else 9) + n / 1e4) for n in range(120)]
+    timeline = Timeline(5)
+    taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
+    assert max(abs(dated(stamp) - n / 10) for n, stamp in taken.items()) < 0.15
+    assert [n for n, stamp in taken.items() if stamp.resumed] == [91]
+
+
+def test_a_source_without_timestamps_that_has_slowed_is_used_whole_again():
+    times = [n / 10 for n in range(50)] + [5 + 2 * n for n in range(40)]
+    assert [at for _, at in sampled(Timeline(2), [(None, at) for at in times])][-20:] == times[-20:]
+
+
 def test_a_source_without_timestamps_that_comes_back_faster_is_used_again():
     times = [n / 4 for n in range(40)] + [12 + n / 25 for n in range(250)]
     assert [int(at) for stamp, at in sampled(Timeline(2), [(None, at) for at in times]) if stamp.resumed] == [14]

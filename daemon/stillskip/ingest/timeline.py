@@ -22,6 +22,8 @@ _LATE_S, _PAUSED_S = 1.0, 0.5  # a stream that is so late, and for so long does 
 # A hole is an interval that is unusual for the source, and leaves a tick without a frame. Without a timestamp or
 # damage to go by, it must also be longer than jitter, and in a file than a variable frame rate.
 _UNUSUAL, _TICKS, _JITTER_S, _FILE_HOLE_S = 1.75, 1.5, 1.0, 5.0
+_STEADY_S = 0.02  # lateness that changes by less stays the same
+_STALLS = 2  # in a row; after those, a source without timestamps has become slower
 _BUNCHED_S = 0.015  # until a source's pace is known, frames closer than this came in one burst
 
 
@@ -78,6 +80,7 @@ class Timeline:
         self._unjudged_s, self._stamped_ns = 0.0, 0  # the longest such interval since the last stamp, and that stamp
         self._asked_s: float | None = None  # when a stream was asked for, until its first frame
         self._late: tuple[float, float] | None = None  # since when it has been how late
+        self._stalls = 0  # since the last frame that was used
         self._hole = self._stale = self._catching_up = False
 
     @property
@@ -94,7 +97,7 @@ class Timeline:
 
     def expect(self, asked_s: float) -> None:
         """A stream without timestamps was asked for then, on the monotonic clock. Its first frame may be that old."""
-        self._asked_s, self._stale = asked_s, False
+        self._asked_s, self._stale, self._stalls = asked_s, False, 0
 
     def _jumped(self, pts: float, arrival: Arrival) -> bool:
         advance = pts - self._pts
@@ -121,18 +124,19 @@ class Timeline:
         usual_s = max(self.usual_s, statistics.median_low(self._many_intervals or [0]))
         since_s = arrival.monotonic_s - heard_s
         long_s = max(_JITTER_S, 3 * (usual_s or 1 / self.fps))
-        stalled = not self._stale and since_s > long_s and usual_s * self.fps < 0.75
+        stalled = self._stalls < _STALLS and since_s > long_s and usual_s * self.fps < 0.75
         if stalled:  # catching up takes less time than the stall did; after that, the source has become faster
             self._caught_up_s = arrival.monotonic_s + since_s
         bunched = self._stale and since_s < (usual_s / 2 or _BUNCHED_S) and arrival.monotonic_s < self._caught_up_s
         self._stale = stalled or bunched
+        self._stalls = self._stalls + stalled if self._stale else 0
         if self._stale:
             return None
         if self.pace.wrong and not self._broken:
             return max(self._pts, arrival.monotonic_s - self._offset)
         return self._pts + arrival.monotonic_s - self._arrival.monotonic_s if self._epoch else 0.0
 
-    def _by_timestamp(self, pts: float, arrival: Arrival) -> float | None:
+    def _by_timestamp(self, pts: float, arrival: Arrival, heard_s: float) -> float | None:
         """A late stream either catches up, or has paused and goes on from now. Until that is clear, it is not used."""
         if self._broken or self.bursty:
             return pts
@@ -143,9 +147,11 @@ class Timeline:
         if not (_LATE_S < late_s < _BEHIND_S and arrival.prompt) or pts < self._pts - _BACKWARDS_S:
             self._late, self._catching_up = None, _LATE_S < late_s < _BEHIND_S
             return pts
-        if self._late is None or late_s < self._late[1] - 0.02:
+        if self._late is None or late_s < self._late[1] - _STEADY_S:
             self._catching_up |= self._late is not None
             self._late = now_s, late_s
+        elif now_s - heard_s > max(_JITTER_S, 3 * self.usual_s) and late_s > self._late[1] + _STEADY_S:
+            self._late = now_s, late_s  # it has stalled again, which shows nothing
         elif now_s - self._late[0] >= _PAUSED_S:
             self._shift, self._late, self._catching_up = self._shift + late_s, None, False
             return pts + late_s
@@ -168,7 +174,7 @@ class Timeline:
         if not self.bursty:
             self.pace.observe(given, arrival)
         if not self.pace.wrong:
-            return self._by_timestamp(given + self._shift, arrival)
+            return self._by_timestamp(given + self._shift, arrival, heard_s)
         if (pts := self._by_arrival(arrival, heard_s)) is not None:
             self._shift = pts - given
         return pts
