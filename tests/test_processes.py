@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from rig.basics import Process, need, until
 from rig.product import TOKEN, cli
 from rig.servers import Camera, MediaMtx
 from stillskip.bench import scenes
+from stillskip.messages import child
+from stillskip.messages import shared as pictures
 
 # Python runs this in every process. It makes FFmpeg's decoder crash or hang on frames of one width.
 FAULT = """
@@ -225,3 +229,14 @@ def test_a_whip_publisher_can_return_after_its_process_crashed(namespace, own, s
     daemon.more_clips("phone", 1)
     assert daemon.stop() == 0
     assert "crash" in [gap["cause"] for gap in assert_accounted(reader, "phone")[1]]
+
+
+def test_an_ingest_process_whose_node_is_gone_ends_without_a_traceback():
+    (node, far_node), (link, far_link) = socket.socketpair(), socket.socketpair()
+    descriptors = [far_node.fileno(), far_link.fileno(), pictures.create()]
+    command = [sys.executable, "-m", "stillskip.ingest", *child.arguments(descriptors)]
+    node.close()
+    with link, far_link, far_node:
+        ended = subprocess.run(command, pass_fds=descriptors, capture_output=True, text=True, timeout=120)
+    os.close(descriptors[-1])
+    assert (ended.returncode, ended.stdout + ended.stderr) == (1, "")

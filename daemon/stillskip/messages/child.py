@@ -26,7 +26,9 @@ def arguments(descriptors: list[int]) -> list[str]:
 
 def _fail(failure: BaseException | None) -> NoReturn:
     """A process with a dead thread is of no use, and the node replaces it."""
-    if not isinstance(failure, Closed):
+    if isinstance(failure, BaseExceptionGroup):  # a task group wraps whatever ends it
+        _, failure = failure.split(Closed)
+    if failure is not None and not isinstance(failure, Closed):
         log.error("a process failed", exc_info=failure)
     os._exit(1)
 
