@@ -20,7 +20,7 @@ _DRIFTS = ((4, 0.08), (8, 0.03), (20, 0.01))
 _MENDED = 0.005
 # A clock that is out by this factor shows from frame to frame.
 _GROSS, _GROSS_FRAMES, _GROSS_S = 3, 3, 0.5
-_TOGETHER_S = 0.015  # frames closer than this came in one burst
+TOGETHER_S = 0.015  # frames closer than this came in one burst
 _LEAP_S = 1.5
 
 
@@ -69,7 +69,7 @@ class Pace:
         fast = advance_s > _GROSS * elapsed_s and delay_s < self._least  # not just catching up
         slow = 0 < advance_s < elapsed_s / _GROSS
         self.leaping = fast and advance_s - elapsed_s > _LEAP_S and arrival.prompt
-        if (fast or slow) and arrival.prompt and elapsed_s > _TOGETHER_S:
+        if (fast or slow) and arrival.prompt and elapsed_s > TOGETHER_S:
             run = self._gross if fast == self._gross_fast else []
             self._gross, self._gross_fast = [*run, arrival.monotonic_s], fast
         elif not self.leaping:

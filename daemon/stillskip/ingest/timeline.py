@@ -8,7 +8,7 @@ import statistics
 from collections import deque
 from dataclasses import dataclass
 
-from stillskip.ingest.pace import Arrival, Pace
+from stillskip.ingest.pace import TOGETHER_S, Arrival, Pace
 from stillskip.messages.steps import Stamp
 from stillskip.units import NS
 
@@ -24,7 +24,6 @@ _LATE_S, _PAUSED_S = 1.0, 0.5  # a stream that is so late, and for so long does 
 _UNUSUAL, _TICKS, _JITTER_S, _FILE_HOLE_S = 1.75, 1.5, 1.0, 5.0
 _STEADY_S = 0.02  # lateness that changes by less stays the same
 _STALLS = 2  # in a row; after those, a source without timestamps has become slower
-_BUNCHED_S = 0.015  # until a source's pace is known, frames closer than this came in one burst
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ class Timeline:
         stalled = self._stalls < _STALLS and since_s > long_s and usual_s * self.fps < 0.75
         if stalled:  # catching up takes less time than the stall did; after that, the source has become faster
             self._caught_up_s = arrival.monotonic_s + since_s
-        bunched = self._stale and since_s < (usual_s / 2 or _BUNCHED_S) and arrival.monotonic_s < self._caught_up_s
+        bunched = self._stale and since_s < (usual_s / 2 or TOGETHER_S) and arrival.monotonic_s < self._caught_up_s
         self._stale = stalled or bunched
         self._stalls = self._stalls + stalled if self._stale else 0
         if self._stale:
