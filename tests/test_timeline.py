@@ -100,7 +100,7 @@ def test_frames_that_waited_through_a_stall_at_the_start_are_not_taken_for_new(s
     taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
     assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items())
     assert min(n for n in taken if n >= stalled_from) == 31
-    holes = len(timeline.take_early_holes()) + sum(stamp.resumed for stamp in taken.values())
+    holes = len(timeline.holes.take_earlier()) + sum(stamp.resumed for stamp in taken.values())
     assert holes == (stalled_from > 0)
 
 
@@ -111,7 +111,7 @@ def test_holes_among_the_first_frames_are_each_declared_once(stamped, first):
     for at in (n / 10 for n in (*first, *range(60, 90))):
         if stamp := timeline.stamp(at if stamped else None, arrival(at)):
             holes += [(taken[-1], stamp.time_ns)] if stamp.resumed else []
-            holes += [(hole.since_ns, hole.until_ns) for hole in timeline.take_early_holes()]
+            holes += [(hole.since_ns, hole.until_ns) for hole in timeline.holes.take_earlier()]
             taken.append(stamp.time_ns)
     assert sorted(holes) == [(one, other) for one, other in pairwise(taken) if other - one > 0.35e9] != []
 
@@ -123,7 +123,7 @@ def test_a_source_that_is_slow_from_the_start_has_no_hole(fps, interval, stamped
     timeline = Timeline(fps)
     for at in (n * interval for n in range(20)):
         assert not timeline.stamp(at if stamped else None, arrival(at)).resumed
-        assert timeline.take_early_holes() == []
+        assert timeline.holes.take_earlier() == []
 
 
 def test_a_second_stall_is_not_taken_for_a_pause_in_the_cameras_clock():

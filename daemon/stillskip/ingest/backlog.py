@@ -36,10 +36,10 @@ def _backlog(arrived: Iterator[Arrived]) -> list[Arrived]:
 def with_backlog_dated(arrived: Iterator[Arrived], opened_s: float) -> Iterator[Arrived]:
     """Its arrivals are counted back from the first packet that is new, but not to before the opening."""
     backlog = _backlog(arrived)
+    delays_s = [each.arrival.monotonic_s - each.dts_s for each in backlog if each.dts_s is not None]
     for each in backlog:
-        newest, arrival = backlog[-1], each.arrival
-        dts_s = each.dts_s or 0.0  # RTSP's first frame has no timestamp, and its clock starts there
-        due_s = newest.arrival.monotonic_s - ((newest.dts_s or 0.0) - dts_s)
+        arrival = each.arrival
+        due_s = arrival.monotonic_s if each.dts_s is None else each.dts_s + delays_s[-1]
         early_s = max(0.0, arrival.monotonic_s - max(due_s, opened_s))
         yield replace(
             each, arrival=Arrival(arrival.monotonic_s - early_s, arrival.wall_ns - round(early_s * NS), False)

@@ -99,8 +99,6 @@ class Decoding:
                 self._feed.damage()
                 continue
             pts = clock.seconds(each.pts)
-            if pts is None and clock.time_base and self._feed.camera.live and not self.pictures:
-                pts = 0.0  # RTSP's first frame has no timestamp, and its clock starts there
             own = arrival if each.pts is None else dict(self._key_arrivals).get(each.pts, arrival)
             frames.append(Frame(each, pts, clock.duration_s(each.duration), own, late=late))
             self.pictures += 1

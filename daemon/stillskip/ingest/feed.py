@@ -119,7 +119,8 @@ class Feed:
         """From another thread, a few times a second. A connection may be open, and yet give nothing."""
         camera = self.camera
         self._silent_s += 0 if self._working else elapsed_s
-        most_s = max(camera.timeout * (6 if self.timeline.bursty else 1), 3 * self.timeline.usual_s, 2 / camera.fps)
+        timeout_s = camera.timeout * (6 if self.timeline.bursty else 1)
+        most_s = max(timeout_s, 3 * self.timeline.holes.usual_s, 2 / camera.fps)
         if camera.live and self.online and self._silent_s > most_s and self._lock.acquire(blocking=False):
             try:
                 silence = "what it sends cannot be decoded" if self._damage else f"no picture for {most_s:.3g} s"
@@ -202,7 +203,7 @@ class Feed:
             self._declare_in_file("damaged_file" if self._damage else "no_picture", since_ns, until_ns)
         elif stamp.resumed:
             self._declare_live("undecodable" if self._damage else "no_picture", since_ns, until_ns, stamp.epoch)
-        for hole in self.timeline.take_early_holes():
+        for hole in self.timeline.holes.take_earlier():
             if hole.since_ns > self.published_ns:
                 self._declare_live("no_picture", hole.since_ns + interval_ns, hole.until_ns - 1, hole.epoch)
 
@@ -228,7 +229,7 @@ class Feed:
     def file_ended(self, missing_s: float) -> None:
         """`missing_s` is how much more it should have had."""
         if self.online and (missing_s or self._damage):
-            end_ns = self.timeline.frame_ns + round(self.timeline.usual_s * NS)
+            end_ns = self.timeline.frame_ns + round(self.timeline.holes.usual_s * NS)
             with self._lock:
                 self._declare_in_file("damaged_file", end_ns, end_ns + round(missing_s * NS))
 

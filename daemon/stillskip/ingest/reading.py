@@ -13,6 +13,7 @@ from stillskip.ingest.backlog import Arrived, with_backlog_dated
 from stillskip.ingest.decoding import Clock
 from stillskip.ingest.feed import Feed, Frame
 from stillskip.ingest.ffmpeg_log import FfmpegLog
+from stillskip.ingest.lag import LAGGING_CODECS, without_lag
 from stillskip.ingest.lazy import decoding_for
 from stillskip.ingest.opening import explain
 from stillskip.ingest.pace import Arrival, Promptness
@@ -24,6 +25,7 @@ _CLOCKLESS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 _OF_STATED_LENGTH = {"mov", "matroska", "avi", "flv", "asf", "ivf", "mxf", "rm", "wtv"}
 _CUT_SHORT_S = 0.5
 _UNSTAMPED_S = 1.0  # after that, frames go by arrival
+_LOST_STAMPS = 2  # in a row; after those, the camera is slower than its timeout, and frames go by arrival
 _FALSE_LOSSES = 8  # some cameras number their packets with holes, which the decoder never notices
 
 
@@ -47,10 +49,11 @@ class Reading:
         self._paced = camera.live and "rtsp" not in self._kind and (recording or bool(container.duration))
         clockless = camera.live and not self._paced and self._kind in _CLOCKLESS
         self._clock = Clock(None if clockless else self.stream.time_base, 1 / float(self.stream.guessed_rate or 25))
+        self._lags = "rtsp" in self._kind and self.stream.codec_context.name in LAGGING_CODECS
         self._first_pts: float | None = None
         self._stamped_s = -math.inf  # the last frame that had a timestamp, from the first
         self._ends_s: dict[int, float] = {}  # by stream
-        self._packets_read = self._losses = 0
+        self._packets_read = self._losses = self._lost_stamps = 0
         self.reached_s = 0.0  # the end of the last frame, from the first
 
     def run(self, first_pts: float | None = None) -> None:
@@ -58,6 +61,8 @@ class Reading:
         feed = self._feed
         feed.timeline.bursty = self._kind == "hls"
         decoding, arrived = decoding_for(self.stream.codec_context, self._clock, feed), self._arrived()
+        if self._lags:
+            arrived = without_lag(arrived, feed.camera.timeout)
         if feed.camera.live and not self._paced and not feed.timeline.bursty:
             arrived = with_backlog_dated(arrived, self._opened_s)
         for each in arrived:
@@ -149,9 +154,13 @@ class Reading:
                 self._first_pts = frame.pts
             at_s = self.reached_s if frame.pts is None else frame.pts - (self._first_pts or 0)
             self.reached_s = at_s + frame.duration_s
-            # MPEG program streams stamp only some frames, and FFmpeg loses a stamp when a read times out.
             if frame.pts is not None:
-                self._stamped_s = at_s
+                self._stamped_s, self._lost_stamps = at_s, 0
+            elif self._lags:  # it came in a stall, and nothing says when
+                self._lost_stamps += 1
+                if self._lost_stamps <= _LOST_STAMPS:
+                    continue
+            # MPEG program streams stamp only some frames.
             elif feed.camera.live and (self._paced or at_s - self._stamped_s < _UNSTAMPED_S):
                 frame = replace(frame, pts=(self._first_pts or 0) + at_s)
             if frame.seen:

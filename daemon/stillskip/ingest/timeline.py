@@ -4,10 +4,8 @@ Pure logic: the clocks are arguments.
 """
 
 import math
-import statistics
-from collections import deque
-from dataclasses import dataclass
 
+from stillskip.ingest.holes import Holes
 from stillskip.ingest.pace import TOGETHER_S, Arrival, Pace
 from stillskip.messages.steps import Stamp
 from stillskip.units import NS
@@ -19,21 +17,10 @@ _BEHIND_S = 30.0
 _CLOCK_STEP_S = 2.0
 _CREEP = 0.01  # how fast a camera's timestamps may fall behind our clock
 _LATE_S, _PAUSED_S = 1.0, 0.5  # a stream that is so late, and for so long does not catch up, has paused
-# A hole is an interval that is unusual for the source, and leaves a tick without a frame. Without a timestamp or
-# damage to go by, it must also be longer than jitter, and in a file than a variable frame rate.
-_UNUSUAL, _TICKS, _JITTER_S, _FILE_HOLE_S = 1.75, 1.5, 1.0, 5.0
+# Without a timestamp or damage to go by, a hole is longer than jitter, and in a file than a variable frame rate.
+_JITTER_S, _FILE_HOLE_S = 1.0, 5.0
 _STEADY_S = 0.02  # lateness that changes by less stays the same
 _STALLS = 2  # in a row; after those, a source without timestamps has become slower
-
-
-@dataclass(frozen=True)
-class Pause:
-    """Between two sampled frames, with these capture times."""
-
-    epoch: int
-    since_ns: int
-    until_ns: int
-    interval_s: float  # the longest without any frame
 
 
 class CameraClock:
@@ -64,7 +51,7 @@ class Timeline:
 
     def __init__(self, fps: float, file_start_ns: int | None = None, sparse: bool = False) -> None:
         """A `sparse` stream is only keyframes, which come when they like."""
-        self.fps, self.pace = fps, Pace()
+        self.fps, self.pace, self.holes = fps, Pace(), Holes(fps)
         self.bursty = False  # whole segments arrive at once, so arrival says little about the timestamps
         self._file_ns, self._live, self._sparse = file_start_ns, file_start_ns is None, sparse
         self._epoch = self._last_ns = 0
@@ -73,20 +60,11 @@ class Timeline:
         self._given: float | None = None
         self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = self._caught_up_s = 0.0
         self._arrival, self._clock = Arrival(0, 0), CameraClock()
-        self._intervals: deque[float] = deque(maxlen=8)
-        self._many_intervals: deque[float] = deque(maxlen=64)  # so many that one burst does not sway their middle
-        self._unjudged: list[Pause] = []  # from before the source's pace was known
-        self._unjudged_s, self._stamped_ns = 0.0, 0  # the longest such interval since the last stamp, and that stamp
+        self._stamped_ns = 0  # of the last sampled frame
         self._asked_s: float | None = None  # when a stream was asked for, until its first frame
         self._late: tuple[float, float] | None = None  # since when it has been how late
         self._stalls = 0  # since the last frame that was used
-        self._hole = self._stale = self._catching_up = False
-
-    @property
-    def usual_s(self) -> float:
-        """The middle one of the latest intervals between frames, so that a few holes do not make the next usual."""
-        ordered = sorted(self._intervals)
-        return ordered[max(0, min(len(ordered) // 2, len(ordered) - 2))] if ordered else 0.0
+        self._stale = self._catching_up = False
 
     def cut(self, file_ns: int | None = None) -> None:
         """The next frame starts a new epoch: in a file, at `file_ns` if that is given."""
@@ -120,7 +98,7 @@ class Timeline:
 
     def _by_arrival(self, arrival: Arrival, heard_s: float) -> float | None:
         """After a stall, frames that come all at once have been waiting, and nothing says since when."""
-        usual_s = max(self.usual_s, statistics.median_low(self._many_intervals or [0]))
+        usual_s = max(self.holes.usual_s, self.holes.settled_s)
         since_s = arrival.monotonic_s - heard_s
         long_s = max(_JITTER_S, 3 * (usual_s or 1 / self.fps))
         stalled = self._stalls < _STALLS and since_s > long_s and usual_s * self.fps < 0.75
@@ -149,7 +127,7 @@ class Timeline:
         if self._late is None or late_s < self._late[1] - _STEADY_S:
             self._catching_up |= self._late is not None
             self._late = now_s, late_s
-        elif now_s - heard_s > max(_JITTER_S, 3 * self.usual_s) and late_s > self._late[1] + _STEADY_S:
+        elif now_s - heard_s > max(_JITTER_S, 3 * self.holes.usual_s) and late_s > self._late[1] + _STEADY_S:
             self._late = now_s, late_s  # it has stalled again, which shows nothing
         elif now_s - self._late[0] >= _PAUSED_S:
             self._shift, self._late, self._catching_up = self._shift + late_s, None, False
@@ -182,29 +160,9 @@ class Timeline:
         interval_s, self.frame_ns = (time_ns - self.frame_ns) / NS, time_ns
         if not self._last_ns:
             return
-        least_s = 0 if damaged else _FILE_HOLE_S if not self._live else 0 if exact else _JITTER_S
-        if damaged or (len(self._intervals) > 1 and not self._sparse):
-            self._hole |= interval_s > max(least_s, _UNUSUAL * self.usual_s)
-        elif self._live and not self._sparse and interval_s > least_s:
-            self._unjudged_s = max(self._unjudged_s, interval_s)
-        if not damaged and interval_s > 0:
-            self._intervals.append(interval_s)
-            self._many_intervals.append(interval_s)
-
-    def _note_stamp(self, stamp: Stamp, begins: bool) -> None:
-        missed_a_tick = (stamp.time_ns - self._stamped_ns) * self.fps > _TICKS * NS
-        if self._unjudged_s and missed_a_tick and not (begins or stamp.resumed):
-            self._unjudged.append(Pause(stamp.epoch, self._stamped_ns, stamp.time_ns, self._unjudged_s))
-        self._unjudged_s, self._stamped_ns = 0.0, stamp.time_ns
-
-    def take_early_holes(self) -> list[Pause]:
-        """Only later frames tell a hole among a live source's first from a slow source. Each is given once."""
-        if not self._unjudged or len(self._intervals) < 2:
-            return []
-        holes = [pause for pause in self._unjudged if pause.interval_s > _UNUSUAL * self.usual_s]
-        settled = len(self._intervals) == self._intervals.maxlen
-        self._unjudged = [] if settled else [pause for pause in self._unjudged if pause not in holes]
-        return holes
+        live_least_s = 0.0 if exact else _JITTER_S
+        least_s = math.inf if self._sparse else live_least_s if self._live else _FILE_HOLE_S
+        self.holes.note(interval_s, least_s, damaged)
 
     def stamp(
         self,
@@ -238,9 +196,9 @@ class Timeline:
         if pts < self._due - slack and not wanted:
             return None
         self._due += (math.floor((pts - self._due + slack) * self.fps) + 1) / self.fps
-        resumed, self._hole = self._hole and (host_ns - self._last_ns) * self.fps > _TICKS * NS, False
         self._last_ns = host_ns if begins else max(host_ns, self._last_ns + 1)
         on_camera_ns = camera_ns + round(pts * NS) if camera_ns is not None and exact else None
-        stamp = Stamp(self._epoch, pts, *self._clock.time(self._last_ns, on_camera_ns), resumed=resumed)
-        self._note_stamp(stamp, begins)
-        return stamp
+        time_ns, by_camera = self._clock.time(self._last_ns, on_camera_ns)
+        resumed = self.holes.between(self._stamped_ns, time_ns, self._epoch if self._live and not begins else None)
+        self._stamped_ns = time_ns
+        return Stamp(self._epoch, pts, time_ns, by_camera, resumed=resumed)
