@@ -1,9 +1,11 @@
 """RTSP cameras as they really are."""
 
 import time
+from itertools import pairwise
 
 import numpy as np
 import pytest
+from rig import numbered
 from rig.basics import until
 from rig.made import Screen, camera, play
 from rig.product import cli, lines
@@ -53,6 +55,34 @@ def test_a_stall_after_the_first_frames_is_a_gap(own, watch, sent):
     screen.more(10)
     (cause, since_s, until_s), *later = screen.gaps
     assert (cause, until_s - since_s > 2, later) == ("no_picture", True, [])
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [*range(20), 40, 41],  # the read times out in each stall
+        [*range(20), 38, 39, 40],
+        [*range(20), 31, 38, 47],
+        [0, 21],  # FFmpeg loses both their timestamps
+    ],
+)
+def test_frames_between_stalls_are_dated_as_they_were_sent_and_each_stall_is_declared(own, watch, sent):
+    sent_s = {}
+
+    class Stalling(RtspCamera):
+        def pictures(self):
+            for number, stamp, picture in super().pictures():
+                if number in sent or number > sent[-1] + 24:
+                    sent_s[number] = time.time()
+                    yield number, stamp + 12345, picture
+
+    video = coded([numbered.picture(number) for number in range(200)], parameters="keyint=1")
+    screen = watch(own(Stalling(video)).url, timeout=2)
+    until(lambda: screen.frames and numbered.number_in(screen.frames[-1].pixels) > sent[-1] + 35)
+    dated_ns = {numbered.number_in(frame.pixels): frame.stamp.time_ns for frame in list(screen.frames)}
+    assert max(abs(time_ns / 1e9 - sent_s[number]) for number, time_ns in dated_ns.items()) < 1
+    after_stalls = [dated_ns[later] for earlier, later in pairwise(dated_ns) if later - earlier > 1]
+    assert [event.until_ns + 1 for event in screen.events if event.type == "gap"] == after_stalls
 
 
 def test_a_camera_that_only_numbers_its_packets_badly_is_still_seen(own, watch):

@@ -1,6 +1,6 @@
 """Sampling and capture times, for clocks that are true and clocks that lie."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 from hypothesis import given
@@ -49,6 +49,14 @@ def test_a_clock_at_the_wrong_rate_is_sampled_and_dated_by_arrival(factor, rate)
     assert len([stamp for stamp, at in found if at >= 100]) == pytest.approx(400, abs=3)
     assert len(found) == pytest.approx(600, abs=12)
     assert timeline.pace.wrong == (factor != 0.995)
+
+
+@pytest.mark.parametrize("rate", [1, 10])
+def test_a_clock_that_goes_slow_in_mid_stream_is_found_out(rate):
+    timeline, times = Timeline(1), [n / rate for n in range(60 * rate)]
+    found = sampled(timeline, [(min(at, 20) + max(0, at - 20) / 100, at) for at in times])
+    assert max(abs(dated(stamp) - at) for stamp, at in found) < 1
+    assert (timeline.pace.wrong, len([at for _, at in found if at >= 35])) == (True, 25)
 
 
 def test_a_stall_just_after_connecting_does_not_blame_the_clock():
@@ -105,7 +113,7 @@ def test_frames_that_waited_through_a_stall_at_the_start_are_not_taken_for_new(s
 
 
 @pytest.mark.parametrize("stamped", [True, False])
-@pytest.mark.parametrize("first", [[0], [0, 1], [0, 1, 2], [0, 28]])
+@pytest.mark.parametrize("first", [[0], [0, 1], [0, 1, 2], [0, 28], [0, 1, 26, 27, 48]])
 def test_holes_among_the_first_frames_are_each_declared_once(stamped, first):
     timeline, holes, taken = Timeline(5), [], []
     for at in (n / 10 for n in (*first, *range(60, 90))):
@@ -140,6 +148,47 @@ def test_a_second_stall_is_not_taken_for_a_source_that_has_slowed():
     taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
     assert max(abs(dated(stamp) - n / 10) for n, stamp in taken.items()) < 0.15
     assert [n for n, stamp in taken.items() if stamp.resumed] == [91]
+
+
+def thawed(taken, freezes, read_s):
+    """When a reader gets each frame, if it is frozen at times and needs `read_s` for one, and whether it waited."""
+    at = 0
+    for each in taken:
+        waited, at = each > at, max(each, at + read_s)
+        for since, until in freezes:
+            at = until if since <= at < until else at
+        yield at, waited
+
+
+@given(
+    st.lists(st.tuples(st.floats(0.1, 2.5), st.floats(0.01, 0.8)), min_size=1, max_size=4),
+    st.sampled_from([0.001, 0.03]),
+    st.booleans(),
+)
+def test_our_own_freezes_misdate_no_frame_and_hide_no_hole(spells, read_s, stamped):
+    ends = list(accumulate((seconds for spell in spells for seconds in spell), initial=5))
+    taken, timeline, found = [n / 10 for n in range(300)], Timeline(5), {}
+    for each, (at, waited) in zip(taken, thawed(taken, list(pairwise(ends))[::2], read_s), strict=True):
+        if stamp := timeline.stamp(each if stamped else None, arrival(at, prompt=stamped or waited)):
+            found[each] = stamp
+    assert max(abs(dated(stamp) - each) for each, stamp in found.items()) < (0.2 if stamped else 1.1)
+    assert all(later - earlier < 1.35 or found[later].resumed for earlier, later in pairwise(found))
+
+
+@given(st.floats(1.5, 20), st.sampled_from([0.05, 0.2]), st.randoms(use_true_random=False))
+def test_jitter_after_a_pause_is_not_taken_for_catching_up(pause, jitter, random):
+    times = [n / 4 + (n >= 20) * (pause + random.uniform(0, jitter)) for n in range(100)]
+    found = sampled(Timeline(2), [(n / 4, at) for n, at in enumerate(times)])
+    assert max(abs(dated(stamp) - at) for stamp, at in found) <= jitter + 0.01
+    assert sum(stamp.resumed for stamp, _ in found) == 1
+    assert len([at for _, at in found if at > times[60]]) >= 19
+
+
+@pytest.mark.parametrize("every", [3, 6, 20])
+def test_a_source_without_timestamps_that_always_sends_in_bursts_is_used(every):
+    times = [n // every * every / 10 + n % every / 1e4 for n in range(600)]
+    used = {round(at, 1) for _, at in sampled(Timeline(5), [(None, at) for at in times])}
+    assert used >= {round(at, 1) for at in times[150:]}
 
 
 def test_a_source_without_timestamps_that_has_slowed_is_used_whole_again():

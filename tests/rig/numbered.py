@@ -29,6 +29,11 @@ def picture(number):
     return COLOURS[digits(number)].reshape(2, 2, 3).repeat(SIDE // 2, 0).repeat(SIDE // 2, 1)
 
 
+def number_in(pixels):
+    quarters = pixels[SIDE // 4 :: SIDE // 2, SIDE // 4 :: SIDE // 2].reshape(4, 1, 3).astype(int)
+    return int(np.abs(quarters - COLOURS).sum(-1).argmin(-1) @ [4096, 256, 16, 1])
+
+
 def numbers(start_s):
     """Each when it is due. Those that a stall has made late are skipped, as a sensor's are."""
     while True:

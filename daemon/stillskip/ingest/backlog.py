@@ -1,15 +1,17 @@
 """What a live source sent while it was being opened is read all at once, and would be dated as if it were new."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import av
 
-from stillskip.ingest.pace import Arrival
+from stillskip.ingest.pace import WAITED_S, Arrival
 from stillskip.units import NS
 
-_WAITED_S = 0.005  # a packet that took so long was not there yet
 _WAITS = 2  # in a row end the backlog; one may be a stall of our own
+_UNSTAMPED_WAITS = 5  # such a packet dates nothing
+_READING_S, _READING_SHARE = 1.0, 0.25  # it is read for that share of the opening's time, up to so long
 _MOST_PACKETS = 512
 
 
@@ -21,27 +23,33 @@ class Arrived:
     after_loss: bool
 
 
-def _backlog(arrived: Iterator[Arrived]) -> list[Arrived]:
+def _backlog(arrived: Iterator[Arrived], opened_s: float) -> list[Arrived]:
     backlog: list[Arrived] = []
     waits = 0
     for each in arrived:
-        waited = bool(backlog) and each.arrival.monotonic_s - backlog[-1].arrival.monotonic_s > _WAITED_S
+        now_s = each.arrival.monotonic_s
+        waited = bool(backlog) and now_s - backlog[-1].arrival.monotonic_s > WAITED_S
         waits = waits + 1 if waited else 0
         backlog.append(each)
-        if waits == _WAITS or len(backlog) == _MOST_PACKETS:
+        # After a long opening, a busy machine's delays would pass for waits.
+        first_s = backlog[0].arrival.monotonic_s
+        read_enough = now_s - first_s >= min(_READING_S, (first_s - opened_s) * _READING_SHARE)
+        waited_enough = waits >= (_UNSTAMPED_WAITS if each.dts_s is None else _WAITS)
+        if (waited_enough and read_enough) or len(backlog) == _MOST_PACKETS:
             break
     return backlog
 
 
 def with_backlog_dated(arrived: Iterator[Arrived], opened_s: float) -> Iterator[Arrived]:
-    """Its arrivals are counted back from the first packet that is new, but not to before the opening."""
-    backlog = _backlog(arrived)
-    delays_s = [each.arrival.monotonic_s - each.dts_s for each in backlog if each.dts_s is not None]
-    for each in backlog:
-        arrival = each.arrival
-        due_s = arrival.monotonic_s if each.dts_s is None else each.dts_s + delays_s[-1]
-        early_s = max(0.0, arrival.monotonic_s - max(due_s, opened_s))
-        yield replace(
-            each, arrival=Arrival(arrival.monotonic_s - early_s, arrival.wall_ns - round(early_s * NS), False)
-        )
+    """Its arrivals are counted back from the least delayed of the later packets, but not to before the opening."""
+    dated, least_delay_s = [], math.inf
+    for each in reversed(_backlog(arrived, opened_s)):
+        arrival, early_s = each.arrival, 0.0
+        if each.dts_s is not None:
+            least_delay_s = min(least_delay_s, arrival.monotonic_s - each.dts_s)
+            early_s = max(0.0, arrival.monotonic_s - max(each.dts_s + least_delay_s, opened_s))
+        earlier = Arrival(arrival.monotonic_s - early_s, arrival.wall_ns - round(early_s * NS), prompt=False)
+        dated.append(replace(each, arrival=earlier))
+    while dated:
+        yield dated.pop()
     yield from arrived

@@ -4,6 +4,7 @@ import io
 import os
 import ssl
 import tempfile
+import time
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ from stillskip import http_client
 from stillskip.config import Camera
 from stillskip.errors import LoginRefused, SourceError
 from stillskip.ingest.opening import NOT_FOUND, UNTRUSTED, ca_file
+from stillskip.ingest.pace import WAITED_S
 
 # Of a recording whose server cannot send parts. A longer one is read without seeking, and so is a camera that
 # claims a huge length for a stream without an end.
@@ -61,13 +63,17 @@ class Body:
         self.length = int(length) if length.isdigit() else None
         self.has_parts = reply.headers.get("Accept-Ranges") == "bytes"
         self.is_part = reply.status_code == 206
+        self.waits = 0  # how often the next bytes had yet to come
 
     def _more(self) -> bytes:
+        socket_empty = not self._reply.extensions["network_stream"].get_extra_info("is_readable")
+        asked_s = time.monotonic()
         try:
-            return next(self._chunks, b"")
+            chunk = next(self._chunks, b"")
         except httpx2.HTTPError as error:
-            self._fetcher.problem = failure(error, self._fetcher.camera)
-            return b""
+            self._fetcher.problem, chunk = failure(error, self._fetcher.camera), b""
+        self.waits += socket_empty and time.monotonic() - asked_s > WAITED_S  # the client has a buffer too
+        return chunk
 
     def peek(self, count: int) -> bytes:
         """At least so many bytes from the start, unless there are fewer."""

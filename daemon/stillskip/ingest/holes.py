@@ -37,9 +37,9 @@ class Holes:
         """The middle one of so many intervals that a burst does not sway it."""
         return statistics.median_low(self._many or [0.0])
 
-    def note(self, interval_s: float, least_s: float, damaged: bool) -> None:
-        """For every frame but the first. Without damage to go by, a hole is longer than `least_s`."""
-        if damaged:
+    def note(self, interval_s: float, least_s: float, lost: bool) -> None:
+        """For every frame but the first. Unless frames are known to be `lost`, a hole is longer than `least_s`."""
+        if lost:
             self._unusual |= interval_s > _UNUSUAL * self.usual_s
             return
         if interval_s > least_s:

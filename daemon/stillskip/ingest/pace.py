@@ -9,7 +9,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,6 +21,9 @@ _MENDED = 0.005
 # A clock that is out by this factor shows from frame to frame.
 _GROSS, _GROSS_FRAMES, _GROSS_S = 3, 3, 0.5
 TOGETHER_S = 0.015  # frames closer than this came in one burst
+WAITED_S = 0.005  # what took so long to read was not there yet
+SILENCE_S = 0.3  # frames that are closer had no stall between them
+_EXCUSES = 8  # a clock that has kept time is not blamed for so many stalls in a row
 _LEAP_S = 1.5
 
 
@@ -46,6 +49,7 @@ class Pace:
     def restart(self) -> None:
         """The next timestamp has nothing to do with the last."""
         self._last: tuple[float, float] | None = None  # a pts and its arrival
+        self._excuses = 0
         self._gross: list[float] = []  # the arrivals of a run of frames
         self._gross_fast = False  # a run is of one kind: a stall makes one frame look slow, and the next fast
         self._drifts: deque[float] = deque(maxlen=_DRIFTS[-1][0])
@@ -55,6 +59,8 @@ class Pace:
     def observe(self, pts: float, arrival: Arrival) -> None:
         now_s, last = arrival.monotonic_s, self._last
         self._last = pts, now_s
+        if last and self._excused(pts - last[0], now_s - last[1]):
+            arrival = replace(arrival, prompt=False)
         if last:
             self._compare_frames(pts - last[0], now_s - last[1], now_s - pts, arrival)
         if not arrival.prompt:
@@ -64,6 +70,14 @@ class Pace:
             self._close_window()
             self._window_s, self._window_least = now_s, math.inf
         self._window_least = min(self._window_least, now_s - pts)
+
+    def _excused(self, advance_s: float, elapsed_s: float) -> bool:
+        if elapsed_s / _GROSS <= advance_s <= elapsed_s * _GROSS:
+            self._excuses = min(self._excuses + 1, _EXCUSES)
+        elif self._excuses and elapsed_s > max(SILENCE_S, advance_s):
+            self._excuses -= 1
+            return True
+        return False
 
     def _compare_frames(self, advance_s: float, elapsed_s: float, delay_s: float, arrival: Arrival) -> None:
         fast = advance_s > _GROSS * elapsed_s and delay_s < self._least  # not just catching up

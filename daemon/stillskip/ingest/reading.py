@@ -25,7 +25,7 @@ _CLOCKLESS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 _OF_STATED_LENGTH = {"mov", "matroska", "avi", "flv", "asf", "ivf", "mxf", "rm", "wtv"}
 _CUT_SHORT_S = 0.5
 _UNSTAMPED_S = 1.0  # after that, frames go by arrival
-_LOST_STAMPS = 2  # in a row; after those, the camera is slower than its timeout, and frames go by arrival
+_LOST_STAMPS = 4  # in a row; after those, the camera is slower than its timeout, and frames go by arrival
 _FALSE_LOSSES = 8  # some cameras number their packets with holes, which the decoder never notices
 
 

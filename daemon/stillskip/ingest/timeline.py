@@ -6,7 +6,8 @@ Pure logic: the clocks are arguments.
 import math
 
 from stillskip.ingest.holes import Holes
-from stillskip.ingest.pace import TOGETHER_S, Arrival, Pace
+from stillskip.ingest.pace import Arrival, Pace
+from stillskip.ingest.stalls import JITTER_S, Lateness, Staleness
 from stillskip.messages.steps import Stamp
 from stillskip.units import NS
 
@@ -16,11 +17,7 @@ _FILE_JUMP_S = 60.0
 _BEHIND_S = 30.0
 _CLOCK_STEP_S = 2.0
 _CREEP = 0.01  # how fast a camera's timestamps may fall behind our clock
-_LATE_S, _PAUSED_S = 1.0, 0.5  # a stream that is so late, and for so long does not catch up, has paused
-# Without a timestamp or damage to go by, a hole is longer than jitter, and in a file than a variable frame rate.
-_JITTER_S, _FILE_HOLE_S = 1.0, 5.0
-_STEADY_S = 0.02  # lateness that changes by less stays the same
-_STALLS = 2  # in a row; after those, a source without timestamps has become slower
+_FILE_HOLE_S = 5.0  # a shorter one is a variable frame rate
 
 
 class CameraClock:
@@ -58,13 +55,13 @@ class Timeline:
         self.frame_ns = 0  # of the last frame, sampled or not
         self._broken, self._placed = True, True
         self._given: float | None = None
-        self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = self._caught_up_s = 0.0
+        self._pts = self._origin = self._due = self._offset = self._shift = self._heard_s = 0.0
         self._arrival, self._clock = Arrival(0, 0), CameraClock()
         self._stamped_ns = 0  # of the last sampled frame
         self._asked_s: float | None = None  # when a stream was asked for, until its first frame
-        self._late: tuple[float, float] | None = None  # since when it has been how late
-        self._stalls = 0  # since the last frame that was used
-        self._stale = self._catching_up = False
+        self._lateness: Lateness | None = None
+        self._staleness = Staleness()
+        self._passed_over = False  # stale frames, since the last that was used
 
     def cut(self, file_ns: int | None = None) -> None:
         """The next frame starts a new epoch: in a file, at `file_ns` if that is given."""
@@ -74,7 +71,7 @@ class Timeline:
 
     def expect(self, asked_s: float) -> None:
         """A stream without timestamps was asked for then, on the monotonic clock. Its first frame may be that old."""
-        self._asked_s, self._stale, self._stalls = asked_s, False, 0
+        self._asked_s, self._staleness = asked_s, Staleness()
 
     def _jumped(self, pts: float, arrival: Arrival) -> bool:
         advance = pts - self._pts
@@ -93,27 +90,21 @@ class Timeline:
             self._file_ns = self._last_ns + round(NS / self.fps)
         self._epoch = max(self._epoch + 1, arrival.wall_ns // 10**6)
         self._pts = self._origin = self._due = pts
-        self._offset, self._late, self._clock = math.inf, None, CameraClock()
+        self._offset, self._lateness, self._clock = math.inf, None, CameraClock()
         self._broken = self._placed = False
 
-    def _by_arrival(self, arrival: Arrival, heard_s: float) -> float | None:
-        """After a stall, frames that come all at once have been waiting, and nothing says since when."""
-        usual_s = max(self.holes.usual_s, self.holes.settled_s)
-        since_s = arrival.monotonic_s - heard_s
-        long_s = max(_JITTER_S, 3 * (usual_s or 1 / self.fps))
-        stalled = self._stalls < _STALLS and since_s > long_s and usual_s * self.fps < 0.75
-        if stalled:  # catching up takes less time than the stall did; after that, the source has become faster
-            self._caught_up_s = arrival.monotonic_s + since_s
-        bunched = self._stale and since_s < (usual_s / 2 or TOGETHER_S) and arrival.monotonic_s < self._caught_up_s
-        self._stale = stalled or bunched
-        self._stalls = self._stalls + stalled if self._stale else 0
-        if self._stale:
-            return None
+    def _by_arrival(self, arrival: Arrival, heard_s: float, wanted: bool) -> float | None:
+        if not wanted:
+            usual_s = max(self.holes.usual_s, self.holes.settled_s)
+            self._staleness.observe(arrival, arrival.monotonic_s - heard_s, usual_s, 1 / self.fps)
+            if self._staleness.stale:
+                self._passed_over = True
+                return None
         if self.pace.wrong and not self._broken:
             return max(self._pts, arrival.monotonic_s - self._offset)
         return self._pts + arrival.monotonic_s - self._arrival.monotonic_s if self._epoch else 0.0
 
-    def _by_timestamp(self, pts: float, arrival: Arrival, heard_s: float) -> float | None:
+    def _by_timestamp(self, pts: float, arrival: Arrival) -> float | None:
         """A late stream either catches up, or has paused and goes on from now. Until that is clear, it is not used."""
         if self._broken or self.bursty:
             return pts
@@ -121,48 +112,49 @@ class Timeline:
             return None
         now_s = arrival.monotonic_s
         late_s = now_s - pts - self._offset
-        if not (_LATE_S < late_s < _BEHIND_S and arrival.prompt) or pts < self._pts - _BACKWARDS_S:
-            self._late, self._catching_up = None, _LATE_S < late_s < _BEHIND_S
+        if not JITTER_S < late_s < _BEHIND_S or pts < self._pts - _BACKWARDS_S:
+            self._lateness = None
             return pts
-        if self._late is None or late_s < self._late[1] - _STEADY_S:
-            self._catching_up |= self._late is not None
-            self._late = now_s, late_s
-        elif now_s - heard_s > max(_JITTER_S, 3 * self.holes.usual_s) and late_s > self._late[1] + _STEADY_S:
-            self._late = now_s, late_s  # it has stalled again, which shows nothing
-        elif now_s - self._late[0] >= _PAUSED_S:
-            self._shift, self._late, self._catching_up = self._shift + late_s, None, False
-            return pts + late_s
-        return pts if self._catching_up else None
+        if not arrival.prompt:
+            self._lateness = Lateness(now_s, late_s, catching_up=True)
+        elif self._lateness is None:
+            self._lateness = Lateness(now_s, late_s)
+        else:
+            self._lateness.observe(now_s, late_s)
+        if paused_s := self._lateness.paused_s:
+            self._shift, self._lateness = self._shift + paused_s, None
+            return pts + paused_s
+        return pts if self._lateness.catching_up else None
 
-    def _position(self, given: float | None, arrival: Arrival, duration_s: float) -> float | None:
+    def _position(self, given: float | None, arrival: Arrival, duration_s: float, wanted: bool) -> float | None:
         """The frame's time in the stream. None if that cannot be told."""
         stuck, self._given = given == self._given and not self._broken, given
         if not self._live:
             return (self._pts + duration_s if self._epoch else 0.0) if given is None or stuck else given
         heard_s, self._heard_s = self._heard_s, arrival.monotonic_s
-        if self._broken and not self._stale:
+        if self._broken and not self._staleness.stale:
             heard_s = self._asked_s or arrival.monotonic_s
         self._asked_s = None
         if self._broken:
             self._shift = 0.0
             self.pace.restart()
         if given is None or stuck:
-            return self._by_arrival(arrival, heard_s)
+            return self._by_arrival(arrival, heard_s, wanted)
         if not self.bursty:
             self.pace.observe(given, arrival)
         if not self.pace.wrong:
-            return self._by_timestamp(given + self._shift, arrival, heard_s)
-        if (pts := self._by_arrival(arrival, heard_s)) is not None:
+            return self._by_timestamp(given + self._shift, arrival)
+        if (pts := self._by_arrival(arrival, heard_s, wanted)) is not None:
             self._shift = pts - given
         return pts
 
-    def _note_interval(self, time_ns: int, exact: bool, damaged: bool) -> None:
+    def _note_interval(self, time_ns: int, exact: bool, lost: bool) -> None:
         interval_s, self.frame_ns = (time_ns - self.frame_ns) / NS, time_ns
         if not self._last_ns:
             return
-        live_least_s = 0.0 if exact else _JITTER_S
+        live_least_s = 0.0 if exact else JITTER_S
         least_s = math.inf if self._sparse else live_least_s if self._live else _FILE_HOLE_S
-        self.holes.note(interval_s, least_s, damaged)
+        self.holes.note(interval_s, least_s, lost)
 
     def stamp(
         self,
@@ -178,7 +170,7 @@ class Timeline:
         A frame without a new `pts` follows the last by `duration_s` in a file, and by its arrival when live.
         `camera_ns` is the camera's own clock at pts 0. `damaged` says that something before it could not be decoded.
         """
-        given, pts = pts, self._position(pts, arrival, duration_s)
+        given, pts = pts, self._position(pts, arrival, duration_s, wanted)
         if pts is None:
             return None
         if begins := self._broken or self._jumped(pts, arrival):
@@ -191,7 +183,8 @@ class Timeline:
         else:
             host_ns = arrival.wall_ns - round((arrival.monotonic_s - pts - self._offset) * NS)
         exact = given is not None and not self.pace.wrong
-        self._note_interval(host_ns, exact, damaged)
+        self._note_interval(host_ns, exact, damaged or self._passed_over)
+        self._passed_over = False
         slack = min(0.001, 0.01 / self.fps)  # containers round timestamps
         if pts < self._due - slack and not wanted:
             return None

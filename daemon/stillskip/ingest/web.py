@@ -60,13 +60,14 @@ class _Pictures:
         yield from splitter.rest() if self._fetcher.problem is None else ()
 
     def _show(self, body: Body, wanted: bool) -> int:
-        count = 0
+        count = waits = 0
         with closing(body):
             for picture in filter(None, self._split(body)):
                 count += 1
                 packet = av.Packet(picture)
                 packet.is_keyframe = True  # or PNG's decoder would add it to the picture before
-                for frame in self._decoding.frames(packet, Arrival.now()):
+                arrival, waits = Arrival.now(prompt=body.waits > waits), body.waits
+                for frame in self._decoding.frames(packet, arrival):
                     self._feed.put(replace(frame, wanted=wanted))
         return count
 
