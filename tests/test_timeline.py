@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stillskip.ingest.backlog import Arrived, with_backlog_dated
 from stillskip.ingest.pace import Arrival
 from stillskip.ingest.timeline import Timeline
 
@@ -140,6 +141,31 @@ def test_a_second_stall_is_not_taken_for_a_pause_in_the_cameras_clock():
     found = sampled(Timeline(10), pairwise(taken))
     assert {round(stamp.pts, 1) for stamp, _ in found} <= set(taken)
     assert max(abs(dated(stamp) - stamp.pts) for stamp, _ in found) < 0.2
+
+
+@pytest.mark.parametrize("sent", [[*range(50), 70, 71], [*range(5), 21, 22, 23, 24, 45]])
+def test_stalls_misdate_no_frame_of_a_stream_that_ffmpeg_holds_two_frames_of(sent):
+    """As of MPEG-TS, which is open after seven frames."""
+    taken = [n / 10 for n in (*sent, *range(sent[-1] + 21, 150))]
+    packets = [Arrived(None, pts, arrival(max(at, taken[9])), False) for pts, at in zip(taken, taken[2:], strict=False)]
+    timeline = Timeline(10)
+    arrived = with_backlog_dated(iter(packets), arrival(0).monotonic_s)
+    stamps = {each.dts_s: stamp for each in arrived if (stamp := timeline.stamp(each.dts_s, each.arrival))}
+    assert max(abs(dated(stamp) - pts) for pts, stamp in stamps.items()) < 0.3
+    assert set(stamps) >= {taken[0], *taken[len(sent) : -2]}
+
+
+@pytest.mark.parametrize(("ended_at", "used"), [(0.3, 2), (6, 0)])
+def test_frames_of_a_stream_that_ends_as_it_opens_are_used_only_if_they_can_be_dated(ended_at, used):
+    packets = [Arrived(None, pts, arrival(ended_at), False) for pts in (0, 0.1)]
+    assert len(list(with_backlog_dated(iter(packets), arrival(0).monotonic_s))) == used
+
+
+def test_the_first_frame_of_a_source_that_sends_in_bursts_is_not_held_for_long():
+    packets = (Arrived(None, n / 25, arrival((n // 10 + 1) * 0.4), False) for n in range(1000))
+    first = next(with_backlog_dated(packets, arrival(0).monotonic_s))
+    assert first.arrival.monotonic_s == pytest.approx(arrival(0.04).monotonic_s)
+    assert next(packets).dts_s < 2.5
 
 
 def test_a_second_stall_is_not_taken_for_a_source_that_has_slowed():

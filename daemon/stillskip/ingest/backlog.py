@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import av
 
-from stillskip.ingest.pace import WAITED_S, Arrival
+from stillskip.ingest.pace import SILENCE_S, WAITED_S, Arrival
+from stillskip.ingest.stalls import JITTER_S
 from stillskip.units import NS
 
-_WAITS = 2  # in a row end the backlog; one may be a stall of our own
-_UNSTAMPED_WAITS = 5  # such a packet dates nothing
+_NEW = 2  # packets in a row end the backlog; one may be a stall of our own
+_WAITS = 5  # in all end it too, since some sources send in bursts, or without timestamps
 _READING_S, _READING_SHARE = 1.0, 0.25  # it is read for that share of the opening's time, up to so long
 _MOST_PACKETS = 512
 
@@ -23,33 +25,48 @@ class Arrived:
     after_loss: bool
 
 
-def _backlog(arrived: Iterator[Arrived], opened_s: float) -> list[Arrived]:
-    backlog: list[Arrived] = []
-    waits = 0
+def _waited(before: Arrived, packet: Arrived) -> bool:
+    return packet.arrival.monotonic_s - before.arrival.monotonic_s > WAITED_S
+
+
+def _on_time(before: Arrived, packet: Arrived) -> bool:
+    """False if it has no timestamp, or FFmpeg held it through a stall."""
+    if before.dts_s is None or packet.dts_s is None:
+        return False
+    return packet.arrival.monotonic_s - before.arrival.monotonic_s < packet.dts_s - before.dts_s + SILENCE_S
+
+
+def _backlog(arrived: Iterator[Arrived], opened_s: float) -> tuple[list[Arrived], bool]:
+    """And whether the stream ended in it."""
+    backlog = list(islice(arrived, 1))
+    waits = new = 0
     for each in arrived:
-        now_s = each.arrival.monotonic_s
-        waited = bool(backlog) and now_s - backlog[-1].arrival.monotonic_s > WAITED_S
-        waits = waits + 1 if waited else 0
+        waited = _waited(backlog[-1], each)
+        waits += waited
+        new = new + 1 if waited and _on_time(backlog[-1], each) else 0
         backlog.append(each)
         # After a long opening, a busy machine's delays would pass for waits.
         first_s = backlog[0].arrival.monotonic_s
-        read_enough = now_s - first_s >= min(_READING_S, (first_s - opened_s) * _READING_SHARE)
-        waited_enough = waits >= (_UNSTAMPED_WAITS if each.dts_s is None else _WAITS)
-        if (waited_enough and read_enough) or len(backlog) == _MOST_PACKETS:
-            break
-    return backlog
+        read_enough = each.arrival.monotonic_s - first_s >= min(_READING_S, (first_s - opened_s) * _READING_SHARE)
+        if (read_enough and (new >= _NEW or waits >= _WAITS)) or len(backlog) == _MOST_PACKETS:
+            return backlog, False
+    return backlog, True
 
 
 def with_backlog_dated(arrived: Iterator[Arrived], opened_s: float) -> Iterator[Arrived]:
     """Its arrivals are counted back from the least delayed of the later packets, but not to before the opening."""
+    backlog, ended = _backlog(arrived, opened_s)
     dated, least_delay_s = [], math.inf
-    for each in reversed(_backlog(arrived, opened_s)):
+    while backlog:
+        each = backlog.pop()
         arrival, early_s = each.arrival, 0.0
         if each.dts_s is not None:
             least_delay_s = min(least_delay_s, arrival.monotonic_s - each.dts_s)
             early_s = max(0.0, arrival.monotonic_s - max(each.dts_s + least_delay_s, opened_s))
         earlier = Arrival(arrival.monotonic_s - early_s, arrival.wall_ns - round(early_s * NS), prompt=False)
         dated.append(replace(each, arrival=earlier))
+    if ended and dated and dated[-1].arrival.monotonic_s - opened_s > JITTER_S:
+        return  # a timeout pushed these few out, and nothing says when they came
     while dated:
         yield dated.pop()
     yield from arrived

@@ -11,6 +11,10 @@ _STEADY_S, _SAME_S = 0.02, 0.25  # lateness is the same while it has not fallen 
 _STALLS = 4  # in a row; after those, a source has become slower, or sends in bursts
 
 
+def _is_silence(interval_s: float, usual_s: float) -> bool:
+    return interval_s > max(SILENCE_S, 3 * usual_s)
+
+
 @dataclass(frozen=True, slots=True)
 class _Late:
     at_s: float
@@ -29,10 +33,13 @@ class Lateness:
         self.catching_up = catching_up
         self.paused_s = 0.0  # for how long the camera's clock stood still, once that is clear
 
-    def observe(self, now_s: float, late_s: float) -> None:
+    def observe(self, now_s: float, late_s: float, usual_s: float) -> None:
         last, level = self._last, self._level
         self._last, self._most_s = _Late(now_s, late_s), max(self._most_s, late_s)
-        if late_s < last.by_s - _STEADY_S:
+        advance_s = (now_s - late_s) - (last.at_s - last.by_s)
+        if _is_silence(advance_s, usual_s):  # its clock ran on through a stall, so this frame is late from another
+            self._level = self._last
+        elif late_s < last.by_s - _STEADY_S:
             self.catching_up |= now_s - last.at_s < TOGETHER_S
         elif not -_STEADY_S <= last.by_s - level.by_s <= _SAME_S:
             self._level = last
@@ -53,7 +60,7 @@ class Staleness:
     def observe(self, arrival: Arrival, since_s: float, usual_s: float, tick_s: float) -> None:
         """It came `since_s` after the frame before. `usual_s` is 0 until the source's pace is known."""
         now_s = arrival.monotonic_s
-        if since_s > max(SILENCE_S, 3 * (usual_s or tick_s)):
+        if _is_silence(since_s, usual_s or tick_s):
             if now_s - since_s - self._unsettled_s > min(tick_s, JITTER_S):
                 self._silent_s = 0.0
             self._silent_s, self._unsettled_s = self._silent_s + since_s, now_s

@@ -120,7 +120,7 @@ class Timeline:
         elif self._lateness is None:
             self._lateness = Lateness(now_s, late_s)
         else:
-            self._lateness.observe(now_s, late_s)
+            self._lateness.observe(now_s, late_s, self.holes.usual_s or math.inf)
         if paused_s := self._lateness.paused_s:
             self._shift, self._lateness = self._shift + paused_s, None
             return pts + paused_s
