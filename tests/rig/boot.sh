@@ -23,6 +23,7 @@ mkdir /run/dev/pts /run/dev/shm
 ln -s pts/ptmx /run/dev/ptmx
 mount --move /run/dev /dev
 mount -t devpts -o newinstance devpts /dev/pts
+if [ -n "${OTHER_SYSTEM:-}" ]; then mount --bind "$OTHER_SYSTEM/usr" /usr; fi
 mount -t tmpfs tmp /tmp
 mount -t tmpfs tmp /var/tmp
 mount -t cgroup2 cgroup /sys/fs/cgroup
