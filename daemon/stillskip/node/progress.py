@@ -20,9 +20,10 @@ class FileProgress:
         )
         self._bars = Progress(*columns, console=Console(stderr=True), redirect_stdout=False, auto_refresh=False)
         self._tasks: dict[str, TaskID] = {}
+        self._on_terminal = sys.stderr.isatty()  # once the bars are shown, stderr is rich's stand-in
 
     def update(self, files: Mapping[str, Health]) -> None:
-        if not sys.stderr.isatty():
+        if not self._on_terminal:
             return
         for name, health in files.items():
             if name not in self._tasks:
