@@ -25,15 +25,11 @@ class Arrived:
     after_loss: bool
 
 
-def _waited(before: Arrived, packet: Arrived) -> bool:
-    return packet.arrival.monotonic_s - before.arrival.monotonic_s > WAITED_S
-
-
-def _on_time(before: Arrived, packet: Arrived) -> bool:
+def _on_time(before: Arrived, packet: Arrived, wait_s: float) -> bool:
     """False if it has no timestamp, or FFmpeg held it through a stall."""
     if before.dts_s is None or packet.dts_s is None:
         return False
-    return packet.arrival.monotonic_s - before.arrival.monotonic_s < packet.dts_s - before.dts_s + SILENCE_S
+    return wait_s < packet.dts_s - before.dts_s + SILENCE_S
 
 
 def _backlog(arrived: Iterator[Arrived], opened_s: float) -> tuple[list[Arrived], bool]:
@@ -41,9 +37,10 @@ def _backlog(arrived: Iterator[Arrived], opened_s: float) -> tuple[list[Arrived]
     backlog = list(islice(arrived, 1))
     waits = new = 0
     for each in arrived:
-        waited = _waited(backlog[-1], each)
+        wait_s = each.arrival.monotonic_s - backlog[-1].arrival.monotonic_s
+        waited = wait_s > WAITED_S
         waits += waited
-        new = new + 1 if waited and _on_time(backlog[-1], each) else 0
+        new = new + 1 if waited and _on_time(backlog[-1], each, wait_s) else 0
         backlog.append(each)
         # After a long opening, a busy machine's delays would pass for waits.
         first_s = backlog[0].arrival.monotonic_s

@@ -59,10 +59,11 @@ class Pace:
     def observe(self, pts: float, arrival: Arrival) -> None:
         now_s, last = arrival.monotonic_s, self._last
         self._last = pts, now_s
-        if last and self._excused(pts - last[0], now_s - last[1]):
-            arrival = replace(arrival, prompt=False)
         if last:
-            self._compare_frames(pts - last[0], now_s - last[1], now_s - pts, arrival)
+            advance_s, elapsed_s = pts - last[0], now_s - last[1]
+            if self._excused(advance_s, elapsed_s):
+                arrival = replace(arrival, prompt=False)
+            self._compare_frames(advance_s, elapsed_s, now_s - pts, arrival)
         if not arrival.prompt:
             self._before, self._window_least = None, math.inf
             return
