@@ -27,11 +27,15 @@ RUN python3 -m venv /opt/stillskip \
     && pip install --no-cache-dir --constraint /source/constraints.txt '/source[daemon]'
 RUN [ "$(uname -m)" != x86_64 ] || python -c \
     "from stillskip_kernels.x86.build import AVX2, AVX512, library; library(AVX2); library(AVX512)"
+RUN python -c "import platform; from stillskip.ingest.compiled.library import build; \
+    build(avx2=False); build(avx2=platform.machine() == 'x86_64')"
 
 # Triton compiles for the card that it finds, so this one keeps its compiler.
 FROM compilers AS cuda
 COPY --from=build /opt/stillskip /opt/stillskip
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video TRITON_CACHE_DIR=/state/triton
+# It fails without a GPU, unless STILLSKIP_DEVICE is set again. GKE mounts the driver in /usr/local/nvidia.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video TRITON_CACHE_DIR=/state/triton \
+    STILLSKIP_DEVICE=cuda LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001
 EXPOSE 8787
 ENTRYPOINT ["stillskip"]

@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
 from rig.basics import DEFAULT_MODEL
+from rig.load import measure_load
 from rig.product import COMMAND, Daemon, cli
 from rig.release import RELEASES, Release
 from rig.servers import Camera, MediaMtx, Redis
@@ -64,35 +64,12 @@ class Scene:
         return self.own(Daemon(self.folder, self.model, redis.url, cameras, command=command, **settings)), redis
 
 
-def totals(daemon, *keys):
-    statuses = [camera["status"] for camera in daemon.http("GET", "/api/cameras")[1]]
-    return [sum(status[key] for status in statuses) for key in keys]
-
-
-def roles(daemon):
-    node = psutil.Process(daemon.process.pid)
-    found = [(child.cmdline()[3].removeprefix("stillskip."), child) for child in node.children()]
-    return [("node" if found else "device", node), *found]
-
-
 def live(scene, command, count, cells):
     daemon, _ = scene.daemon(command, count, fps=2, steps=8, ratio=0.75, timeout=30)
     time.sleep(SETTLE_S)
-    processes = roles(daemon)
-    before = totals(daemon, "cells", "cells_recomputed", "frames"), [sum(each.cpu_times()[:2]) for _, each in processes]
-    time.sleep(MEASURE_S)
-    spent = [sum(each.cpu_times()[:2]) - earlier for (_, each), earlier in zip(processes, before[1], strict=True)]
-    done, recomputed, frames = (
-        now - earlier
-        for now, earlier in zip(totals(daemon, "cells", "cells_recomputed", "frames"), before[0], strict=True)
-    )
-    steps, cpu_ms = done / cells, {}
-    for (role, _), seconds in zip(processes, spent, strict=True):
-        cpu_ms[role] = round(cpu_ms.get(role, 0) + 1000 * seconds / steps, 3)
-    resident_mb = [(role, round(each.memory_info().rss / 1e6)) for role, each in processes]
+    figures = measure_load(daemon, MEASURE_S, cells)
     daemon.kill()
-    figures = {"steps_per_s": round(steps / MEASURE_S), "frames_per_s": round(frames / MEASURE_S)}
-    return figures | {"recomputed": round(recomputed / done, 3), "cpu_ms_per_step": cpu_ms, "resident_mb": resident_mb}
+    return figures
 
 
 def overload(scene, command, count):
@@ -149,8 +126,9 @@ def main(folder, stack):
     parser.add_argument("--cameras", type=int)
     parser.add_argument("--side", type=int, default=512, help="of the tiny model's pictures")
     parser.add_argument("--only", choices=["release", "now"])
+    parser.add_argument("--release", choices=RELEASES, default=RELEASES[-1])
     options = parser.parse_args()
-    release = Release(RELEASES[-1], folder / "release")
+    release = Release(options.release, folder / "release")
     sides = {"release": release.command, "now": COMMAND}
     sides = {options.only: sides[options.only]} if options.only else sides
     if options.part == "replay":

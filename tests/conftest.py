@@ -3,6 +3,7 @@ import functools
 import os
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -20,6 +21,17 @@ pytest_plugins = ["rig.watching", "rig.archiving", "rig.browser"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=10_000, print_blob=True)
 settings.load_profile("seeded")
+
+
+def pytest_unconfigure(config):
+    """Closes the output with one line on what was skipped, and for want of what."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    skipped = terminal.stats.get("skipped", []) if terminal else []
+    reasons = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in skipped if not hasattr(report, "wasxfail")
+    )
+    if reasons:
+        terminal.write_line("Not run: " + "; ".join(f"{reason} ({count})" for reason, count in reasons.most_common()))
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +99,13 @@ def video(tmp_path_factory):
 
 
 @pytest.fixture
+def ffmpeg_with_srt():
+    """The product receives SRT through the one on PATH. conda-forge's, which the other tests fetch, lacks it."""
+    protocols = shutil.which("ffmpeg") and subprocess.check_output(["ffmpeg", "-v", "quiet", "-protocols"], text=True)
+    need(protocols and "srt" in protocols.split(), "an ffmpeg with SRT on PATH")
+
+
+@pytest.fixture
 def mediamtx(own, tmp_path):
     from rig.servers import MediaMtx
 
@@ -118,7 +137,7 @@ def namespace():
     need(os.geteuid() == 0 and shutil.which("ip"), "root and iproute2, for a network namespace")
     from stillskip.programs import find_program
 
-    for program in ("redis-server", "mediamtx"):  # while they can still be fetched
+    for program in ("redis-server", "mediamtx", "ffmpeg"):  # while they can still be fetched
         find_program(program)
     libc, new_network = ctypes.CDLL(None, use_errno=True), 0x40000000
     with open("/proc/thread-self/ns/net") as home:

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-import av
 import numpy as np
 import pytest
 from rig import weather
-from rig.basics import shared
 from rig.inside import picture_of
 from rig.made import camera
-from rig.weather import cells_under, thing, wind, yard
+from rig.weather import cells_under, footage, thing, wind, yard
 from stillskip.bench import scenes
 from stillskip.ingest import shake, thumbnails
 from stillskip.ingest.picture import Picture, Turn
@@ -46,16 +44,6 @@ def examined(pictures, family="smolvlm", size=(512, 512), **settings):
 
 def watch(scene, seconds, sigma=2, **settings):
     return examined(map(picture_of, weather.filmed(scene, seconds, sigma=sigma)), **settings)
-
-
-def footage(name):
-    """Two pictures a second."""
-    pictures = []
-    with av.open(shared(f"footage/{name}")) as container:
-        for frame in container.decode(video=0):
-            if frame.time >= len(pictures) / 2 - 0.001:
-                pictures.append(Picture(frame, Turn(), (frame.width, frame.height), (512, 512)))
-    return pictures
 
 
 def during(first_s, last_s, box):

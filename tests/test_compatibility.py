@@ -8,22 +8,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from rig.account import assert_accounted
 from rig.basics import ROOT, until
 from rig.product import cli, lines
-from rig.release import RELEASES, Release
+from rig.release import RELEASES, Release, within
 from stillskip import Reader
 
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
     return Release(request.param, tmp_path_factory.mktemp("release"))
-
-
-def within(old, new):
-    """`new` may have more keys, at any depth."""
-    if isinstance(old, dict):
-        return isinstance(new, dict) and all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return isinstance(new, list) and len(old) == len(new) and all(map(within, old, new))
-    return old == new
 
 
 def shape(value):
@@ -70,7 +61,8 @@ for path in sys.argv[1:]:
 
 
 def test_configuration_files_and_variables_mean_the_same(release, tmp_path):
-    texts = re.findall(r"```toml\n(.*?)```", release.manual(), re.DOTALL)
+    examples = re.findall(r"```toml\n(.*?)```", release.manual(), re.DOTALL)
+    texts = [text for text in examples if "[[clip]]" not in text]  # that one is for `eval`
     texts.append((release.root / "systemd/stillskip.toml").read_text())
     texts.append('max_bytes = "1.5 gib"\nspool_bytes = "2G"\ncache_bytes = "300Mi"\nmax_age = "1h30m"\n')
     paths = []

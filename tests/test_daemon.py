@@ -242,6 +242,8 @@ def test_the_benchmark_gives_its_peers_the_same_frames(small, video):
     # A peer is spared our detector, and OpenVINO's rows are those of the same tower.
     assert [side["ms_per_frame"]["detect"] > 0 for side in peers] == [True, False, False]
     assert given["openvino"]["cosine"] > 0.95
+    assert all(side["published_bytes"] > 0 for side in peers)
+    assert given["main_ratio"] == given["speedup"] > 0 < given["device_speedup"]
     assert set(lazy["stillskip"]["cpu_s_per_step"]) == {"node", "device", "ingest"}
 
 

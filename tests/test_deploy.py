@@ -75,6 +75,8 @@ def test_their_commands_and_variables_make_a_fleet(own, tmp_path, redis, tiny, t
     ports, processes = {role: free_port() for role in roles}, {}
     assert sorted(roles) == ["apply", "archiver", "console", "daemon", "worker"]
     for role, (arguments, variables, _) in sorted(roles.items()):
+        # The chart's daemon has a GPU, and would rather fail than run without it.
+        assert (variables.pop("STILLSKIP_DEVICE", None) == "cuda") == (roles_of is of_the_chart and role == "daemon")
         here = {"/run/stillskip": tmp_path, "/etc/stillskip": CAMERAS.parent, "/archive": tmp_path / "archive"}
         here |= {"redis://redis:6379": redis.url, "0.0.0.0:8787": f"127.0.0.1:{ports[role]}"}
 

@@ -11,8 +11,11 @@ from rig import weather
 from rig.basics import need, until
 from rig.inside import Inside
 from rig.loop_checks import Calls
-from rig.made import camera, player, update
+from rig.made import camera, player, relative_error, update
 from stillskip.bench import scenes
+from stillskip.bench.peers import PeerLoad
+from stillskip.bench.playing import Player
+from stillskip.config import Settings
 from stillskip.device.clips import ClipBuilder, EncodedStep
 from stillskip.device.encoder import Encoder
 from stillskip.device.pruning import prune
@@ -20,7 +23,10 @@ from stillskip.device.rows import RowPool
 from stillskip.messages.steps import Rules, Stamp
 from stillskip.models import Checkpoint
 from stillskip.records.codec import encode
+from stillskip.records.hashing import record_hash
+from stillskip.records.record import as_tensor
 from stillskip_kernels import compute_retention_mask
+from stillskip_kernels.chunks import ChunkedRows, Selection
 from stillskip_kernels.evs import cosine_distance
 
 STILL = np.asarray(scenes.backdrop().resize((512, 512)))
@@ -85,9 +91,13 @@ def test_records_are_evs_of_the_unpruned_rows_and_leave_nothing_behind(inside):
         mask = compute_retention_mask(unpruned.to_torch(), unpruned.grid, 1, 0.8).numpy()
         assert ours.meta["index"] == np.flatnonzero(mask).tolist()
         assert (ours.rows == unpruned.rows[mask]).all()
-    assert len(inside.encoder.rows.tensor) < 64 * 40 < sum(each.health.counts["cells"] for each in inside.cameras) / 4
-    assert inside.encoder.caches.used_bytes == 0
-    until(lambda: inside.memory.used_bytes == 0)
+    assert (
+        inside.encoder.memory.rows._most_wanted
+        < 64 * 40
+        < sum(each.health.counts["cells"] for each in inside.cameras) / 4
+    )
+    assert inside.encoder.memory.caches.used_bytes == 0
+    inside.until(lambda: inside.memory.used_bytes == inside.links.rows.memory.used_bytes == 0)
 
 
 def test_an_unchanged_step_is_neither_scaled_nor_encoded(inside):
@@ -150,7 +160,10 @@ def test_an_event_after_quiet_is_published_at_its_first_step(inside):
 
 
 def test_a_flicker_does_not_delay_the_event_behind_it():
-    pool, rules = RowPool(4, torch.float32, torch.device("cpu")), Rules(16, "adaptive", 0.75, 0.03, True)
+    pool, rules = (
+        RowPool(ChunkedRows(4, torch.float32, torch.device("cpu"), 2)),
+        Rules(16, "adaptive", 0.75, 0.03, True),
+    )
     builder, signs, places, closed = ClipBuilder(pool), torch.tensor([[1.0], [-1.0]]), np.zeros(64, np.int64), []
     for n, moved in enumerate([0, 0, 0, 0, 1, 0, 2, 20, 30, 0, 20, 2, 2, 2, 2, 10]):
         places = np.concatenate([1 - places[:moved], places[moved:]])
@@ -212,10 +225,10 @@ def test_a_dropped_steps_cells_are_encoded_with_the_next(inside):
 
 
 def test_past_the_cache_budget_a_camera_skips_still_steps_and_encodes_others_whole(tiny):
-    inside = Inside(Encoder(Checkpoint(tiny()), "cpu", "float32", cache_bytes=600_000))
+    inside = Inside(Encoder(Checkpoint(tiny()), "cpu", "float32", cache_bytes=900_000))
     cameras = [inside.add(name=name).put(STILL, STILL, with_box(20, 20, STILL[30, 30] - 30)) for name in "ab"]
     inside.until(lambda: all(each.health.counts["cells"] == 3 * 64 for each in cameras))
-    assert 0 < inside.encoder.caches.used_bytes <= 600_000
+    assert 0 < inside.encoder.memory.caches.used_bytes <= 900_000
     assert sorted(each.health.counts["cells_recomputed"] for each in cameras) == [64 + 1, 64 + 64]
 
 
@@ -223,7 +236,7 @@ def fail_once(inside, failure, times=1):
     runner = inside.encoder.runner
 
     class Failing:
-        batch_patches, lay_out, left = runner.batch_patches, runner.lay_out, times
+        cost, lay_out, left = runner.cost, runner.lay_out, times
 
         def __call__(self, *batch):
             self.left -= 1
@@ -246,8 +259,9 @@ def test_out_of_memory_costs_a_live_camera_a_step_and_a_file_nothing(inside, sou
     assert each.health.drops["out_of_memory"] == len(each.gaps) == lost
 
 
-def test_a_file_that_never_fits_is_given_up(inside):
-    fail_once(inside, out_of_memory, times=99)
+def test_a_file_that_never_fits_is_given_up(inside, monkeypatch):
+    monkeypatch.setattr("stillskip.device.loop._PATIENCE_S", 0.2)
+    fail_once(inside, out_of_memory, times=10**6)
     each = inside.add().put(STILL, STILL)
     assert (each.finish(), each.gave_up) == ([], "out of device memory")
     assert [(gap.cause, gap.frames) for gap in each.gaps] == [("out_of_memory", 2)]
@@ -274,7 +288,7 @@ def test_on_a_cpu_too_a_batchs_calls_do_not_grow_with_its_cameras(small):
     encoder, counts = Encoder(Checkpoint(small), "cpu", "int8"), []
     need(encoder.precision.compiled, "the C kernels")
     tracks, frames = [encoder.track((2, 2)) for _ in range(8)], np.zeros((1, 128, 128, 3), np.uint8)
-    encoder.rows.reserve(99)
+    encoder.memory.rows.reserve(99)
     for cameras in (2, 8):
         with Calls() as calls:
             encoder.submit([update(encoder, track, frames) for track in tracks[:cameras]])
@@ -286,3 +300,69 @@ def test_keyframes_only_follows_the_keyframe_interval(tiny, video):
     with player(tiny()) as processes:
         (record,) = processes.play(camera(video, keyframes_only=True)).records
     assert record.pts == [0, 2, 4]
+
+
+def test_rows_stay_in_shared_memory_until_their_record_is_let_go(inside):
+    each, published = inside.add(steps=1), []
+    each.outlet.publish = lambda record: published.append(encode(record)[b"embeds"])
+    each.put(STILL, with_box(100)).finish()
+    first, memory = bytes(published[0]), inside.links.rows.memory
+    inside.add(steps=1).put(blocks(1), blocks(2), blocks(3)).finish()
+    inside.until(lambda: memory.used_bytes == 2 * len(first))
+    assert bytes(published[0]) == first != bytes(published[1])
+    published.clear()
+    inside.until(lambda: memory.used_bytes == 0)
+
+
+def test_a_node_that_takes_no_rows_holds_the_device_up_and_nothing_is_lost(inside, monkeypatch):
+    clip_bytes = 64 * 64 * 4
+    monkeypatch.setattr("stillskip.messages.rows._IN_TRANSIT_BYTES", 2 * clip_bytes)
+    each = inside.add(steps=1).put(*map(blocks, range(20)))
+    until(lambda: inside.loop.turn() or inside.links.congested)
+    for _ in range(30):
+        inside.loop.turn()
+    assert inside.links.rows.memory.used_bytes <= 4 * clip_bytes
+    assert len(each.finish()) == 20
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), max_size=30), st.integers(1, 12))
+def test_rows_in_chunks_read_back_as_written_through_growing_and_trimming(moves, chunk_rows):
+    storage = ChunkedRows(3, torch.float32, torch.device("cpu"), chunk_rows)
+    pool, held = RowPool(storage), {}
+
+    def selection(places):
+        return Selection(places, torch.from_numpy(storage.locate(places)))
+
+    for number, (owner, count) in enumerate(moves):
+        held.pop(owner, None)
+        if not count:
+            pool.trim(to_least=owner % 2)
+            continue
+        pool.reserve(count)
+        held[owner] = pool.renewed(None, np.arange(count)), torch.arange(3.0 * count).view(-1, 3).cos() + number
+        storage.write(selection(held[owner][0].index), held[owner][1])
+    for rows, values in held.values():
+        storage.read(selection(rows.index), read := torch.empty_like(values))
+        storage.distances(selection(rows.index), selection(rows.index[::-1]), distances := torch.empty(len(values)))
+        assert (read.equal(values), distances.equal(cosine_distance(values, values.flip(0)))) == (True, True)
+
+
+def test_rows_that_are_free_serve_although_the_pool_cannot_grow(monkeypatch):
+    pool = RowPool(ChunkedRows(4, torch.float32, torch.device("cpu"), 100))
+    pool.reserve(88)
+    kept = pool.renewed(None, np.arange(88))
+    monkeypatch.setattr(pool.storage, "add_chunk", lambda: out_of_memory(None))
+    pool.reserve(10)
+    assert set(pool.renewed(None, np.arange(10)).index) <= set(range(1, 100)) - set(kept.index)
+    with pytest.raises(torch.OutOfMemoryError):
+        pool.reserve(12)
+
+
+def test_the_benchmarks_baseline_publishes_the_same_clips_as_a_run_without_reuse(small, video):
+    load = PeerLoad(small, device="cpu", size=(128, 128))
+    with Player(Settings(), load, "stillskip.bench.baseline") as baseline, player(small, dtype="float32") as ours:
+        theirs, own = (side.play(camera(video, reuse=False, ratio=0.5)).records for side in (baseline, ours))
+    assert [(r.seq, r.pts, r.tokens) for r in theirs] == [(r.seq, r.pts, r.tokens) for r in own] != []
+    for their_clip, own_clip in zip(theirs, own, strict=True):
+        assert their_clip.hash == record_hash(their_clip.meta, their_clip.rows)
+        assert relative_error(*(as_tensor(clip.refill()).float() for clip in (their_clip, own_clip))) < 0.05

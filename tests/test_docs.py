@@ -11,7 +11,7 @@ from rig.engine import StandIn
 from rig.product import cli, lines
 from stillskip.cli import app
 
-PAGES = [ROOT / "README.md", ROOT / "systemd/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "systemd/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language):

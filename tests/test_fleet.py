@@ -29,9 +29,15 @@ class Numbered:
         self.url = f"rtsp://127.0.0.1:{port}/cam"
 
     def complaints(self, reader, name, since_s, until_s):
+        def account_and_records():
+            """Of one moment: the camera still publishes, and a clip between the two reads would be in only one."""
+            newest = reader.latest(name).id
+            periods, records = reader.coverage(name), list(reader.range(name))
+            return records[-1].id == newest and (periods, records)
+
+        periods, records = until(account_and_records)
         oracle = Oracle(self.model, self.start_s)
-        frames = oracle.frames(list(reader.range(name)))
-        return list(oracle.complaints(frames, reader.coverage(name), since_s, until_s, ALLOWED_S["tcp"]))
+        return list(oracle.complaints(oracle.frames(records), periods, since_s, until_s, ALLOWED_S["tcp"]))
 
 
 @pytest.fixture

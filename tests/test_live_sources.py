@@ -3,20 +3,17 @@
 import base64
 import hashlib
 import io
-import shutil
 import time
 
 import av
 import numpy as np
 import psutil
 import pytest
-from rig.basics import free_port, need, until
+from rig.basics import free_port, until
 from rig.made import Screen, camera, play
 from rig.servers import Camera, MediaMtx, Relay, Web, certificate
 from stillskip.bench import scenes
 from stillskip.errors import SourceError
-from stillskip.ingest import nvdec
-from structlog.testing import capture_logs
 
 EXPECTED = np.asarray(scenes.backdrop().resize((Screen.SIDE, Screen.SIDE)), int)
 
@@ -47,8 +44,7 @@ def encoded(path, codec, pixel_format="yuv420p", audio=False, seconds=4, **optio
     return path
 
 
-def test_srt(own, tmp_path, video, watch):
-    need(shutil.which("ffmpeg"), "ffmpeg")
+def test_srt(own, tmp_path, video, watch, ffmpeg_with_srt):
     server = own(MediaMtx(tmp_path, srt=True))
     own(Camera(tmp_path, video, server.url()))
     assert_garden(watch(f"srt://127.0.0.1:{server.ports['srt']}?streamid=read:cam").more(timeout=40))
@@ -204,17 +200,3 @@ def test_failures_are_told_apart_and_leak_nothing(mediamtx, live):
             play(camera(mediamtx.url("absent")))
         assert error.value.__context__ is None  # PyAV's own error would hold the URL
     assert psutil.Process().num_fds() <= descriptors
-
-
-def test_without_nvdec_decoding_falls_back_with_one_log_line():
-    nvdec._nvdec_works.cache_clear()
-    with capture_logs() as logs:
-        assert [nvdec.gpu_for(camera(), 99, (1920, 1080)) for _ in range(3)] == [None] * 3
-    assert len(logs) == 1
-
-
-def test_nvdec_is_for_large_frames_that_are_all_decoded(monkeypatch):
-    monkeypatch.setattr(nvdec, "_nvdec_works", lambda gpu: True)
-    assert [nvdec.gpu_for(camera(), 0, size) for size in ((768, 432), (1920, 1080))] == [None, 0]
-    for settings in ({"decode": "lazy"}, {"keyframes_only": True}, {"nvdec": False}):
-        assert nvdec.gpu_for(camera(**settings), 0, (1920, 1080)) is None

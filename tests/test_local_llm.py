@@ -79,3 +79,12 @@ def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_pa
     odds, (empty, *visits) = odds_and_scores("int8")
     assert 0 < np.abs(odds - exact).max() < 0.6
     assert empty < 0.49 < min(visits)
+
+
+def test_logits_are_not_rounded_to_the_decoders_precision(tiny):
+    stock = StockDecoder(Checkpoint(tiny()), "smolvlm", torch.device("cpu"), "bfloat16")
+    hidden, (weight,) = (30 * torch.randn(5, 64)).bfloat16(), stock._head_weights
+    exact = (hidden.double() @ weight.double().T).log_softmax(-1)
+    assert exact.min() < -32  # where bfloat16 moves in steps of 0.25
+    torch.testing.assert_close(stock._log_probabilities(hidden).double(), exact, atol=1e-4, rtol=0)
+    assert stock._decoder.get_input_embeddings().weight.dtype == torch.bfloat16

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import resource
 import select
 import socket
 import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -48,20 +50,38 @@ def test_a_channel_delivers_everything_in_order_and_then_says_that_it_is_closed(
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sampled_from([1, 4096, 5000, 5_000_000])), max_size=20))
-def test_shared_blocks_never_overlap_and_their_pages_go_back(moves):
-    descriptor = shared.create()
+def test_shared_blocks_never_overlap_and_idle_pages_go_back(moves):
+    descriptor = shared.create("test", 2**30)
     writer, reader, blocks = shared.SharedMemory(os.dup(descriptor)), shared.SharedMemory(os.dup(descriptor)), {}
-    for n, (frees, size) in enumerate(moves):
-        if frees and blocks:
-            writer.free(blocks.pop(list(blocks)[size % len(blocks)]))
-        else:
-            blocks[n + 1] = writer.allocate((size,))
-            writer.array(blocks[n + 1])[:] = n + 1
+    with patch.object(shared, "_KEPT_S", 0):
+        for n, (frees, size) in enumerate(moves):
+            if frees and blocks:
+                writer.free(blocks.pop(list(blocks)[size % len(blocks)]))
+            else:
+                blocks[n + 1] = writer.allocate((size,))
+                writer.array(blocks[n + 1])[:] = n + 1
+        writer.trim()
+        writer.trim()
     assert all((reader.array(block) == value).all() for value, block in blocks.items())
-    for block in blocks.values():
-        writer.free(block)
-    assert (writer.used_bytes, os.fstat(descriptor).st_blocks * 512 <= 16 * 2**20 + 5e6) == (0, True)
+    assert os.fstat(descriptor).st_blocks * 512 == writer.used_bytes == sum(block.size for block in blocks.values())
     os.close(descriptor)
+
+
+def test_a_hundred_cameras_pictures_keep_their_pages():
+    memory = shared.SharedMemory(shared.create("test", 2**30))
+    latest = [None] * 100
+
+    def page_faults_in_a_round():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for number, held in enumerate(latest):
+            latest[number] = memory.allocate((64, 16, 768))
+            memory.array(latest[number])[:] = number
+            if held:
+                memory.free(held)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    first, _, third = (page_faults_in_a_round() for _ in range(3))
+    assert third < first / 50
 
 
 @given(st.lists(st.one_of(st.just("take"), st.sets(st.integers(0, 5))), max_size=80), st.booleans())
@@ -151,7 +171,7 @@ async def test_months_of_crashes_do_not_add_processes_without_bound(monkeypatch)
         for number, name in enumerate(f"c{n}" for n in range(40)):
             for _ in range(2):
                 suspicion.crashed([name], time.monotonic())
-            pool.place(name, 0).runs[number] = SimpleNamespace(camera=name)
+            pool.place(name).runs[number] = SimpleNamespace(camera=name)
             suspicion.forget(name)
             pool.tick()
     assert [process.group for process in pool.processes.values()] == [isolation.SHARED] * (2 + isolation.MOST_GROUPS)
@@ -220,7 +240,7 @@ from stillskip.device.process import load_encoder
 from stillskip.messages.device import Load
 from stillskip.node.ingests import default_processes
 encoder = load_encoder(Load(sys.argv[1], device="cpu"))
-print(encoder.describe().threads, default_processes(), encoder.caches.budget_bytes)
+print(encoder.describe().threads, default_processes(), encoder.memory.budget_bytes)
 """
 
 

@@ -110,7 +110,7 @@ def test_a_duration_is_taken_or_refused(text):
 def test_a_damaged_record_is_reported_or_has_its_rows(data):
     fields, problems = encode(RECORD), []
     name = data.draw(st.sampled_from(sorted(fields)))
-    if record := verified("cam", "1-0", fields | {name: data.draw(damaged(fields[name]))}, problems.append):
+    if record := verified("cam", "1-0", fields | {name: data.draw(damaged(bytes(fields[name])))}, problems.append):
         assert np.array_equal(record.rows, RECORD.rows) and record.hash == RECORD.hash
     assert bool(record) != bool(problems)
 

@@ -1,7 +1,6 @@
 """The daemon's processes: what each holds, and what happens when one crashes, hangs or is overloaded."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from rig.account import assert_accounted
-from rig.basics import Process, need, until
+from rig.basics import Process, until
 from rig.product import TOKEN, cli
 from rig.servers import Camera, MediaMtx
 from stillskip.bench import scenes
@@ -69,8 +68,7 @@ def fault(tmp_path):
     return variables, video
 
 
-def test_only_the_device_has_torch_and_nothing_outlives_kill_9(own, start, tmp_path, video):
-    need(shutil.which("ffmpeg"), "ffmpeg")
+def test_only_the_device_has_torch_and_nothing_outlives_kill_9(own, start, tmp_path, video, ffmpeg_with_srt):
     server = own(MediaMtx(tmp_path, srt=True))
     own(Camera(tmp_path, video, server.url()))
     cameras = {"a": server.url(), "b": server.url(), "srt": f"srt://127.0.0.1:{server.ports['srt']}?streamid=read:cam"}
@@ -233,7 +231,7 @@ def test_a_whip_publisher_can_return_after_its_process_crashed(namespace, own, s
 
 def test_an_ingest_process_whose_node_is_gone_ends_without_a_traceback():
     (node, far_node), (link, far_link) = socket.socketpair(), socket.socketpair()
-    descriptors = [far_node.fileno(), far_link.fileno(), pictures.create()]
+    descriptors = [far_node.fileno(), far_link.fileno(), pictures.create("pictures", 2**20)]
     command = [sys.executable, "-m", "stillskip.ingest", *child.arguments(descriptors)]
     node.close()
     with link, far_link, far_node:

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 from rig.basics import ROOT
-from rig.product import cli
+from rig.product import cli, lines
 from stillskip.device.batch import TorchRunner
 from stillskip.device.encoder import Encoder
 from stillskip.models import Checkpoint
@@ -37,7 +37,7 @@ def test_a_triton_that_cannot_compile_falls_back_and_says_why(monkeypatch, reque
     request.addfinalizer(dispatch.triton_problem.cache_clear)
     dispatch.triton_problem.cache_clear()
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    monkeypatch.setattr(triton_evs, "pair_distances", no_compiler)
+    monkeypatch.setattr(triton_evs, "neighbour_distances", no_compiler)
     with capture_logs() as logs:
         encoder = Encoder(Checkpoint(request.getfixturevalue("small")), "cpu", "float32")
     assert isinstance(encoder.runner, TorchRunner)
@@ -46,25 +46,19 @@ def test_a_triton_that_cannot_compile_falls_back_and_says_why(monkeypatch, reque
     assert compute_retention_mask(rows, (3, 1, 1), 1, 0.2).tolist() == [True, False, True]
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_kernels_compile_ahead_of_time(capability):
-    from stillskip_kernels import triton_attention, triton_evs, triton_gather
-    from triton.backends.compiler import GPUTarget
+def test_attention_matches_torch_in_the_interpreter_at_the_real_head_sizes():
+    command = [sys.executable, "-c", "from rig.kernel_checks import check_head_sizes; check_head_sizes('cpu')"]
+    result = cli(command=command, env={"TRITON_INTERPRET": 1}, cwd=ROOT / "tests")
+    assert result.returncode == 0, result.stderr
 
-    tables, shape = ["*bf16", "*i64", "*i32"], [6, 16, 80]
-    for kernel, types, constants in [
-        (triton_evs.pair_distances_kernel, ["*bf16", "*i64", "*i64", "*fp32"], [960, 1024]),
-        (triton_gather.gather_rows_kernel, ["*i64", "*i32", "*bf16"], [6, 64, 1152, 2048]),
-        (triton_attention.store_keys_kernel, [*tables, "*fp32", "i32"], [*shape, 64, 64, True]),
-        (triton_attention.cached_attention_kernel, [*tables, "*bf16", "i32"], [*shape, 128, 64, True]),
-    ]:
-        signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
-        source = triton.compiler.ASTSource(
-            kernel, signature, dict(zip(kernel.arg_names[len(types) :], constants, strict=True))
-        )
-        compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32))
-        assert compiled.asm["cubin"].startswith(b"\x7fELF")
-        assert f"sm_{capability}" in compiled.asm["ptx"]
+
+@pytest.mark.parametrize("card", ["T4", "A100", "A10", "L4", "H100", "B200", "RTX 5090"])
+def test_the_kernels_compile_and_fit_as_they_are_launched_on(card):
+    found = lines(cli(card, command=[sys.executable, "-m", "rig.compiling"], cwd=ROOT / "tests"))
+    assert {"copy_rows_kernel", "pair_distances_kernel"} <= {each["kernel"] for each in found}
+    assert all(each["shared_bytes"] <= each["most_shared_bytes"] and not each["stack_bytes"] for each in found), found
+    attention = [each["tensor_cores"] for each in found if each["kernel"] == "cached_attention_kernel"]
+    assert attention == ([] if card == "T4" else [True] * 3)
 
 
 def test_buckets_are_few_and_waste_little():

@@ -67,5 +67,15 @@ class EngineUnavailable(StillskipError):
     """The LLM engine is down or busy. The work is sound and should wait."""
 
 
+class DeviceFailed(EngineUnavailable):
+    """This process cannot use its GPU, and should end so that a new one can try."""
+
+
+class DeviceMissing(DeviceFailed, ConfigError):
+    """The GPU that was asked for is not there for any new process either."""
+
+    exit_code = 2
+
+
 class RequestRefused(StillskipError):
     """The LLM engine will not take this request."""

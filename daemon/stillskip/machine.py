@@ -1,5 +1,6 @@
 """The cores and memory that this process may really use. In a container those are its cgroup's, not the host's."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -15,6 +16,15 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:  # each version of cgroups has its own files, and only for the controllers that are on
         return []
+
+
+def cpu_info(key: str) -> str:
+    """A line of /proc/cpuinfo, such as `flags`. Empty if there is none."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith(key):
+                return line.partition(":")[2].strip()
+    return ""
 
 
 def _cgroup_folders(controller: str, process: Path) -> Iterator[Path]:

@@ -6,16 +6,21 @@ from functools import cache
 import torch
 
 
+def describe_failure(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:200]}"
+
+
 @cache
 def triton_problem(device: torch.device) -> str | None:
     """Why Triton cannot run there. Only a launch tells: it needs a C compiler and Python's headers as well."""
     try:
-        from stillskip_kernels.triton_evs import pair_distances
+        from stillskip_kernels.triton_evs import neighbour_distances
 
-        places = torch.zeros(1, dtype=torch.int64, device=device)
-        pair_distances(torch.ones(1, 16, device=device), places, places, torch.empty(1, device=device))
+        neighbour_distances(torch.ones(2, 16, device=device), 1, torch.empty(1, device=device))
+    except torch.OutOfMemoryError:  # which says nothing of Triton, and must not be remembered
+        raise
     except Exception as error:  # Triton lets through whatever its compilers raise
-        return f"{type(error).__name__}: {str(error).strip()[:200]}"
+        return describe_failure(error)
     return None
 
 

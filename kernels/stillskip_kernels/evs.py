@@ -41,16 +41,27 @@ def cosine_distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return distance.masked_fill_((a == b).all(-1) & (distance < 0.5), 0)
 
 
-def pair_distances(rows: torch.Tensor, first: torch.Tensor, second: torch.Tensor, out: torch.Tensor) -> None:
-    """`out[n] = cosine_distance(rows[first[n]], rows[second[n]])`, for int64 indices."""
-    if use_triton(rows.device) and len(out):
-        from stillskip_kernels import triton_evs
-
-        return triton_evs.pair_distances(rows, first, second, out)
+def pair_distances(
+    rows: torch.Tensor, first: torch.Tensor, others: torch.Tensor, second: torch.Tensor, out: torch.Tensor
+) -> None:
+    """`out[n] = cosine_distance(rows[first[n]], others[second[n]])`, a few at a time."""
     pairs = max(1, _VALUES_AT_ONCE // rows.shape[1])
     for start in range(0, len(out), pairs):
         part = slice(start, start + pairs)
-        out[part] = cosine_distance(rows.index_select(0, first[part]), rows.index_select(0, second[part]))
+        out[part] = cosine_distance(rows.index_select(0, first[part]), others.index_select(0, second[part]))
+
+
+def step_distances(rows: torch.Tensor, per_step: int) -> torch.Tensor:
+    """The score of every row after the first step's. It does not wait for a GPU."""
+    scores = torch.empty(len(rows) - per_step, dtype=torch.float32, device=rows.device)
+    if use_triton(rows.device) and len(scores):
+        from stillskip_kernels.triton_evs import neighbour_distances
+
+        neighbour_distances(rows, per_step, scores)
+    else:
+        places = torch.arange(len(scores), device=rows.device)
+        pair_distances(rows, places + per_step, rows, places, scores)
+    return scores
 
 
 def top_mask(scores: torch.Tensor, count: int) -> torch.Tensor:
@@ -79,9 +90,6 @@ def compute_retention_mask(
     flat = video_embeds.reshape(steps * per_step, -1)
     if not torch.isfinite(flat).all():
         raise ValueError("video_embeds has non-finite values (NaN or infinity)")
-    places = torch.arange(len(flat) - per_step, device=flat.device)
-    scores = torch.empty(len(places), dtype=torch.float32, device=flat.device)
-    pair_distances(flat.detach(), places + per_step, places, scores)
-    later = top_mask(scores, keep - per_step)
+    later = top_mask(step_distances(flat.detach(), per_step), keep - per_step)
     mask = torch.cat([later.new_ones(per_step), later])
     return mask if flatten_output else mask.view(steps, rows, columns)

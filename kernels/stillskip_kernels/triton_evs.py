@@ -1,5 +1,7 @@
 """The EVS score in Triton. The reference is `evs.cosine_distance`."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -7,11 +9,17 @@ import triton.language as tl
 
 @triton.jit
 def pair_distances_kernel(
-    rows: tl.tensor, first: tl.tensor, second: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    like: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    out: tl.tensor,
+    WIDTH: tl.constexpr,
+    ALIGNMENT: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     pair = tl.program_id(0)
-    a = rows + tl.load(first + pair) * WIDTH
-    b = rows + tl.load(second + pair) * WIDTH
+    a = tl.multiple_of(tl.load(first + pair).to(tl.pointer_type(like.dtype.element_ty)), ALIGNMENT)
+    b = tl.multiple_of(tl.load(second + pair).to(tl.pointer_type(like.dtype.element_ty)), ALIGNMENT)
     ab = tl.zeros([BLOCK], tl.float32)
     aa = tl.zeros([BLOCK], tl.float32)
     bb = tl.zeros([BLOCK], tl.float32)
@@ -27,6 +35,17 @@ def pair_distances_kernel(
     tl.store(out + pair, 1 - tl.div_rn(tl.sum(ab, 0), tl.maximum(norms, 1e-16)))
 
 
-def pair_distances(rows: torch.Tensor, first: torch.Tensor, second: torch.Tensor, out: torch.Tensor) -> None:
-    with torch.cuda.device_of(rows):
-        pair_distances_kernel[(len(out),)](rows.contiguous(), first, second, out, WIDTH=rows.shape[1], BLOCK=1024)
+def pair_distances(
+    like: torch.Tensor, first: torch.Tensor, second: torch.Tensor, alignment: int, out: torch.Tensor
+) -> None:
+    """Of rows `like` that tensor's, at the addresses `first` and `second`, which are multiples of `alignment`."""
+    with torch.cuda.device_of(like):
+        pair_distances_kernel[(len(out),)](like, first, second, out, like.shape[1], alignment, BLOCK=1024)
+
+
+def neighbour_distances(rows: torch.Tensor, apart: int, out: torch.Tensor) -> None:
+    """`out[n]` is the distance between `rows[n + apart]` and `rows[n]`."""
+    rows = rows.contiguous()
+    row_bytes = rows.shape[1] * rows.itemsize
+    earlier = torch.arange(len(out), device=rows.device) * row_bytes + rows.data_ptr()
+    pair_distances(rows, earlier + apart * row_bytes, earlier, math.gcd(rows.data_ptr(), row_bytes, 16), out)

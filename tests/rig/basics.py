@@ -1,6 +1,5 @@
 import os
 import random
-import shutil
 import signal
 import socket
 import subprocess
@@ -8,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from stillskip.programs import find_program
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("STILLSKIP_SHARED", ROOT.parent / "shared"))
@@ -23,13 +23,14 @@ def need(present, what):
 
 
 def shared(name):
-    need((SHARED / name).exists(), f"{name} in the folder STILLSKIP_SHARED")
+    need((SHARED / name).exists(), "the footage and vectors in ../shared or STILLSKIP_SHARED")
     return SHARED / name
 
 
 def ffmpeg(*arguments, program="ffmpeg"):
-    need(shutil.which(program), program)
-    return subprocess.run([program, "-v", "error", *map(str, arguments)], check=True, capture_output=True).stdout
+    """Or ffprobe, which comes with it."""
+    command = [Path(find_program("ffmpeg")).with_name(program), "-v", "error", *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True).stdout
 
 
 def free_port():

@@ -1,5 +1,6 @@
 """The ingest side, the device loop and a recorder in the test's own process. The test turns the loop by hand."""
 
+import os
 import socket
 import time
 from contextlib import nullcontext
@@ -14,9 +15,9 @@ from stillskip.ingest.queue import StepQueue
 from stillskip.ingest.sender import Sender
 from stillskip.ingest.stepper import Stepper
 from stillskip.ingest.turns import Turns
-from stillskip.messages import shared
+from stillskip.messages import rows, shared
 from stillskip.messages.channel import Channel
-from stillskip.messages.device import Clip, DeviceReport, GaveUp
+from stillskip.messages.device import Clip, DeviceReport, GaveUp, SharedClip
 from stillskip.messages.steps import Announce, End, Stamp
 from stillskip.node.state import Health
 from stillskip.publish.recorder import Recorder
@@ -36,12 +37,14 @@ class Inside:
         self.encoder, self.model, self.cameras = encoder, encoder.describe(), []
         node_ends, link_ends = socket.socketpair(), socket.socketpair()
         door, far_door = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._door, memory = door, shared.create()
+        self._door, memory = door, shared.create("pictures", shared.PICTURE_BYTES)
         socket.send_fds(door, [b"0"], [link_ends[1].fileno(), memory])
         link_ends[1].close()
         self.node, self.memory, self.link = Channel(node_ends[0]), shared.SharedMemory(memory), Channel(link_ends[0])
         self.sender = Sender(self.link, self.memory, Turns())
-        self.links = Links(Channel(node_ends[1]), far_door)
+        row_memory = shared.create("rows", rows.MEMORY_BYTES)
+        self._rows = rows.RowReceiver(shared.SharedMemory(os.dup(row_memory)), self.node.send)
+        self.links = Links(Channel(node_ends[1]), far_door.detach(), row_memory)
         self.loop = DeviceLoop(encoder, self.links)
         if overlap is not None:
             self.loop.overlap = overlap
@@ -53,6 +56,7 @@ class Inside:
     def turn(self):
         self.loop.turn()
         for message in self.node.receive():
+            message = self._rows.take(message) if isinstance(message, SharedClip) else message
             if isinstance(message, DeviceReport):
                 for run, usage in message.usage.items():
                     self.cameras[run].health.add(usage)

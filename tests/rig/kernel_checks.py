@@ -9,7 +9,7 @@ from stillskip.device.batch import TorchRunner
 from stillskip.device.encoder import Encoder
 from stillskip.device.graphs import GraphRunner
 from stillskip.models import Checkpoint
-from stillskip_kernels import evs, triton_evs
+from stillskip_kernels import attention, evs, triton_attention, triton_evs
 
 from rig.made import relative_error, rows_of, update
 
@@ -20,10 +20,38 @@ def check_evs_score(device):
         a, b = torch.randn(2, 9, width, device=device).to(dtype)
         b[3], a[5], a[7] = a[3], 0, 0
         b[7] = 0
-        ours, places = torch.empty(9, device=device), torch.arange(9, device=device)
-        triton_evs.pair_distances(torch.cat([b, a]), places + 9, places, ours)
+        ours = torch.empty(9, device=device)
+        triton_evs.neighbour_distances(torch.cat([b, a]), 9, ours)
         torch.testing.assert_close(ours, evs.cosine_distance(a, b), atol=2e-6, rtol=0)
         assert ours[3] == 0
+
+
+HEADS = {"smolvlm": (12, 64, False, False), "qwen3-vl": (16, 72, True, False), "qwen2.5-vl": (16, 80, True, True)}
+"""By tower: its heads, their size, whether it has rotary positions, and whether it has windows."""
+
+
+def check_head_sizes(device, dtype=torch.float32, tolerance=1e-5):
+    """A hundred of a camera's 160 patches attend to its cache, with the towers' own heads."""
+    torch.manual_seed(0)
+    for heads, dim, rotary, windowed in HEADS.values():
+        qkv = torch.randn(128, 3, heads, dim, device=device).to(dtype)
+        cache = torch.randn(2, 2, heads, 160, dim, device=device).to(dtype)
+        slots, patches = torch.randperm(160)[:100].sort().values, torch.full((128, 3), -1, dtype=torch.int32)
+        patches[:100] = torch.stack([slots, slots // 32 * 32, slots // 32 * 32 + 32], 1)
+        turns = torch.randn(128, dim // 2, device=device)
+        angles = torch.cat([turns.cos(), turns.sin()], 1) if rotary else None
+
+        rotated, expected_cache = qkv[:100].float().clone(), cache[1].float().clone()
+        if rotary:
+            rotated[:, :2] = attention.rotate(rotated[:, :2], *angles[:100, None, None].chunk(2, -1))
+        spans = [(n, n + 1, *patches[n, 1:].tolist()) for n in range(100)] if windowed else [(0, 100, 0, 160)]
+        expected = torch.empty(100, heads, dim, device=device)
+        attention.cached_attention(rotated, expected_cache, slots.to(device), spans, expected)
+
+        tiles = torch.tensor([[cache.data_ptr(), 160, 160]] * 2, device=device)
+        ours = triton_attention.cached_attention(qkv, tiles, patches.to(device), angles, 1, windowed)
+        errors = relative_error(ours[:100], expected), relative_error(cache[1], expected_cache)
+        assert max(errors) < tolerance, (dim, errors)
 
 
 def check_packed_batches(model, device, dtype="float32", tolerance=1e-4, shapes=((5, 6), (2, 3))):

@@ -10,7 +10,7 @@ from stillskip.device.encoder import Encoder
 from stillskip.device.graphs import GraphRunner
 from stillskip.device.transfer import Mark, Parcel
 from stillskip.models import Checkpoint
-from stillskip_kernels import triton_attention, triton_evs, triton_gather
+from stillskip_kernels import triton_attention, triton_evs, triton_gather, triton_rows
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rig.basics import until
@@ -22,6 +22,7 @@ KERNELS = [
     triton_attention.cached_attention_kernel,
     triton_evs.pair_distances_kernel,
     triton_gather.gather_rows_kernel,
+    triton_rows.copy_rows_kernel,
 ]
 
 
@@ -87,14 +88,12 @@ class Calls(TorchDispatchMode):
 def check_calls_per_batch(model, device, counts=(4, 32)):
     encoder, most = Encoder(Checkpoint(model), device, "float32"), []
     assert isinstance(encoder.runner, GraphRunner)
-    # Pools and buckets are made once, and that is not what is counted.
-    held = [encoder.track((2, 2)) for _ in range(64)]
+    # Pools are made once, and that is not what is counted.
+    held = [encoder.track((2, 2)) for _ in range(128)]
     for track in held[1::2]:
         encoder.release(track)
-    encoder.rows.reserve(4096)
+    encoder.memory.rows.reserve(4096)
     for cameras in counts:
-        for tiles in range(1, cameras + 1):
-            encoder.runner._bucket(tiles)
         calls = Calls()
         patches = [calls.counting(kernel, "run", "launch") for kernel in KERNELS]
         patches += [calls.counting(Parcel, "upload", "upload"), calls.counting(Parcel, "download", "download")]

@@ -12,6 +12,7 @@ from stillskip.config import Camera, Settings
 from stillskip.device.encoder import Update
 from stillskip.ingest import supervisor
 from stillskip.ingest.feed import Feed
+from stillskip.ingest.nvdec import Nvdec
 from stillskip.ingest.picture import Scaler
 from stillskip.ingest.pull import pull
 from stillskip.messages.device import Load
@@ -90,7 +91,8 @@ def update(encoder, track, frames, cells=None):
 
 
 def rows_of(encoder, track):
-    return encoder.rows.tensor[track.rows.index]
+    storage = encoder.memory.rows.storage
+    return torch.stack([storage.chunks[at // storage.chunk_rows][at % storage.chunk_rows] for at in track.rows.index])
 
 
 def step(encoder, track, frames, cells=None):
@@ -160,6 +162,6 @@ class Screen:
 
 def play(settings, gpu=None, **options):
     screen = Screen(settings, **options)
-    screen.feed.gpu = gpu
+    screen.feed.nvdec = Nvdec(settings, gpu)
     pull(screen.feed)
     return screen

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rig.basics import ROOT, need
 
-RELEASES = ["7256581"]
+RELEASES = ["7256581", "47889a6"]
 
 
 class Release:
@@ -24,3 +24,12 @@ class Release:
     def manual(self):
         pages = [self.root / "README.md", self.root / "systemd/README.md", *self.root.glob("docs/*.md")]
         return "\n".join(page.read_text() for page in pages)
+
+
+def within(old, new):
+    """`new` may have more keys, at any depth."""
+    if isinstance(old, dict):
+        return isinstance(new, dict) and all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return isinstance(new, list) and len(old) == len(new) and all(map(within, old, new))
+    return old == new

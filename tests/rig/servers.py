@@ -2,7 +2,6 @@ import contextlib
 import datetime
 import ipaddress
 import json
-import os
 import shutil
 import socket
 import ssl
@@ -18,7 +17,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from stillskip.programs import find_program
 
-from rig.basics import Process, free_port, listening, need, until
+from rig.basics import Process, free_port, listening, until
 
 
 class Redis(Process):
@@ -98,7 +97,9 @@ class Mosquitto(Process):
     """`messages` is all that has been published to it, as pairs of a topic and a payload."""
 
     def __init__(self, folder):
-        need(program := shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin"), "mosquitto")
+        program = (
+            shutil.which("mosquitto") or Path(find_program("mosquitto_pub", "mosquitto")).parent / "../sbin/mosquitto"
+        )
         self.port, self.messages = free_port(), []
         self.url, config = f"mqtt://127.0.0.1:{self.port}", Path(folder, f"mosquitto-{self.port}.conf")
         config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")

@@ -1,8 +1,12 @@
 """Drawn outdoor scenes. A scene is a function from seconds to a float picture, and each of these wraps another."""
 
+import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from stillskip.bench import scenes
+from stillskip.ingest.picture import Picture, Turn
+
+from rig.basics import shared
 
 WIDTH, HEIGHT = 512, 512
 ROWS, COLUMNS = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
@@ -150,3 +154,13 @@ def filmed(scene, seconds, rate=2, sigma=2, seed=0):
     for number, (down, across) in enumerate(places):
         grain = noise[down : down + HEIGHT, across : across + WIDTH]
         yield np.clip(scene(number / rate) + grain, 0, 255).astype(np.uint8)
+
+
+def footage(name):
+    """Two pictures a second of a shared clip."""
+    pictures = []
+    with av.open(shared(f"footage/{name}")) as container:
+        for frame in container.decode(video=0):
+            if frame.time >= len(pictures) / 2 - 0.001:
+                pictures.append(Picture(frame, Turn(), (frame.width, frame.height), (512, 512)))
+    return pictures

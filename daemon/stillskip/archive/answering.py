@@ -1,7 +1,7 @@
 """What an LLM is asked about stored video: by a worker for others, or here if no worker is running."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -11,7 +11,7 @@ from stillskip.archive.ask import Inquiry
 from stillskip.archive.queue import Handler, NobodyListens, Part, Service, request
 from stillskip.config import Settings, Watch
 from stillskip.config.fields import validate
-from stillskip.errors import NotFound, RecordError
+from stillskip.errors import DeviceFailed, NotFound, RecordError
 from stillskip.llm.routing import Backends
 from stillskip.records import Reader
 from stillskip.records.connection import Connection
@@ -72,13 +72,22 @@ def serve_questions(context: Context, stopping: threading.Event) -> None:
 
 
 class Questions:
-    def __init__(self, settings: Settings, reader: Reader, only_here: bool = False, threads: int | None = None) -> None:
-        self._settings, self._reader, self._threads = settings, reader, threads
+    """Puts questions to a worker, or else to a model that it loads. The options are those of `Backends`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        reader: Reader,
+        only_here: bool = False,
+        threads: int | None = None,
+        on_failure: Callable[[DeviceFailed], None] | None = None,
+    ) -> None:
+        self._settings, self._reader, self._threads, self._on_failure = settings, reader, threads, on_failure
         self._connection = Connection(settings.redis_url()) if reader.store.growing and not only_here else None
 
     @cached_property
     def _here(self) -> Answerer:
-        return Answerer(self._reader, Backends(self._settings, threads=self._threads))
+        return Answerer(self._reader, Backends(self._settings, threads=self._threads, on_failure=self._on_failure))
 
     def put(self, kind: str, may_load: bool = True, **arguments: Any) -> Generator[Part, None, None]:
         """Without `may_load`, it raises `NobodyListens` where it would load a model."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from stillskip.archive.answering import Questions
 from stillskip.archive.locks import Busy, locked
-from stillskip.errors import ConfigError, NotFound, RecordError, RequestRefused, StillskipError
+from stillskip.errors import ConfigError, DeviceFailed, NotFound, RecordError, RequestRefused, StillskipError
 from stillskip.records.archive.tables import Archive, Row, quoted
 from stillskip.records.redis_store import RedisStore
 from stillskip.watch import captions
@@ -22,6 +22,8 @@ def _text(episode: Row, store: RedisStore, questions: Questions, may_load: bool)
             return str(note["text"])
     try:
         (part,) = questions.put("caption", may_load, camera=episode["camera"], entry=episode["entry"])
+    except DeviceFailed:  # the episode is not at fault
+        raise
     except (ConfigError, NotFound, RecordError, RequestRefused) as error:
         return f"Activity that could not be described: {error}"
     return part["text"] or "Activity"

@@ -44,13 +44,14 @@ class Embedder:
             import torch
             import transformers
 
+            from stillskip.models.precision import choose_device
+
             torch.set_num_threads(self._threads)
             if kind not in self._towers:
                 transformers.logging.set_verbosity_error()
                 transformers.logging.disable_progress_bar()
-                device = self._device if self._device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
                 tower = getattr(transformers, kind).from_pretrained(self.checkpoint.folder, dtype=torch.float32)
-                self._towers[kind] = tower.to(device).eval()
+                self._towers[kind] = tower.to(choose_device(self._device)).eval()
             return self._towers[kind]
 
     @staticmethod

@@ -126,11 +126,12 @@ class Tidier:
         dropped = _oldest(incidents, [row["bytes"] for row in incidents], excess, "changed_us", expired_ns / 1000)
         self._drop_incidents(dropped)
         del incidents[: len(dropped)]
-        sizes = [row["token_bytes"] + row["picture_bytes"] for row in segments]
-        dropped = _oldest(segments, sizes, held().bytes - most, "written_ns", expired_ns)
-        self._drop_segments(dropped)
-        del segments[: len(dropped)]
-        return held()
+        while True:  # dropping rows writes to the tables, which may leave the archive just over its limit
+            now, sizes = held(), [row["token_bytes"] + row["picture_bytes"] for row in segments]
+            if not (dropped := _oldest(segments, sizes, now.bytes - most, "written_ns", expired_ns)):
+                return now
+            self._drop_segments(dropped)
+            del segments[: len(dropped)]
 
 
 def index_moments(archive: Archive) -> None:

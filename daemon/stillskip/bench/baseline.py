@@ -12,8 +12,8 @@ import transformers
 from stillskip.bench.dense import DenseLoop, Encode
 from stillskip.bench.measure import product_rate, timed
 from stillskip.bench.peers import PeerLoad, PeerLoaded
-from stillskip.device.encoder import decoder_contexts
-from stillskip.device.links import NodeChannel
+from stillskip.device.links import Links, NodeChannel
+from stillskip.device.memory import decoder_bytes
 from stillskip.device.process import wait_for_load
 from stillskip.errors import ModelError
 from stillskip.messages.child import run_child
@@ -53,7 +53,7 @@ def load_model(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForImageTextToText.from_pretrained(
-        checkpoint.folder, dtype=dtype, trust_remote_code=False
+        checkpoint.folder, dtype=dtype, trust_remote_code=False, use_kernels=False
     )
     model.get_decoder().layers = torch.nn.ModuleList()
     model.to(device)
@@ -75,7 +75,7 @@ def describe_peer(
         "bfloat16",
         torch.get_num_threads(),
         device.index,
-        decoder_contexts(device, precision.free_memory(device)),
+        decoder_bytes(device),
         reuses=False,
         batch=batch,
         cosine=cosine,
@@ -109,8 +109,8 @@ def serve(node: NodeChannel, descriptors: list[int]) -> None:
     except ValueError:
         return node.send(ModelError(f"transformers has no class for {checkpoint.name}; add --no-baseline"))
     batch = _best_batch(encode, (family.frames_per_step, height, width, 3), device)
-    node.send(describe_peer(checkpoint, device, str(dtype).removeprefix("torch."), batch))
-    DenseLoop(node, descriptors[0], encode, family, device, batch).run()
+    node.send(model := describe_peer(checkpoint, device, str(dtype).removeprefix("torch."), batch))
+    DenseLoop(Links(node, *descriptors), encode, model, batch).run()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import torch
 from stillskip.bench.baseline import describe_peer, load_model, reference_rows, tower_threads
 from stillskip.bench.dense import DenseLoop
 from stillskip.bench.peers import PeerLoad
-from stillskip.device.links import NodeChannel
+from stillskip.device.links import Links, NodeChannel
 from stillskip.device.process import wait_for_load
 from stillskip.errors import ModelError
 from stillskip.messages.child import run_child
@@ -71,8 +71,8 @@ def serve(node: NodeChannel, descriptors: list[int]) -> None:
         return torch.from_numpy(compiled(pixels.numpy())[0])
 
     cosine = float(torch.cosine_similarity(encode(torch.from_numpy(steps[-1])), exact, dim=-1).mean())
-    node.send(describe_peer(checkpoint, cpu, "int8", batch=1, cosine=round(cosine, 3)))
-    DenseLoop(node, descriptors[0], encode, family, cpu, batch=1).run()
+    node.send(model := describe_peer(checkpoint, cpu, "int8", batch=1, cosine=round(cosine, 3)))
+    DenseLoop(Links(node, *descriptors), encode, model, batch=1).run()
 
 
 if __name__ == "__main__":

@@ -110,7 +110,14 @@ class Suite:
             "device_s_per_step": round(result.device_s / steps, 6),
             "ms_per_frame": {stage: round(1000 * spent / result.frames, 2) for stage, spent in result.stages.items()},
             "peak_mb": round(result.peak_bytes / 1e6),
+            "published_bytes": sum(len(value) for record in result.records for value in encode(record).values()),
         }
+
+    def _gain(self, ours: Result, theirs: Result) -> Figures:
+        """A GPU outruns the decoders that both sides share, so there the device's own time is what tells them apart."""
+        by_device = (theirs.device_s / theirs.frames) / (ours.device_s / ours.frames)
+        main = by_device if self._device.type == "cuda" else ours.rate / theirs.rate
+        return {"main_ratio": round(main, 2), "device_speedup": round(by_device, 2)}
 
     def figures(self) -> Iterator[Figures]:
         model, options, settings = self._ours.model, self._options, self._config.settings
@@ -127,6 +134,7 @@ class Suite:
             "model": f"{options.random_weights} with random weights" if options.random_weights else model.model,
             "torch": torch.__version__,
             "streams": options.streams,
+            "main_ratio_of": "device_s_per_step" if self._device.type == "cuda" else "frames_per_s",
             "peak_gflops": round(peak / 1e9),
         }
         if options.cameras:
@@ -154,13 +162,14 @@ class Suite:
         unpruned: dict[str, Any] = {"ratio": 0, "mode": "ratio"} if options.quality or options.answers else {}
         dense = self._ours.play(self._camera(path, reuse=False, decode="all", **unpruned), options.streams)
         flops = dense.recomputed * self._shapes.flops_per_cell(self._shapes.grid(*ours.records[0].grid[1:]))
+        own = self._side(ours)
         figures: Figures = {
             "type": "throughput",
             "input": video.name,
             "frames": ours.frames,
             "recomputed": round(ours.recomputed / ours.cells, 4),
-            "published_bytes": sum(len(value) for record in ours.records for value in encode(record).values()),
-            "stillskip": self._side(ours),
+            "published_bytes": own["published_bytes"],
+            "stillskip": own,
             "no_reuse": self._side(dense),
             "over_no_reuse": round(ours.rate / dense.rate, 2),
             "tower_gflops": round(flops / dense.stages["encode"] / 1e9),
@@ -174,8 +183,9 @@ class Suite:
             ("openvino", "stillskip.bench.openvino_peer", "over_openvino", options.openvino),
         ):
             if wanted:
-                figures[name] = self._peer(module, path, (width, height))
-                figures[ratio] = round(ours.rate / figures[name]["frames_per_s"], 2)
+                figures[name], theirs = self._peer(module, path, (width, height))
+                figures[ratio] = round(ours.rate / theirs.rate, 2)
+                figures |= self._gain(ours, theirs) if name == "baseline" else {}
         if options.watch:
             figures["watch"] = self._watched(video, ours, figures.get("baseline", {}).get("frames_per_s"))
         return figures, dense
@@ -184,7 +194,7 @@ class Suite:
         self._watching = self._watching or WatchBench(self._config.settings, self._checkpoint, self._ours.model.threads)
         return self._watching.figures(ours, video.question, baseline_rate)
 
-    def _peer(self, module: str, path: Path, size: tuple[int, int]) -> Figures:
+    def _peer(self, module: str, path: Path, size: tuple[int, int]) -> tuple[Figures, Result]:
         if (module, size) not in self._peers:
             load = PeerLoad(**asdict(self._load), size=size, video=(self._options.files or [path])[0])
             self._peers[module, size] = self._stack.enter_context(Player(self._config.settings, load, module))
@@ -193,7 +203,8 @@ class Suite:
         setup: Figures = {"dtype": peer.model.precision, "batch": peer.model.batch}
         if peer.model.cosine is not None:
             setup["cosine"] = peer.model.cosine
-        return self._side(peer.play(self._camera(path, decode="all"), self._options.streams)) | setup
+        result = peer.play(self._camera(path, decode="all"), self._options.streams)
+        return self._side(result) | setup, result
 
     def _lazy(self, video: Input, decoding_all: Figures) -> Figures:
         longer = scenes.looped(video.path, self._folder / "longer.mp4", _LAZY_LOOPS)

@@ -1,5 +1,6 @@
 """Turns one run's encoded steps and events, in order, into clips and events for the node."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,14 +22,21 @@ _LONGEST_UNREPORTED_NS = 5 * NS  # of lost frames, while no clip is open
 _NO_INDEX, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint8)
 
 
+class CloseClip:
+    """An order to send the open clip as it is, which frees its rows."""
+
+
 class Assembly:
+    """One run's clips in the making."""
+
     def __init__(
         self, run: int, pool: RowPool, usage: UsageLog, send: Callable[[Clip | Glimpse | Announce], None]
     ) -> None:
         self._run, self._pool, self._usage, self._send = run, pool, usage, send
         self.builder, self.glimpses = ClipBuilder(pool), Glimpses()
-        self.backlog: deque[EncodedStep | Event | End] = deque()
+        self.backlog: deque[EncodedStep | Event | End | CloseClip] = deque()
         self.question: Question | None = None  # nothing moves until it is answered
+        self.asked_at = 0.0
         self.ended = False
         self.clips_lost = 0
         self._work: Asking[None] | None = None
@@ -36,7 +44,7 @@ class Assembly:
         self._loss: Gap | None = None
         self._resumes = False  # the next step comes after lost frames
 
-    def add(self, item: EncodedStep | Event | End) -> None:
+    def add(self, item: EncodedStep | Event | End | CloseClip) -> None:
         self.backlog.append(item)
         if self._work is None:
             self._work = self._work_through_backlog()
@@ -45,7 +53,7 @@ class Assembly:
     def answer(self, answer: np.ndarray | None) -> None:
         assert self._work is not None
         try:
-            self.question = self._work.send(answer)
+            self.question, self.asked_at = self._work.send(answer), time.monotonic()
         except StopIteration:
             self._work = self.question = None
 
@@ -56,6 +64,8 @@ class Assembly:
                     yield from self._step(item)
                 case Gap(frames=int()):
                     self._lose(item)
+                case CloseClip():
+                    yield from self._flush()
                 case End():
                     yield from self._flush()
                     self.ended = True

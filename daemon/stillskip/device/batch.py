@@ -48,7 +48,12 @@ class Layout:
 
 
 class Runner(Protocol):
+    """Takes batches through the tower."""
+
     batch_patches: int
+
+    def cost(self, cells: int) -> int:
+        """The patches that a job of so many cells takes up in a batch, with its registers and its padding."""
 
     def lay_out(self, jobs: Sequence[Job]) -> Layout: ...
 
@@ -59,13 +64,18 @@ class Runner(Protocol):
 
 
 class TorchRunner:
-    # One dense frame of the default model. More would only delay quiet cameras: the products are at full rate.
-    batch_patches = 1024
+    """A `Runner` that calls attention once for each camera, unless there is a C kernel for it."""
 
     def __init__(self, tower: Tower) -> None:
         self._tower = tower
+        # On a CPU, one dense frame of the default model: the products are at full rate, and more would only delay
+        # quiet cameras.
+        self.batch_patches = 4096 if tower.precision.device.type == "cuda" else 1024
         target = tower.precision.compiled
         self._attention = partial(x86.PackedAttention, target) if target else PackedAttention
+
+    def cost(self, cells: int) -> int:
+        return self._tower.patches_for(cells)
 
     def lay_out(self, jobs: Sequence[Job]) -> Layout:
         *starts, patches = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()

@@ -59,22 +59,22 @@ class _Bucket:
 
 
 class GraphRunner:
-    """Its calls to the device are the same few, however many cameras are in a batch."""
+    """A `Runner` whose calls to the device are the same few, however many cameras are in a batch.
+
+    Every graph is captured at the start. A capture in service would stall the device and take unbudgeted memory.
+    """
 
     batch_patches = 16384
 
     def __init__(self, tower: Tower) -> None:
         self._tower = tower
-        self._pool = torch.cuda.graph_pool_handle() if tower.precision.device.type == "cuda" else None
-        self._buckets: dict[int, _Bucket] = {}
-        # Every usual size, largest first so that the smaller ones fit in its memory.
-        for tiles in range(self.batch_patches // TILE, 0, -1) if self._pool else ():
-            self._bucket(bucket(tiles))
+        pool = torch.cuda.graph_pool_handle() if tower.precision.device.type == "cuda" else None
+        # Largest first, so that the smaller ones fit in its memory.
+        sizes = sorted({bucket(tiles + 1) for tiles in range(self.batch_patches // TILE)}, reverse=True)
+        self._buckets = {tiles: _Bucket(tower, tiles, pool) for tiles in sizes}
 
-    def _bucket(self, tiles: int) -> _Bucket:
-        if tiles not in self._buckets:
-            self._buckets[tiles] = _Bucket(self._tower, tiles, self._pool)
-        return self._buckets[tiles]
+    def cost(self, cells: int) -> int:
+        return math.ceil(self._tower.patches_for(cells) / TILE) * TILE
 
     def lay_out(self, jobs: Sequence[Job]) -> Layout:
         """A tile belongs to one camera. The tables give it the addresses of that camera's cache and positions."""
@@ -96,4 +96,7 @@ class GraphRunner:
     def __call__(
         self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
     ) -> torch.Tensor:
-        return self._bucket(layout.patches // TILE).run(pixels, patches, tables)
+        tiles = layout.patches // TILE
+        # Only one huge picture can be larger than every graph, and its kernels outlast their launches anyway.
+        buffers = self._buckets.get(tiles) or _Bucket(self._tower, tiles, pool=None)
+        return buffers.run(pixels, patches, tables)

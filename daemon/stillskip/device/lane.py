@@ -22,17 +22,21 @@ _BACKLOG = 4  # steps that the tower may be ahead of the assembly
 
 
 class Lane:
+    """One run on the device."""
+
     def __init__(
         self, begin: Begin, link: Link, encoder: Encoder, send: Callable[[Clip | Glimpse | Announce], None]
     ) -> None:
         self.run, self.camera, self.live, self.link = begin.run, begin.camera, begin.live, link
         self._encoder = encoder
         self.usage = UsageLog()
-        self.assembly = Assembly(begin.run, encoder.rows, self.usage, send)
+        self.assembly = Assembly(begin.run, encoder.memory.rows, self.usage, send)
         self.assembly.glimpses.watched = begin.watched
         self.inbox: deque[Step | Announce | End] = deque()
         self.discarding: str | None = None  # the cause for which steps are dropped, not encoded
         self.served = 0  # patches, on the scheduler's clock
+        self.short_since: float | None = None  # from when every batch with it has run out of memory
+        self._said_uncached = False
         self._track: Track | None = None
         self._picture: SharedBlock | None = None  # the latest, which unchanged steps look like
         self._shape = (0, 0)
@@ -72,7 +76,7 @@ class Lane:
             self.inbox.popleft()
 
     def _whole(self, change: Change) -> bool:
-        sound = self._track is not None and self._track.rows is not None and self._track.cache is not None
+        sound = self._track is not None and self._track.rows is not None and self._track.cached
         return not sound or change.fresh
 
     @property
@@ -86,7 +90,7 @@ class Lane:
         else:
             mask = step.change.recompute
             cells = mask.size if self._whole(step.change) else int(np.count_nonzero(mask))
-        return cells * self._encoder.tower.per_cell
+        return self._encoder.runner.cost(cells) if cells else 0
 
     def update(self) -> Update:
         """For the step that waits for the tower. Afterwards call `finish_step`, or else `forget_rows`."""
@@ -95,20 +99,24 @@ class Lane:
         if step.change and step.change.fresh:
             self.forget_rows()
         if self._track is None:
-            self._track = self._encoder.track(
-                step.change.recompute.shape if step.change else self._shape, step.rules.reuse
-            )
-            if step.rules.reuse and self._track.cache is None:
-                log.warning(
-                    "cache_bytes is used up, so this camera's changed steps are encoded whole", camera=self.camera
-                )
+            shape = step.change.recompute.shape if step.change else self._shape
+            self._track = self._encoder.track(shape, reuse=False)
         if step.change is None or self._whole(step.change):
             cells = np.arange(self._track.grid.cells)
         else:
             cells = np.flatnonzero(step.change.recompute)
+        if step.rules.reuse and not self._track.cached:
+            self._ask_for_cache(self._track)
         picture = step.picture or self._picture
         assert picture is not None
         return Update(self._track, self.link.memory.array(picture), cells)
+
+    def _ask_for_cache(self, track: Track) -> None:
+        """With every step that is whole for want of one, since memory may have come free."""
+        self._encoder.give_cache(track)
+        if not track.cached and not self._said_uncached:
+            self._said_uncached = True
+            log.warning("cache_bytes is used up, so this camera's changed steps are encoded whole", camera=self.camera)
 
     def _hold(self, picture: SharedBlock | None) -> None:
         if self._picture:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stillskip.messages.channel import Channel, Closed
-from stillskip.messages.device import DeviceToNode, NodeToDevice
+from stillskip.messages.device import Clip, DeviceToNode, FreeRows, Glimpse, NodeToDevice, RowsTaken
+from stillskip.messages.rows import RowSender
 from stillskip.messages.shared import SharedMemory
 from stillskip.messages.steps import DeviceToIngest, IngestToDevice
 
 NodeChannel = Channel[DeviceToNode, NodeToDevice]
+_NODE_BACKLOG = 16  # sends
 
 
 @dataclass(eq=False)
@@ -29,14 +31,22 @@ class Broken:
 
 
 class Links:
-    def __init__(self, node: NodeChannel, door: socket.socket) -> None:
-        """Through `door` the node passes each new link's number, socket and memory."""
-        self.node, self._door = node, door
+    """The device's end of all its connections."""
+
+    def __init__(self, node: NodeChannel, door: int, row_memory: int) -> None:
+        """Both are descriptors. Through `door` the node passes each new link's number, socket and memory."""
+        self.node, self._door = node, socket.socket(fileno=door)
+        self.rows = RowSender(SharedMemory(row_memory))
         self.for_node: list[DeviceToNode] = []  # until the next `flush`
         self._links: list[Link] = []
         self._selector = selectors.DefaultSelector()
         self._selector.register(node, selectors.EVENT_READ)
-        self._selector.register(door, selectors.EVENT_READ)
+        self._selector.register(self._door, selectors.EVENT_READ)
+
+    @property
+    def congested(self) -> bool:
+        """The node is behind, so nothing more should be made for it. Go on receiving, which is what ends that."""
+        return self.rows.congested or self.node.backlog > _NODE_BACKLOG
 
     def wait(self, timeout_s: float) -> bool:
         """Whether there is something to receive."""
@@ -47,7 +57,11 @@ class Links:
             if key.fileobj is self._door:
                 self._admit()
             elif key.fileobj is self.node:
-                yield from ((None, message) for message in self.node.receive())
+                for message in self.node.receive():
+                    if isinstance(message, RowsTaken | FreeRows):
+                        self.rows.receive(message)
+                    else:
+                        yield None, message
             else:
                 yield from ((key.data, message) for message in self._read(key.data))
 
@@ -73,5 +87,5 @@ class Links:
         for link in self._links:
             link.channel.send(*link.replies)
             link.replies.clear()
-        self.node.send(*self.for_node)
+        self.node.send(*(self.rows.share(each) if isinstance(each, Clip | Glimpse) else each for each in self.for_node))
         self.for_node.clear()

@@ -1,62 +1,65 @@
-"""The device's loop. Its calls to the device are per batch, and a GPU gets the next batch before this one is done.
-
-Cameras share the tower by start-time fair queueing, counted in patches. A step in which nothing changed
-costs nothing and never waits for a batch, so a busy camera cannot starve a quiet one.
-"""
+"""The device's loop. Its calls to the device are per batch, and a GPU gets the next batch before this one is done."""
 
 import time
 from dataclasses import dataclass
 
-import structlog
 import torch
 
+from stillskip.device.assembly import CloseClip
 from stillskip.device.encoder import Encoder, Submitted
 from stillskip.device.lane import Lane
 from stillskip.device.links import Broken, Link, Links
+from stillskip.device.schedule import Scheduler
 from stillskip.messages.device import DeviceReport, Discard, ForgetBase, GaveUp, LinkClosed, Watched
 from stillskip.messages.steps import Announce, Begin, End, Step
 from stillskip.models.precision import used_memory
 
-log = structlog.get_logger()
-
 _REPORT_S = 0.25
 _GATHER_S = 0.1  # an idle device wakes no more often for live cameras, so that their steps share batches
-_NODE_BACKLOG = 16
+_PAUSE_S = 0.01  # while the node is behind, or memory is short
+_PATIENCE_S = 30.0  # with a shortage of memory that lets nothing of a camera through
 
 
 @dataclass(frozen=True)
 class _Batch:
+    """What was submitted to the device together."""
+
     submitted: Submitted
     costs: dict[Lane, int]  # of the lanes that have a step in it
     asking: list[Lane]
 
 
 class DeviceLoop:
+    """The one loop that serves all cameras. Call `turn` for ever."""
+
     def __init__(self, encoder: Encoder, links: Links, pack_files: bool = False) -> None:
-        self._encoder, self._links, self._pack_files = encoder, links, pack_files
+        self._encoder, self._links, self._memory = encoder, links, encoder.memory
+        self._scheduler = Scheduler(encoder.runner.batch_patches, encoder.memory.rows.storage.row_bytes, pack_files)
         # On a CPU there is nothing to overlap: a batch is done when `submit` returns.
         self.overlap = encoder.device.type == "cuda"
         self._lanes: dict[int, Lane] = {}
         self._busy: dict[Lane, None] = {}  # those with anything to do
         self._broken: list[Link] = []
         self._running: _Batch | None = None
-        self._clock = 0
-        self._batch_patches = encoder.runner.batch_patches
+        self._short = False  # the last batch ran out of memory
         self._woke_at = self._reported_at = self._busy_s = 0.0
 
     def turn(self) -> None:
-        if self._links.node.backlog > _NODE_BACKLOG:  # steps then wait in their cameras' bounded queues
-            return time.sleep(0.01)
+        if self._links.congested:  # steps then wait in their cameras' bounded queues
+            time.sleep(_PAUSE_S)
+            return self._receive()
         if not self._busy and not self._running:
             self._idle()
         self._receive()
         self._advance()
-        self._run(self._next_steps())
+        self._run(self._scheduler.next_steps(self._busy))
         # Clips would otherwise wait behind the next batch, which takes a CPU far longer than their questions.
-        while not self.overlap and any(lane.assembly.question for lane in self._busy):
+        while not self.overlap and not self._short and any(lane.assembly.question for lane in self._busy):
             self._run({})
         self._retire()
         if time.monotonic() - self._reported_at >= _REPORT_S:
+            self._memory.review()
+            self._links.rows.memory.trim()
             self._report(list(self._lanes.values()))
         self._links.flush()
 
@@ -74,7 +77,7 @@ class DeviceLoop:
                 case Step() | Announce() | End():
                     lane = self._lanes[message.run]
                     if not lane.inbox:
-                        lane.served = max(lane.served, self._clock)
+                        self._scheduler.arrive(lane)
                     lane.inbox.append(message)
                     self._busy[lane] = None
                 case Broken() if link:
@@ -93,49 +96,36 @@ class DeviceLoop:
         for lane in self._busy:
             lane.advance()
 
-    def _next_steps(self) -> dict[Lane, int]:
-        """The cheapest claims that fit, with their costs."""
-        costs = {lane: cost for lane in self._busy if (cost := lane.cost)}
-        chosen: dict[Lane, int] = {}
-        room = self._batch_patches
-        for lane in sorted(costs, key=lambda lane: lane.served + costs[lane]):
-            alone = not (lane.live or self._pack_files)
-            if chosen and (alone or costs[lane] > room):
-                break
-            chosen[lane] = costs[lane]
-            room -= costs[lane]
-            if alone:
-                break
-        if chosen:
-            self._clock = max(self._clock, min(lane.served for lane in costs))
-        for lane, cost in chosen.items():
-            lane.served += cost
-        return chosen
-
     def _run(self, costs: dict[Lane, int]) -> None:
-        """Submits a batch with every open question, and only then waits for the batch before it."""
+        """Submits a batch with the open questions, and only then waits for the batch before it."""
         asked = set(self._running.asking) if self._running else set()
-        asking = [lane for lane in self._busy if lane.assembly.question and lane not in asked]
+        asking = self._scheduler.next_questions(lane for lane in self._busy if lane not in asked)
         batch = self._submit(costs, asking) if costs or asking else None
+        self._short = batch is None and bool(costs or asking)
+        if self._short:  # outside the handler, whose traceback holds the batch's memory
+            self._shed(list(costs), asking)
         if self.overlap:
             self._links.flush()
             batch, self._running = self._running, batch
         if batch:
             self._finish(batch)
+        self._memory.fit_budget()
         self._advance()
 
     def _submit(self, costs: dict[Lane, int], asking: list[Lane]) -> _Batch | None:
+        """None if the device is out of memory."""
         try:
             updates = [lane.update() for lane in costs]
             questions = [question for lane in asking if (question := lane.assembly.question)]
             submitted = self._encoder.submit(updates, questions)
         except torch.OutOfMemoryError:
-            self._shed(list(costs), asking)
             return None
         for lane, update in zip(costs, updates, strict=True):
             lane.finish_step(recomputed=len(update.cells))
+        for lane in (*costs, *asking):
+            lane.short_since = None
         if costs:
-            self._batch_patches = min(self._encoder.runner.batch_patches, self._batch_patches + 16)
+            self._scheduler.grow()
         return _Batch(submitted, costs, asking)
 
     def _finish(self, batch: _Batch) -> None:
@@ -150,21 +140,29 @@ class DeviceLoop:
             lane.answer(answer)
 
     def _shed(self, encoding: list[Lane], asking: list[Lane]) -> None:
-        """Out of memory: live cameras lose the step in hand, their caches go, and batches shrink."""
-        caches = self._encoder.caches
-        hopeless = not caches.budget_bytes
-        caches.budget_bytes = min(caches.budget_bytes, caches.used_bytes) * 3 // 4
-        self._batch_patches //= 2
-        log.error("out of device memory: shedding load", cameras=len(encoding), cache_bytes=caches.budget_bytes)
-        for lane in encoding:
-            lane.forget_rows()
-            if lane.live:
-                lane.drop_step("out_of_memory")
+        """Out of memory: live cameras lose the step in hand, files and clips wait, and caches and batches shrink."""
+        now = time.monotonic()
+        for lane in encoding or asking:
+            lane.short_since = lane.short_since or now
+            if hopeless := now - lane.short_since >= _PATIENCE_S:
+                lane.short_since = None
+            if encoding:
+                self._shed_step(lane, hopeless)
             elif hopeless:
-                lane.discarding = "out_of_memory"
-                self._links.for_node.append(GaveUp(lane.run, "out of device memory"))
-        for lane in () if encoding else asking:
-            lane.answer(None)
+                lane.answer(None)
+        self._memory.note_shortage()
+        self._scheduler.shrink()
+        time.sleep(_PAUSE_S)
+
+    def _shed_step(self, lane: Lane, hopeless: bool) -> None:
+        lane.forget_rows()
+        if lane.live:
+            lane.drop_step("out_of_memory")
+            if hopeless:  # open clips may be what fills the memory, and none could ever be completed
+                lane.assembly.add(CloseClip())
+        elif hopeless:
+            lane.discarding = "out_of_memory"
+            self._links.for_node.append(GaveUp(lane.run, "out of device memory"))
 
     def _retire(self) -> None:
         if ended := [lane for lane in self._busy if lane.assembly.ended]:
@@ -182,6 +180,6 @@ class DeviceLoop:
 
     def _report(self, lanes: list[Lane]) -> None:
         usage = {lane.run: taken for lane in lanes if (taken := lane.usage.take())}
-        report = DeviceReport(usage, self._encoder.caches.used_bytes, used_memory(self._encoder.device), self._busy_s)
+        report = DeviceReport(usage, self._memory.caches.used_bytes, used_memory(self._encoder.device), self._busy_s)
         self._links.for_node.append(report)
         self._reported_at = time.monotonic()

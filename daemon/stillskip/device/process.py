@@ -1,7 +1,6 @@
 """Loads the model that the node asks for, and then runs the loop."""
 
 import selectors
-import socket
 from typing import TYPE_CHECKING
 
 from stillskip.device.links import Links, NodeChannel
@@ -33,9 +32,10 @@ def load_encoder(load: Load) -> "Encoder":
     from stillskip.device.encoder import Encoder
     from stillskip.models.precision import choose_device, default_threads
 
-    torch.set_num_threads(load.threads or default_threads(choose_device(load.device)))
+    device = choose_device(load.device)
+    torch.set_num_threads(load.threads or default_threads(device))
     try:
-        encoder = Encoder(checkpoint, load.device, load.dtype, load.cache_bytes)
+        encoder = Encoder(checkpoint, str(device), load.dtype, load.cache_bytes)
     except torch.OutOfMemoryError:
         raise ModelError(f"the tower of {checkpoint.name} does not fit in the device's free memory") from None
     release_memory()
@@ -51,6 +51,6 @@ def serve(node: NodeChannel, descriptors: list[int]) -> None:
     from stillskip.device.loop import DeviceLoop
 
     node.send(encoder.describe())
-    loop = DeviceLoop(encoder, Links(node, socket.socket(fileno=descriptors[0])), load.pack_files)
+    loop = DeviceLoop(encoder, Links(node, *descriptors), load.pack_files)
     while True:
         loop.turn()

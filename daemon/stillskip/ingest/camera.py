@@ -12,6 +12,7 @@ from stillskip.ingest import supervisor
 from stillskip.ingest.album import Album
 from stillskip.ingest.choose import source_for
 from stillskip.ingest.feed import Feed, Sink
+from stillskip.ingest.nvdec import Nvdec, NvdecFailed, WantsNvdec
 from stillskip.ingest.picture import Picture, Scaler
 from stillskip.ingest.queue import StepQueue
 from stillskip.ingest.sender import Sender
@@ -21,6 +22,7 @@ from stillskip.ingest.zones import Cutter, Part, Zoned
 from stillskip.messages.channel import Channel
 from stillskip.messages.ingest import (
     Answer,
+    ChangeDecoder,
     HangUp,
     IngestToNode,
     Kept,
@@ -74,14 +76,20 @@ class CameraRun:
 
     def _open_source(self, start: Start) -> None:
         self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
-        self._feed.gpu = start.gpu
+        self._feed.nvdec = Nvdec(start.camera, start.gpu, start.may_ask_for_gpu)
         self._feed.published_ns = min(each.published_ns for each in (start, *start.zones.values()))
         if start.standing_by:
             self._feed.stand_by(None)
         self._source = source_for(start.camera, start.ice_servers, self._session_over)
-        threading.Thread(
-            target=supervisor.supervise, args=(self._source, self._feed), name=start.camera.name, daemon=True
-        ).start()
+        threading.Thread(target=self._read, name=start.camera.name, daemon=True).start()
+
+    def _read(self) -> None:
+        if (cause := supervisor.supervise(self._source, self._feed)) is None:
+            return
+        pixels, context_failed = cause.pixels if isinstance(cause, WantsNvdec) else 0, type(cause) is NvdecFailed
+        self._stopped = True
+        self._node.send(*(ChangeDecoder(number, pixels, context_failed) for number in (self._number, *self.zones)))
+        self._feed.hand_back(str(cause))
 
     @property
     def over(self) -> bool:

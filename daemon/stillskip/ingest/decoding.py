@@ -87,7 +87,7 @@ class Decoding:
         if self._soundness and packet is not None:
             self._soundness.note(packet)
         try:
-            with self._feed.turn():
+            with self._feed.nvdec.watched(), self._feed.turn():
                 decoded = self._codec.decode(packet)
         except av.FFmpegError:  # usual when joining between keyframes, or after packet loss
             self.errors += 1

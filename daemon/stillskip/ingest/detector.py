@@ -21,6 +21,7 @@ import numpy as np
 
 from stillskip.ingest.background import Verdict
 from stillskip.ingest.samples import Samples
+from stillskip.ingest.thumbnails import DARK
 
 # A cell's threshold follows its noise, between these. The floor is under the faintest object we promise to see.
 THRESHOLD_FLOOR, THRESHOLD_CEILING = 8.0, 24.0
@@ -42,7 +43,7 @@ AFTERMATH_S, AFTERMATH_DRIFT = 1.5, 0.04
 # From this share the whole step is recomputed: little dearer, and exact.
 WHOLE_SHARE = 0.8
 REFRESH_TURNS = 6  # restless cells reach the age limit in this many groups, evenly spaced in time
-_DARK, _FLAT = 16.0, 8.0
+_FLAT = 8.0  # the least contrast that a scene is taken to have
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Detector:
     def _exposure(self, means: np.ndarray, encoded_means: np.ndarray) -> float:
         """The median of what each cell says."""
         now, then = means.sum(0), encoded_means.sum(0)
-        lit = np.minimum(now, then) > _DARK * len(means)
+        lit = np.minimum(now, then) > DARK * len(means)
         if not lit.any():
             return float(self._exposures.mean())
         votes = np.sort(self._exposures[lit] + np.log(now[lit] / then[lit]))

@@ -13,6 +13,7 @@ import av
 import structlog
 
 from stillskip.config import Camera
+from stillskip.ingest.nvdec import Nvdec
 from stillskip.ingest.pace import Arrival
 from stillskip.ingest.picture import Picture, Turn, check_frame_size, display_size, orientation
 from stillskip.ingest.thermal import Levels, is_deep_grey
@@ -59,8 +60,8 @@ class Sink(Protocol):
 
     def announce(self, event: Event) -> None: ...
 
-    def close(self, last: Offline) -> None:
-        """Takes nothing more."""
+    def close(self, last: Offline | None) -> None:
+        """Takes nothing more. Without a `last` event, another run follows."""
 
 
 class Feed:
@@ -73,7 +74,7 @@ class Feed:
         file_start_ns: int = 0,
     ) -> None:
         self.camera, self.sink, self.on_state, self._usage = camera, sink, on_state, usage
-        self.gpu: int | None = None  # that NVDEC may use
+        self.nvdec = Nvdec(camera)
         self.published_ns = 0  # frames up to here are passed over
         self.stopping = threading.Event()
         self.file_start_ns = file_start_ns
@@ -134,7 +135,8 @@ class Feed:
             return known
         shown = display_size(decoded, self.pixel_aspect, self._turn.transposed)
         visible = self._levels.apply(decoded) if is_deep_grey(decoded) else decoded
-        return Picture(visible, self._turn, shown, self.sink.frame_size(*shown))
+        with self.nvdec.watched():
+            return Picture(visible, self._turn, shown, self.sink.frame_size(*shown))
 
     def differ(self, earlier: av.VideoFrame, later: av.VideoFrame) -> bool:
         keyframes = earlier, later
@@ -266,6 +268,14 @@ class Feed:
             error = f"this camera is published up to {until}, and the video ends before that; give it another name"
         self.on_state(State.FAILED if error else State.FINISHED, error and scrub(error))
         self.stop(error or "end of file")
+
+    def hand_back(self, reason: str) -> None:
+        """Ends the run, for the node to start another."""
+        self.stopping.set()
+        with self._lock:
+            if self.online:
+                self._go_offline(reason)
+            self.sink.close(None)
 
     def stop(self, reason: str) -> None:
         self.stopping.set()

@@ -14,9 +14,8 @@ import av.container
 from stillskip import limits
 from stillskip.config import Camera
 from stillskip.errors import LoginRefused, SourceError, TransportRefused
-from stillskip.ingest import digest, srt
+from stillskip.ingest import digest, nvdec, srt
 from stillskip.ingest.ffmpeg_log import FfmpegLog
-from stillskip.ingest.nvdec import nvdec
 
 # A server may redirect, or hand over a playlist. Neither can lead FFmpeg to a local file or another protocol.
 _PROTOCOLS = {
@@ -123,7 +122,8 @@ def open_target(
     """`target` is a URL or a file object, and `more` goes to `av.open`."""
     # Segments come seconds apart, and opening means waiting for one.
     timeout_s = camera.timeout * (1 if "rtsp" in camera.kind else 3)
-    timeout, accelerator = (2 * timeout_s, timeout_s) if camera.live else None, nvdec(gpu)
+    timeout = (2 * timeout_s, timeout_s) if camera.live else None
+    accelerator = None if gpu is None else nvdec.accelerator(gpu)
     try:
         return av.open(
             target, "r", options=chosen, timeout=timeout, hwaccel=accelerator, metadata_errors="ignore", **more

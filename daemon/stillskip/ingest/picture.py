@@ -8,6 +8,7 @@ import av
 import av.filter
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
+from av.video.plane import VideoPlane
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from stillskip import limits
@@ -29,6 +30,25 @@ class Turn:
     def rotated(self, degrees: int) -> "Turn":
         """This, and then so far clockwise."""
         return Turn(not self.transposed, self.mirrored, not self.upside_down).rotated(degrees - 90) if degrees else self
+
+    def coded_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Of a picture that has `size` once it is turned."""
+        return size[::-1] if self.transposed else size
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        """A view of it, turned in its first two axes."""
+        array = array.swapaxes(0, 1) if self.transposed else array
+        return array[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+
+    def undo(self, array: np.ndarray) -> np.ndarray:
+        array = array[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+        return array.swapaxes(0, 1) if self.transposed else array
+
+
+def plane_array(plane: VideoPlane, dtype: str = "u1") -> np.ndarray:
+    """`[height, width]`, in the frame's own memory."""
+    item_bytes = np.dtype(dtype).itemsize
+    return np.ndarray((plane.height, plane.width), dtype, memoryview(plane), strides=(plane.line_size, item_bytes))
 
 
 def check_frame_size(width: int, height: int) -> None:
@@ -60,10 +80,9 @@ class Picture:
         self.turn, self.shown_size, self.size = turn, shown_size, size
         self.interlaced = frame.interlaced_frame
         # NVDEC has few surfaces, so a frame that may have to wait does so on the host.
-        self.frame = frame.reformat(format="yuv420p") if frame.format.name == "cuda" else frame
-        # Players take untagged video for BT.709 when it is HD. JPEG is always BT.601.
-        high_definition = frame.width >= 1280 or frame.height > 576
-        if frame.colorspace == _UNSPECIFIED and high_definition and not frame.format.name.startswith("yuvj"):
+        self.frame = frame.reformat(format="yuv420p", threads=1) if frame.format.name == "cuda" else frame
+        # Players take untagged video for BT.709 when it is HD. JPEG is always BT.601, and its decoder tags it so.
+        if frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576):
             self.frame.colorspace = Colorspace.ITU709
 
     @property
@@ -89,20 +108,23 @@ class Scaler:
 
     def __init__(self, resample: str) -> None:
         self._reformatter = VideoReformatter()
-        self._flags = Interpolation[resample.upper()] | _EXACT_COLOUR
+        self.flags = Interpolation[resample.upper()] | _EXACT_COLOUR
+
+    def _scaled(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> av.VideoFrame:
+        # Planar RGB has the same values as packed, and FFmpeg makes it five times as fast.
+        return self._reformatter.reformat(frame, *turn.coded_size(size), "gbrp", interpolation=self.flags, threads=1)
 
     def rgb(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> np.ndarray:
         """uint8 `[H, W, 3]`, which shares nothing with the decoder."""
-        width, height = size[::-1] if turn.transposed else size
-        # Planar RGB has the same values as packed, and FFmpeg makes it five times as fast.
-        planar = self._reformatter.reformat(frame, width, height, "gbrp", interpolation=self._flags, threads=1)
-        rgb = planar.to_ndarray()
-        if turn.transposed:
-            rgb = rgb.transpose(1, 0, 2)
-        return rgb[:: -1 if turn.upside_down else 1, :: -1 if turn.mirrored else 1]
+        return turn.apply(self._scaled(frame, size, turn).to_ndarray())
+
+    def planar_rgb(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> np.ndarray:
+        """The same, as `[3, H, W]`."""
+        green, blue, red = (turn.apply(plane_array(plane)) for plane in self._scaled(frame, size, turn).planes)
+        return np.array([red, green, blue])
 
     def pixels(self, picture: Picture, privacy: Sequence[Region], size: tuple[int, int] | None = None) -> np.ndarray:
-        """By default at the tower's size. Every picture that leaves the process comes through here, and is masked."""
+        """Masked, and by default at the tower's size. A picture leaves the process only by this or a `CellWriter`."""
         frame = _deinterlace(picture.frame) if picture.interlaced else picture.frame
         pixels = self.rgb(frame, size or picture.size, picture.turn)
         black_out(pixels, privacy)

@@ -54,7 +54,7 @@ class _Latest:
     def announce(self, event: Event) -> None:
         """The picture has all that an event would say."""
 
-    def close(self, last: Offline) -> None:
+    def close(self, last: Offline | None) -> None:
         """Nothing is queued."""
 
 

@@ -8,6 +8,7 @@ import structlog
 
 from stillskip.errors import StillskipError
 from stillskip.ingest.camera import CameraRun
+from stillskip.ingest.compiled.library import library
 from stillskip.ingest.sender import Sender
 from stillskip.ingest.turns import Turns
 from stillskip.messages.channel import Channel
@@ -95,6 +96,7 @@ class MainThread:
 
 def serve(node: Channel[IngestToNode, NodeToIngest], descriptors: list[int]) -> None:
     link, memory = descriptors
+    library()  # now, since a camera that waited for the compiler would count as stuck
     turns = Turns()
     sender = Sender(Channel(socket.socket(fileno=link)), SharedMemory(memory), turns)
     asyncio.new_event_loop().run_until_complete(MainThread(node, sender, turns).run())

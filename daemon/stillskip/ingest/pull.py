@@ -10,7 +10,7 @@ import av.container
 
 from stillskip.config import Camera
 from stillskip.errors import SourceError, TransportRefused
-from stillskip.ingest import nvdec, segments
+from stillskip.ingest import segments
 from stillskip.ingest.feed import Feed
 from stillskip.ingest.ffmpeg_log import FfmpegLog, ffmpeg_log
 from stillskip.ingest.opening import open_file, open_stream
@@ -35,19 +35,15 @@ def check_file(camera: Camera) -> str | None:
 
 
 def read(feed: Feed, opener: Opener, recording: bool = False, said: FfmpegLog | None = None) -> None:
-    gpu, opened_s = nvdec.gpu_for(feed.camera, feed.gpu, feed.coded_size), time.monotonic()
-    with opener(gpu) as container:
+    opened_s = time.monotonic()
+    with opener(feed.nvdec.gpu_to_open()) as container:
         reading = Reading(container, feed, recording, said, opened_s)
         if reading.stream.width and reading.stream.height:
             feed.coded_size = reading.stream.width, reading.stream.height
-        if gpu is not None or nvdec.gpu_for(feed.camera, feed.gpu, feed.coded_size) is None:
-            feed.duration_s = (container.duration or 0) / av.time_base
-            reading.run()
-            if not feed.camera.live and not feed.stopping.is_set():
-                feed.file_ended(reading.missing_s)
-            return
-    # The decoder is chosen on opening, and only now is it known that NVDEC is the faster.
-    read(feed, opener, recording, said)
+        feed.duration_s = (container.duration or 0) / av.time_base
+        reading.run()
+        if not feed.camera.live and not feed.stopping.is_set():
+            feed.file_ended(reading.missing_s)
 
 
 def _read_rtsp(feed: Feed) -> None:

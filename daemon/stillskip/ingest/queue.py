@@ -86,11 +86,11 @@ class StepQueue:
                 self._items.append(Announce(self.run, event))
         self._wake(self)
 
-    def close(self, last: Offline) -> None:
+    def close(self, last: Offline | None) -> None:
         """What is queued is still sent."""
         with self._changed:
             if not self.closed:
-                self._items += [Announce(self.run, last), End(self.run)]
+                self._items += [Announce(self.run, last), End(self.run)] if last else [End(self.run)]
             self.closed = True
             self._changed.notify_all()
         self._wake(self)

@@ -150,6 +150,8 @@ class Reading:
     def _deliver(self, frames: Iterable[Frame], first_pts: float | None) -> None:
         feed, stream = self._feed, self.stream
         for frame in frames:
+            if not feed.online:
+                feed.nvdec.check_size(frame.decoded)
             if self._first_pts is None:
                 self._first_pts = frame.pts
             at_s = self.reached_s if frame.pts is None else frame.pts - (self._first_pts or 0)

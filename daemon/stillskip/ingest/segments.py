@@ -12,7 +12,6 @@ import structlog
 
 from stillskip import limits
 from stillskip.errors import CameraUnfit, SourceError
-from stillskip.ingest import nvdec
 from stillskip.ingest.feed import Feed
 from stillskip.ingest.opening import open_file
 from stillskip.ingest.reading import Reading
@@ -67,7 +66,7 @@ def named_offsets_s(files: Sequence[Path]) -> list[float]:
 
 def _play(feed: Feed, file: Path, at_s: float) -> tuple[float, float]:
     """The seconds that it had, and those that it lacks."""
-    with open_file(feed.camera, file, nvdec.gpu_for(feed.camera, feed.gpu, feed.coded_size)) as container:
+    with open_file(feed.camera, file, feed.nvdec.gpu_to_open()) as container:
         reading = Reading(container, feed)
         try:
             reading.run(first_pts=at_s)

@@ -6,20 +6,20 @@ import selectors
 import threading
 import time
 
-from stillskip.ingest.picture import Scaler
+from stillskip.ingest.cell_writer import CellWriter
 from stillskip.ingest.queue import QueuedStep, StepQueue
 from stillskip.ingest.turns import Turns
 from stillskip.messages.channel import Channel, Closed
 from stillskip.messages.shared import SharedBlock, SharedMemory
 from stillskip.messages.steps import Begin, DeviceToIngest, End, Free, IngestToDevice, Step
-from stillskip.models.cells import cell_shape, write_cells
+from stillskip.models.cells import cell_shape
 
 
 class Sender:
     def __init__(self, device: Channel[IngestToDevice, DeviceToIngest], memory: SharedMemory, turns: Turns) -> None:
         self._device, self._memory, self._turns = device, memory, turns
         self._queues: dict[int, StepQueue] = {}
-        self._scalers: dict[int, Scaler] = {}
+        self._writers: dict[int, CellWriter] = {}
         self._woken: dict[StepQueue, None] = {}  # in the order of their turns
         self._lock = threading.Lock()
         self._bell = os.eventfd(0, os.EFD_NONBLOCK)
@@ -76,9 +76,9 @@ class Sender:
                 continue
             messages.append(item)
             if isinstance(item, Begin):
-                self._queues[queue.run], self._scalers[queue.run] = queue, Scaler(queue.family.resample)
+                self._queues[queue.run], self._writers[queue.run] = queue, CellWriter(queue.family)
             elif isinstance(item, End):
-                del self._queues[queue.run], self._scalers[queue.run]
+                del self._queues[queue.run], self._writers[queue.run]
         self._device.send(*messages)
 
     def _share(self, queue: StepQueue, step: QueuedStep) -> SharedBlock:
@@ -86,8 +86,8 @@ class Sender:
         # A region hides what was taken while it stood, and whatever is still here when it is added.
         privacy = {*step.privacy, *queue.camera.privacy}
         block = self._memory.allocate(cell_shape(queue.family, step.pictures[0].size))
+        # The device frees a run's picture only once it has the next, so the last one can still be copied from.
         with self._turns.watched(queue.run):
-            frames = [self._scalers[queue.run].pixels(picture, list(privacy)) for picture in step.pictures]
-        write_cells(frames, queue.family, self._memory.array(block))
+            self._writers[queue.run].write(step, privacy, self._memory.array(block))
         queue.usage.spend("scale", time.thread_time() - started)
         return block

@@ -9,11 +9,13 @@ from stillskip.ingest.thumbnails import SIDE, Shift, block_means, blurred
 
 REACH = 4  # spots, or 6% of the picture. Further is no shake.
 _LEAST_SHIFT = 0.1
+_BLOCK_ERROR = 0.7  # levels from which a block may be out of place
 _LEAST_BLOCKS = 0.25  # that a shift must improve, so that one thing on a plain wall is not taken for the scene
 _PATH_STEPS, _PATH_LENGTH, _STRAIGHT = 6, 0.5, 0.8
 _ZOOM, _SWAY_DECAY = 0.5, 0.995
 # A blurred picture has only low frequencies, and those take less time as two products than as an FFT.
-_DOWN, _ACROSS = np.arange(-16, 17), np.arange(17)
+_HIGHEST_FREQUENCY, _WHITENING = 16, 0.6
+_DOWN, _ACROSS = np.arange(-_HIGHEST_FREQUENCY, _HIGHEST_FREQUENCY + 1), np.arange(_HIGHEST_FREQUENCY + 1)
 _OFFSETS, _TAPER = np.arange(-REACH - 1, REACH + 2), np.hanning(SIDE + 2)[1:-1] ** 0.5
 
 
@@ -29,7 +31,7 @@ def spectrum(brightness: np.ndarray) -> np.ndarray:
     """Partly whitened, so that edges count for more than areas."""
     across = (brightness - brightness.sum() / brightness.size) @ _FORWARD[1].view(np.float32)
     whole = _FORWARD[0] @ across.view(np.complex64)
-    return whole / (np.abs(whole) ** 0.6 + 1)
+    return whole / (np.abs(whole) ** _WHITENING + 1)
 
 
 def _vertex(before: float, peak: float, after: float) -> float:
@@ -50,7 +52,7 @@ def steadied(picture: np.ndarray, usual: np.ndarray, usual_spectrum: np.ndarray)
     unshifted = blurred(picture)
     gain = (usual.sum() + 1) / (unshifted[0].sum() + 1)
     errors = block_means(np.abs(unshifted[0] * gain - usual))
-    if np.count_nonzero(errors > 0.7) < _LEAST_BLOCKS * errors.size:
+    if np.count_nonzero(errors > _BLOCK_ERROR) < _LEAST_BLOCKS * errors.size:
         return unshifted, (0, 0)
     shift = _best_match(spectrum(unshifted[0]), usual_spectrum)
     if math.hypot(*shift) < _LEAST_SHIFT:

@@ -4,19 +4,15 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
 import numpy as np
 
 from stillskip.config import Camera
 from stillskip.errors import CameraUnfit
 from stillskip.ingest.album import Album
-from stillskip.ingest.background import Background, Verdict
-from stillskip.ingest.detector import Detector
+from stillskip.ingest.motion import motion_for
 from stillskip.ingest.picture import Picture
 from stillskip.ingest.queue import QueuedStep, StepQueue
-from stillskip.ingest.samples import Sampler, Samples
-from stillskip.ingest.thumbnails import SIDE, CellMap, thumbnail
 from stillskip.messages.device import Loaded
 from stillskip.messages.ingest import View
 from stillskip.messages.steps import Change, Rules, Stamp
@@ -24,7 +20,6 @@ from stillskip.models import Family
 from stillskip.models.budget import check_clip_size
 from stillskip.records.events import Event, Offline
 from stillskip.records.record import DTYPES
-from stillskip.regions import outside
 from stillskip.usage import UsageLog
 
 # Every cached row has attended to what a new privacy region hides, so a change to one of these starts afresh.
@@ -37,14 +32,9 @@ class Comparison:
     """What a camera's steps are compared with. It lasts for an epoch, or until a setting in `_FRESH_AFTER` changes."""
 
     def __init__(self, camera: Camera, family: Family, size: tuple[int, int], epoch: int) -> None:
-        self._camera, self._epoch, self._frames = camera, epoch, family.frames_per_step
+        self._camera, self._epoch = camera, epoch
         self.shape = size[1] // family.cell, size[0] // family.cell
-        self._sampler = Sampler(size, family.cell, camera.privacy)
-        unwatched = camera.ignore + camera.privacy
-        self._cells, self._watched_spots = CellMap(*self.shape), outside(unwatched, SIDE, SIDE, margin=1)
-        self._background: Background | None = None
-        self._unknown = Verdict(*np.zeros((2, self._cells.count), bool))
-        self._detector = Detector(*self.shape, 3 * family.frames_per_step, self._sampler.outside(unwatched))
+        self._motion = motion_for(camera, family, size)
         self._examined: Picture | None = None
         # Cameras that started together would otherwise all refresh in the same second.
         self._stagger = 1 - zlib.crc32(camera.name.encode()) % 256 / 1024 if camera.live else 1
@@ -55,46 +45,19 @@ class Comparison:
         )
         return alike and epoch == self._epoch
 
-    def _samples(self, pictures: Sequence[Picture]) -> Samples:
-        frames = [self._sampler(picture) for picture in pictures]
-        frames += frames[-1:] * (self._frames - len(frames))  # an odd frame out is repeated
-        return Samples.joined(frames)
-
     @property
     def restless(self) -> np.ndarray:
-        return (self._background or self._unknown).restless.reshape(self.shape)
-
-    def _thumbnail(self, picture: Picture) -> np.ndarray:
-        return thumbnail(self._sampler(picture).values, self.shape[0])
-
-    def _judge(self, pictures: Sequence[Picture], pts: float) -> Verdict:
-        if not self._camera.background:
-            return self._unknown
-        thumbnails = [self._thumbnail(picture) for picture in pictures]
-        if verdict := self._background and self._background.judge(thumbnails, pts):
-            return verdict
-        self._background = Background(self._cells, self._watched_spots, thumbnails[-1], pts)
-        return self._unknown
+        return self._motion.restless
 
     def differ(self, earlier: Picture, later: Picture) -> bool:
-        verdict = self._background.peek(self._thumbnail(later)) if self._background else self._unknown
-        return self._detector.keyframes_differ(self._samples([earlier]), self._samples([later]), verdict)
+        return self._motion.differ(earlier, later)
 
     def examine(self, pictures: Sequence[Picture], pts: float, camera: Camera) -> Change | None:
         """Takes the pictures as the next step."""
         if all(picture is self._examined for picture in pictures):  # a keyframe that stands in
             return None
         self._examined = pictures[-1]
-        fresh = self._detector.fresh
-        verdict = self._judge(pictures, pts)
-        choice = self._detector.choose(self._samples(pictures), pts, camera.max_stale * self._stagger, verdict)
-        if not camera.reuse:
-            choice = replace(choice, recompute=np.ones_like(choice.recompute))
-        self._detector.commit(choice)
-        if not choice.recompute.any():
-            return None
-        masks = choice.recompute.reshape(self.shape), choice.changed.reshape(self.shape)
-        return Change(*masks, fresh, restless=bool(verdict.restless.any()))
+        return self._motion.examine(pictures, pts, camera.max_stale * self._stagger, camera.reuse)
 
 
 class Stepper:
@@ -150,7 +113,7 @@ class Stepper:
         self._queue_step()
         self._queue.announce(event)
 
-    def close(self, last: Offline) -> None:
+    def close(self, last: Offline | None) -> None:
         self._queue_step()
         self._queue.close(last)
 

@@ -8,6 +8,7 @@ import structlog
 from stillskip.config import Camera
 from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
 from stillskip.ingest.feed import Feed
+from stillskip.ingest.nvdec import NvdecFailed, WantsNvdec
 from stillskip.retry import Backoff
 
 log = structlog.get_logger()
@@ -45,18 +46,22 @@ def _run_once(source: Source, feed: Feed) -> StillskipError | None:
     return None
 
 
-def supervise(source: Source, feed: Feed) -> None:
-    """A file runs once. A live source runs until `feed.stopping`."""
+def supervise(source: Source, feed: Feed) -> WantsNvdec | NvdecFailed | None:
+    """A file runs once. A live source runs until `feed.stopping`. Either may return that it needs another decoder."""
     failures, refusals, login = 0, 0, None
     while not feed.stopping.is_set():
         started, earlier, login = time.monotonic(), login, _login(feed.camera) if feed.camera.live else None
         problem = _run_once(source, feed)
         if feed.stopping.is_set():
-            return
+            break
+        if isinstance(problem, WantsNvdec | NvdecFailed):
+            return problem
         if isinstance(problem, CameraUnfit):
-            return feed.finish(str(problem))
+            feed.finish(str(problem))
+            break
         if not feed.camera.live:
-            return feed.finish(f"cannot read {feed.camera.shown_source}: {problem}" if problem else None)
+            feed.finish(f"cannot read {feed.camera.shown_source}: {problem}" if problem else None)
+            break
         if feed.online and time.monotonic() - started > _STEADY_S:
             failures = 0
         failures += 1
@@ -67,3 +72,4 @@ def supervise(source: Source, feed: Feed) -> None:
             refusals += 1
         elif feed.camera.kind != "whip":  # there, the publisher decides when to come back
             feed.stopping.wait(BACKOFF.delay_s(failures))
+    return None

@@ -15,7 +15,7 @@ DARK = 16.0  # added to brightness before a ratio is taken, so that black has on
 Shift = tuple[float, float]
 """How far the scene lies from its usual place, down and to the right, in spots."""
 
-_PLANES = np.array([[0.3, 0.5, 0.2], [1, -1, 0], [0, -1, 1]], np.float32)
+PLANES = np.array([[0.3, 0.5, 0.2], [1, -1, 0], [0, -1, 1]], np.float32)
 _BLUR_SPOTS, _SHIFT_STEPS = 0.8, 10  # shifts are undone to a tenth of a spot
 _PLACES = np.arange(SIDE, dtype=np.float32)
 _BLOCK_MEANS = np.kron(np.eye(BLOCKS), np.full(SIDE // BLOCKS, BLOCKS / SIDE)).astype(np.float32)
@@ -32,7 +32,7 @@ def _area_matrix(length: int) -> np.ndarray:
 
 def thumbnail(samples: np.ndarray, rows: int) -> np.ndarray:
     """From RGB samples `[3, side, side, cells]`, of a picture with so many rows of cells."""
-    planes: np.ndarray = _PLANES
+    planes: np.ndarray = PLANES
     if samples.shape[1] % 2 == 0:  # the cheapest way to a quarter of the work
         pairs = samples[:, ::2] + samples[:, 1::2]
         samples, planes = pairs[:, :, ::2] + pairs[:, :, 1::2], planes / 4

@@ -132,6 +132,6 @@ class Zoned:
         for part in self._parts:
             part.stepper.announce(event)
 
-    def close(self, last: Offline) -> None:
+    def close(self, last: Offline | None) -> None:
         for part in self._parts:
             part.stepper.close(last)

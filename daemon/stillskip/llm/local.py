@@ -5,15 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 from stillskip_kernels import int8
 
-from stillskip.errors import EngineUnavailable, RequestRefused
+from stillskip.errors import DeviceFailed, EngineUnavailable, ModelError, RequestRefused
 from stillskip.llm.backend import CUT_SHORT, TOP_TOKENS
 from stillskip.llm.decoder import Decoder, trunk_length
+from stillskip.llm.faults import on_device
 from stillskip.llm.llama import is_plain_llama
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, choose_precision, native_bfloat16
@@ -22,7 +24,7 @@ from stillskip.records.record import Record
 
 Value = TypeVar("Value")
 _CPU_TOKENS, _GPU_TOKENS = 384, 4096  # in a pass. On a CPU more would only keep the first frame waiting.
-_TOO_FRAIL_FOR_INT8 = 576  # the hidden size of SmolVLM2 256M, whose scores rounding moves enough to miss an alert
+_NEEDS_FLOAT32 = 576  # the hidden size of SmolVLM2 256M, whose scores rounding moves enough to miss an alert
 
 
 def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decoder:
@@ -31,13 +33,14 @@ def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decod
     if ours and dtype in ("auto", "int8", "float32"):
         from stillskip.llm.smol import SmolDecoder
 
-        wants_int8 = dtype == "int8" or (dtype == "auto" and family.hidden != _TOO_FRAIL_FOR_INT8)
+        wants_int8 = dtype == "int8" or (dtype == "auto" and family.hidden != _NEEDS_FLOAT32)
         in_int8 = wants_int8 and int8.available()
         return SmolDecoder(prompter, choose_precision(device, "int8", family, "float32").int8 if in_int8 else None)
     from stillskip.llm.stock import StockDecoder
 
     if dtype in ("auto", "int8"):
-        dtype = "bfloat16" if device.type == "cuda" and native_bfloat16(device) else "float32"
+        half = device.type == "cuda" and native_bfloat16(device) and family.hidden != _NEEDS_FLOAT32
+        dtype = "bfloat16" if half else "float32"
     return StockDecoder(checkpoint, family.name, device, dtype)
 
 
@@ -53,14 +56,24 @@ class _Waiting:
 
 
 class LocalBackend:
+    """A `Backend` in this process. If its GPU fails, it calls `on_failure`, and every call raises `DeviceFailed`."""
+
     def __init__(
-        self, checkpoint: Checkpoint, device: str = "auto", dtype: str = "auto", threads: int | None = None
+        self,
+        checkpoint: Checkpoint,
+        device: str = "auto",
+        dtype: str = "auto",
+        threads: int | None = None,
+        on_failure: Callable[[DeviceFailed], None] | None = None,
     ) -> None:
+        self._on_failure, self._failure = on_failure, ""
         self.prompter, chosen = Prompter(checkpoint), choose_device(device)
         self.width, self._pass_tokens = (16, _GPU_TOKENS) if chosen.type == "cuda" else (2, _CPU_TOKENS)
         threads = threads or torch.get_num_threads()
         self._thread = ThreadPoolExecutor(1, "model", torch.set_num_threads, (threads,))
-        self._decoder = self._thread.submit(_open_decoder, self.prompter, chosen, dtype).result()
+        too_large = ModelError(f"the language model of {checkpoint.name} does not fit in the device's free memory")
+        load = partial(_open_decoder, self.prompter, chosen, dtype)
+        self._decoder = self._thread.submit(on_device, load, too_large).result()
         self.name = f"{checkpoint.revision} in {self._decoder.precision}"
         self._context = (checkpoint.config.get("text_config") or checkpoint.config).get("max_position_embeddings")
         stops, tokenizer = checkpoint.json("generation_config.json").get("eos_token_id"), self.prompter.tokenizer
@@ -68,13 +81,17 @@ class LocalBackend:
         self._waiting: deque[_Waiting] = deque()
         self._tokenizing = threading.Lock()
 
-    @staticmethod
-    def _infer(call: Callable[[], Value]) -> Value:
+    def _infer(self, call: Callable[[], Value]) -> Value:
+        if self._failure:
+            raise DeviceFailed(self._failure)
         try:
             with torch.inference_mode():
-                return call()
-        except torch.OutOfMemoryError:
-            raise EngineUnavailable("the language model is out of device memory") from None
+                return on_device(call, EngineUnavailable("the language model is out of device memory"))
+        except DeviceFailed as error:
+            self._failure = str(error)
+            if self._on_failure:
+                self._on_failure(error)
+            raise
 
     def _prompt(self, records: Sequence[Record], question: str) -> Prompt:
         with self._tokenizing:

@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stillskip.config import Settings
-from stillskip.errors import ConfigError, EngineUnavailable, ModelError, ModelUnserved, StillskipError
+from stillskip.errors import ConfigError, DeviceFailed, EngineUnavailable, ModelError, ModelUnserved, StillskipError
 from stillskip.llm.backend import Backend
 from stillskip.models import Checkpoint
 from stillskip.records.record import Record
@@ -25,9 +26,21 @@ class _Slot:
 
 
 class Backends:
-    def __init__(self, settings: Settings, only_given: bool = True, threads: int | None = None) -> None:
-        """With `only_given`, records of any model but that of the settings, if they name one, are refused."""
+    """The back ends of a process, by model. Each is opened when a record first needs it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        only_given: bool = True,
+        threads: int | None = None,
+        on_failure: Callable[[DeviceFailed], None] | None = None,
+    ) -> None:
+        """With `only_given`, records of any model but that of the settings, if they name one, are refused.
+
+        `on_failure` should end the process, whichever caller meets the error.
+        """
         self._settings, self._only_given, self._threads = settings, only_given, settings.worker_threads or threads
+        self._on_failure = on_failure
         self._given = settings.model if "model" in settings.model_fields_set else None
         self._slots: OrderedDict[tuple[str, str | None], _Slot] = OrderedDict()
         self._lock = threading.Lock()
@@ -49,6 +62,10 @@ class Backends:
             if slot.backend is None and (slot.failure is None or time.monotonic() - slot.failed_at > _RETRY_S):
                 try:
                     slot.backend = self._open(model, revision)
+                except DeviceFailed as error:
+                    if self._on_failure:
+                        self._on_failure(error)
+                    raise
                 except ConfigError as error:
                     slot.failure, slot.failed_at = ModelUnserved(str(error)), time.monotonic()
                 except ModelError as error:  # such as a download that failed
@@ -74,7 +91,7 @@ class Backends:
             return VllmBackend(checkpoint, self._settings, self._engines, is_given)
         from stillskip.llm.local import LocalBackend
 
-        return LocalBackend(checkpoint, self._settings.device, self._settings.dtype, self._threads)
+        return LocalBackend(checkpoint, self._settings.device, self._settings.dtype, self._threads, self._on_failure)
 
     def _checkpoint(self, model: str, revision: str | None) -> tuple[Checkpoint, bool]:
         """And whether the settings speak of this one."""

@@ -16,7 +16,7 @@ from stillskip.models.prompt import Prompt
 
 
 def _load(checkpoint: Checkpoint, family: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    """The decoder and its output layer."""
+    """The decoder and its output layer. No code is fetched from the hub, be it the model's own or a kernel."""
     checkpoint.shards()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -24,20 +24,27 @@ def _load(checkpoint: Checkpoint, family: str, dtype: torch.dtype) -> tuple[Any,
         # Its own wrapper is code in the model's repository, but the language model inside is a stock one.
         config = transformers.NemotronHConfig(**text_config(checkpoint.config))
         model = transformers.NemotronHForCausalLM.from_pretrained(
-            checkpoint.folder, config=config, dtype=dtype, key_mapping={r"^language_model\.": ""}
+            checkpoint.folder, config=config, dtype=dtype, use_kernels=False, key_mapping={r"^language_model\.": ""}
         )
     else:
         model = transformers.AutoModelForImageTextToText.from_pretrained(
-            checkpoint.folder, dtype=dtype, trust_remote_code=False
+            checkpoint.folder, dtype=dtype, trust_remote_code=False, use_kernels=False
         )
     return model.get_decoder(), model.get_output_embeddings()
 
 
 class StockDecoder:
+    """transformers' decoder in the given precision, with its output layer in float32."""
+
     def __init__(self, checkpoint: Checkpoint, family: str, device: torch.device, precision: str) -> None:
-        self.precision, self._device = precision, device
-        parts = _load(checkpoint, family, getattr(torch, precision))
-        self._decoder, self._head = (part.to(device).eval() for part in parts)
+        self.precision, self._device, self._dtype = precision, device, getattr(torch, precision)
+        if device.type == "cuda":  # cuDNN's attention builds a plan for every new length, and ours are all new
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        decoder, head = _load(checkpoint, family, self._dtype)
+        self._decoder = decoder.to(device).eval()
+        # In bfloat16, logits from 16 to 32 would move in steps of 0.125, and an alert hangs on the difference of two.
+        # The weights may be the embedding's too, so the layer itself cannot be converted.
+        self._head_weights = [each.detach().to(device, torch.float32) for each in head.parameters()]
         # transformers renamed this argument, and the matching output.
         self._cache_name = (
             "cache" if "cache" in inspect.signature(self._decoder.forward).parameters else "past_key_values"
@@ -81,8 +88,12 @@ class StockDecoder:
         out = self._decoder(inputs_embeds=embeds, position_ids=position_ids, use_cache=True, **options)
         return out.last_hidden_state[0], getattr(out, self._cache_name)
 
+    def _logits(self, hidden: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(hidden.float(), *self._head_weights)
+
     def _log_probabilities(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._head(hidden).float().log_softmax(-1)
+        """On the host, so that whatever went wrong on the device shows here."""
+        return self._logits(hidden).log_softmax(-1).cpu()
 
     def ends(self, groups: Sequence[Sequence[Prompt]]) -> torch.Tensor:
         if not self._masks_work:
@@ -94,7 +105,7 @@ class StockDecoder:
             trees.append((0, [shared, *(len(prompt.input_ids) - shared for prompt in group)]))
         layouts = lay_out(trees)
         visible = torch.block_diag(*(layout.visible for layout in layouts)).to(self._device)
-        hidden, _ = self._run(pieces, attention_mask=visible.to(self._head.weight.dtype).log()[None, None])
+        hidden, _ = self._run(pieces, attention_mask=visible.to(self._dtype).log()[None, None])
         return self._log_probabilities(hidden[torch.cat([layout.ends for layout in layouts]).to(self._device)])
 
     def _in_turn(self, group: Sequence[Prompt]) -> list[torch.Tensor]:
@@ -108,6 +119,6 @@ class StockDecoder:
         hidden, cache = self._run([(prompt, slice(0, None))])
         position = prompt.position_ids[..., -1:]
         while True:
-            yield (token := int(self._head(hidden[-1]).argmax()))
+            yield (token := int(self._logits(hidden[-1]).argmax()))
             position = position + 1
             hidden, cache = self._forward([token], position, cache)

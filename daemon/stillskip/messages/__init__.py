@@ -3,5 +3,5 @@
 A *run* is one camera's time in one ingest process. Its number is never used again.
 """
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change here. A process that is replaced after an upgrade on disk then refuses to start."""

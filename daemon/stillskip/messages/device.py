@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stillskip.errors import StillskipError
+from stillskip.messages.shared import SharedBlock
 from stillskip.messages.steps import Announce, End, Rules, Stamp
 from stillskip.models import Family
 from stillskip.usage import Usage
@@ -58,7 +59,7 @@ class Loaded:
     row_dtype: str
     threads: int
     gpu: int | None = None
-    decoder_contexts: int = 0  # how many ingest processes the GPU has memory for
+    decoder_bytes: int = 0  # of the GPU's memory, for NVDEC
     reuses: bool = True  # False if it encodes every step whole, so that nothing need be detected
 
 
@@ -95,6 +96,28 @@ class Glimpse:
 
 
 @dataclass(frozen=True, slots=True)
+class SharedClip:
+    """A clip or glimpse as it travels: without its rows, which lie in shared memory."""
+
+    message: Clip | Glimpse
+    rows: SharedBlock
+
+
+@dataclass(frozen=True, slots=True)
+class RowsTaken:
+    """The node has received them, so more may be sent."""
+
+    rows: SharedBlock
+
+
+@dataclass(frozen=True, slots=True)
+class FreeRows:
+    """The node is done with them."""
+
+    rows: SharedBlock
+
+
+@dataclass(frozen=True, slots=True)
 class GaveUp:
     """The device cannot encode this run."""
 
@@ -119,5 +142,7 @@ class DeviceReport:
     busy_s: float  # since the start
 
 
-NodeToDevice = Load | Discard | ForgetBase | Watched
-DeviceToNode = Loaded | StillskipError | Clip | Glimpse | Announce | End | GaveUp | LinkClosed | DeviceReport
+NodeToDevice = Load | Discard | ForgetBase | Watched | RowsTaken | FreeRows
+DeviceToNode = (
+    Loaded | StillskipError | Clip | Glimpse | SharedClip | Announce | End | GaveUp | LinkClosed | DeviceReport
+)

@@ -41,6 +41,7 @@ class Start:
     standing_by: bool = False
     pictures: bool = False
     watched: bool = False
+    may_ask_for_gpu: bool = False  # with `ChangeDecoder`
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +138,15 @@ class SessionOver:
 
 
 @dataclass(frozen=True, slots=True)
+class ChangeDecoder:
+    """The run is about to end in order, and should be started again."""
+
+    run: int
+    pixels: int  # in a frame, for NVDEC; 0 for software
+    context_failed: bool  # NVDEC is of no more use in this process
+
+
+@dataclass(frozen=True, slots=True)
 class SourceOver:
     """The run's last message to the node."""
 
@@ -168,4 +178,4 @@ class Heartbeat:
 
 
 NodeToIngest = Start | StandBy | KeepPictures | Hold | Stop | Discard | Request
-IngestToNode = StateChange | SessionOver | SourceOver | Progress | Kept | Reply | Heartbeat
+IngestToNode = StateChange | SessionOver | ChangeDecoder | SourceOver | Progress | Kept | Reply | Heartbeat

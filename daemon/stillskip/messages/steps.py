@@ -60,6 +60,7 @@ class Step:
     """An unchanged step has neither `change` nor `picture`.
 
     The picture is whole, as `[cells, patches in a cell, values in a patch]`, so the device may always encode more.
+    Cells that were not chosen may be as they last were.
     """
 
     run: int

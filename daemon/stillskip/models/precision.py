@@ -4,7 +4,7 @@ The choice follows the CPU's instruction sets, not a timing, so that it is the s
 and the same video keeps its hashes.
 """
 
-import contextlib
+import os
 from functools import partial
 from pathlib import Path
 
@@ -12,30 +12,47 @@ import psutil
 import structlog
 import torch
 from stillskip_kernels import int8, x86
+from stillskip_kernels.build import BuildError
 
-from stillskip.errors import ConfigError
-from stillskip.machine import available_memory, usable_cores
+from stillskip.errors import ConfigError, DeviceFailed, DeviceMissing
+from stillskip.machine import available_memory, cpu_info, usable_cores
 from stillskip.models import Family
 from stillskip.models.layers import Precision
 
 log = structlog.get_logger()
 
+_DRIVER = Path("/dev/nvidiactl")
+
+
+def _cuda_problem() -> str | None:
+    """Why torch cannot use any GPU."""
+    if torch.cuda.is_available():
+        return None
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:  # the first is from a torch without CUDA
+        return str(error).strip().splitlines()[0][:200]
+    return "torch finds no CUDA device"
+
+
+def _expects_gpu() -> bool:
+    """NVIDIA's driver is loaded, and its cards were not hidden on purpose."""
+    return _DRIVER.exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+
 
 def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or 0)
+    problem, index = _cuda_problem(), int(name.partition(":")[2] or 0)
+    if problem and name == "auto":
+        if _expects_gpu():
+            log.warning("this machine has an NVIDIA driver, but CUDA cannot be used; running on the CPU", cause=problem)
+        return torch.device("cpu")
+    if problem:  # a driver may yet load, and so is worth a restart
+        raise (DeviceFailed if torch.version.cuda else DeviceMissing)(f"device {name}: CUDA cannot be used: {problem}")
     if index >= torch.cuda.device_count():
-        raise ConfigError(f"device {name}: torch finds {torch.cuda.device_count()} CUDA devices; use auto or cpu")
+        raise DeviceMissing(f"device {name}: torch finds {torch.cuda.device_count()} CUDA devices; use auto or cpu")
     return torch.device("cuda", index)
-
-
-def cpu_info(key: str) -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith(key):
-                return line.partition(":")[2].strip()
-    return ""
 
 
 def native_bfloat16(device: torch.device) -> bool:
@@ -78,7 +95,7 @@ def _int8_precision(device: torch.device, bfloat16: bool) -> Precision:
 def _compile_kernels(target: x86.Target) -> bool:
     try:
         x86.library(target)
-    except x86.BuildError as error:
+    except BuildError as error:
         log.warning("with a C compiler, the tower would be faster", error=str(error))
         return False
     return True

@@ -73,6 +73,11 @@ class Tower:
             weight = weight.transpose(1, 2)
         return weight.reshape(len(weight), -1, 3, side, side).permute(0, 1, 3, 4, 2).flatten(1)
 
+    def patches_for(self, cells: int) -> int:
+        """Those that go through the tower with so many cells. Register tokens are recomputed with any cell."""
+        registers = 0 if self._registers is None else len(self._registers)
+        return (cells + math.ceil(registers / self.per_cell)) * self.per_cell
+
     def grid(self, rows: int, columns: int) -> Grid:
         merge, per_cell, cells = self.family.merge, self.per_cell, rows * columns
         registers = 0 if self._registers is None else len(self._registers)
@@ -81,7 +86,7 @@ class Tower:
         side = self.spec.window_cells or max(rows, columns)
         window = row // side * columns + column // side
         rank = np.argsort(np.argsort(window, kind="stable"))
-        patches = np.full((cells + math.ceil(registers / per_cell), per_cell, COLUMNS), -1, np.int32)
+        patches = np.full((self.patches_for(cells) // per_cell, per_cell, COLUMNS), -1, np.int32)
         patches[..., SLOT] = np.r_[rank, cells : len(patches)][:, None] * per_cell + np.arange(per_cell)
         real = patches[:cells]
         real[..., WINDOW_START] = np.searchsorted(np.sort(window), window, "left")[:, None] * per_cell

@@ -13,8 +13,9 @@ import structlog
 
 from stillskip.machine import usable_cores
 from stillskip.messages import shared
-from stillskip.messages.ingest import Heartbeat, IngestToNode
+from stillskip.messages.ingest import ChangeDecoder, Heartbeat, IngestToNode
 from stillskip.node.child import TICK_S, Child
+from stillskip.node.decoders import DecoderUse, choose_decoder
 from stillskip.node.isolation import MOST_GROUPS, SHARED, Isolation
 from stillskip.node.run import Crash, IngestChild, RunHandle
 from stillskip.process import child_environment
@@ -39,7 +40,7 @@ class IngestProcess:
     child: IngestChild
     runs: dict[int, RunHandle] = field(default_factory=dict)
     link_closed: asyncio.Event = field(default_factory=asyncio.Event)
-    uses_gpu: bool = False
+    decoder: DecoderUse = field(default_factory=DecoderUse)
     culprit: RunHandle | None = None
     idle_s: float = 0
 
@@ -56,7 +57,7 @@ class Ingests:
         self._closed = False
 
     def _spawn(self, group: int) -> IngestProcess:
-        number, memory = next(self._numbers), shared.create()
+        number, memory = next(self._numbers), shared.create("pictures", shared.PICTURE_BYTES)
         ingest_end, device_end = socket.socketpair()
         with ingest_end, device_end:
             try:
@@ -79,17 +80,20 @@ class Ingests:
         if watcher.cancelled() or watcher.exception() is None:
             self._watchers.discard(watcher)
 
+    def _living(self) -> list[IngestProcess]:
+        return [process for process in self.processes.values() if process.child.alive]
+
     def prepare(self, cameras: int) -> None:
         """Starts the processes that so many cameras will need."""
-        living = [process for process in self.processes.values() if process.child.alive]
+        living = self._living()
         for process in living:
             process.idle_s = 0
         for _ in range(min(cameras, self._most) - len(living)):
             self._spawn(SHARED)
 
-    def place(self, camera: str, decoder_contexts: int) -> IngestProcess:
+    def place(self, camera: str) -> IngestProcess:
         group = self._isolation.standing(camera, time.monotonic()).group
-        living = [process for process in self.processes.values() if process.child.alive]
+        living = self._living()
         if len(living) >= self._most + MOST_GROUPS and all(process.group != group for process in living):
             group = min(process.group for process in living)  # the shared one, if there is any
         # Among equals the newest, so that the cameras of a process that crashed stay together.
@@ -98,10 +102,18 @@ class Ingests:
         spare = len(candidates) < self._most and len(living) < self._most + MOST_GROUPS
         if process is None or (group == SHARED and process.runs and spare):
             process = self._spawn(group)
-        process.uses_gpu |= sum(each.uses_gpu for each in living) < decoder_contexts
         return process
 
+    def place_with_nvdec(self, usual: IngestProcess, pixels: int, budget_bytes: int) -> IngestProcess | None:
+        """One of `usual`'s group that has or may open a CUDA context, if the budget has room for more surfaces."""
+        living = self._living()
+        candidates = {process.decoder: process for process in (usual, *living) if process.group == usual.group}
+        chosen = choose_decoder(list(candidates), [process.decoder for process in living], pixels, budget_bytes)
+        return candidates[chosen] if chosen else None
+
     def _receive(self, process: IngestProcess, message: IngestToNode) -> None:
+        if isinstance(message, ChangeDecoder):
+            process.decoder.failed |= message.context_failed
         if not isinstance(message, Heartbeat):
             if run := process.runs.get(message.run):
                 run.receive(message)

@@ -11,7 +11,18 @@ import structlog
 from stillskip.config import Camera, Settings
 from stillskip.errors import StillskipError
 from stillskip.messages.device import Clip, GaveUp, Glimpse
-from stillskip.messages.ingest import Kept, Progress, Retune, SessionOver, Snapshot, Start, State, StateChange, View
+from stillskip.messages.ingest import (
+    ChangeDecoder,
+    Kept,
+    Progress,
+    Retune,
+    SessionOver,
+    Snapshot,
+    Start,
+    State,
+    StateChange,
+    View,
+)
 from stillskip.messages.steps import Announce
 from stillskip.node.lease import CLAIM_S, Lease, Outlets, covered_until_ns
 from stillskip.node.pipeline import Pipeline
@@ -61,6 +72,7 @@ class CameraOwner:
         self._pictures_since_ns: int | None = None
         self._started_ns = self._file_start_ns = 0
         self._stop_reason: str | None = None
+        self._nvdec_pixels: int | None = None  # of its frames, or 0 for software. None until a run has said
         self.health.isolated = self.health.crashed = self.health.standing_by = False
         self.health.move(State.STARTING)
         # It ends when the camera's video is over, and all of that is with the outlet.
@@ -108,18 +120,27 @@ class CameraOwner:
             self._file_start_ns, recorder.published_ns = to_ns(self.camera.start_time) or 0, outlet.recorded_until_ns
         self.health.move(State.CONNECTING)
         self.health.error = None
-        while (crash := await self._run_once()) and not recorder.closed and self._stop_reason is None:
-            reason, given_up = crash.reason, False
-            if crash.isolated:
+        while (ending := await self._run_once()) and not recorder.closed and self._stop_reason is None:
+            if isinstance(ending, ChangeDecoder):
+                await self._change_decoder(ending)
+                continue
+            reason, given_up = ending.reason, False
+            if ending.isolated:
                 reason = f"{reason}; this camera keeps causing that, and is isolated"
-                given_up = not self.camera.live and crash.count >= _FILE_CRASHES
-            self.health.isolated, self.health.crashed = crash.isolated, True
+                given_up = not self.camera.live and ending.count >= _FILE_CRASHES
+            self.health.isolated, self.health.crashed = ending.isolated, True
             self._move(State.FAILED if given_up else State.OFFLINE, reason)
             recorder.break_off("crash", reason, given_up, self._pictures_since_ns)
             self._pictures_since_ns = None
             if given_up:
                 return
-            await asyncio.sleep(crash.delay_s)
+            await asyncio.sleep(ending.delay_s)
+
+    async def _change_decoder(self, change: ChangeDecoder) -> None:
+        """A file goes on where its records end, so its zones' last ones must be in too."""
+        self._nvdec_pixels = change.pixels
+        if runs := [zone._run.over for zone in self.zones.values() if zone._run]:
+            await asyncio.wait(runs)
 
     async def _wait_for_zones(self) -> None:
         """Another daemon's leases on their names end at about the same time as that on the camera's."""
@@ -138,7 +159,7 @@ class CameraOwner:
         zones = {name: zone for name, zone in self.zones.items() if zone._recorder and not zone.task.done()}
         owners = [self, *zones.values()]
         self._file_start_ns = max(owner._file_start_ns for owner in owners)
-        run, *zone_runs = self._pipeline.start(self.camera.name, owners)
+        run, *zone_runs = self._pipeline.start(self.camera.name, owners, self._nvdec_pixels or 0)
         starts = {}
         for (name, zone), zone_run in zip(zones.items(), zone_runs, strict=True):
             zone._file_start_ns, zone._run = self._file_start_ns, zone_run
@@ -148,7 +169,7 @@ class CameraOwner:
         run.ingest.send(replace(self._describe(run), zones=starts, standing_by=run.standing_by))
         return run
 
-    async def _run_once(self) -> Crash | None:
+    async def _run_once(self) -> Crash | ChangeDecoder | None:
         try:
             self._run = await self._start_runs()
         except StillskipError as error:
@@ -167,7 +188,8 @@ class CameraOwner:
         pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
         start = Start(run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
         run.pictures, run.watched = self._keeps_pictures(), self._is_watched()
-        return replace(start, pictures=run.pictures, watched=run.watched)
+        may_ask = self._nvdec_pixels is None and run.model.decoder_bytes > 0
+        return replace(start, pictures=run.pictures, watched=run.watched, may_ask_for_gpu=may_ask)
 
     def _is_watched(self) -> bool:
         return self.camera.live and self.outlet is not None and self.outlet.watched

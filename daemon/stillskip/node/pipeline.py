@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import socket
 import time
 from collections import Counter
@@ -13,8 +14,21 @@ import structlog
 
 from stillskip.config import Settings
 from stillskip.errors import StillskipError
-from stillskip.messages.device import DeviceReport, DeviceToNode, LinkClosed, Load, Loaded
+from stillskip.messages import rows, shared
+from stillskip.messages.device import (
+    Clip,
+    DeviceReport,
+    DeviceToNode,
+    GaveUp,
+    Glimpse,
+    LinkClosed,
+    Load,
+    Loaded,
+    SharedClip,
+)
+from stillskip.messages.steps import Announce, End
 from stillskip.node.child import TICK_S, Child
+from stillskip.node.decoders import surface_bytes
 from stillskip.node.ingests import Ingests, default_processes
 from stillskip.node.isolation import Isolation
 from stillskip.node.run import DeviceChild, Owner, RunHandle
@@ -86,10 +100,19 @@ class Pipeline:
     async def _run_device(self, cameras: int) -> str:
         settings, fate = self._settings, "was ended"
         door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        row_memory = shared.create("rows", rows.MEMORY_BYTES)
+        receiver = rows.RowReceiver(shared.SharedMemory(os.dup(row_memory)), lambda message: device.send(message))
+
+        def receive(message: DeviceToNode) -> None:
+            self._receive(receiver.take(message) if isinstance(message, SharedClip) else message)
+
         with theirs:
-            device: DeviceChild = Child(
-                self._device_module, [theirs.fileno()], self._receive, child_environment(downloads=True)
-            )
+            try:
+                device: DeviceChild = Child(
+                    self._device_module, [theirs.fileno(), row_memory], receive, child_environment(downloads=True)
+                )
+            finally:
+                os.close(row_memory)
         device.send(replace(self._load, secrets=download_secrets()))
         most = settings.ingest_processes or default_processes()
         ingests = Ingests(door, most, self.isolation, lambda: self.restarts.update(["ingest"]))
@@ -135,26 +158,34 @@ class Pipeline:
             case LinkClosed():
                 if self._ingests and (process := self._ingests.processes.get(message.link)):
                     process.link_closed.set()
-            case _:
+            case Clip() | Glimpse() | Announce() | End() | GaveUp():
                 if run := self._runs.get(message.run):
                     run.receive(message)
 
-    def start(self, camera: str, owners: Sequence[Owner]) -> list[RunHandle]:
-        """Once `ready`. The runs of a camera and its zones, in one ingest process, which has yet to be sent `Start`."""
+    def start(self, camera: str, owners: Sequence[Owner], nvdec_pixels: int = 0) -> list[RunHandle]:
+        """Once `ready`. The runs of a camera and its zones, in one ingest process, which has yet to be sent `Start`.
+
+        With `nvdec_pixels`, the size of its frames, it is given the GPU's decoder if that has room.
+        """
         assert self.model and self._device and self._ingests
         try:
-            process = self._ingests.place(camera, self.model.decoder_contexts)
+            usual = self._ingests.place(camera)
         except OSError as error:
             raise StillskipError(f"cannot start an ingest process: {error.strerror}") from None
+        with_nvdec = nvdec_pixels and self._ingests.place_with_nvdec(usual, nvdec_pixels, self.model.decoder_bytes)
+        process = with_nvdec or usual
 
         def forget(number: int, _: object) -> None:
             del self._runs[number], process.runs[number]
+            process.decoder.surfaces.pop(number, None)
 
         runs = [
             RunHandle(next(self._numbers), camera, each, self.model, process.child, self._device) for each in owners
         ]
         for run in runs:
-            run.gpu = self.model.gpu if process.uses_gpu else None
             self._runs[run.number] = process.runs[run.number] = run
             run.over.add_done_callback(partial(forget, run.number))
+        if with_nvdec:
+            runs[0].gpu, process.decoder.has_context = self.model.gpu, True
+            process.decoder.surfaces[runs[0].number] = surface_bytes(nvdec_pixels)
         return runs

@@ -18,6 +18,7 @@ from stillskip.messages.device import (
     Watched,
 )
 from stillskip.messages.ingest import (
+    ChangeDecoder,
     HangUp,
     Hold,
     IngestToNode,
@@ -67,18 +68,21 @@ class RunHandle:
         self.number, self.camera, self.model, self.ingest = number, camera, model, ingest
         self.gpu: int | None = None  # that it may decode on
         self._owner, self._device = owner, device
-        self.over: asyncio.Future[Crash | None] = asyncio.get_running_loop().create_future()
+        self.over: asyncio.Future[Crash | ChangeDecoder | None] = asyncio.get_running_loop().create_future()
+        self._change: ChangeDecoder | None = None
         self._awaited: set[type] = {SourceOver, End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
         self._held = self.watched = self._on_device = self.standing_by = self.pictures = False
 
-    def receive(self, message: RunMessage | SourceOver | End | Reply) -> None:
+    def receive(self, message: RunMessage | ChangeDecoder | SourceOver | End | Reply) -> None:
         if self.over.done():
             return
         self._on_device |= isinstance(message, Announce)  # a run's first event comes before its first step
         if isinstance(message, Reply):
             if (reply := self._replies.get(message.number)) and not reply.done():
                 reply.set_result(message.body)
+        elif isinstance(message, ChangeDecoder):
+            self._change = message
         elif isinstance(message, SourceOver | End):
             self._awaited.discard(type(message))
             if not self._awaited:
@@ -89,7 +93,7 @@ class RunHandle:
     def end(self, crash: Crash | None) -> None:
         """Whatever still comes for it is passed over."""
         if not self.over.done():
-            self.over.set_result(crash)
+            self.over.set_result(crash or self._change)
         for reply in self._replies.values():
             if not reply.done():
                 reply.set_result(None)

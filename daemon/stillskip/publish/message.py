@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import msgpack
 from blake3 import blake3
 
+from stillskip.records.codec import Fields
+
 _MAGIC = b"stillskip spool 1\n"
 
 
@@ -17,7 +19,7 @@ class Message:
     time_ns: int
     epoch: int  # with `seq`: this clip, or for an event the next one
     seq: int
-    fields: dict[bytes, bytes]
+    fields: Fields
     final: bool = False  # the run ended in order here
 
     @property

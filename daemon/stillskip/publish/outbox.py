@@ -21,7 +21,7 @@ from stillskip.publish.asides import Asides, glimpses_kept
 from stillskip.publish.message import Message
 from stillskip.publish.sequencer import Sequencer, Write
 from stillskip.publish.spool import Spool, Spooled
-from stillskip.records.codec import encode
+from stillskip.records.codec import Fields, encode
 from stillskip.records.connection import REDIS_BACKOFF, Command
 from stillskip.records.events import Event, Gap, Offline, event_data
 from stillskip.records.jpegs import Jpeg
@@ -129,10 +129,10 @@ class Outbox:
         if not isinstance(event, Gap):
             self._offline = event if isinstance(event, Offline) else None
         data = {"time_ns": time.time_ns()} | event_data(event)
-        fields = {b"type": event.type.encode(), b"data": json.dumps(data).encode()}
+        fields: Fields = {b"type": event.type.encode(), b"data": json.dumps(data).encode()}
         self._queue(data["time_ns"], fields, final=isinstance(event, Offline) and event.final)
 
-    def _queue(self, time_ns: int, fields: dict[bytes, bytes], frames: int = 0, final: bool = False) -> None:
+    def _queue(self, time_ns: int, fields: Fields, frames: int = 0, final: bool = False) -> None:
         with self._lock:
             message = Message(self._run_id, self._serial, time_ns, *self._position, fields, final)
             self._serial += 1

@@ -12,6 +12,7 @@ from stillskip.errors import CameraTaken
 from stillskip.publish import scripts
 from stillskip.publish.cursor import Cursor
 from stillskip.publish.message import Message
+from stillskip.records.codec import Fields
 from stillskip.records.connection import Command, script
 from stillskip.records.events import Gap, event_data
 from stillskip.records.jpegs import Jpeg
@@ -96,7 +97,7 @@ class Sequencer:
     def release(self) -> Command:
         return script(scripts.RELEASE, self._keys, [self._owner])
 
-    def glimpse(self, fields: dict[bytes, bytes], kept: int) -> Command:
+    def glimpse(self, fields: Fields, kept: int) -> Command:
         parts = [part for pair in fields.items() for part in pair]
         return script(scripts.GLIMPSE, [key(self._camera, "glimpses")], [kept, *parts])
 
@@ -138,7 +139,7 @@ class Sequencer:
             if "same_hash" in meta:
                 meta["same_as"] = cursor.full_id
             else:
-                cursor = replace(cursor, full_id=entry, full_hash=fields[b"hash"].decode())
+                cursor = replace(cursor, full_id=entry, full_hash=str(fields[b"hash"], "ascii"))
             fields = fields | {b"meta": msgpack.packb(meta)}
         size, gap_data = sum(map(len, fields.values())), json.dumps(event_data(gap)) if gap else ""
         head = [self._owner, self._stored, cursor.dump(), gap_data, entry, size, *(bounds or ("", ""))]

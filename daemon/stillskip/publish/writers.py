@@ -88,7 +88,7 @@ class Writers:
             served.append(conversation)
             if command := self._command(conversation):
                 commands[conversation] = command
-                size += sum(len(part) for part in command if isinstance(part, bytes))
+                size += sum(len(part) for part in command if isinstance(part, bytes | memoryview))
             if size > _PIPELINE_BYTES:
                 break
         for conversation, reply in zip(commands, self._send(node, list(commands.values())), strict=True):

@@ -20,15 +20,17 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("grid", "index", "counts", "pts", "time_ns", "frame_times"), list),
     **dict.fromkeys(("ratio", "second_per_grid_t"), (int, float)),
 }
+Fields = dict[bytes, bytes | memoryview]
 _ID = re.compile(r"[0-9]{1,20}-[0-9]{1,20}")
 
 
-def encode(record: Record) -> dict[bytes, bytes]:
+def encode(record: Record) -> Fields:
+    """The rows are not copied."""
     return {
         b"v": str(VERSION).encode(),
         b"hash": record.hash.encode(),
         b"tokens": str(record.tokens).encode(),
-        b"embeds": record.rows.tobytes(),
+        b"embeds": record.rows.reshape(-1).view(np.uint8).data,
         b"meta": msgpack.packb(record.meta),
     }
 

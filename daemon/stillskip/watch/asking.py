@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from stillskip.errors import ConfigError, EngineUnavailable, ModelUnserved, RequestRefused, StillskipError
+from stillskip.errors import ConfigError, DeviceFailed, EngineUnavailable, ModelUnserved, RequestRefused, StillskipError
 from stillskip.llm.backend import Backend
 from stillskip.llm.routing import Backends
 from stillskip.records.record import Record
@@ -48,6 +48,8 @@ class Asker:
                     try:
                         self._probe(record)
                         break
+                    except DeviceFailed:
+                        raise
                     except EngineUnavailable as error:
                         if not down:
                             down, self._outages = True, self._outages + 1
@@ -69,13 +71,15 @@ class Asker:
             try:
                 try:
                     return call(self.backends.for_record(record))
+                except DeviceFailed:
+                    raise
                 except EngineUnavailable as error:
                     problem = str(error)
                     self._wait_for_engine(record)
             except ModelUnserved as error:
                 self.unserved = error
                 raise RequestRefused(str(error)) from None
-            except (ConfigError, Stopped):
+            except (ConfigError, DeviceFailed, Stopped):
                 raise
             except Exception as error:  # whatever it is, the next record deserves its turn
                 problem = str(error) if isinstance(error, StillskipError) else f"{type(error).__name__}: {error}"[:300]

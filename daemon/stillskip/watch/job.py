@@ -13,7 +13,7 @@ import structlog
 
 from stillskip.config import Settings
 from stillskip.config.camera import zone_camera
-from stillskip.errors import ConfigError, RedisUnavailable
+from stillskip.errors import ConfigError, DeviceFailed, RedisUnavailable
 from stillskip.incidents.book import picture_name
 from stillskip.incidents.register import Register
 from stillskip.incidents.scenes import Scene
@@ -134,7 +134,7 @@ class Job(ABC):
                 failures = 0
             except (TakenOver, Stopped):
                 pass
-            except ConfigError:
+            except (ConfigError, DeviceFailed):
                 raise
             except RedisUnavailable as error:
                 failures += 1

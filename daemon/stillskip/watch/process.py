@@ -117,7 +117,7 @@ def run_worker(
     reader = open_reader(settings, may_lack_redis=request.replay)
     _check_stored(reader, request)
     # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.
-    backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2))
+    backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2), on_failure=threads.fail)
     roster, register = (
         Roster(store, settings.reclaim_after, crew.name),
         Register(settings, reader.store, assignment.fleet),

@@ -20,14 +20,18 @@ class Threads:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.stopping.set())
 
+    def fail(self, error: BaseException) -> None:
+        """Stops them all. Any thread may call it."""
+        self._failures.put(error)
+        self.stopping.set()
+
     def start(self, run: Callable[[], None]) -> None:
         def guarded() -> None:
             try:
                 with suppress(Stopped):
                     run()
             except BaseException as error:
-                self._failures.put(error)
-                self.stopping.set()
+                self.fail(error)
 
         self._running = [
             *filter(threading.Thread.is_alive, self._running),

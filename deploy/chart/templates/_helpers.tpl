@@ -17,7 +17,9 @@ app.kubernetes.io/component: {{ last . }}
 {{- $_ := set $own "http_token_file" "/run/stillskip/http-token" }}
 {{- with $values.redisPasswordKey }}{{ $_ := set $own "redis_password_file" (print "/run/stillskip/" .) }}{{ end }}
 {{- with ($values.archive.claim | empty | ternary $values.archive.url "/archive") }}{{ $_ := set $own "archive" . }}{{ end }}
-{{- range $key, $value := merge $own $values.settings }}
+{{- $role := get $values (last .) | default dict }}
+{{- $device := dict "device" ($role.gpus | empty | ternary "auto" "cuda") }}
+{{- range $key, $value := merge $own $values.settings $device }}
 - name: STILLSKIP_{{ upper $key }}
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
 {{- end }}

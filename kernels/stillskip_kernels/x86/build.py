@@ -1,21 +1,15 @@
-"""Compiles the C files beside this one on first use, as Triton does for a GPU, so that the wheel stays pure Python."""
+"""Builds the C files beside this one for an instruction set, and calls them."""
 
-import contextlib
 import ctypes
-import hashlib
-import os
-import shlex
-import subprocess
-import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import torch
-from platformdirs import user_cache_path
 
-_HERE = Path(__file__).parent
-_FLAGS = "-O2 -std=gnu11 -fopenmp -fno-strict-aliasing -fno-math-errno -shared -fPIC"
+from stillskip_kernels.build import compiled_library
+
+_FLAGS = ["-O2", "-std=gnu11", "-fopenmp", "-fno-strict-aliasing", "-fno-math-errno"]
 
 
 @dataclass(frozen=True)
@@ -33,54 +27,10 @@ AVX2 = Target("avx2", ("avx2", "fma", "f16c"), 4, 16, 16)
 AVX512 = Target("avx512", (*AVX2.features, "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512_vnni"), 8, 48, 32)
 
 
-class BuildError(Exception):
-    pass
-
-
-def _compile(command: list[str], path: Path) -> None:
-    # It needs to find things, and none of its caller's secrets.
-    variables = {name: value for name, value in os.environ.items() if name.endswith(("PATH", "DIR", "HOME", "PREFIX"))}
-    try:
-        done = subprocess.run(
-            [*command, "-o", path], env=variables, capture_output=True, text=True, errors="replace", timeout=120
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from None
-    if done.returncode:
-        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
-        raise BuildError(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[-1])}")
-
-
-def _load(command: list[str], path: Path) -> ctypes.CDLL:
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(str(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Other processes, and a start after a power cut, must find the file whole or not at all.
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        _compile(command, built := Path(folder, path.name))
-        with built.open("rb") as file:
-            os.fsync(file.fileno())
-        built.replace(path)
-    return ctypes.CDLL(str(path))
-
-
 @cache
 def library(target: Target) -> ctypes.CDLL:
-    sources = sorted(_HERE.glob("*.[ch]"))
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    compiler += [*_FLAGS.split(), f"-DTARGET_{target.name.upper()}"]
-    compiler += [f"-m{feature.replace('_', '')}" for feature in target.features]
-    key = hashlib.sha256(repr([compiler, [path.read_bytes() for path in sources]]).encode())
-    name = f"{target.name}-{key.hexdigest()[:16]}.so"
-    command = [*compiler, *(str(path) for path in sources if path.suffix == ".c")]
-    # The cache may be read-only, or mounted noexec, or there may be no home.
-    with contextlib.suppress(OSError, RuntimeError):
-        return _load(command, user_cache_path("stillskip") / name)
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            return _load(command, Path(folder, name))
-    except OSError as error:
-        raise BuildError(f"cannot load the compiled kernels: {error}") from None
+    features = [f"-m{feature.replace('_', '')}" for feature in target.features]
+    return compiled_library(target.name, Path(__file__).parent, [*_FLAGS, f"-DTARGET_{target.name.upper()}", *features])
 
 
 def call(target: Target, name: str, *arguments: torch.Tensor | int) -> None:
