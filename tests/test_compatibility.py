@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from rig.account import assert_accounted
 from rig.basics import ROOT, until
+from rig.made import make_record, repaired
 from rig.product import cli, lines
 from rig.release import RELEASES, Release, within
 from stillskip import Reader
@@ -168,3 +169,17 @@ def test_an_upgrade_keeps_records_the_spool_api_changes_exports_routes_and_metri
         theirs = cli(*tail, command=release.command, timeout=60)
         assert ([line["hash"] for line in lines(theirs)], theirs.stderr) == ([record.hash for record in ours], "")
     assert within(*({key: type(value) for key, value in records[n].meta.items()} for n in (0, -1)))
+
+
+def test_a_release_reads_records_with_repairs_and_its_exports_of_them_open(release, writer, redis, tmp_path, problems):
+    record = repaired(make_record())
+    writer.put(record)
+    theirs = cli("tail", "--from-start", "--count", 1, "--json", "--redis", redis.url, command=release.command)
+    assert ([line["hash"] for line in lines(theirs)], theirs.stderr) == ([record.hash], "")
+    for folder, options in ((tmp_path / "old", {"command": release.command}), (tmp_path / "new", {})):
+        assert lines(cli("export", "cam", folder, "--redis", redis.url, "--json", **options))[0]["records"] == 1
+    assert (Reader(tmp_path / "old", problems.append).latest("cam").refill() == record.refill(pruned=True)).all()
+    assert problems == []
+    program = "import sys, stillskip; print(stillskip.Reader(sys.argv[1]).latest('cam').hash)"
+    theirs = cli("-c", program, tmp_path / "new", command=release.python)
+    assert (theirs.stdout.strip(), theirs.stderr) == (record.hash, "")

@@ -162,7 +162,7 @@ def test_an_event_after_quiet_is_published_at_its_first_step(inside):
 def test_a_flicker_does_not_delay_the_event_behind_it():
     pool, rules = (
         RowPool(ChunkedRows(4, torch.float32, torch.device("cpu"), 2)),
-        Rules(16, "adaptive", 0.75, 0.03, True),
+        Rules(16, "adaptive", 0.75, 0.03, True, 0.15),
     )
     builder, signs, places, closed = ClipBuilder(pool), torch.tensor([[1.0], [-1.0]]), np.zeros(64, np.int64), []
     for n, moved in enumerate([0, 0, 0, 0, 1, 0, 2, 20, 30, 0, 20, 2, 2, 2, 2, 10]):
@@ -178,7 +178,7 @@ def test_adaptive_keeps_only_what_differs_from_the_last_kept_within_the_budget(s
     pool = ((torch.randn(6, 5, 8, generator=torch.Generator().manual_seed(seed)) * 0.2).cumsum(0) + 1).flatten(0, 1)
     fresh = (np.random.default_rng(seed).random((6, 5)) < renewed) | (np.arange(6) == 0)[:, None]
     places = np.maximum.accumulate(np.where(fresh, np.arange(30).reshape(6, 5), 0))
-    index = answered(prune(places, np.ones((6, 5), bool), Rules(6, "adaptive", ratio, 0.03, True)), pool)
+    index, _ = answered(prune(places, np.ones((6, 5), bool), Rules(6, "adaptive", ratio, 0.03, True, 0.15)), pool)
     mask, rows = torch.from_numpy(np.isin(np.arange(30), index)).view(6, 5), pool[places]
     assert mask[0].all()
     assert mask.sum() <= max(5, int(30 * (1 - ratio)))

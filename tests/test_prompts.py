@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from rig.made import camera, make_record, play
+from rig.made import camera, make_record, play, repaired
 from rig.product import cli, lines, toml
 from stillskip import RecordError
 from stillskip.bench.baseline import reference_rows
@@ -189,6 +189,7 @@ def test_engine_requests_for_qwen(tiny):
     assert (first["uuid"], text["text"], sent["video_grid_thw"].tolist()) == (records[0].hash, QUESTION, [3, 4, 6])
     assert (sent["video_embeds"].shape, sent["timestamps"].tolist()) == ((18, 192), [0, 0.5, 1])
     assert sent["video_embeds"][records[0].index].equal(records[0].to_torch())
+    assert adapters.vllm_video_part(repaired(records[0]), family) == first  # the server would keep repairs
     with pytest.raises(RecordError, match="would kill the vLLM server"):
         adapters.vllm_video_part(records[0], family, records[0].rows)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.account import assert_accounted
 from rig.basics import need, until
-from rig.made import Writer, camera, make_record
+from rig.made import Writer, camera, make_record, repaired
 from rig.servers import Redis, Relay
 from stillskip import Reader
 from stillskip.errors import CameraTaken
@@ -194,3 +194,16 @@ def test_what_another_daemon_covered_reaches_past_its_last_frame():
     with pytest.raises(CameraTaken):
         sequencer.claimed([b"other", rival.dump()], has_video=True)
     assert sequencer.covered_until_ns - rival.until_ns == 250 * 10**6
+
+
+def test_repairs_count_in_the_spool_the_streams_bound_and_the_metrics(own, redis, reader, tmp_path):
+    records = [repaired(make_record(seq, width=640)) for seq in range(4)]
+    redis.client.config_set("maxmemory", 1)
+    writer = own(Writer(redis.url, tmp_path, max_bytes=3 * records[0].nbytes)).put(*records, wait=False)
+    until(lambda: len(spooled(tmp_path)) == 4)
+    assert writer.outbox.waiting_bytes > 4 * records[0].nbytes
+    redis.client.config_set("maxmemory", 0)
+    counts = writer.drain().health.counts
+    assert counts["repair_bytes"] == 4 * 12 * 680 < counts["bytes"] - 4 * records[0].rows.nbytes
+    kept = list(reader.range("cam"))
+    assert [record.refill().tobytes() for record in kept] == [record.refill().tobytes() for record in records[2:]]

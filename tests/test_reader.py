@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 from rig.basics import until
-from rig.made import Writer, make_record
+from rig.made import Writer, make_record, repaired
 from rig.product import cli, lines
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from stillskip import AsyncReader, Damaged, Hole, Reader, RecordError, RedisUnavailable, Trimmed
 from stillskip.records.codec import encode
 
@@ -142,3 +142,16 @@ def test_an_export_round_trips_with_its_hashes(writer, reader, redis, tmp_path, 
     (folder / first["file"]).write_bytes(b"cut")
     assert seqs(export.range("cam")) == [2, 3]
     assert Damaged in map(type, problems)
+
+
+def test_an_export_keeps_repairs_and_misses_them_when_they_are_gone(writer, redis, tmp_path, problems):
+    record, folder = repaired(make_record()), tmp_path / "out"
+    writer.put(record)
+    assert lines(cli("tail", "--from-start", "--count", 1, "--json", "--redis", redis.url))[0]["repairs"] == 12
+    assert lines(cli("export", "cam", folder, "--redis", redis.url, "--json"))[0]["records"] == 1
+    exported = Reader(folder, problems.append).latest("cam")
+    assert ((exported.refill() == record.refill()).all(), "repair_hash" in exported.meta, problems) == (True, False, [])
+    (file,) = folder.glob("*.safetensors")
+    save_file({name: tensor for name, tensor in load_file(file).items() if "repair" not in name}, file)
+    assert Reader(folder, problems.append).latest("cam") is None
+    assert "no field repair_index" in str(problems[0])

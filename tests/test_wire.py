@@ -7,13 +7,15 @@ import torch
 from blake3 import blake3
 from hypothesis import given
 from hypothesis import strategies as st
-from rig.made import make_record
+from rig.made import make_record, repaired
 from stillskip import RecordError
 from stillskip.records.codec import decode, encode
-from stillskip.records.hashing import record_hash
+from stillskip.records.hashing import record_hash, repair_hash
 from stillskip.records.keys import next_id, parse_id
 
 RECORD = make_record()
+REPAIRED = repaired(RECORD)
+REPAIR_FIELDS = (b"repair_dtype", b"repair_index", b"repairs")
 
 
 def test_the_hash_is_what_the_docs_say():
@@ -78,6 +80,69 @@ def test_damage_is_named(change, message):
         decode("1-0", encode(RECORD) | change)
 
 
+def stored(record):
+    return {name: bytes(value) for name, value in encode(record).items()}
+
+
+def test_repairs_are_what_the_docs_say():
+    fields, true_rows = stored(REPAIRED), np.random.default_rng(0).standard_normal((24, 8), np.float32)
+    assert fields | stored(RECORD) | {b"meta": fields[b"meta"]} == fields
+    parts = [fields[b"hash"], *(fields[name] for name in REPAIR_FIELDS)]
+    joined = b"".join(struct.pack("<Q", len(part)) + part for part in parts)
+    assert (fields[b"repair_dtype"], fields[b"repair_hash"].decode()) == (b"int8", blake3(joined).hexdigest())
+    index = list(struct.unpack("<12I", fields[b"repair_index"]))
+    rows = np.array([np.array(values) * scale for scale, *values in struct.iter_unpack("<f8b", fields[b"repairs"])])
+    assert np.abs(rows - true_rows[index]).max() < 0.012
+    record = decode("1-0", fields)
+    assert (record.refill().reshape(24, 8)[index] == rows.astype(np.float32).astype(record.rows.dtype)).all()
+    assert (record.refill().reshape(24, 8)[record.index] == record.rows).all()
+    assert (record.refill(pruned=True) == RECORD.refill()).all()
+
+
+def with_repair_hash(change):
+    fields = stored(REPAIRED) | change
+    return change | {b"repair_hash": repair_hash(RECORD.hash, map(fields.get, REPAIR_FIELDS)).encode()}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({b"repairs": b"\0" * 144}, "repair_hash does not match"),
+        (stored(make_record(1)), "repair_hash does not match"),
+        ({b"repair_hash": None}, "no field repair_hash"),
+        ({b"repairs": None}, "no field repairs"),
+        ({b"repair_index": b"\0" * 52}, "repair_index has the wrong length"),
+        (with_repair_hash({b"repairs": b"\0" * 143}), "repairs has the wrong length"),
+        (with_repair_hash({b"repair_dtype": b"float16"}), "repair_dtype"),
+        (with_repair_hash({b"repair_index": struct.pack("<12I", *range(12))}), "among the dropped tokens"),
+        (with_repair_hash({b"repair_index": struct.pack("<12I", *range(24, 36))}), "among the dropped tokens"),
+        (with_repair_hash({b"repairs": struct.pack("<f8b", 1e38, *range(8)) * 12}), "finite"),
+    ],
+)
+def test_damaged_repairs_are_named(change, message):
+    fields = {name: value for name, value in (stored(REPAIRED) | change).items() if value is not None}
+    with pytest.raises(RecordError, match=message):
+        decode("1-0", fields)
+
+
+def test_repairs_count_towards_a_records_limit(monkeypatch):
+    monkeypatch.setattr("stillskip.limits.RECORD_BYTES", RECORD.nbytes + 100)
+    assert decode("1-0", stored(RECORD)).hash == RECORD.hash
+    with pytest.raises(RecordError, match="with its repairs it is over the limit"):
+        decode("1-0", stored(REPAIRED))
+
+
+@given(st.sampled_from(REPAIR_FIELDS), st.integers(0, 143), st.binary(max_size=4))
+def test_any_repairs_are_refused_or_usable(name, place, noise):
+    fields = stored(REPAIRED)
+    value = fields[name][:place] + noise + fields[name][place + len(noise) :]
+    try:
+        record = decode("1-0", fields | with_repair_hash({name: value}))
+    except RecordError:
+        return
+    assert np.isfinite(record.refill()).all()
+
+
 _values = st.recursive(
     st.none()
     | st.booleans()
@@ -90,7 +155,7 @@ _values = st.recursive(
 )
 
 
-@given(st.sampled_from([*RECORD.meta, "same_as", "same_hash", "previous", "missed", "changed"]), _values)
+@given(st.sampled_from([*RECORD.meta, "same_as", "same_hash", "previous", "missed", "changed", "max_error"]), _values)
 def test_any_meta_is_refused_or_usable(key, value):
     try:
         record = decode("1-0", encode(RECORD) | {b"meta": msgpack.packb(RECORD.meta | {key: value})})

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 from rig.basics import Process, until
-from rig.engine import POISON, StandIn, scene
+from rig.engine import POISON, StandIn, overfull_scene, scene
 from rig.made import make_record
 from rig.product import COMMAND, cli, lines, toml
 from rig.servers import Camera, Web
-from rig.watching import ALERTS, QUESTION, START, summary
+from rig.watching import ALERTS, QUESTION, START, VISITS, summary
 from stillskip.bench import scenes
 from stillskip.cli.common import report
 
@@ -147,3 +147,8 @@ def test_a_watched_camera_does_not_wait_for_its_clip(
     assert record.tokens == max(64, int(record.total / 4))
     assert {span.time_ns for span in reader.scores("cam", QUESTION)} <= set(record.time_ns)
     assert watching.stop() == 0
+
+
+def test_a_replay_judges_the_true_steps_and_not_what_pruning_left(writer, tiny, env, engine):
+    writer.put(*(overfull_scene(tiny(), seq, signs) for seq, signs in enumerate(VISITS)))
+    assert summary(lines(cli("watch", "cam", QUESTION, "--replay", "--json", env=env))) == ALERTS

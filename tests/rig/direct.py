@@ -21,7 +21,7 @@ class Direct:
     def __init__(self, encoder, cameras, shape=(2, 2), live=True, steps=4, keep_rows=True):
         self.loop, self.for_node = loop.DeviceLoop(encoder, self), []
         self.rows = SimpleNamespace(memory=SimpleNamespace(trim=lambda: None))
-        self._shape, self._rules, self._keep_rows = shape, Rules(steps, "ratio", 0.5, 0.03, True), keep_rows
+        self._shape, self._rules, self._keep_rows = shape, Rules(steps, "ratio", 0.5, 0.03, True, 0.15), keep_rows
         size = shape[1] * encoder.family.cell, shape[0] * encoder.family.cell
         self._pictures = np.random.default_rng(0).integers(0, 256, (5, *cell_shape(encoder.family, size)), np.uint8)
         self._link = Link(0, None, SimpleNamespace(array=lambda block: self._pictures[block.offset]))

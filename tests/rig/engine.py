@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import json
 import math
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from stillskip.models import Checkpoint
 
-from rig.made import make_record
+from rig.made import make_record, repaired
 from rig.servers import Web
 
 POISON, BREAKS, REFUSED_LATE = 99, 98, 97  # answered with 400, with 500, and with an error inside a 200
@@ -34,6 +35,13 @@ def scene(model, seq, signs, name="cam", **changes):
         revision=checkpoint.revision,
         **changes,
     )
+
+
+def overfull_scene(model, seq, signs, **changes):
+    """Like `scene`, but pruning has kept the first step alone. Only the repairs show what followed."""
+    changed = [0] + [4 * (sign != earlier) for earlier, sign in itertools.pairwise(signs)]
+    record = scene(model, seq, signs[:1] * len(signs), changed=changed, **changes)
+    return repaired(record, np.float32(signs).repeat(4 * 64).reshape(-1, 64))
 
 
 class StandIn(Web):

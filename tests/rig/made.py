@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,8 +22,10 @@ from stillskip.node.state import Health
 from stillskip.publish import Publisher
 from stillskip.records.connection import Connection
 from stillskip.records.hashing import record_hash
-from stillskip.records.record import DTYPES, Record
+from stillskip.records.record import DTYPES, Record, as_tensor
+from stillskip.records.repairs import Repairs, block_size, int8_row
 from stillskip.usage import UsageLog
+from stillskip_kernels.quantise import quantise_rows
 
 from rig.basics import until
 
@@ -54,6 +57,22 @@ def make_record(seq=0, name="cam", grid=(4, 2, 3), width=8, counts=None, rows=No
     meta |= {"time_ns": [(start_ns or 1_700_000_000 * 10**9) + int(at * 1e9) for at in pts]}
     meta |= {"frame_times": [[step / 2] for step in range(steps)]} | changes
     return Record("", record_hash(meta, rows), meta, rows)
+
+
+def in_int8(rows):
+    """A tensor's rows, as the device sends them back."""
+    packed = torch.empty(len(rows), int8_row(rows.shape[1]).itemsize, dtype=torch.uint8)
+    quantise_rows(rows, block_size(rows.shape[1]), out=packed)
+    return packed.numpy()
+
+
+def repaired(record, rows=None):
+    """With a repair for each dropped token. `rows` is `[total, width]`, and by default random."""
+    shape = record.total, record.rows.shape[1]
+    rows = np.random.default_rng(record.seq).standard_normal(shape, np.float32) if rows is None else rows
+    dropped = np.setdiff1d(np.arange(record.total), record.index)
+    repairs = Repairs(dropped, True, in_int8(as_tensor(rows[dropped])))
+    return replace(record, meta=record.meta | {"max_error": 0.15}, repairs=repairs)
 
 
 class Writer:

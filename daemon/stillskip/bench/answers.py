@@ -9,6 +9,7 @@ import torch
 from stillskip_kernels import compute_retention_mask
 
 from stillskip.llm.local import LocalBackend
+from stillskip.records.frames import whole_steps
 from stillskip.records.record import Record
 
 RATIOS = (0.0, 0.5, 0.75, 0.9)
@@ -32,19 +33,8 @@ def pruned(record: Record, ratio: float) -> Record:
 
 def whole_frames(record: Record, tokens: int) -> Record:
     """The middle step of each of as many equal parts as `tokens` pays for."""
-    (steps, rows, columns), cells = record.grid, record.counts[0]
-    count = max(1, round(tokens / cells))
-    chosen = [int((n + 0.5) * steps / count) for n in range(count)]
-    meta = record.meta | {
-        "pts": [record.pts[n] for n in chosen],
-        "time_ns": [record.time_ns[n] for n in chosen],
-        "frame_times": [record.frame_times[n] for n in chosen],
-        "counts": [cells] * count,
-        "grid": [count, rows, columns],
-        "total": count * cells,
-        "index": list(range(count * cells)),
-    }
-    return Record(record.id, record.hash, meta, record.refill()[chosen].reshape(count * cells, -1))
+    count = max(1, round(tokens / record.counts[0]))
+    return whole_steps(record, [int((n + 0.5) * record.grid[0] / count) for n in range(count)])
 
 
 def answer_figures(backend: LocalBackend, clips: Sequence[tuple[Record, str]]) -> Iterator[dict[str, Any]]:

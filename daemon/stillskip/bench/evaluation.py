@@ -50,11 +50,20 @@ def tally(alerts: Sequence[Note], events: Sequence[Times], unsure: Sequence[Time
     return Tally(len(events), false, delays, int(not allowed), int(not allowed and false > 0))
 
 
+def resolved(records: Sequence[Record]) -> dict[Record, Record]:
+    """What `Reader.resolve` would give for each. A still record repeats the latest one with rows."""
+    bases: dict[Record, Record] = {}
+    for record in records:
+        if not record.still:
+            base = record
+        bases[record] = base
+    return bases
+
+
 def watched(backends: Backends, records: Sequence[Record], watches: dict[str, Watch]) -> Outcome:
     """As a replay would, of records that were never stored."""
     stored = [replace(record, id=f"{number + 1}-0") for number, record in enumerate(records)]
-    by_hash = {record.hash: record for record in stored}
-    steps = Steps(lambda still: by_hash[still.meta["same_hash"]])
+    steps = Steps(resolved(stored).__getitem__)
 
     def read(pictures: Sequence[Picture], questions: Sequence[scoring.Question]) -> None:
         for picture in pictures:

@@ -5,7 +5,8 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Coroutine
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import psutil
@@ -48,7 +49,7 @@ class Collector:
 
     def publish(self, record: Record) -> None:
         if self.keep:
-            self.records.append(replace(record, rows=record.rows.copy()))  # out of the shared memory
+            self.records.append(deepcopy(record))  # out of the shared memory
 
     def glimpse(self, record: Record) -> None:
         """Nobody watches."""

@@ -32,6 +32,7 @@ Dtype = Annotated[str | None, text("auto (the default), float32, bfloat16, float
 Fps = Annotated[str | None, text("Sampled frames per second of source time. Default: 2.", "NUMBER")]
 Steps = Annotated[str | None, text("Steps per clip. Default: 8.", "NUMBER")]
 Ratio = Annotated[str | None, text("Share of tokens dropped, in [0, 1). Default: 0.75.", "NUMBER")]
+MaxError = Annotated[str | None, text("How far a stored step may be from the unpruned one. Default: 0.15.", "NUMBER")]
 Mode = Annotated[str | None, text("ratio (the default) or adaptive.", "NAME")]
 Decode = Annotated[str | None, text("all (the default), or lazy: only keyframes while the scene is quiet.", "NAME")]
 Background = Annotated[

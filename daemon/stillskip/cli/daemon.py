@@ -19,6 +19,7 @@ from stillskip.cli.common import (
     Fps,
     Json,
     LogLevel,
+    MaxError,
     MaxPixels,
     Mode,
     Model,
@@ -51,6 +52,7 @@ def run(
     steps: Steps = None,
     ratio: Ratio = None,
     mode: Mode = None,
+    max_error: MaxError = None,
     reuse: Annotated[
         bool | None, typer.Option("--reuse/--no-reuse", help="Recompute only changed cells. Default: on.")
     ] = None,

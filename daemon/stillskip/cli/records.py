@@ -37,9 +37,12 @@ def tail(
             for record in itertools.islice(reader.follow(cameras or None, "0" if from_start else "$"), count):
                 meta = {key: value for key, value in record.meta.items() if key != "index"}
                 what = f"still, same as {record.same_as}" if record.still else f"{record.tokens}/{record.total} tokens"
+                if repairs := len(record.repairs.index) if record.repairs else 0:
+                    what += f", {repairs} repairs"
                 line = f"{format_time(record.time_ns[0])}  {record.camera}  seq {record.seq}  {what}"
-                line += f"  {format_size(record.rows.nbytes)}  {record.hash[:16]}"
-                report(as_json, {"id": record.id, "hash": record.hash, "tokens": record.tokens} | meta, line)
+                line += f"  {format_size(record.nbytes)}  {record.hash[:16]}"
+                about = {"id": record.id, "hash": record.hash, "tokens": record.tokens, "repairs": repairs}
+                report(as_json, about | meta, line)
         except KeyboardInterrupt:
             return
 

@@ -16,6 +16,7 @@ from stillskip.cli.common import (
     Fps,
     Json,
     LogLevel,
+    MaxError,
     MaxPixels,
     Mode,
     Model,
@@ -29,6 +30,7 @@ from stillskip.cli.common import (
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_named, family_of
 from stillskip.models.budget import Mllama, clip_cost, token_lengths
+from stillskip.records.repairs import DEFAULT_MAX_ERROR
 
 
 def probe(
@@ -38,6 +40,7 @@ def probe(
     fps: Fps = None,
     steps: Steps = None,
     ratio: Ratio = None,
+    max_error: MaxError = None,
     max_pixels: MaxPixels = None,
     seconds: Annotated[float, typer.Option(min=1, help="The longest to watch it, from its first picture.")] = 10,
     log_level: LogLevel = None,
@@ -49,6 +52,7 @@ def probe(
         "fps": fps,
         "steps": steps,
         "ratio": ratio,
+        "max_error": max_error,
         "max_pixels": max_pixels,
         "log_level": log_level,
     }
@@ -78,7 +82,8 @@ def probe(
         rate = 1 / seen["keyframe_interval_s"]
     size, frames = (seen["width"], seen["height"]), camera.steps * family.frames_per_step
     itemsize = 4 if settings.dtype == "float32" else 2
-    cost = clip_cost(family, size, frames, camera.ratio, min(rate, camera.fps), camera.max_pixels, itemsize)
+    sampled_fps = min(rate, camera.fps)
+    cost = clip_cost(family, size, frames, camera.ratio, sampled_fps, camera.max_pixels, itemsize, camera.max_error)
     report(as_json, seen | {"row_width" if key == "width" else key: value for key, value in cost.items()})
 
 
@@ -92,6 +97,9 @@ def tokens(
         int | None, typer.Option(min=1024, help="Pixel budget, for models that keep a picture's aspect.")
     ] = None,
     fps: Annotated[float, typer.Option(envvar="STILLSKIP_FPS", help="Sampled frames per second.")] = 2,
+    max_error: Annotated[
+        float, typer.Option(envvar="STILLSKIP_MAX_ERROR", help="How far a stored step may be from the unpruned one.")
+    ] = DEFAULT_MAX_ERROR,
     tile: Annotated[int, typer.Option(help="Tile size, for mllama.")] = 560,
     as_json: Json = False,
 ) -> None:
@@ -105,7 +113,8 @@ def tokens(
     width, height = int(match[1]), int(match[2])
     if family != "mllama":
         chosen = family_of(Checkpoint(model)) if model else family_named(family or "")
-        report(as_json, clip_cost(chosen, (width, height), 8 if frames is None else frames, ratio, fps, max_pixels))
+        frames = 8 if frames is None else frames
+        report(as_json, clip_cost(chosen, (width, height), frames, ratio, fps, max_pixels, max_error=max_error))
         return
     llama, images = Mllama(tile), 1 if frames is None else frames
     (total,) = token_lengths(llama, videos=[(width, height, images)])["video"]
@@ -142,6 +151,7 @@ def bench(
     steps: Steps = None,
     ratio: Ratio = None,
     mode: Mode = None,
+    max_error: MaxError = None,
     max_pixels: MaxPixels = None,
     device: Device = None,
     dtype: Dtype = None,
@@ -160,6 +170,7 @@ def bench(
         "steps": steps,
         "ratio": ratio,
         "mode": mode,
+        "max_error": max_error,
         "max_pixels": max_pixels,
     }
     config = configure(

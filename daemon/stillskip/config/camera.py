@@ -22,6 +22,7 @@ from stillskip.config.fields import (
     read_secret,
 )
 from stillskip.config.worker import Watch
+from stillskip.records.repairs import ANY_ERROR, DEFAULT_MAX_ERROR
 from stillskip.regions import within
 
 PULL_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "whep", "wheps")
@@ -44,6 +45,7 @@ class CameraOptions(Strict):
     steps: Whole = Field(8, ge=1, le=limits.STEPS, description=f"in [1, {limits.STEPS}]")
     ratio: Number = Field(0.75, ge=0, lt=1, description="in [0, 1)")
     mode: Literal["ratio", "adaptive"] = "ratio"
+    max_error: Number = Field(DEFAULT_MAX_ERROR, ge=0, le=ANY_ERROR, description="in [0, 2]")
     reuse: bool = True
     background: bool = True
     adaptive_threshold: Number = Field(0.03, gt=0, lt=1, description="in (0, 1)")

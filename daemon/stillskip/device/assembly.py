@@ -3,18 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stillskip.device.clips import ClipBuilder, EncodedStep, UnprunedClip
 from stillskip.device.glimpses import Glimpses
 from stillskip.device.pruning import ClipLost, prune
-from stillskip.device.questions import Asking, Fetch, Question
-from stillskip.device.rows import RowPool
+from stillskip.device.questions import Answer, Asking, Fetch, Fetched, Question
+from stillskip.device.repairing import choose_repairs, is_true, shown
+from stillskip.device.rows import RowPool, Rows
 from stillskip.messages.device import Clip, Glimpse, Place
 from stillskip.messages.steps import Announce, End, frames_lost
 from stillskip.records.events import Event, Gap, Offline
+from stillskip.records.repairs import INT8_FROM, Repairs
 from stillskip.units import NS
 from stillskip.usage import UsageLog
 
@@ -24,6 +26,14 @@ _NO_INDEX, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 0), np.uint8)
 
 class CloseClip:
     """An order to send the open clip as it is, which frees its rows."""
+
+
+@dataclass(frozen=True)
+class _Base:
+    """The last step of the latest record with rows, which is what a still record shows."""
+
+    rows: Rows
+    in_int8: bool  # consumers may have some of them in 8 bits only
 
 
 class Assembly:
@@ -41,6 +51,7 @@ class Assembly:
         self.clips_lost = 0
         self._work: Asking[None] | None = None
         self._epoch = self._seq = 0
+        self._base: _Base | None = None  # in adaptive mode
         self._loss: Gap | None = None
         self._resumes = False  # the next step comes after lost frames
 
@@ -50,7 +61,7 @@ class Assembly:
             self._work = self._work_through_backlog()
             self.answer(None)
 
-    def answer(self, answer: np.ndarray | None) -> None:
+    def answer(self, answer: Answer | None) -> None:
         assert self._work is not None
         try:
             self.question, self.asked_at = self._work.send(answer), time.monotonic()
@@ -89,8 +100,8 @@ class Assembly:
             yield from self._emit(clip)
 
     def _glimpse(self, step: EncodedStep, place: Place) -> Asking[None]:
-        if (rows := (yield Fetch(step.rows.index))) is not None:
-            changed, index = [int(np.count_nonzero(step.changed))], np.arange(len(rows))
+        if isinstance(fetched := (yield Fetch(step.rows.index)), Fetched):
+            changed, index, rows = [int(np.count_nonzero(step.changed))], np.arange(len(fetched.rows)), fetched.rows
             whole = Clip(self._run, self._seq, step.rules, step.shape, [step.stamps], changed, index, rows)
             self._send(Glimpse(self._run, whole, place))
 
@@ -105,26 +116,39 @@ class Assembly:
         self._report_loss()
         steps, seq = clip.steps, self._seq
         self._seq += 1
+        places, changed = np.array([step.rows.index for step in steps]), np.array([step.changed for step in steps])
+        rules, stamps, base = steps[-1].rules, [step.stamps for step in steps], self._base
+        message = Clip(self._run, seq, rules, steps[-1].shape, stamps, changed.sum(1).tolist(), _NO_INDEX, _NO_ROWS)
         try:
-            index, rows = (_NO_INDEX, _NO_ROWS) if clip.still else (yield from self._retained(steps))
+            if not (
+                clip.still and base and (yield from is_true(places, base.rows.index, rules.max_error, base.in_int8))
+            ):
+                message = yield from self._with_rows(message, places, changed)
         except ClipLost as lost:
             return self._drop(steps, seq, cause=lost.args[0])
-        stamps, changed = [step.stamps for step in steps], [int(np.count_nonzero(step.changed)) for step in steps]
-        self._send(Clip(self._run, seq, steps[-1].rules, steps[-1].shape, stamps, changed, index, rows))
+        self._send(message)
 
-    @staticmethod
-    def _retained(steps: list[EncodedStep]) -> Asking[tuple[np.ndarray, np.ndarray]]:
-        places = np.array([step.rows.index for step in steps])
-        index = yield from prune(places, np.array([step.changed for step in steps]), steps[-1].rules)
-        if (rows := (yield Fetch(places.ravel()[index]))) is None:
+    def _with_rows(self, clip: Clip, places: np.ndarray, changed: np.ndarray) -> Asking[Clip]:
+        """The clip with the rows that pruning keeps, and with repairs."""
+        max_error = clip.rules.max_error
+        index, step_distances = yield from prune(places, changed, clip.rules)
+        repaired = yield from choose_repairs(places, index, step_distances, bool(changed[1:].any()), max_error)
+        sent, in_int8 = np.concatenate([index, repaired]), len(repaired) > 0 and max_error >= INT8_FROM
+        whole = len(index) if in_int8 else len(sent)
+        if not isinstance(fetched := (yield Fetch(*np.split(places.ravel()[sent], [whole]))), Fetched):
             raise ClipLost("out_of_memory")
-        return index, rows
+        adaptive = clip.rules.mode == "adaptive"
+        self._base = _Base(self._pool.table(shown(places, sent)[-1]), in_int8) if adaptive else None
+        rows, exact_repairs = np.split(fetched.rows, [len(index)])
+        repairs = Repairs(repaired, in_int8, fetched.in_int8 if in_int8 else exact_repairs) if len(repaired) else None
+        return replace(clip, index=index, rows=rows, repairs=repairs)
 
     def _drop(self, steps: list[EncodedStep], seq: int, cause: str) -> None:
         stamps = tuple(stamp for step in steps for stamp in step.stamps)
         self._usage.drop(cause, len(stamps))
         self._send(Announce(self._run, replace(frames_lost(cause, stamps), first_seq=seq, last_seq=seq)))
         self.builder.forget_base()
+        self._base = None
         self.clips_lost += 1
 
     def _lose(self, gap: Gap) -> None:

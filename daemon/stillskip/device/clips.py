@@ -29,8 +29,10 @@ class EncodedStep:
 
 @dataclass(frozen=True, slots=True)
 class UnprunedClip:
+    """A closed clip, whose rows are still on the device."""
+
     steps: list[EncodedStep]
-    still: bool
+    still: bool  # nothing has moved since a record that it may repeat
 
 
 class ClipBuilder:
@@ -59,7 +61,7 @@ class ClipBuilder:
         now, kept = step.rows.index, self._kept.index
         distances, renewed = np.zeros(len(now), np.float32), now != kept
         answer = yield Compare(now[renewed], kept[renewed])
-        distances[renewed] = np.nan if answer is None else answer
+        distances[renewed] = answer if isinstance(answer, np.ndarray) else np.nan
         reported = self._reported | step.changed
         if step.restless:
             distances[~step.changed] *= 0  # which leaves NaN as it is

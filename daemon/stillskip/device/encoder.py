@@ -8,11 +8,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from stillskip_kernels.chunks import Selection
+from stillskip_kernels.quantise import quantise_rows
 
 from stillskip.device.batch import Job, Layout
 from stillskip.device.caches import Cache
 from stillskip.device.memory import DeviceMemory, decoder_bytes
-from stillskip.device.questions import Compare, Fetch, Question
+from stillskip.device.questions import Answer, Compare, Fetch, Fetched, Question
 from stillskip.device.rows import SPARE_ROW, Rows
 from stillskip.device.runners import choose_runner
 from stillskip.device.transfer import Mark, Parcel, Section
@@ -20,6 +21,7 @@ from stillskip.messages.device import Loaded
 from stillskip.models import Checkpoint, family_of, precision
 from stillskip.models.cells import write_cells
 from stillskip.models.tower import COLUMNS, Grid, Tower
+from stillskip.records.repairs import block_size, int8_row
 
 
 @dataclass(eq=False)
@@ -50,17 +52,18 @@ class Submitted:
     results: Parcel
     marks: tuple[Mark, Mark, Mark]  # before, after the tower, and at the end
 
-    def answers(self) -> list[np.ndarray]:
+    def answers(self) -> list[Answer]:
         """The one place that waits for the device."""
         self.marks[-1].wait()
-        distances, rows = self.results.arrays
-        answers = []
+        distances, rows, in_int8 = self.results.arrays
+        answers: list[Answer] = []
         for question in self.questions:
             if isinstance(question, Compare):
-                answer, distances = distances[: len(question.first)], distances[len(question.first) :]
+                answers.append(distances[: len(question.first)])
+                distances = distances[len(question.first) :]
             else:
-                answer, rows = rows[: len(question.index)], rows[len(question.index) :]
-            answers.append(answer)
+                answers.append(Fetched(rows[: len(question.index)], in_int8[: len(question.in_int8)]))
+                rows, in_int8 = rows[len(question.index) :], in_int8[len(question.in_int8) :]
         return answers
 
     def seconds(self) -> tuple[float, float]:
@@ -108,7 +111,7 @@ class Encoder:
         track = self.track((height // family.cell, width // family.cell))
         update = Update(track, write_cells([frame], family), np.arange(track.grid.cells))
         spare = np.array([SPARE_ROW])
-        self.submit([update], [Compare(spare, spare), Fetch(spare)]).answers()
+        self.submit([update], [Compare(spare, spare), Fetch(spare, spare)]).answers()
 
     def describe(self) -> Loaded:
         return Loaded(
@@ -178,29 +181,38 @@ class Encoder:
         pool.reserve(sum(len(job.cells) for job in jobs))
         tables = [pool.renewed(update.track.rows, update.cells) for update in updates]
         compares = [question for question in questions if isinstance(question, Compare)]
+        fetches = [question for question in questions if isinstance(question, Fetch)]
         places = [
             self._targets(layout, tables),
             _joined([question.first for question in compares]),
             _joined([question.second for question in compares]),
-            _joined([question.index for question in questions if isinstance(question, Fetch)]),
+            _joined([question.index for question in fetches]),
+            _joined([question.in_int8 for question in fetches]),
         ]
         parcel = self._pack(layout, [layout.tables, *map(storage.locate, places)])
         pixels, patches, runner_tables, *located = parcel.tensors
-        targets, first, second, fetched = map(Selection, places, located)
-        results = Parcel(
-            [(first.places.shape, torch.float32), ((len(fetched.places), storage.row_bytes), torch.uint8)], self.device
-        )
+        targets, first, second, fetched, quantised = map(Selection, places, located)
+        sections: list[Section] = [
+            (first.places.shape, torch.float32),
+            ((len(fetched.places), storage.row_bytes), torch.uint8),
+            ((len(quantised.places), int8_row(storage.width).itemsize), torch.uint8),
+        ]
+        results = Parcel(sections, self.device)
 
         began = Mark(self.device)
         parcel.upload()
         if jobs:
             storage.write(targets, self.runner(layout, pixels, patches, runner_tables))
         encoded = Mark(self.device)
-        distances, rows = results.tensors
+        distances, rows, in_int8 = results.tensors
         if len(distances):
             storage.distances(first, second, out=distances)
         if len(rows):
             storage.read(fetched, out=rows.view(storage.dtype))
+        if len(in_int8):
+            gathered = torch.empty(len(in_int8), storage.width, dtype=storage.dtype, device=self.device)
+            storage.read(quantised, out=gathered)
+            quantise_rows(gathered, block_size(storage.width), out=in_int8)
         results.download()
         for update, table in zip(updates, tables, strict=True):
             update.track.rows = table

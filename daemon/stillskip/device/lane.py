@@ -11,6 +11,7 @@ from stillskip.device.assembly import Assembly
 from stillskip.device.clips import EncodedStep
 from stillskip.device.encoder import Encoder, Track, Update
 from stillskip.device.links import Link
+from stillskip.device.questions import Answer
 from stillskip.messages.device import Clip, Glimpse
 from stillskip.messages.shared import SharedBlock
 from stillskip.messages.steps import Announce, Begin, Change, End, Free, Step, Taken, frames_lost
@@ -48,7 +49,7 @@ class Lane:
             self._encoder.release(self._track)
         self._track = None
 
-    def answer(self, answer: np.ndarray | None) -> None:
+    def answer(self, answer: Answer | None) -> None:
         """To the assembly's question."""
         lost = self.assembly.clips_lost
         self.assembly.answer(answer)

@@ -59,29 +59,33 @@ def adaptive_mask(distances: np.ndarray, changed: np.ndarray, threshold: float, 
     return best
 
 
-def _compare(first: np.ndarray, second: np.ndarray, also_finite: np.ndarray) -> Asking[np.ndarray]:
-    """A row's distance from itself says whether it is finite."""
-    distances = yield Compare(np.concatenate([first, also_finite]), np.concatenate([second, also_finite]))
-    if distances is None:
+def compare(first: np.ndarray, second: np.ndarray, *also_finite: np.ndarray) -> Asking[np.ndarray]:
+    """The distances between places, or `ClipLost`. A row's distance from itself says whether it is finite."""
+    distances = yield Compare(np.concatenate([first, *also_finite]), np.concatenate([second, *also_finite]))
+    if not isinstance(distances, np.ndarray):
         raise ClipLost("out_of_memory")
     if not np.isfinite(distances).all():
         raise ClipLost("encoder_error")
     return distances[: len(first)]
 
 
-def prune(places: np.ndarray, changed: np.ndarray, rules: Rules) -> Asking[np.ndarray]:
-    """The flat indices of the tokens to keep. `places[step, cell]` is in the pool. Equal ones are not compared."""
+def prune(places: np.ndarray, changed: np.ndarray, rules: Rules) -> Asking[tuple[np.ndarray, np.ndarray]]:
+    """The flat indices of the tokens to keep, and each later step's distances to the step before.
+
+    `places[step, cell]` is in the pool. Equal ones are not compared.
+    """
     steps, cells = places.shape
     budget = retained((steps, 1, cells), rules.ratio)
     renewed = np.concatenate([np.ones((1, cells), bool), places[1:] != places[:-1]])
     if rules.mode == "ratio":
         distances, asked = np.zeros((steps - 1, cells), np.float32), renewed[1:]
-        distances[asked] = yield from _compare(places[1:][asked], places[:-1][asked], places[0])
-        return np.flatnonzero(ratio_mask(distances, budget))
+        distances[asked] = yield from compare(places[1:][asked], places[:-1][asked], places[0])
+        return np.flatnonzero(ratio_mask(distances, budget)), distances
     later, earlier, cell = np.nonzero(renewed[:, None] & renewed & np.tri(steps, k=-1, dtype=bool)[..., None])
     between = np.zeros((steps, steps, cells), np.float32)
-    between[later, earlier, cell] = yield from _compare(places[later, cell], places[earlier, cell], places[0])
+    between[later, earlier, cell] = yield from compare(places[later, cell], places[earlier, cell], places[0])
     # A step at which a cell's row was not renewed has the distances of the last step at which it was.
     source = np.maximum.accumulate(np.where(renewed, np.arange(steps)[:, None], 0))
     distances = between[source[:, None], source, np.arange(cells)]
-    return np.flatnonzero(adaptive_mask(distances, changed, rules.adaptive_threshold, budget))
+    mask = adaptive_mask(distances, changed, rules.adaptive_threshold, budget)
+    return np.flatnonzero(mask), distances[np.arange(1, steps), np.arange(steps - 1)]

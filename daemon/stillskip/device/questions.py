@@ -5,7 +5,7 @@ all cameras to the device together.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -21,12 +21,22 @@ class Compare:
 
 @dataclass(frozen=True, slots=True)
 class Fetch:
-    """The rows themselves, as uint8 `[rows, bytes in a row]`."""
+    """The rows themselves: those at `index` as they are, and those at `in_int8` in 8 bits."""
 
     index: np.ndarray
+    in_int8: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """The answer to `Fetch`. Both are uint8 `[rows, bytes in a row]`."""
+
+    rows: np.ndarray
+    in_int8: np.ndarray
 
 
 Question = Compare | Fetch
+Answer = np.ndarray | Fetched
 Result = TypeVar("Result")
-Asking = Generator[Question, np.ndarray | None, Result]
+Asking = Generator[Question, Answer | None, Result]
 """The answer is None if the device had no memory for it."""

@@ -49,7 +49,8 @@ class Scheduler:
         most_bytes = FETCH_BYTES * self._batch_patches // self._most_patches
         for lane in sorted((lane for lane in lanes if lane.assembly.question), key=lambda lane: lane.assembly.asked_at):
             if isinstance(question := lane.assembly.question, Fetch):
-                first, fetched_bytes = not fetched_bytes, fetched_bytes + len(question.index) * self._row_bytes
+                rows = len(question.index) + len(question.in_int8)  # all are gathered at their full size
+                first, fetched_bytes = not fetched_bytes, fetched_bytes + rows * self._row_bytes
                 if fetched_bytes > most_bytes and not first:
                     continue
             chosen.append(lane)

@@ -21,7 +21,7 @@ COUNTERS: tuple[str, ...] = (
     "bytes",
     "reconnects",
 )
-COUNTERS += ("pictures", "pictures_lost", "frames_idle", "frames_undecoded")
+COUNTERS += ("pictures", "pictures_lost", "frames_idle", "frames_undecoded", "repair_bytes")
 _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
 
 

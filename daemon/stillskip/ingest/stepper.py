@@ -136,7 +136,9 @@ class Stepper:
         if change and change.changed.mean() > _FLICKER_SHARE:
             self._changed_pts = pts
         self.quiet_s = pts - self._changed_pts
-        rules = Rules(camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold, camera.reuse)
+        rules = Rules(
+            camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold, camera.reuse, camera.max_error
+        )
         if self.album:
             self.album.step(stamps[0].time_ns, pictures[-1], change, camera)
         self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)

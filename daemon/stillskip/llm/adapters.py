@@ -50,8 +50,11 @@ def _grid_thw(record: Record, family: Family) -> list[int]:
 
 
 def vllm_video_part(record: Record, family: Family, rows: np.ndarray | None = None) -> dict[str, Any]:
-    """A `video_embeds` part. `rows` defaults to the refilled clip, and anything less is refused."""
-    rows = record.refill().reshape(record.total, -1) if rows is None else rows
+    """A `video_embeds` part. `rows` defaults to the plain refill, and anything less than the whole grid is refused.
+
+    The server prunes again, and finds our tokens only if the rest are exact copies. Repairs would compete with them.
+    """
+    rows = record.refill(pruned=True).reshape(record.total, -1) if rows is None else rows
     if rows.shape != (record.total, family.width):
         raise RecordError(
             f"video_embeds must be the whole grid, {(record.total, family.width)}, not {rows.shape}: "

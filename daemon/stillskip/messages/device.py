@@ -8,6 +8,7 @@ from stillskip.errors import StillskipError
 from stillskip.messages.shared import SharedBlock
 from stillskip.messages.steps import Announce, End, Rules, Stamp
 from stillskip.models import Family
+from stillskip.records.repairs import Repairs
 from stillskip.usage import Usage
 
 
@@ -75,6 +76,7 @@ class Clip:
     changed: list[int]
     index: np.ndarray
     rows: np.ndarray  # uint8 [tokens, bytes in a row]
+    repairs: Repairs | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +103,7 @@ class SharedClip:
 
     message: Clip | Glimpse
     rows: SharedBlock
+    repairs: SharedBlock | None = None
 
 
 @dataclass(frozen=True, slots=True)

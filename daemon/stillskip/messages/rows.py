@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from stillskip.messages.device import Clip, FreeRows, Glimpse, RowsTaken, SharedClip
-from stillskip.messages.shared import SharedMemory
+from stillskip.messages.shared import SharedBlock, SharedMemory
 
 MEMORY_BYTES = 64 * 2**30  # of addresses; only the pages in use take memory
 _IN_TRANSIT_BYTES = 256 * 2**20
@@ -36,10 +36,16 @@ class RowSender:
         rows = message.step.rows if isinstance(message, Glimpse) else message.rows
         if not rows.size:
             return message
+        if isinstance(message, Clip) and (repairs := message.repairs):
+            bare = replace(message, rows=_NO_ROWS, repairs=replace(repairs, data=_NO_ROWS))
+            return SharedClip(bare, self._copy(rows), self._copy(repairs.data))
+        return SharedClip(_with_rows(message, _NO_ROWS), self._copy(rows))
+
+    def _copy(self, rows: np.ndarray) -> SharedBlock:
         block = self.memory.allocate(rows.shape)
         self.memory.array(block)[:] = rows
         self._in_transit_bytes += block.size
-        return SharedClip(_with_rows(message, _NO_ROWS), block)
+        return block
 
     def receive(self, message: RowsTaken | FreeRows) -> None:
         if isinstance(message, RowsTaken):
@@ -56,8 +62,14 @@ class RowReceiver:
 
     def take(self, shared: SharedClip) -> Clip | Glimpse:
         """Its rows are not copied. They are given back when the last view of them is gone."""
-        rows = self._memory.array(shared.rows)
+        message = _with_rows(shared.message, self._view(shared.rows))
+        if isinstance(message, Clip) and message.repairs and shared.repairs:
+            return replace(message, repairs=replace(message.repairs, data=self._view(shared.repairs)))
+        return message
+
+    def _view(self, block: SharedBlock) -> np.ndarray:
+        rows = self._memory.array(block)
         rows.flags.writeable = False
-        self._send(RowsTaken(shared.rows))
-        weakref.finalize(rows, self._send, FreeRows(shared.rows)).atexit = False
-        return _with_rows(shared.message, rows)
+        self._send(RowsTaken(block))
+        weakref.finalize(rows, self._send, FreeRows(block)).atexit = False
+        return rows

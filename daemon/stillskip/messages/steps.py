@@ -29,6 +29,7 @@ class Rules:
     ratio: float
     adaptive_threshold: float
     reuse: bool
+    max_error: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from stillskip import limits
 from stillskip.errors import ConfigError
 from stillskip.models.family import Family
 from stillskip.models.registry import family_named
+from stillskip.records import repairs
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,17 @@ def clip_cost(
     fps: float,
     max_pixels: int | None,
     itemsize: int = 2,
+    max_error: float = repairs.DEFAULT_MAX_ERROR,
 ) -> dict[str, Any]:
-    """What one clip and one camera-hour cost in ratio mode. Bytes are those of the rows."""
+    """What one clip and one camera-hour cost in ratio mode.
+
+    Bytes are those of the retained rows, which is all that a quiet camera sends. The `most_` figures add repairs for a
+    picture that changes whole at every step.
+    """
     grid = video_grid(family, *size, frames, max_pixels)
     tokens, per_hour = retained(grid, ratio), 3600 * fps / frames
+    row_bytes = tokens * family.width * itemsize
+    repair_bytes = repairs.most_bytes(math.prod(grid) - tokens, family.width, itemsize, max_error)
     return {
         "family": family.name,
         "frame_size": [grid[2] * family.cell, grid[1] * family.cell],
@@ -102,9 +110,11 @@ def clip_cost(
         "total": math.prod(grid),
         "retained": tokens,
         "width": family.width,
-        "bytes_per_record": tokens * family.width * itemsize,
+        "bytes_per_record": row_bytes,
+        "most_repair_bytes_per_record": repair_bytes,
         "tokens_per_camera_hour": round(tokens * per_hour),
-        "bytes_per_camera_hour": round(tokens * family.width * itemsize * per_hour),
+        "bytes_per_camera_hour": round(row_bytes * per_hour),
+        "most_bytes_per_camera_hour": round((row_bytes + repair_bytes) * per_hour),
     }
 
 

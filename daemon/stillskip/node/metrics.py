@@ -28,6 +28,7 @@ _COUNTERS = {
     "tokens_in": "Tokens before pruning, in the records written to Redis.",
     "tokens_out": "Tokens retained in the records written to Redis.",
     "bytes": "Bytes of the records written to Redis.",
+    "repair_bytes": "Those of them that are repair rows.",
     "reconnects": "Times the source was lost, or could not be reached.",
     "pictures": "JPEGs written to Redis.",
     "pictures_lost": "JPEGs that could not wait for Redis.",

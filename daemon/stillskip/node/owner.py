@@ -39,7 +39,7 @@ log = structlog.get_logger()
 # These take effect at the next step. A change to any other restarts the camera, and starts a new epoch.
 LIVE_SETTINGS = frozenset(
     {"ratio", "mode", "reuse", "adaptive_threshold", "max_stale", "ignore", "privacy", "max_bytes", "max_age"}
-    | {"background", "watch", "captions", "pictures", "picture_bytes"}
+    | {"max_error", "background", "watch", "captions", "pictures", "picture_bytes"}
 )
 _ZONES_S = 15.0
 _ENCODE_S, _FLUSH_S = 3.0, 2.5  # when stopping: for the steps that are queued, and then for the open clip

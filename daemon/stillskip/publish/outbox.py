@@ -263,6 +263,7 @@ class Outbox:
             self.usage.drop("base_lost", spooled.frames)
         elif meta:
             self.usage.count(clips=1, tokens_in=meta["total"], tokens_out=len(meta["index"]), bytes=message.size)
+            self.usage.count(repair_bytes=len(message.fields.get(b"repairs", b"")))
             self.usage.spend("publish", time.perf_counter() - started_s)
             if meta["clock"] != "file":
                 self.usage.spend("latency", max(0.0, (time.time_ns() - end_ns(meta)) / NS))

@@ -98,6 +98,7 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
         changed=clip.changed,
         mode=clip.rules.mode,
         ratio=clip.rules.ratio,
+        max_error=clip.rules.max_error,
         fps=camera.fps,
         pts=[stamp.pts for stamp in firsts],
         time_ns=[stamp.time_ns for stamp in firsts],
@@ -132,7 +133,7 @@ class Recorder:
         rows = _rows(clip, model)
         if not len(rows):
             meta["same_hash"] = self._last_full
-        record = Record("", record_hash(meta, rows), meta, rows)
+        record = Record("", record_hash(meta, rows), meta, rows, clip.repairs)
         if len(rows):
             self._last_full = record.hash
         self.published_ns = clip.stamps[-1][-1].time_ns

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgpack
@@ -10,9 +11,10 @@ import numpy as np
 
 from stillskip import limits
 from stillskip.errors import RecordError
-from stillskip.records.hashing import VERSION, record_hash
+from stillskip.records.hashing import VERSION, record_hash, repair_hash
 from stillskip.records.meta import Meta
 from stillskip.records.record import DTYPES, Record
+from stillskip.records.repairs import INDEX_DTYPE, Repairs, int8_row
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("camera", "model", "revision", "preprocess", "dtype", "mode"), str),
@@ -22,6 +24,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
 }
 Fields = dict[bytes, bytes | memoryview]
 _ID = re.compile(r"[0-9]{1,20}-[0-9]{1,20}")
+_REPAIR_FIELDS = (b"repair_dtype", b"repair_index", b"repairs")  # in the order in which they are hashed
 
 
 def encode(record: Record) -> Fields:
@@ -32,7 +35,17 @@ def encode(record: Record) -> Fields:
         b"tokens": str(record.tokens).encode(),
         b"embeds": record.rows.reshape(-1).view(np.uint8).data,
         b"meta": msgpack.packb(record.meta),
-    }
+    } | encode_repairs(record)
+
+
+def encode_repairs(record: Record) -> Fields:
+    """They are wholly in fields of their own. So what an older release copies of a record is a sound one without."""
+    if (repairs := record.repairs) is None:
+        return {}
+    dtype = "int8" if repairs.in_int8 else record.meta["dtype"]
+    values = dtype.encode(), repairs.index.astype(INDEX_DTYPE).tobytes(), repairs.data.reshape(-1).data
+    fields: Fields = dict(zip(_REPAIR_FIELDS, values, strict=True))
+    return fields | {b"repair_hash": repair_hash(record.hash, values).encode()}
 
 
 def _require(condition: object, problem: str) -> None:
@@ -78,6 +91,7 @@ def _check_meta(meta: Any, tokens: int) -> None:
     )
     _require(isinstance(meta.get("same_hash", ""), str), "meta.same_hash is not text")
     _require(_all([meta.get("missed", 0)], 1), "meta.missed is not an integer")
+    _require(_all([meta.get("max_error", 0)], 1, (int, float)), "meta.max_error is not a number")
     _require(isinstance(meta.get("resumed", []), list), "meta.resumed is not a list")
     _require(meta.get("frames_per_step", 1) in (1, 2), "meta.frames_per_step is neither 1 nor 2")
     _require(0 <= meta["second_per_grid_t"] < 2**31, "meta.second_per_grid_t is out of range")
@@ -101,8 +115,36 @@ def decode_meta(packed: bytes, tokens: int) -> Meta:
     return meta
 
 
+def _decode_repairs(record: Record, fields: Mapping[bytes, bytes]) -> Repairs:
+    for name in (*_REPAIR_FIELDS, b"repair_hash"):
+        _require(name in fields, f"it has repairs, but no field {name.decode()}")
+    dtype, packed_index, data = values = [fields[name] for name in _REPAIR_FIELDS]
+    count, odd_bytes = divmod(len(packed_index), INDEX_DTYPE.itemsize)
+    most = limits.RECORD_BYTES
+    _require(record.rows.nbytes + len(data) <= most, f"with its repairs it is over the limit of {most} bytes")
+    _require(count <= record.total - record.tokens and not odd_bytes, "repair_index has the wrong length")
+    _require(repair_hash(record.hash, values).encode() == fields[b"repair_hash"], "repair_hash does not match")
+    _require(dtype in (b"int8", record.meta["dtype"].encode()), "repair_dtype is neither int8 nor meta.dtype")
+    _require(not record.still, "a still record has repairs")
+    in_int8, width = dtype == b"int8", record.meta["width"]
+    row_bytes = int8_row(width).itemsize if in_int8 else record.rows[0].nbytes
+    _require(len(data) == count * row_bytes, "repairs has the wrong length")
+    index = np.frombuffer(packed_index, INDEX_DTYPE).astype(np.int64)
+    _require(
+        (index < record.total).all() and (np.diff(index) > 0).all() and not np.isin(index, record.index).any(),
+        "repair_index is not ascending among the dropped tokens",
+    )
+    with np.errstate(invalid="ignore", over="ignore"):
+        if in_int8:  # the largest value of each block stands for it
+            numbers = (np.frombuffer(data, int8_row(width))["scales"] * 127).astype(record.rows.dtype)
+        else:
+            numbers = np.frombuffer(data, record.rows.dtype)
+        _require(np.isfinite(numbers).all(), "its repairs are not all finite")
+    return Repairs(index, in_int8, np.frombuffer(data, np.uint8).reshape(count, row_bytes))
+
+
 def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
-    """Raises `RecordError` unless the record is whole and its hash is right."""
+    """Raises `RecordError` unless the record is whole and its hashes are right."""
     version = fields.get(b"v", b"none")[:12].decode(errors="replace")
     _require(version == str(VERSION), f"its format version is {version!r}, and this reader knows {VERSION}")
     for name in (b"hash", b"tokens", b"embeds", b"meta"):
@@ -119,7 +161,10 @@ def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
     _require(digest.encode() == fields[b"hash"], "its hash does not match its content")
     with np.errstate(invalid="ignore"):
         _require(np.isfinite(rows).all(), "its rows are not all finite")
-    return Record(entry, digest, meta, rows)
+    record = Record(entry, digest, meta, rows)
+    if any(name in fields for name in (*_REPAIR_FIELDS, b"repair_hash")):
+        return replace(record, repairs=_decode_repairs(record, fields))
+    return record
 
 
 def decode_glimpse(entry: str, fields: Mapping[bytes, bytes]) -> Record:

@@ -17,6 +17,7 @@ from safetensors.numpy import save
 from stillskip import limits
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.records.absences import Period
+from stillskip.records.codec import encode_repairs
 from stillskip.records.coverage import account_of
 from stillskip.records.events import is_note
 from stillskip.records.hashing import VERSION
@@ -25,10 +26,13 @@ from stillskip.records.keys import Id, bound, parse_id
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import Damaged, Report, verified
 from stillskip.records.record import Record
+from stillskip.records.repairs import INDEX_DTYPE
 from stillskip.records.scores import Span
 from stillskip.records.store import Entry
 
 INDEX, EVENTS, SUMMARY = "index.jsonl", "events.jsonl", "summary.json"
+_TEXT_FIELDS = ("v", "hash", "tokens")
+_REPAIR_TEXTS, _REPAIR_TENSORS = ("repair_dtype", "repair_hash"), ("repair_index", "repairs")
 
 
 def _summary(lines: Sequence[Any]) -> dict[str, Any]:
@@ -43,6 +47,8 @@ def _tensors(record: Record) -> dict[str, np.ndarray]:
         "positions": np.ascontiguousarray(record.positions, np.int64),
         "pts": np.array(record.pts, np.float64),
     }
+    if record.repairs:
+        tensors |= {"repair_index": record.repairs.index.astype(INDEX_DTYPE), "repairs": record.repairs.data}
     return tensors | {
         name: np.array(record.meta[name], np.int64)
         for name in ("grid", "grid_thw", "counts", "time_ns")
@@ -63,6 +69,8 @@ def write_export(records: Iterable[Record], folder: Path, events: Iterable[dict[
                 (folder / name).write_bytes(save(_tensors(record), {"hash": record.hash, "id": record.id}))
                 meta = {key: value for key, value in record.meta.items() if key != "index"}
                 line = {"v": VERSION, "id": record.id, "file": name, "hash": record.hash, "tokens": record.tokens}
+                if repairs := encode_repairs(record):
+                    line |= {key: str(repairs[key.encode()], "ascii") for key in _REPAIR_TEXTS}
                 index.write((text := json.dumps(line | meta, default=repr)) + "\n")
                 lines.append(json.loads(text))
         (folder / EVENTS).write_text("".join(json.dumps(event) + "\n" for event in events), "utf-8")
@@ -198,10 +206,12 @@ class ExportStore:
         if path.stat().st_size > 2 * limits.RECORD_BYTES:
             raise ValueError("it is over the size limit")
         tensors = {name: bytes(tensor["data"]) for name, tensor in deserialize(path.read_bytes())}
-        meta = {key: value for key, value in line.items() if key not in ("v", "id", "file", "hash", "tokens")}
+        meta = {key: value for key, value in line.items() if key not in ("id", "file", *_TEXT_FIELDS, *_REPAIR_TEXTS)}
         meta["index"] = np.frombuffer(tensors["index"], "<i8").tolist()
-        texts = {name.encode(): str(line[name]).encode() for name in ("v", "hash", "tokens")}
-        return texts | {b"embeds": tensors["embeds"], b"meta": msgpack.packb(meta)}
+        fields = {name.encode(): str(line[name]).encode() for name in _TEXT_FIELDS}
+        fields |= {name.encode(): str(line[name]).encode() for name in _REPAIR_TEXTS if name in line}
+        fields |= {name.encode(): tensors[name] for name in _REPAIR_TENSORS if name in tensors}
+        return fields | {b"embeds": tensors["embeds"], b"meta": msgpack.packb(meta)}
 
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         events = self._events if stream == "events" and camera in self._lines else []

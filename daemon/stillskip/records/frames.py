@@ -1,28 +1,75 @@
-"""What workers read out of a record without any model: single frames, and how much happened."""
+"""What workers read out of a record without any model: whole frames, and how much happened."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from stillskip.records.hashing import record_hash
+from stillskip.records.meta import end_ns
 from stillskip.records.record import Record
 
 _MOVED = 0.15  # a cosine distance well above what sensor noise causes
 
 
-def single_frame(record: Record, step: int) -> Record:
-    """One refilled step, as a whole clip of its own. Small models judge these far better than pruned clips."""
+def whole_steps(record: Record, steps: Sequence[int]) -> Record:
+    """Those steps as the camera showed them, as an unpruned clip of their own."""
     _, rows, columns = record.grid
-    cells, times = rows * columns, record.frame_times[step]
+    cells, start = rows * columns, record.frame_times[steps[0]][0]
     meta = record.meta | {
-        "grid": [1, rows, columns],
-        "index": list(range(cells)),
-        "counts": [cells],
-        "total": cells,
-        "pts": [record.pts[step]],
-        "time_ns": [record.time_ns[step]],
-        "frame_times": [[round(time - times[0], 6) for time in times]],
+        "grid": [len(steps), rows, columns],
+        "index": list(range(len(steps) * cells)),
+        "counts": [cells] * len(steps),
+        "total": len(steps) * cells,
+        "changed": [changed_cells(record)[step] for step in steps],
+        "pts": [record.pts[step] for step in steps],
+        "time_ns": [record.time_ns[step] for step in steps],
+        "frame_times": [[round(time - start, 6) for time in record.frame_times[step]] for step in steps],
     }
-    frame = record.frame(step).reshape(cells, -1)
-    return Record(record.id, record_hash(meta, frame), meta, frame)
+    frames = np.concatenate([record.frame(step).reshape(cells, -1) for step in steps])
+    return Record(record.id, record_hash(meta, frames), meta, frames)
+
+
+def single_frame(record: Record, step: int) -> Record:
+    """One step, as a whole clip of its own. Small models judge these far better than pruned clips."""
+    return whole_steps(record, [step])
+
+
+def frames_worth(record: Record) -> int:
+    """How many whole steps the record's tokens would pay for. It takes two to show that something changed."""
+    return max(2, math.ceil(record.tokens / math.prod(record.grid[1:])))
+
+
+def key_frames(record: Record, steps: Sequence[int] | None = None) -> Record:
+    """What an LLM is shown of a clip, or of those `steps` of it: the ones that differ most, each of them whole."""
+    steps = range(record.grid[0]) if steps is None else steps
+    if len(steps) <= frames_worth(record):
+        return whole_steps(record, steps)
+    frames = [record.frame(step) for step in steps]
+
+    def distances_from(number: int) -> np.ndarray:
+        return np.array([distances(frame, frames[number]).mean() for frame in frames])
+
+    chosen, nearest = [int(distances_from(-1).argmax())], np.full(len(steps), np.inf)
+    while len(chosen) < frames_worth(record):
+        nearest = np.minimum(nearest, distances_from(chosen[-1]))
+        nearest[chosen] = -1
+        chosen.append(int(nearest.argmax()))
+    return whole_steps(record, [steps[number] for number in sorted(chosen)])
+
+
+def steps_within(record: Record, since_ns: int | None, until_ns: int | None) -> list[int]:
+    """Those whose frames were all taken in that time."""
+    return [
+        step
+        for step, time_ns in enumerate(record.time_ns)
+        if time_ns >= (since_ns or 0) and (until_ns is None or end_ns(record.meta, step) <= until_ns)
+    ]
+
+
+def changed_cells(record: Record) -> list[int]:
+    """Per step, by the detector. Where a record does not say, by what pruning kept after the first step."""
+    return record.meta.get("changed", [0, *record.counts[1:]])
 
 
 def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -33,7 +80,7 @@ def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def busiest_step(record: Record) -> int:
     """The last of them. A clip's first step has all its cells in any case, so it does not count."""
-    changed = record.meta.get("changed", record.counts)
+    changed = changed_cells(record)
     return max(range(len(changed)), key=lambda step: (changed[step] if step else 0, step))
 
 
@@ -41,12 +88,11 @@ def activity(record: Record) -> int:
     """About how many tokens changed for more than noise, in the clip or just as it began."""
     if record.still:
         return 0
-    cells = record.counts[0]
-    changed = record.meta.get("changed", [0, *record.counts[1:]])
+    cells, changed = record.counts[0], changed_cells(record)
     moved = sum(
         int((distances(record.frame(step), record.frame(step - 1)) > _MOVED).sum())
         for step in range(1, record.grid[0])
-        if record.counts[step] and changed[step]
+        if changed[step]
     )
     at_start = changed[0]
     onset = record.meta["mode"] == "adaptive" and record.grid[0] == 1

@@ -1,7 +1,8 @@
-"""A record's hash: of everything the LLM will see, and nothing that differs between runs of the same video."""
+"""A record's hashes: of everything the LLM will see, and nothing that differs between runs of the same video."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +29,15 @@ def record_hash(meta: Meta, rows: np.ndarray | torch.Tensor) -> str:
         meta.get("same_hash", "").encode(),
         array.reshape(-1).view(np.uint8).data,
     ]
+    return _digest(parts)
+
+
+def repair_hash(of_record: str, fields: Iterable[bytes | memoryview]) -> str:
+    """Repairs have their own, so that the record's stays that of the pruned clip. It ties them to that record."""
+    return _digest([of_record.encode(), *fields])
+
+
+def _digest(parts: Iterable[bytes | memoryview]) -> str:
     digest = blake3()
     for part in parts:
         digest.update(len(part).to_bytes(8, "little"))

@@ -34,6 +34,7 @@ class Meta(TypedDict):
     frame_times: list[list[float]]
     frames_per_step: int
     second_per_grid_t: float
+    max_error: NotRequired[float]  # the first two releases had no repairs
     unseen: NotRequired[list[int]]
     resumed: NotRequired[list[int]]
     same_hash: NotRequired[str]
@@ -48,7 +49,7 @@ class Meta(TypedDict):
     after: NotRequired[float]
 
 
-def end_ns(meta: Meta) -> int:
-    """When a clip's last frame was taken."""
-    times = meta["frame_times"][-1]
-    return meta["time_ns"][-1] + round((times[-1] - times[0]) * NS)
+def end_ns(meta: Meta, step: int = -1) -> int:
+    """When the last frame of a clip was taken, or that of one of its steps."""
+    times = meta["frame_times"][step]
+    return meta["time_ns"][step] + round((times[-1] - times[0]) * NS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ import numpy as np
 from stillskip import limits
 from stillskip.errors import RecordError
 from stillskip.records.meta import Meta
+from stillskip.records.repairs import Repairs
 
 if TYPE_CHECKING:
     import torch
@@ -50,6 +52,7 @@ class Record:
     hash: str
     meta: Meta = field(repr=False)
     rows: np.ndarray = field(repr=False)
+    repairs: Repairs | None = field(default=None, repr=False)
 
     @property
     def camera(self) -> str:
@@ -70,6 +73,11 @@ class Record:
     @property
     def tokens(self) -> int:
         return len(self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        """Of its rows and repairs."""
+        return self.rows.nbytes + (self.repairs.nbytes if self.repairs else 0)
 
     @property
     def total(self) -> int:
@@ -125,20 +133,33 @@ class Record:
     def to_torch(self, device: str | torch.device = "cpu") -> torch.Tensor:
         return as_tensor(self.rows).to(device)
 
-    def _sources(self) -> np.ndarray:
-        """`[T, h, w]`: which row stands for each cell at each step."""
+    def _filled(self, steps: int | slice, pruned: bool) -> np.ndarray:
+        """Those steps, each cell with its latest row: a retained one, or unless `pruned` a repair."""
         if self.still:
             raise RecordError(f"{self.id} is a still record and has no rows; Reader.resolve() fetches {self.same_as}")
-        sources = np.zeros(self.total, np.int64)
-        sources[self.index] = np.arange(self.tokens)
-        return np.maximum.accumulate(sources.reshape(self.grid), axis=0)
+        rows = self.rows[_latest(self.index, self.grid)[steps]]
+        if self.repairs and not pruned:
+            index = np.concatenate([self.index, self.repairs.index])
+            repair = _latest(index, self.grid)[steps] - self.tokens
+            rows[repair >= 0] = self.repairs.rows(repair[repair >= 0], like=self.rows)
+        return rows
 
-    def refill(self) -> np.ndarray:
-        """The dense `[T, h, w, width]` grid, each dropped token filled with the last kept row of its cell."""
+    def refill(self, pruned: bool = False) -> np.ndarray:
+        """The dense `[T, h, w, width]` grid, each cell within `meta["max_error"]` of what the camera showed.
+
+        With `pruned`, from the retained rows alone, as EVS leaves it: a cell may then show something that has gone.
+        """
         if self.total * self.rows[:1].nbytes > limits.REFILL_BYTES:
             raise RecordError(f"{self.id} would refill to over {limits.REFILL_BYTES} bytes; use frame()")
-        return self.rows[self._sources()]
+        return self._filled(slice(None), pruned)
 
-    def frame(self, step: int) -> np.ndarray:
+    def frame(self, step: int, pruned: bool = False) -> np.ndarray:
         """One step of `refill()`: `[h, w, width]`."""
-        return self.rows[self._sources()[step]]
+        return self._filled(step, pruned)
+
+
+def _latest(index: np.ndarray, grid: tuple[int, int, int]) -> np.ndarray:
+    """`[T, h, w]`: the position in `index` of each cell's latest entry up to that step."""
+    entries, positions = np.zeros((2, math.prod(grid)), np.int64)
+    entries[index], positions[index] = index, np.arange(len(index))
+    return positions[np.maximum.accumulate(entries.reshape(grid))]

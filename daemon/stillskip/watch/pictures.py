@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from stillskip.records.frames import distances, single_frame
 from stillskip.records.record import Record
+from stillskip.records.repairs import ANY_ERROR
 from stillskip.records.scores import Reading
 from stillskip.watch.scoring import Question
 
@@ -53,7 +54,7 @@ class Steps:
         self._resolve = resolve
         self.last: Step | None = None
         self._moved = False  # the last step had a picture of its own
-        self._owed = True  # pruning may have held back some of what is new, until the next whole step
+        self._owed = True  # something new may be unseen: steps were skipped, or pruned without repairs
         self._base: str | None = None
         self._glimpsed = False
 
@@ -82,6 +83,7 @@ class Steps:
 
     def of_record(self, record: Record, first: int = 0) -> list[Step]:
         steps, changed = [], record.meta.get("changed", record.counts)
+        is_true = record.meta.get("max_error", ANY_ERROR) < ANY_ERROR
         if record.meta.get("missed"):
             self.skip()
         for number in range(first, record.grid[0]):
@@ -93,11 +95,9 @@ class Steps:
             elif record.still:
                 base = self._resolve(record)
                 picture = self._picture(base, base.grid[0] - 1, reported=True)
-            elif self.last and number > first and not record.counts[number]:
-                picture = self.last.picture
             else:
                 picture = self._picture(record, number, changed[number] > 0 or (self._owed and number == first))
-            self._owed = number > 0 and not record.still and (self._owed or changed[number] > 0)
+            self._owed = number > 0 and not (record.still or is_true) and (self._owed or changed[number] > 0)
             self._base, self._glimpsed = record.same_as or record.id, False
             steps.append(self._step(record.id, *when, picture))
         return steps
