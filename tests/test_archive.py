@@ -12,15 +12,18 @@ import numpy as np
 import pytest
 from rig.archiving import Stage, drawn, shows_visitor
 from rig.basics import Process, free_port, need, until
+from rig.engine import overfull_scene
 from rig.made import Writer
 from rig.product import COMMAND, Console, cli, lines
 from rig.watching import ALERTS, QUESTION, VISITS, summary
 from stillskip import Reader
 from stillskip.archive import search
+from stillskip.archive.answering import Answerer
 from stillskip.archive.embedding import Embedder
 from stillskip.archive.process import Archiver
 from stillskip.config.load import load
 from stillskip.errors import ArchiveError, ConfigError
+from stillskip.llm.routing import Backends
 from stillskip.programs import find_program
 from stillskip.records.archive.tables import Archive
 from stillskip.watch import threads
@@ -212,3 +215,19 @@ def test_another_version_or_search_model_is_refused(stage, archive_now, folder):
     (folder / "archive.json").write_text('{"version": 2, "search_model": "m"}')
     with pytest.raises(ConfigError, match="has version 2"):
         Archive(folder)
+
+
+def test_the_archive_searchs_check_and_captions_have_the_true_steps(writer, tiny, archive_now, folder, env, engine):
+    start_ns = (time.time_ns() // 10**9 - 120) * 10**9
+    record = overfull_scene(tiny(), 0, [1, 1, -1, -1], start_ns=start_ns)
+    writer.put(record)
+    archive_now()
+    with Reader(folder) as archived:
+        assert (archived.latest("cam").refill() == record.refill()).all()
+        settings = load(None, {"engine": engine.url, "engine_key": env["STILLSKIP_ENGINE_KEY"]}).settings
+        handlers = Answerer(archived, Backends(settings)).handlers
+        scores = [part["score"] for time_ns in record.time_ns for part in handlers["check"]("a man", "cam", time_ns)]
+        assert [score > 0.7 for score in scores] == [True, True, False, False]
+        engine.requests.clear()
+        assert list(handlers["caption"]("cam", archived.latest("cam").id)) == [{"text": "Nobody is there."}]
+        assert [part[0, 0].item() for part in engine.requests[0][0]] == pytest.approx([1, -1])

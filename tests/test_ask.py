@@ -1,15 +1,22 @@
 """`ask` as a process, and what keeps it and captions from inventing."""
 
+import json
 import time
+from types import SimpleNamespace
 
 import pytest
-from rig.engine import REFUSED_LATE, StandIn, scene
+from rig.engine import REFUSED_LATE, StandIn, overfull_scene, scene
+from rig.made import make_record
 from rig.product import cli, lines
 from rig.servers import Web
 from rig.watching import QUESTION, START, VISITS
-from stillskip.archive.ask import Candidate, choose
+from stillskip.archive.ask import Candidate, Inquiry, choose
+from stillskip.config import load
+from stillskip.llm.routing import Backends
+from stillskip.models.prompt import Prompter
 from stillskip.records.events import Offline, Online
-from stillskip.watch.grounding import checked
+from stillskip.records.frames import key_frames, steps_within
+from stillskip.watch.grounding import checked, grounded
 
 
 def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, tiny, env, engine):
@@ -24,7 +31,7 @@ def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, ti
         "[2023-11-14 22:13:20 to 22:13:36] notice: Looking at 2 of 3 clips with change; --budget allows more.",
         "[2023-11-14 22:13:20 to 22:13:25] answer: Nobody is there.",
     ], result.stderr
-    assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # empty steps are text alone
+    assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # two whole frames of each clip
     assert "Nothing was recorded" in cli("ask", "cam", QUESTION, "--until", "2023-11-14T22:00Z", env=env).stdout
     assert "Some video was lost (overdue)" in cli("ask", "cam", QUESTION, "--last", "30s", env=env).stdout
     assert "nothing is stored for camera other" in cli("ask", "other", QUESTION, env=env).stderr
@@ -35,6 +42,52 @@ def test_a_long_range_is_summarised_in_stages(writer, tiny, env, engine):
     answer = lines(cli("ask", "cam", QUESTION, "--budget", 10000, "--json", env=env))
     assert [each["type"] for each in answer] == ["note"] * 14 + ["answer"]
     assert [text.count("\n- At ") for parts, text in engine.requests if not parts] == [12, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "shown"),
+    [
+        ("20", "20.9", [-1, -1]),  # somebody comes later in the same clip
+        ("20", "21", [-1, 1]),
+        ("21.5", "22.5", [1, 1]),
+        ("22.6", "24", [-1, -1]),  # somebody has left earlier in the same clip
+        ("23", "23", [-1]),
+        ("21.1", "21.4", []),
+        ("21.6", "21.9", []),
+    ],
+)
+def test_ask_sees_true_frames_from_inside_its_range_only(writer, tiny, reader, engine, since, until, shown):
+    writer.put(overfull_scene(tiny(), 0, [-1, -1, 1, 1]), overfull_scene(tiny(), 1, [1, 1, -1, -1]))
+    caption = {"time_ns": START, "until_ns": START + 4 * 10**9, "text": "A man passes."}
+    with reader.store.connection.use() as client:
+        client.xadd("stillskip:{cam}:captions", {"type": "caption", "data": json.dumps(caption)})
+    backends = Backends(load(None, {"engine": engine.url, "engine_key": engine.key}).settings)
+    since_ns, until_ns = (START + round((float(second) - 20) * 10**9) for second in (since, until))
+    pieces = list(Inquiry(reader, backends, QUESTION).answer(["cam"], since_ns, until_ns, 2048))
+    asked = engine.requests[0][0] if engine.requests else []
+    assert [round(part[0, 0].item()) for part in asked] == shown
+    assert "caption" not in {piece.kind for piece in pieces}
+    assert all(since_ns <= time_ns <= until_ns for piece in pieces for _, time_ns in piece.moments)
+    assert shown or "between two steps" in pieces[-1].text
+
+
+def test_a_step_of_two_frames_is_inside_a_range_only_with_both():
+    record = make_record(frame_times=[[step / 2, step / 2 + 0.25] for step in range(4)], frames_per_step=2)
+    assert steps_within(record, START + 10**8, START + 16 * 10**8) == [1, 2]
+
+
+@pytest.mark.parametrize("brief", range(8))
+def test_key_frames_hold_a_brief_visit_and_the_scene_without_it(tiny, brief):
+    frames = key_frames(overfull_scene(tiny(), 0, [1 if step == brief else -1 for step in range(8)]))
+    assert (frames.tokens, sorted(frames.refill()[:, 0, 0, 0].round())) == (8, [-1, 1])
+    assert (brief / 2 in frames.pts, frames.pts == sorted(frames.pts)) == (True, True)
+
+
+def test_qwen_is_shown_key_frames_one_by_one_so_that_no_engine_prunes_them(tiny):
+    shown = []
+    backend = SimpleNamespace(prompter=Prompter(tiny("qwen3_vl")), generate=lambda clips, *_: shown.extend(clips) or [])
+    assert list(grounded(backend, [key_frames(make_record())], "What happens?", 8)) == []
+    assert [(clip.grid[0], clip.tokens) for clip in shown] == [(1, 6), (1, 6)]
 
 
 def test_every_active_period_is_looked_at_before_any_twice():

@@ -18,7 +18,6 @@ from stillskip.records.connection import Connection
 from stillskip.records.frames import single_frame
 from stillskip.watch import captions, scoring
 from stillskip.watch.assignment import posts
-from stillskip.watch.grounding import grounded
 from stillskip.watch.job import Context
 from stillskip.watch.replay import Replay
 
@@ -46,8 +45,7 @@ class Answerer:
     def _caption(self, camera: str, entry: str) -> Iterator[Part]:
         if (record := self._reader.get(camera, entry)) is None:
             raise NotFound("its clips expired first")
-        text = "".join(grounded(self._backends.for_record(record), [record], captions.QUESTION, 48))
-        yield {"text": " ".join(text.split())}
+        yield {"text": captions.describe(self._backends.for_record(record), record)}
 
     def _check(self, words: str, camera: str, time_ns: int) -> Iterator[Part]:
         """How surely the words are true of that moment. None if its tokens have expired."""

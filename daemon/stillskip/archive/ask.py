@@ -10,7 +10,7 @@ from stillskip.errors import ConfigError, RecordError, StillskipError
 from stillskip.llm.backend import CUT_SHORT, Backend
 from stillskip.llm.routing import Backends
 from stillskip.records import Period, Reader
-from stillskip.records.frames import activity, busiest_step
+from stillskip.records.frames import activity, busiest_step, frames_worth, key_frames, steps_within, whole_steps
 from stillskip.records.record import Record
 from stillskip.units import NS, format_time
 from stillskip.watch import captions
@@ -19,6 +19,7 @@ from stillskip.watch.grounding import checked, claims, grounded
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
 _MOST_NOTES = 144
+_NO_STEPS = "No tokens of that time are kept: it lies between two steps, it was quiet, or they have expired."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Candidate:
     tokens: int
     activity: int
     busiest_ns: int = 0
+    steps: Sequence[int] = ()  # of that record, which lie in the range
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,17 @@ class Piece:
     text: str
     camera: str | None = None  # None for an answer about several
     moments: tuple[tuple[str, int], ...] = ()  # that it rests on: each a camera and a time
+
+
+def candidate(record: Record, steps: Sequence[int]) -> Candidate:
+    """Of those steps of a record. Nothing outside them counts."""
+    _, rows, columns = record.grid
+    since_ns, until_ns = record.time_ns[steps[0]], record.time_ns[steps[-1]]
+    if record.same_as:
+        return Candidate(record.same_as, since_ns, until_ns, rows * columns, 0, until_ns, [-1])
+    part = record if len(steps) == record.grid[0] else whole_steps(record, steps)
+    tokens, busiest_ns = min(len(steps), frames_worth(record)) * rows * columns, part.time_ns[busiest_step(part)]
+    return Candidate(record.id, since_ns, until_ns, tokens, activity(part), busiest_ns, steps)
 
 
 def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
@@ -116,9 +129,14 @@ class Inquiry:
 
     def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader = self._reader
-        clips = [self._clip(record) for record in reader.range(camera, since_ns, until_ns)]
+        parts = (
+            (record, steps_within(record, since_ns, until_ns)) for record in reader.range(camera, since_ns, until_ns)
+        )
+        clips = [candidate(record, steps) for record, steps in parts if steps]
         periods = reader.coverage(camera, since_ns, until_ns)
-        history = reader.store.notes(camera, captions.STREAM, since_ns)
+        # A caption may tell of what lies outside the range, so it stands in only for video that is gone.
+        start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
+        history = [] if start_is_stored else reader.store.notes(camera, captions.STREAM, since_ns)
         if not (periods or history or camera in reader.cameras()):
             raise StillskipError(
                 f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"
@@ -141,7 +159,7 @@ class Inquiry:
             for n in history
         ]
         if not clips and not notes and any(period.kind == "recorded" for period in periods):
-            yield Piece("notice", start, end, "No tokens of that time are kept: it was quiet, or they have expired.")
+            yield Piece("notice", start, end, _NO_STEPS)
         yield from notes
         self._notes += notes
         chosen = choose(clips, budget)
@@ -150,7 +168,7 @@ class Inquiry:
                 "notice", start, end, f"Looking at {len(chosen)} of {active} clips with change; --budget allows more."
             )
         for group in (groups := stages(chosen)):
-            records = self._records(camera, group)
+            records = self._key_frames(camera, group)
             span, said = (group[0].since_ns, group[-1].until_ns), ""
             if not records:
                 yield Piece("notice", *span, "The video has expired.")
@@ -165,20 +183,8 @@ class Inquiry:
         if self._backend is None and (named := [note for note in history if "model" in note]):
             self._backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
 
-    @staticmethod
-    def _clip(record: Record) -> Candidate:
-        _, rows, columns = record.grid
-        return Candidate(
-            record.same_as or record.id,
-            record.time_ns[0],
-            record.time_ns[-1],
-            record.tokens or rows * columns,
-            activity(record),
-            record.time_ns[busiest_step(record)],
-        )
-
-    def _records(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
-        records = [record for clip in group if (record := self._reader.get(camera, clip.entry))]
+    def _key_frames(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
+        records = [key_frames(record, clip.steps) for clip in group if (record := self._reader.get(camera, clip.entry))]
         if len({(record.model, record.meta["revision"]) for record in records}) > 1:
             raise RecordError("the camera changed its model within this range; ask about each part")
         return records

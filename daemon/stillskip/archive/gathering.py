@@ -8,7 +8,7 @@ from typing import Any
 
 from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.coverage import account, joined
-from stillskip.records.frames import busiest_step
+from stillskip.records.frames import busiest_step, changed_cells
 from stillskip.records.joined import unlinked
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.keys import parse_id
@@ -70,7 +70,7 @@ class Segment:
 
 def _take_record(segment: Segment, record: Record, fields: dict[bytes, bytes]) -> None:
     """The tokens are kept of active periods, of how each ended, and of a quiet scene now and then."""
-    position, changed = segment.position, record.meta.get("changed", [0, *record.counts[1:]])
+    position, changed = segment.position, changed_cells(record)
     active = not record.still and any(changed)
     overdue = abs(record.time_ns[0] - parse_id(position.kept)[0] * 10**6) > _SAMPLE_NS
     if (position.owed and record.same_as == position.kept) if record.still else (active or position.owed or overdue):

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from stillskip.errors import RequestRefused
-from stillskip.records.frames import activity
+from stillskip.llm.backend import Backend
+from stillskip.records.frames import activity, key_frames
 from stillskip.records.record import Record
 from stillskip.units import NS
 from stillskip.watch.alerting import Note
@@ -18,13 +19,18 @@ from stillskip.watch.replay import stored_records
 from stillskip.watch.tail import Tail
 
 STREAM = "captions"
-QUESTION = "Describe in one sentence what happens."
+_QUESTION, _TOKENS = "Describe in one sentence what happens.", 48
 _POSITION = "captions:entry"
 _LONGEST_S = 120  # endless activity still gets a line this often
 _SILENCE_S = 60  # a period whose camera went away ends after this
 
 Period = dict[str, Any]
 """Its times, and the `entry`, `epoch` and `score` of its busiest clip. Empty if there is none."""
+
+
+def describe(backend: Backend, record: Record) -> str:
+    """One line on what happens in a clip."""
+    return " ".join("".join(grounded(backend, [key_frames(record)], _QUESTION, _TOKENS)).split())
 
 
 def extended(period: Period, record: Record) -> tuple[Period, Period]:
@@ -56,10 +62,10 @@ class Captions(Job):
         try:
             if (record := self.context.reader.get(self.source, period["entry"])) is None:
                 raise RequestRefused("its clips expired first")
-            text = self.asker.attempt(record, lambda backend: "".join(grounded(backend, [record], QUESTION, 48)))
+            text = self.asker.attempt(record, lambda backend: describe(backend, record))
         except RequestRefused as error:
             return note | {"text": f"Activity that could not be described: {error}"}
-        return note | {"text": " ".join(text.split()), "model": record.model, "revision": record.meta["revision"]}
+        return note | {"text": text, "model": record.model, "revision": record.meta["revision"]}
 
     def _save(self, states: dict[str, str], ended: Period, **marks: bool) -> None:
         for note in self._ledger.commit(states, [self._caption(ended) | marks] if ended else []):

@@ -14,7 +14,6 @@ from stillskip.records.frames import single_frame
 from stillskip.records.record import Record
 from stillskip.watch import scoring
 
-_FRAMES = 6
 _DENIAL = re.compile(r"\b(no|not|nobody|none|nothing|cannot|without|empty)\b|n't\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?\n]+(?=\s)")
 
@@ -82,15 +81,17 @@ def checked(pieces: Iterable[str], question: str, is_there: Callable[[Kind], boo
         yield sentence
 
 
-def grounded(backend: Backend, records: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
-    steps = [(record, step) for record in records for step, count in enumerate(record.counts) if count]
-    spread = sorted({len(steps) - 1 - n * len(steps) // _FRAMES for n in range(_FRAMES)}, reverse=True)
+def grounded(backend: Backend, clips: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
+    """The answer about `clips`, which are `key_frames` or single ones, as far as one of their steps bears it out."""
+    frames = [single_frame(clip, step) for clip in clips for step in range(clip.grid[0])]
+    # An engine would prune Qwen's clips again, and its positions assume even steps. Single frames escape both.
+    shown = frames if backend.prompter.family.mrope else clips
 
     @cache
     def is_there(kind: Kind) -> bool:
         asked = scoring.Question(kind.question)
-        readings = (scoring.read(backend, single_frame(*steps[at]), [asked])[asked] for at in spread)
+        readings = (scoring.read(backend, frame, [asked])[asked] for frame in reversed(frames))
         return any(isinstance(score, float) and score >= scoring.THERE_FROM for score in readings)
 
     # The answer is taken whole first: with one request allowed in flight, a check could not be made beside it.
-    return checked(list(backend.generate(records, question, max_tokens)), question, is_there)
+    return checked(list(backend.generate(shown, question, max_tokens)), question, is_there)
