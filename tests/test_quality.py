@@ -1,10 +1,11 @@
-"""`make test-quality`: the default model and settings on real footage. It takes about half an hour on two cores."""
+"""`make test-quality`: the default model and settings on real footage. It takes about an hour on two cores."""
 
 import json
+import sys
 
 import pytest
 from rig import labels
-from rig.basics import shared
+from rig.basics import ROOT, shared
 from rig.product import cli, lines, toml
 
 pytestmark = [pytest.mark.quality, pytest.mark.timeout(3600)]
@@ -52,6 +53,32 @@ def test_a_clip_with_three_cars_and_no_person(publish, redis):
     publish("car-park.mp4")
     assert watch(redis, PERSON) == []
     assert [alert["type"] for alert in watch(redis, "Is there a car in this image?")].count("raised") == 3
+
+
+@pytest.mark.parametrize("fps", [1, 2])
+def test_records_give_the_alerts_of_ratio_0_within_their_sizes(tmp_path, fps):
+    clips = [{"file": str(shared(f"footage/{name}.mp4"))} for name in ("car-park", "fall", "handheld", "room")]
+    text = toml({"watch": [{"preset": preset} for preset in ("person", "car", "person_down")], "clip": clips})
+    (tmp_path / "labels.toml").write_text(text)
+    options = [tmp_path / "labels.toml", "--fps", fps, "--mode", "ratio", "adaptive"]
+    figures = lines(cli(ROOT / "scripts/true_steps.py", *options, command=[sys.executable], timeout=3000))
+    assert len(figures) == 10
+    for each in figures:
+        assert (each["watches_with_other_alerts"], each["opposite_answers"], each["cells_under_0.85"]) == (0, 0, 0), (
+            each
+        )
+        assert each["bytes"] < 2 / 3 * each["unpruned_bytes"]
+        assert each["clip"] != "room" or each["repair_bytes"] <= (each["bytes"] - each["repair_bytes"]) / 3
+
+
+def test_an_empty_stretch_is_not_answered_from_the_frames_around_it(publish, redis):
+    publish("car-park.mp4", "--fps", 1, "--start-time", "2026-01-01T00:00Z")
+
+    def ask(since_s, until_s):
+        times = ["--since", f"2026-01-01T00:00:{since_s:02}Z", "--until", f"2026-01-01T00:00:{until_s:02}Z"]
+        return lines(cli("ask", "cam", "Is there a car?", *times, "--json", "--redis", redis.url, timeout=600))[-1]
+
+    assert [ask(*times)["text"].split()[0].strip(".,") for times in ((21, 23), (15, 18))] == ["No", "Yes"]
 
 
 def evaluate(folder, watches, clips):

@@ -16,7 +16,7 @@ from rig import kernel_checks
 from rig.direct import Direct
 from rig.made import relative_error
 from stillskip.bench import random_models
-from stillskip.device import graphs, loop, memory, schedule, transfer
+from stillskip.device import graphs, loop, memory, repairing, schedule, transfer
 from stillskip.device.batch import TorchRunner
 from stillskip.device.encoder import Encoder
 from stillskip.models import Checkpoint
@@ -40,7 +40,7 @@ def on(device, model, **options):
 
 def clips_of(encoder, cameras=2, live=True):
     direct = Direct(encoder, cameras, live=live, steps=3)
-    direct.play(4, cells=1)
+    direct.play(4, cells=2)
     return direct.finish().clips
 
 
@@ -48,6 +48,10 @@ def assert_same_clips(ours, expected):
     for own, theirs in zip(itertools.chain(*ours), itertools.chain(*expected), strict=True):
         assert own.index.tolist() == theirs.index.tolist()
         assert relative_error(own.rows.view(np.float32), theirs.rows.view(np.float32)) < 1e-4
+        if len(own.stamps) > 1:
+            assert own.repairs.index.tolist() == theirs.repairs.index.tolist()
+            read = (clip.repairs.rows(slice(None), like=clip.rows.view(np.float32)) for clip in (own, theirs))
+            assert relative_error(*read) < 1e-2
 
 
 @pytest.mark.parametrize("model_type", ["smolvlm", "qwen2_5_vl", "nemotron_h_omni"])
@@ -271,6 +275,7 @@ def full_size_qwen(tmp_path_factory):
 
 def test_280_qwen_cameras_that_change_whole_stay_within_an_80_gb_card(full_size_qwen, monkeypatch):
     monkeypatch.undo()
+    monkeypatch.setattr(repairing, "ACTIVE_SHARE", 0)  # a hollow card finds no distances, and all rows need repairs
     with SimulatedCard(total_bytes=80 * 10**9, hollow=True) as card:
         encoder = Encoder(Checkpoint(full_size_qwen), "cuda")
         captures, direct = card.counts["captures"], Direct(encoder, 280, shape=(14, 24), steps=8, keep_rows=False)

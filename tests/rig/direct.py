@@ -1,6 +1,7 @@
 """The device's loop alone, with steps put straight into it. There is no thread or socket, so a run repeats exactly."""
 
 from collections import Counter
+from copy import deepcopy
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -21,7 +22,7 @@ class Direct:
     def __init__(self, encoder, cameras, shape=(2, 2), live=True, steps=4, keep_rows=True):
         self.loop, self.for_node = loop.DeviceLoop(encoder, self), []
         self.rows = SimpleNamespace(memory=SimpleNamespace(trim=lambda: None))
-        self._shape, self._rules, self._keep_rows = shape, Rules(steps, "ratio", 0.5, 0.03, True, 0.15), keep_rows
+        self._shape, self._rules, self._keep_rows = shape, Rules(steps, "ratio", 0.5, 0.03, True, 0.01), keep_rows
         size = shape[1] * encoder.family.cell, shape[0] * encoder.family.cell
         self._pictures = np.random.default_rng(0).integers(0, 256, (5, *cell_shape(encoder.family, size)), np.uint8)
         self._link = Link(0, None, SimpleNamespace(array=lambda block: self._pictures[block.offset]))
@@ -40,9 +41,9 @@ class Direct:
         for message in self.for_node:
             match message:
                 case Clip():
-                    rows = message.rows.copy() if self._keep_rows else None
+                    rows, repairs = deepcopy((message.rows, message.repairs)) if self._keep_rows else (None, None)
                     self.clips[message.run].append(
-                        SimpleNamespace(stamps=message.stamps, index=message.index, rows=rows)
+                        SimpleNamespace(stamps=message.stamps, index=message.index, rows=rows, repairs=repairs)
                     )
                 case Announce():
                     self.gaps[message.run].append(message.event)

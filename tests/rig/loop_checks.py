@@ -33,14 +33,17 @@ def pictures(family, seed, steps):
     for step in range(steps):
         if step != 2:
             picture = picture.copy()
-            picture[8:20, 8:20] = 255 * (step % 2)
+            picture[8:20, 8:20] = (0, 255, 255, 110)[step % 4]
         yield from [picture] * family.frames_per_step
 
 
 def run(encoder, cameras, overlap):
     """Live cameras in step with each other, half of them adaptive. Returns each one's records."""
     inside = Inside(encoder, overlap)
-    fed = [inside.add("whip", f"c{n}", steps=4, ratio=0.4, mode=("ratio", "adaptive")[n % 2]) for n in range(cameras)]
+    fed = [
+        inside.add("whip", f"c{n}", steps=4, ratio=0.65, max_error=0.01, mode=("ratio", "adaptive")[n % 2])
+        for n in range(cameras)
+    ]
     for n, each in enumerate(fed):
         each.put(*pictures(encoder.family, n % 4, 4)).close()
     receive = inside.links.receive
@@ -104,7 +107,7 @@ def check_calls_per_batch(model, device, counts=(4, 32)):
         with calls:
             records = run(encoder, cameras, overlap=True)
         patch.stopall()
-        assert all(sum(record.grid[0] for record in own) == 4 for own in records)
+        assert all(sum(record.grid[0] for record in own) == 4 and own[0].repairs for own in records)
         assert all((batch["upload"], batch["download"]) == (1, 1) and batch["wait"] <= 2 for batch in calls.batches)
         assert calls.order.count("wait") == len(calls.batches)
         assert [label for label in calls.order if label in ("batch", "wait")][:3] == ["batch", "batch", "wait"]
@@ -120,6 +123,7 @@ def check_records(model, device):
     for own, expected in zip(run(ours, 4, overlap=True), run(plain, 4, overlap=False), strict=True):
         assert [record.meta["index"] for record in own] == [record.meta["index"] for record in expected] != []
         assert all(relative_error(a.to_torch(), b.to_torch()) < 1e-4 for a, b in zip(own, expected, strict=True))
+        assert all(relative_error(a.refill(), b.refill()) < 1e-2 for a, b in zip(own, expected, strict=True))
 
 
 if __name__ == "__main__":

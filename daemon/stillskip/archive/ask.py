@@ -129,10 +129,11 @@ class Inquiry:
 
     def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader = self._reader
-        parts = (
-            (record, steps_within(record, since_ns, until_ns)) for record in reader.range(camera, since_ns, until_ns)
-        )
-        clips = [candidate(record, steps) for record, steps in parts if steps]
+        clips = [
+            candidate(record, steps)
+            for record in reader.range(camera, since_ns, until_ns)
+            if (steps := steps_within(record, since_ns, until_ns))
+        ]
         periods = reader.coverage(camera, since_ns, until_ns)
         # A caption may tell of what lies outside the range, so it stands in only for video that is gone.
         start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))

@@ -36,6 +36,18 @@ class _Base:
     in_int8: bool  # consumers may have some of them in 8 bits only
 
 
+def _fetch(
+    places: np.ndarray, index: np.ndarray, repaired: np.ndarray, in_int8: bool
+) -> Asking[tuple[np.ndarray, Repairs | None]]:
+    """A clip's retained rows and its repairs, in one question."""
+    kept, dropped = places[index], places[repaired]
+    fetched = yield Fetch(kept, dropped) if in_int8 else Fetch(np.concatenate([kept, dropped]))
+    if not isinstance(fetched, Fetched):
+        raise ClipLost("out_of_memory")
+    data = fetched.in_int8 if in_int8 else fetched.rows[len(kept) :]
+    return fetched.rows[: len(kept)], Repairs(repaired, in_int8, data) if len(repaired) else None
+
+
 class Assembly:
     """One run's clips in the making."""
 
@@ -117,30 +129,30 @@ class Assembly:
         steps, seq = clip.steps, self._seq
         self._seq += 1
         places, changed = np.array([step.rows.index for step in steps]), np.array([step.changed for step in steps])
-        rules, stamps, base = steps[-1].rules, [step.stamps for step in steps], self._base
+        rules, stamps = steps[-1].rules, [step.stamps for step in steps]
         message = Clip(self._run, seq, rules, steps[-1].shape, stamps, changed.sum(1).tolist(), _NO_INDEX, _NO_ROWS)
         try:
-            if not (
-                clip.still and base and (yield from is_true(places, base.rows.index, rules.max_error, base.in_int8))
-            ):
+            still = clip.still and (yield from self._looks_like_base(places, rules.max_error))
+            if not still:
                 message = yield from self._with_rows(message, places, changed)
         except ClipLost as lost:
             return self._drop(steps, seq, cause=lost.args[0])
         self._send(message)
+
+    def _looks_like_base(self, places: np.ndarray, max_error: float) -> Asking[bool]:
+        base = self._base
+        return base is not None and (yield from is_true(places, base.rows.index, max_error, base.in_int8))
 
     def _with_rows(self, clip: Clip, places: np.ndarray, changed: np.ndarray) -> Asking[Clip]:
         """The clip with the rows that pruning keeps, and with repairs."""
         max_error = clip.rules.max_error
         index, step_distances = yield from prune(places, changed, clip.rules)
         repaired = yield from choose_repairs(places, index, step_distances, bool(changed[1:].any()), max_error)
-        sent, in_int8 = np.concatenate([index, repaired]), len(repaired) > 0 and max_error >= INT8_FROM
-        whole = len(index) if in_int8 else len(sent)
-        if not isinstance(fetched := (yield Fetch(*np.split(places.ravel()[sent], [whole]))), Fetched):
-            raise ClipLost("out_of_memory")
-        adaptive = clip.rules.mode == "adaptive"
-        self._base = _Base(self._pool.table(shown(places, sent)[-1]), in_int8) if adaptive else None
-        rows, exact_repairs = np.split(fetched.rows, [len(index)])
-        repairs = Repairs(repaired, in_int8, fetched.in_int8 if in_int8 else exact_repairs) if len(repaired) else None
+        rows, repairs = yield from _fetch(places.ravel(), index, repaired, in_int8=max_error >= INT8_FROM)
+        self._base = None
+        if clip.rules.mode == "adaptive":
+            last_step = shown(places, np.concatenate([index, repaired]))[-1]
+            self._base = _Base(self._pool.table(last_step), repairs is not None and repairs.in_int8)
         return replace(clip, index=index, rows=rows, repairs=repairs)
 
     def _drop(self, steps: list[EncodedStep], seq: int, cause: str) -> None:
