@@ -16,8 +16,7 @@ from stillskip.bench.playing import Player
 from stillskip.config import load
 from stillskip.llm.routing import Backends
 from stillskip.node.pipeline import load_request
-from stillskip.records.frames import key_frames
-from stillskip.watch.grounding import KINDS, claims, grounded
+from stillskip.watch.grounding import KINDS, claims, grounded, true_frames
 from true_steps import remember_answers
 
 CAPTION = "Describe in one sentence what happens."
@@ -34,12 +33,12 @@ def truth(clip, name, record, tolerance_s):
 
 def tally(backend, shown, truths):
     """`truths` says for each watch whether its answer is yes."""
-    counts = Counter(tokens=shown.tokens, clips=1)
-    caption = "".join(grounded(backend, [shown], CAPTION, 48))
+    counts = Counter(tokens=sum(clip.tokens for clip in shown), clips=1)
+    caption = "".join(grounded(backend, shown, CAPTION, 48))
     named = {kind.name for sentence in caption.split(". ") for kind in claims(sentence)}
     for watch, is_there in truths.items():
         side = "there" if is_there else "absent"
-        answer = "".join(grounded(backend, [shown], watch.question, 2))
+        answer = "".join(grounded(backend, shown, watch.question, 2))
         counts[f"asked, {side}"] += 1
         counts[f"said yes, {side}"] += answer.strip().lower().startswith("yes")
         if watch.name in {kind.name for kind in KINDS}:
@@ -58,7 +57,7 @@ def main():
             for record in (record for record in player.play(camera).records if not record.still):
                 truths = {watch: truth(clip, label_of(watch), record, labels.tolerance_s) for watch in labels.watches}
                 truths = {watch: is_there for watch, is_there in truths.items() if is_there is not None}
-                for method, shown in (("pruned clip", record), ("true frames", key_frames(record))):
+                for method, shown in (("pruned clip", [record]), ("true frames", true_frames(backend, record))):
                     totals[method].update(tally(backend, shown, truths))
     for method, counts in totals.items():
         print(json.dumps({"method": method} | dict(sorted(counts.items()))))

@@ -4,9 +4,10 @@ import json
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from rig.engine import REFUSED_LATE, StandIn, overfull_scene, scene
-from rig.made import make_record
+from rig.made import make_record, repaired
 from rig.product import cli, lines
 from rig.servers import Web
 from rig.watching import QUESTION, START, VISITS
@@ -16,7 +17,7 @@ from stillskip.llm.routing import Backends
 from stillskip.models.prompt import Prompter
 from stillskip.records.events import Offline, Online
 from stillskip.records.frames import key_frames, steps_within
-from stillskip.watch.grounding import checked, grounded
+from stillskip.watch.grounding import checked, true_frames
 
 
 def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, tiny, env, engine):
@@ -31,7 +32,7 @@ def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, ti
         "[2023-11-14 22:13:20 to 22:13:36] notice: Looking at 2 of 3 clips with change; --budget allows more.",
         "[2023-11-14 22:13:20 to 22:13:25] answer: Nobody is there.",
     ], result.stderr
-    assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # two whole frames of each clip
+    assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # empty steps are text alone
     assert "Nothing was recorded" in cli("ask", "cam", QUESTION, "--until", "2023-11-14T22:00Z", env=env).stdout
     assert "Some video was lost (overdue)" in cli("ask", "cam", QUESTION, "--last", "30s", env=env).stdout
     assert "nothing is stored for camera other" in cli("ask", "other", QUESTION, env=env).stderr
@@ -49,6 +50,7 @@ def test_a_long_range_is_summarised_in_stages(writer, tiny, env, engine):
     [
         ("20", "20.9", [-1, -1]),  # somebody comes later in the same clip
         ("20", "21", [-1, 1]),
+        ("20", "21.5", [-1, 1]),  # a whole clip, of which pruning kept only the empty room
         ("21.5", "22.5", [1, 1]),
         ("22.6", "24", [-1, -1]),  # somebody has left earlier in the same clip
         ("23", "23", [-1]),
@@ -71,6 +73,17 @@ def test_ask_sees_true_frames_from_inside_its_range_only(writer, tiny, reader, e
     assert shown or "between two steps" in pieces[-1].text
 
 
+def test_a_whole_clip_is_shown_pruned_and_checked_against_its_true_steps(writer, tiny, env, engine):
+    """One retained token shows that something came, and only the repairs show what."""
+    engine.words = lambda parts: ["A man came."]
+    first = scene(tiny(), 0, [-1] * 4)
+    rows, meta = np.full((5, 64), -1, np.float32), {key: first.meta[key] for key in ("model", "revision")}
+    record = make_record(grid=(4, 2, 2), counts=[4, 0, 1, 0], index=[0, 1, 2, 3, 11], rows=rows, **meta)
+    writer.put(repaired(record, np.float32([-1, -1, 1, 1]).repeat(4 * 64).reshape(16, 64)))
+    assert lines(cli("ask", "cam", "Who came?", "--json", env=env))[-1]["text"] == "A man came."
+    assert [len(part) for part in engine.requests[0][0]] == [4, 1]
+
+
 def test_a_step_of_two_frames_is_inside_a_range_only_with_both():
     record = make_record(frame_times=[[step / 2, step / 2 + 0.25] for step in range(4)], frames_per_step=2)
     assert steps_within(record, START + 10**8, START + 16 * 10**8) == [1, 2]
@@ -84,9 +97,7 @@ def test_key_frames_hold_a_brief_visit_and_the_scene_without_it(tiny, brief):
 
 
 def test_qwen_is_shown_key_frames_one_by_one_so_that_no_engine_prunes_them(tiny):
-    shown = []
-    backend = SimpleNamespace(prompter=Prompter(tiny("qwen3_vl")), generate=lambda clips, *_: shown.extend(clips) or [])
-    assert list(grounded(backend, [key_frames(make_record())], "What happens?", 8)) == []
+    shown = true_frames(SimpleNamespace(prompter=Prompter(tiny("qwen3_vl"))), make_record())
     assert [(clip.grid[0], clip.tokens) for clip in shown] == [(1, 6), (1, 6)]
 
 

@@ -195,6 +195,7 @@ def test_probe_says_what_a_camera_sends_and_costs(live, mediamtx):
     assert (seen["codec"], seen["width"], seen["height"], seen["keyframe_interval_s"]) == ("h264", 320, 180, 2)
     assert seen["frame_rate"] == pytest.approx(10, abs=1)
     assert (seen["retained"], seen["bytes_per_record"], seen["tokens_per_camera_hour"]) == (128, 245760, 115200)
+    assert (seen["most_repair_bytes_per_record"], seen["most_bytes_per_camera_hour"]) == (393216, 575078400)
 
 
 def test_check_warns_of_eviction_and_fails_without_redis(tiny, redis, tmp_path):

@@ -10,11 +10,11 @@ from stillskip.errors import ConfigError, RecordError, StillskipError
 from stillskip.llm.backend import CUT_SHORT, Backend
 from stillskip.llm.routing import Backends
 from stillskip.records import Period, Reader
-from stillskip.records.frames import activity, busiest_step, frames_worth, key_frames, steps_within, whole_steps
+from stillskip.records.frames import activity, busiest_step, changed_cells, frames_worth, steps_within, whole_steps
 from stillskip.records.record import Record
 from stillskip.units import NS, format_time
 from stillskip.watch import captions
-from stillskip.watch.grounding import checked, claims, grounded
+from stillskip.watch.grounding import checked, claims, grounded, true_frames
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
@@ -32,7 +32,7 @@ class Candidate:
     tokens: int
     activity: int
     busiest_ns: int = 0
-    steps: Sequence[int] = ()  # of that record, which lie in the range
+    steps: Sequence[int] | None = None  # of that record, to be shown as true frames; None shows the pruned clip
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,21 @@ class Piece:
 
 
 def candidate(record: Record, steps: Sequence[int]) -> Candidate:
-    """Of those steps of a record. Nothing outside them counts."""
+    """Of those steps of a record. Nothing outside them counts.
+
+    A pruned clip is answered rightly a little more often than true frames. But it cannot be cut, and if pruning left
+    only its first step, it misses all that came later.
+    """
     _, rows, columns = record.grid
     since_ns, until_ns = record.time_ns[steps[0]], record.time_ns[steps[-1]]
     if record.same_as:
         return Candidate(record.same_as, since_ns, until_ns, rows * columns, 0, until_ns, [-1])
-    part = record if len(steps) == record.grid[0] else whole_steps(record, steps)
-    tokens, busiest_ns = min(len(steps), frames_worth(record)) * rows * columns, part.time_ns[busiest_step(part)]
-    return Candidate(record.id, since_ns, until_ns, tokens, activity(part), busiest_ns, steps)
+    is_cut, misses_change = len(steps) < record.grid[0], any(changed_cells(record)[1:]) and not any(record.counts[1:])
+    part = whole_steps(record, steps) if is_cut else record
+    clip = Candidate(record.id, since_ns, until_ns, record.tokens, activity(part), part.time_ns[busiest_step(part)])
+    if is_cut or misses_change:
+        return replace(clip, steps=steps, tokens=min(len(steps), frames_worth(record)) * rows * columns)
+    return clip
 
 
 def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
@@ -169,7 +176,7 @@ class Inquiry:
                 "notice", start, end, f"Looking at {len(chosen)} of {active} clips with change; --budget allows more."
             )
         for group in (groups := stages(chosen)):
-            records = self._key_frames(camera, group)
+            records = self._shown(camera, group)
             span, said = (group[0].since_ns, group[-1].until_ns), ""
             if not records:
                 yield Piece("notice", *span, "The video has expired.")
@@ -184,11 +191,15 @@ class Inquiry:
         if self._backend is None and (named := [note for note in history if "model" in note]):
             self._backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
 
-    def _key_frames(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
-        records = [key_frames(record, clip.steps) for clip in group if (record := self._reader.get(camera, clip.entry))]
-        if len({(record.model, record.meta["revision"]) for record in records}) > 1:
+    def _shown(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
+        """What the model sees of those that are still stored."""
+        stored = [(record, clip.steps) for clip in group if (record := self._reader.get(camera, clip.entry))]
+        if len({(record.model, record.meta["revision"]) for record, _ in stored}) > 1:
             raise RecordError("the camera changed its model within this range; ask about each part")
-        return records
+        shown = []
+        for record, steps in stored:
+            shown += true_frames(self._backends.for_record(record), record, steps) if steps else [record]
+        return shown
 
     def _summarise(self, backend: Backend, notes: list[Piece]) -> Iterator[Piece]:
         """Notes are condensed a dozen at a time, until one prompt holds them all."""

@@ -41,7 +41,7 @@ def frames_worth(record: Record) -> int:
 
 
 def key_frames(record: Record, steps: Sequence[int] | None = None) -> Record:
-    """What an LLM is shown of a clip, or of those `steps` of it: the ones that differ most, each of them whole."""
+    """The steps that differ most, of a clip or of those `steps` of it: whole, and as many as its tokens are worth."""
     steps = range(record.grid[0]) if steps is None else steps
     if len(steps) <= frames_worth(record):
         return whole_steps(record, steps)

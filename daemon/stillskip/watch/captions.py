@@ -7,11 +7,11 @@ from typing import Any
 
 from stillskip.errors import RequestRefused
 from stillskip.llm.backend import Backend
-from stillskip.records.frames import activity, key_frames
+from stillskip.records.frames import activity
 from stillskip.records.record import Record
 from stillskip.units import NS
 from stillskip.watch.alerting import Note
-from stillskip.watch.grounding import grounded
+from stillskip.watch.grounding import grounded, true_frames
 from stillskip.watch.job import Context, Job
 from stillskip.watch.ledger import Ledger, TakenOver
 from stillskip.watch.notices import Notices
@@ -30,7 +30,7 @@ Period = dict[str, Any]
 
 def describe(backend: Backend, record: Record) -> str:
     """One line on what happens in a clip."""
-    return " ".join("".join(grounded(backend, [key_frames(record)], _QUESTION, _TOKENS)).split())
+    return " ".join("".join(grounded(backend, true_frames(backend, record), _QUESTION, _TOKENS)).split())
 
 
 def extended(period: Period, record: Record) -> tuple[Period, Period]:

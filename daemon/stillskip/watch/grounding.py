@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from stillskip.llm.backend import CUT_SHORT, Backend
-from stillskip.records.frames import single_frame
+from stillskip.records.frames import key_frames, single_frame
 from stillskip.records.record import Record
 from stillskip.watch import scoring
 
@@ -81,11 +81,20 @@ def checked(pieces: Iterable[str], question: str, is_there: Callable[[Kind], boo
         yield sentence
 
 
+def _one_by_one(clip: Record) -> list[Record]:
+    return [single_frame(clip, step) for step in range(clip.grid[0])]
+
+
+def true_frames(backend: Backend, record: Record, steps: Sequence[int] | None = None) -> list[Record]:
+    """The `key_frames` of a record, in the form that its model takes best."""
+    clip = key_frames(record, steps)
+    # An engine would prune Qwen's clip again, and its positions assume even steps. Single frames escape both.
+    return _one_by_one(clip) if backend.prompter.family.mrope else [clip]
+
+
 def grounded(backend: Backend, clips: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
-    """The answer about `clips`, which are `key_frames` or single ones, as far as one of their steps bears it out."""
-    frames = [single_frame(clip, step) for clip in clips for step in range(clip.grid[0])]
-    # An engine would prune Qwen's clips again, and its positions assume even steps. Single frames escape both.
-    shown = frames if backend.prompter.family.mrope else clips
+    """The answer about `clips`, as far as one of their key frames bears it out."""
+    frames = [frame for clip in clips for frame in _one_by_one(key_frames(clip))]
 
     @cache
     def is_there(kind: Kind) -> bool:
@@ -94,4 +103,4 @@ def grounded(backend: Backend, clips: Sequence[Record], question: str, max_token
         return any(isinstance(score, float) and score >= scoring.THERE_FROM for score in readings)
 
     # The answer is taken whole first: with one request allowed in flight, a check could not be made beside it.
-    return checked(list(backend.generate(shown, question, max_tokens)), question, is_there)
+    return checked(list(backend.generate(clips, question, max_tokens)), question, is_there)
