@@ -59,11 +59,13 @@ def answered(asking, pool):
         return stop.value
 
 
-def test_wind_is_not_in_changed_and_gives_still_records(inside):
+@pytest.mark.parametrize(("max_error", "still"), [(2, [True] * 3), (0.15, [True, True, False])])
+def test_wind_is_not_in_changed_and_gives_still_records_while_they_are_true(inside, max_error, still):
     pictures = weather.filmed(weather.wind(weather.yard(), pixels=6), 28)
-    records = inside.add(mode="adaptive", max_stale=4, adaptive_threshold=0.001).put(*pictures).finish()
+    windy = inside.add(mode="adaptive", max_stale=4, adaptive_threshold=0.001, max_error=max_error)
+    records = windy.put(*pictures).finish()
     later = [record for record in records if record.pts[0] >= 16]
-    assert [(record.still, sum(record.meta["changed"])) for record in later] == [(True, 0)] * 3
+    assert [(record.still, sum(record.meta["changed"])) for record in later] == [(each, 0) for each in still]
 
 
 def test_a_break_starts_a_new_clip_and_nothing_is_compared_across_it(inside):
