@@ -13,7 +13,7 @@ import pytest
 from rig.archiving import Stage, drawn, shows_visitor
 from rig.basics import Process, free_port, need, until
 from rig.engine import overfull_scene
-from rig.made import Writer
+from rig.made import Writer, no_masks
 from rig.product import COMMAND, Console, cli, lines
 from rig.watching import ALERTS, QUESTION, VISITS, summary
 from stillskip import Reader
@@ -182,11 +182,11 @@ def test_search_gives_distinct_moments_and_indexes_only_what_is_new(stage, archi
     stage.play(*[[-1] * 4] * 12, *[[1] * 4] * 12)
     assert [(note["pictures"], note["moments"]) for note in archive_now()] == [(96, 2)]
     (visitor,) = Embedder(tiny_search).of_pictures([drawn(True)])
-    best, *others = search.search(Archive(folder), visitor)
+    best, *others = search.search(Archive(folder), masks := no_masks(), visitor)
     assert (shows_visitor((folder / best.file).read_bytes()), best.score) == (True, pytest.approx(1, abs=0.002))
     assert len(others) <= 1
-    assert search.search(Archive(folder), visitor, until_ns=best.time_ns - 1)[0].time_ns == stage.start_ns
-    assert search.search(Archive(folder), np.array(visitor), cameras=["o'ther"]) == []
+    assert search.search(Archive(folder), masks, visitor, until_ns=best.time_ns - 1)[0].time_ns == stage.start_ns
+    assert search.search(Archive(folder), masks, np.array(visitor), cameras=["o'ther"]) == []
 
 
 @pytest.mark.long
@@ -225,7 +225,7 @@ def test_the_archive_searchs_check_and_captions_have_the_true_steps(writer, tiny
     with Reader(folder) as archived:
         assert (archived.latest("cam").refill() == record.refill()).all()
         settings = load(None, {"engine": engine.url, "engine_key": env["STILLSKIP_ENGINE_KEY"]}).settings
-        handlers = Answerer(archived, Backends(settings)).handlers
+        handlers = Answerer(archived, Backends(settings), no_masks).handlers
         scores = [part["score"] for time_ns in record.time_ns for part in handlers["check"]("a man", "cam", time_ns)]
         assert [score > 0.7 for score in scores] == [True, True, False, False]
         engine.requests.clear()

@@ -31,9 +31,9 @@ def may_pass(status: int) -> bool:
     return status >= 500 or status in (408, 425, 429)
 
 
-def describe_reply(reply: httpx2.Response) -> str:
+def describe_reply(reply: httpx2.Response, asked: Url) -> str:
     start = next(reply.iter_bytes(4096), b"").decode(errors="replace")
-    detail = scrub_reply(start)
+    detail = scrub_reply(start, asked)
     return f"HTTP {reply.status_code}: {detail}" if detail else f"HTTP {reply.status_code}"
 
 

@@ -20,6 +20,7 @@ CLIP_S = 600
 USERS = 1000
 URL_LENGTH = 4096
 QUESTION_LENGTH = 4000
+HEADER_BYTES = 2**16  # of one in a request; the cookies of single sign-on are large
 REQUEST_BYTES = 256 * 1024
 CONFIG_BYTES = 16 * 1024**2
 PICTURE_BYTES = 64 * 1024**2

@@ -8,9 +8,14 @@ import os
 import signal
 import socket
 
+import structlog
+
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.redact import scrub
 
+log = structlog.get_logger()
+
+_FAILED = "reload failed in part"
 _RELOAD_S = 80.0  # less than systemd allows
 
 
@@ -25,14 +30,26 @@ def notify(**fields: str | int) -> None:
         _send(address, "\n".join(f"{key.upper()}={' '.join(str(value).split())}" for key, value in fields.items()))
 
 
-def report_reload(refusal: str | None) -> None:
-    _send(f"@stillskip-reload-{os.getpid()}", scrub(refusal or ""))
+class PartlyReloaded(ConfigError):
+    """Some of the file has taken effect."""
 
 
-def request_reload(pid: int) -> None:
-    """Returns once the daemon or worker has applied its file."""
+def reload_outcome(error: StillskipError | None) -> str:
+    return _FAILED if isinstance(error, PartlyReloaded) else "reload refused; nothing was changed"
+
+
+def report_reload(error: StillskipError | None) -> None:
+    """To the log, and to whoever asked."""
+    outcome = reload_outcome(error)
+    if error:
+        log.error(outcome, error=str(error))
+    _send(f"@stillskip-reload-{os.getpid()}", scrub(f"{outcome}: {error}") if error else "")
+
+
+def request_reload(pid: int, timeout_s: float = _RELOAD_S) -> None:
+    """Returns once the process has applied its file."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as answers:
-        answers.settimeout(_RELOAD_S)
+        answers.settimeout(timeout_s)
         try:
             answers.bind(f"\0stillskip-reload-{pid}")
             os.kill(pid, signal.SIGHUP)
@@ -40,7 +57,8 @@ def request_reload(pid: int) -> None:
         except OSError as error:
             raise StillskipError(f"cannot reload process {pid}: {error.strerror or 'it does not answer'}") from None
     if refusal:
-        raise ConfigError(f"reload refused; nothing was changed: {refusal}")
+        outcome, _, cause = refusal.partition(": ")
+        raise PartlyReloaded(cause) if outcome == _FAILED else ConfigError(cause)
 
 
 def watchdog_interval_s() -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stillskip.records.geometry import Geometry
 from stillskip.regions import Region, black_out
 
 KEPT_SIDE = 1280
@@ -17,11 +18,12 @@ def fitted(size: tuple[int, int], side: int) -> tuple[int, int]:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def encode(pixels: np.ndarray, size: tuple[int, int] | None = None) -> bytes:
+def encode(pixels: np.ndarray, size: tuple[int, int] | None = None, geometry: Geometry | None = None) -> bytes:
     from PIL import Image
 
     image, buffer = Image.fromarray(pixels), io.BytesIO()
-    (image.resize(size, Image.Resampling.BILINEAR) if size else image).save(buffer, "JPEG", quality=80)
+    image = image.resize(size, Image.Resampling.BILINEAR) if size else image
+    image.save(buffer, "JPEG", quality=80, comment=geometry and geometry.text)
     return buffer.getvalue()
 
 
@@ -36,11 +38,3 @@ def jpeg(pixels: np.ndarray, shown_size: tuple[int, int], privacy: Sequence[Regi
     masked = pixels.copy()
     black_out(masked, privacy)
     return encode(masked, fitted(shown_size, _LIVE_SIDE))
-
-
-def remasked(data: bytes, privacy: Sequence[Region]) -> bytes:
-    """A JPEG that may be older than some of these regions."""
-    if not privacy:
-        return data
-    black_out(pixels := decode(data), privacy)
-    return encode(pixels)

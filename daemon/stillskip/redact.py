@@ -34,12 +34,21 @@ def scrub(text: str) -> str:
     return _USERINFO.sub(rf"\1{MASK}@", text)
 
 
-def scrub_reply(text: str) -> str:
+def _hide_words_of(url: "Url", text: str) -> str:
+    """Any word of its login, path or query may be a key. Words outlast every way of quoting what lies between them."""
+    whole = f"{url.user} {url.password or ''} {url.rest}"
+    spellings = whole, unquote(whole), json.dumps(unquote(whole))
+    words = {word for each in spellings for word in re.findall(r"[^\W_]+", each)} - {"v1"}
+    patterns = (word if len(word) >= 4 else rf"(?<![^\W_]){word}(?![^\W_])" for word in sorted(words, key=len)[::-1])
+    return re.sub("|".join(patterns), MASK, text, flags=re.IGNORECASE) if words else text
+
+
+def scrub_reply(text: str, asked: "Url | None" = None) -> str:
     """One short line of what another server said, which may quote our request in any way."""
     text = _AFTER_A_LOGIN.sub(rf"\1 {MASK}", scrub(text))
     for secret in sorted((secret for secret in _secrets if len(secret) >= 4), key=len, reverse=True):
         text = text.replace(secret, MASK)
-    return " ".join(text.split())[:300]
+    return " ".join((_hide_words_of(asked, text) if asked else text).split())[:300]
 
 
 @dataclass(frozen=True, repr=False)

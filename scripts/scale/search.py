@@ -14,7 +14,11 @@ from pathlib import Path
 import numpy as np
 from stillskip.archive.search import search
 from stillskip.archive.tidying import index_moments
+from stillskip.config import load
+from stillskip.fleet.masks import Masks
+from stillskip.fleet.stored import Fleet
 from stillskip.records.archive.tables import Archive
+from stillskip.records.connection import Connection
 
 WIDTH, CAMERAS, KINDS, BATCH = 768, 100, 1000, 10_000
 count, folder = int(sys.argv[1]), Path(sys.argv[2])
@@ -52,10 +56,11 @@ if not folder.exists():
     sys.exit()
 
 archive, words, times_s, scores = Archive(folder), unit(2 * gap + kinds[:20]), {"all": [], "one_camera": []}, []
+masks = Masks(Fleet(config := load(), Connection(config.settings.redis_url())))  # none, and Redis is never asked
 for vector in words:
     for name, among in (("one_camera", ["cam7"]), ("all", [])):
         started = time.perf_counter()
-        found = search(archive, vector, among)
+        found = search(archive, masks, vector, among)
         times_s[name].append(time.perf_counter() - started)
     scores.append(found[0].score)
 peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024

@@ -184,3 +184,13 @@ def play(settings, gpu=None, **options):
     screen.feed.nvdec = Nvdec(settings, gpu)
     pull(screen.feed)
     return screen
+
+
+def no_masks():
+    """Of a fleet without cameras. Redis is never asked."""
+    from stillskip.config import load
+    from stillskip.fleet.masks import Masks
+    from stillskip.fleet.stored import Fleet
+    from stillskip.records.connection import Connection
+
+    return Masks(Fleet(config := load(), Connection(config.settings.redis_url())))

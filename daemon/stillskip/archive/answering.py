@@ -4,14 +4,17 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 from stillskip.archive.ask import Inquiry
 from stillskip.archive.queue import Handler, NobodyListens, Part, Service, request
-from stillskip.config import Settings, Watch
+from stillskip.config import Watch
 from stillskip.config.fields import validate
 from stillskip.errors import DeviceFailed, NotFound, RecordError
+from stillskip.fleet.masks import WITHHELD, Masks
+from stillskip.fleet.stored import Fleet
 from stillskip.llm.routing import Backends
 from stillskip.records import Reader
 from stillskip.records.connection import Connection
@@ -23,8 +26,10 @@ from stillskip.watch.replay import Replay
 
 
 class Answerer:
-    def __init__(self, reader: Reader, backends: Backends) -> None:
-        self._reader, self._backends = reader, backends
+    """Does what is asked, in this process. `masks` gives them as they are at the time."""
+
+    def __init__(self, reader: Reader, backends: Backends, masks: Callable[[], Masks]) -> None:
+        self._reader, self._backends, self._masks = reader, backends, masks
 
     @property
     def handlers(self) -> dict[str, Handler]:
@@ -39,18 +44,21 @@ class Answerer:
         budget: int,
         max_tokens: int,
     ) -> Iterator[Part]:
-        inquiry = Inquiry(self._reader, self._backends, question, max_tokens)
+        inquiry = Inquiry(self._reader, self._backends, self._masks(), question, max_tokens)
         return map(asdict, inquiry.answer(cameras, since_ns, until_ns, budget))
 
     def _caption(self, camera: str, entry: str) -> Iterator[Part]:
         if (record := self._reader.get(camera, entry)) is None:
             raise NotFound("its clips expired first")
+        if self._masks().withhold_record(record):
+            raise NotFound(WITHHELD)
         yield {"text": captions.describe(self._backends.for_record(record), record)}
 
     def _check(self, words: str, camera: str, time_ns: int) -> Iterator[Part]:
-        """How surely the words are true of that moment. None if its tokens have expired."""
+        """How surely the words are true of that moment. None if its tokens have expired, or are withheld."""
         question, score = scoring.Question(f"Is there {words} in this image?"), None
-        for record in self._reader.range(camera, time_ns - 10**6, time_ns + 10**6):
+        records = self._reader.range(camera, time_ns - 10**6, time_ns + 10**6)
+        for record in filterfalse(self._masks().withhold_record, records):
             with suppress(RecordError):
                 whole = self._reader.resolve(record)
                 step = whole.grid[0] - 1 if record.still else record.nearest_step(time_ns)
@@ -65,7 +73,7 @@ def serve_questions(context: Context, stopping: threading.Event) -> None:
         (post,) = posts(camera, [validate(Watch, watch)])
         return ({"reached_ns": reached_ns} for reached_ns in Replay(context, post).trial(since_ns, until_ns))
 
-    handlers = Answerer(context.reader, context.backends).handlers | {"try": try_watch}
+    handlers = Answerer(context.reader, context.backends, context.register.masks).handlers | {"try": try_watch}
     Service(context.store.connection, "worker", context.settings.archive, handlers).run(stopping)
 
 
@@ -74,18 +82,20 @@ class Questions:
 
     def __init__(
         self,
-        settings: Settings,
+        fleet: Fleet,
         reader: Reader,
         only_here: bool = False,
         threads: int | None = None,
         on_failure: Callable[[DeviceFailed], None] | None = None,
     ) -> None:
-        self._settings, self._reader, self._threads, self._on_failure = settings, reader, threads, on_failure
+        self._fleet, self._reader, self._threads, self._on_failure = fleet, reader, threads, on_failure
+        settings = self._settings = fleet.config.settings
         self._connection = Connection(settings.redis_url()) if reader.store.growing and not only_here else None
 
     @cached_property
     def _here(self) -> Answerer:
-        return Answerer(self._reader, Backends(self._settings, threads=self._threads, on_failure=self._on_failure))
+        backends = Backends(self._settings, threads=self._threads, on_failure=self._on_failure)
+        return Answerer(self._reader, backends, partial(Masks.latest, self._fleet))
 
     def put(self, kind: str, may_load: bool = True, **arguments: Any) -> Generator[Part, None, None]:
         """Without `may_load`, it raises `NobodyListens` where it would load a model."""

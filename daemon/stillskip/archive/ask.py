@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from stillskip import limits
 from stillskip.errors import ConfigError, RecordError, StillskipError
+from stillskip.fleet.masks import WITHHELD, Masks
 from stillskip.llm.backend import CUT_SHORT, Backend
 from stillskip.llm.routing import Backends
 from stillskip.records import Period, Reader
@@ -113,7 +114,10 @@ def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:
 
 
 class Inquiry:
-    def __init__(self, reader: Reader, backends: Backends, question: str, max_tokens: int = 128) -> None:
+    """One question, on its way to an answer."""
+
+    def __init__(self, reader: Reader, backends: Backends, masks: Masks, question: str, max_tokens: int = 128) -> None:
+        self._masks = masks
         self._reader, self._backends, self._question, self._max_tokens = reader, backends, question, max_tokens
         self._several_days = self._several_cameras = False
         self._notes: list[Piece] = []  # that have yet to be summarised
@@ -136,15 +140,14 @@ class Inquiry:
 
     def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader = self._reader
-        clips = [
-            candidate(record, steps)
-            for record in reader.range(camera, since_ns, until_ns)
-            if (steps := steps_within(record, since_ns, until_ns))
-        ]
+        clips, withheld = list[Candidate](), list[Candidate]()
+        for record in reader.range(camera, since_ns, until_ns):
+            if steps := steps_within(record, since_ns, until_ns):
+                (withheld if self._masks.withhold_record(record) else clips).append(candidate(record, steps))
         periods = reader.coverage(camera, since_ns, until_ns)
         # A caption may tell of what lies outside the range, so it stands in only for video that is gone.
         start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
-        history = [] if start_is_stored else reader.store.notes(camera, captions.STREAM, since_ns)
+        history = [] if start_is_stored else captions.shown_captions(reader, self._masks, camera, since_ns)
         if not (periods or history or camera in reader.cameras()):
             raise StillskipError(
                 f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"
@@ -166,7 +169,9 @@ class Inquiry:
             Piece("caption", n["time_ns"], n["until_ns"], str(n["text"]), camera, ((camera, n["time_ns"]),))
             for n in history
         ]
-        if not clips and not notes and any(period.kind == "recorded" for period in periods):
+        if withheld:
+            yield Piece("notice", withheld[0].since_ns, withheld[-1].until_ns, f"Some video is withheld: {WITHHELD}.")
+        elif not clips and not notes and any(period.kind == "recorded" for period in periods):
             yield Piece("notice", start, end, _NO_STEPS)
         yield from notes
         self._notes += notes

@@ -1,13 +1,20 @@
-"""Deletes what is stored of a camera's past, in Redis and in the archive. Its settings stay, and it goes on."""
+"""Deletes what is stored of a camera's past, in Redis, the archive and the broker. Its settings stay."""
 
 import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
 
 from stillskip.archive.library import Library
-from stillskip.errors import NotFound
-from stillskip.incidents.incident import Wanted
-from stillskip.records.keys import key
+from stillskip.errors import NotFound, StillskipError
+from stillskip.fleet.documents import API, FILE, FORGOTTEN, Draft
+from stillskip.incidents.incident import Incident, Wanted
+from stillskip.records.geometry import parse_geometry
+from stillskip.records.keys import CAMERAS, key
+from stillskip.watch.sinks.choosing import Sinks
+from stillskip.watch.threads import wait_while
 
-_WAIT_S = 90.0
+_WAIT_S, _LAST_CLIP_S = 90.0, 5.0
 # Keys: state, the two lists of sizes, and then streams. Those keep their last ids, which the daemon counts on.
 _EMPTY = """#!lua flags=allow-oom
 if redis.call('DEL', KEYS[2]) == 1 then redis.call('HSET', KEYS[1], 'bytes', 0) end
@@ -18,13 +25,10 @@ _PARTS = ("state", "sizes", "picture_sizes", "clips", "pictures", "glimpses", "a
 
 
 def _in_redis(library: Library, camera: str) -> None:
-    store, register = library.redis, library.register
+    store = library.redis
     with store.connection.use() as client:
         scores = [name.decode() for name in client.hgetall(key(camera, "states")) if name.startswith(b"scores:")]
     store.connection.run(_EMPTY, [key(camera, part) for part in (*_PARTS, *scores)])
-    while incidents := register.book.page(Wanted(camera, limit=200)):
-        for incident in incidents:
-            register.book.remove(incident.id)
 
 
 def _in_archive(library: Library, camera: str) -> None:
@@ -42,20 +46,90 @@ def _in_archive(library: Library, camera: str) -> None:
         where = f"camera = {quoted(camera)}"
         for table in ("moments", "episodes", "incidents"):
             archive.delete(table, where)
+        whole = archive.rows("incidents", f"camera = {quoted(camera.rpartition('.')[0])}", ["id", "camera", "data"])
+        tidier = Tidier(archive, library.settings)
+        tidier.drop_incidents([row for row in whole if Incident.parse(row["data"]).source == camera])
         extent, number = library.redis.extent(camera), position_of(archive, camera).segment + 1
         position = Position(number, extent.began_ns, extent.last_record, event=extent.last_event or "0-0")
         row = {"camera": camera, "segment": number, "since_ns": 0, "until_ns": 0, "written_ns": time.time_ns()}
         archive.add("segments", [row | EMPTY | {"position": position.dump()}])
         archive.delete("segments", f"{where} AND segment < {number}")
-        Tidier(archive, library.settings).compact(thoroughly=True)
+        tidier.compact(thoroughly=True)
+
+
+def camera_of_source(library: Library, name: str) -> str:
+    """The camera that it is a zone of, or else itself. A name such as `gate.2` may be either."""
+    fleet, (whole, _, zone) = library.register.fleet, name.rpartition(".")
+    if not whole or name in fleet.names:
+        return name
+    if zone in (fleet.layers(whole).settings().get("zones") or ()):
+        return whole
+    if (record := library.reader.latest(name)) and (geometry := parse_geometry(record.meta.get("geometry"))):
+        return geometry.camera
+    return whole if {FILE, API}.isdisjoint(fleet.documents.get(name, {})) else name
+
+
+def _with_zones(library: Library, camera: str) -> list[str]:
+    """Those that have a past. The zones need not be in its settings any more."""
+    listed = library.reader.cameras()
+    below = [name for name in listed if name.rpartition(".")[0] == camera]
+    return [name for name in listed if name == camera] + [
+        name for name in below if camera_of_source(library, name) == camera
+    ]
+
+
+def _in_book(library: Library, camera: str, names: list[str]) -> None:
+    """A zone's incidents are filed under its camera."""
+    book = library.register.book
+    for whole in filter(None, (camera, camera.rpartition(".")[0])):
+        wanted = Wanted(whole, limit=200)
+        while incidents := book.page(wanted):
+            for incident in incidents:
+                if whole == camera or incident.source in names:
+                    book.remove(incident.id)
+            wanted = replace(wanted, before=(incidents[-1].time_ns, incidents[-1].id))
+
+
+def _unlist(library: Library, name: str) -> None:
+    """A daemon lists it again when it starts it."""
+    with library.redis.connection.use() as client:
+        client.xtrim(key(name, "events"), maxlen=0, approximate=False)
+        client.srem(CAMERAS, name)
+
+
+def _on_broker(library: Library, camera: str) -> None:
+    """A worker does so too, where only its settings name the broker."""
+    fleet, whole = library.register.fleet, camera.rpartition(".")[0]
+
+    def note(draft: Draft) -> None:
+        for name in (camera, whole) if whole in fleet.names else (camera,):  # a zone's topics are its camera's
+            draft.set(name, FORGOTTEN, {"time_ns": time.time_ns()})
+
+    fleet.annotate(note)
+    if broker := Sinks(library.settings, f"forget-{uuid.uuid4().hex[:6]}").broker:
+        from stillskip.watch.sinks.mqtt import clear_retained
+
+        if failure := clear_retained(broker, camera):
+            raise StillskipError(
+                f"the history is deleted, but not the last pictures on {broker.shown}: {failure.problem}"
+            )
 
 
 def forget(library: Library, camera: str) -> list[str]:
-    """With the zones that its settings have. Returns the names."""
-    zones = library.register.fleet.layers(camera).settings().get("zones", ())
-    names = [name for name in library.reader.cameras() if name in (camera, *(f"{camera}.{zone}" for zone in zones))]
-    if camera not in names:
+    """With all the zones that it ever had. Returns the names."""
+    fleet = library.register.fleet
+    fleet.sync()
+    if not (names := _with_zones(library, camera)) and FORGOTTEN not in fleet.documents.get(camera, {}):
         raise NotFound(f"nothing is stored for camera {camera}")
-    for name in names:
+    if camera in fleet.documents and camera not in fleet.names:  # it was removed, and may still be sending its last
+        wait_while(lambda: any(library.redis.extent(name).leased for name in names), _LAST_CLIP_S)
+    _in_book(library, camera, names)
+    for name in dict.fromkeys([camera, *names]):
         (_in_redis if library.register.archive is None else _in_archive)(library, name)
+        if not fleet.is_active(name) and not library.redis.extent(name).leased:
+            _unlist(library, name)
+    with suppress(StillskipError), library.redis.connection.use() as client:
+        if client.info("persistence").get("aof_enabled"):  # its log on disk has all that was ever written
+            client.bgrewriteaof()
+    _on_broker(library, camera)
     return names

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from stillskip.config import Config, Settings
 from stillskip.errors import Conflict
+from stillskip.fleet.masks import WITHHELD
 from stillskip.fleet.stored import Fleet
 from stillskip.incidents.register import Register
 from stillskip.records import Reader
@@ -46,5 +47,9 @@ class Library:
         from stillskip.records.archive.tables import overlapping, quoted
 
         where = overlapping(since_ns, until_ns) + (f" AND camera = {quoted(camera)}" if camera else "")
-        columns = ["camera", "since_ns", "until_ns", "picture_ns", "caption"]
-        return archive.rows("episodes", where, columns, [("since_ns", "desc")], limit)
+        columns = ["camera", "since_ns", "until_ns", "picture_ns", "caption", "geometry"]
+        rows, masks = archive.rows("episodes", where, columns, [("since_ns", "desc")], limit), self.register.masks()
+        for row in rows:
+            if masks.withhold(row["camera"], row["since_ns"], row.pop("geometry", None)):
+                row["caption"] = f"Activity. Its caption is withheld: {WITHHELD}."
+        return rows

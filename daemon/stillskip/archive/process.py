@@ -73,7 +73,7 @@ class Archiver:
         self._tidier, self._pacer = Tidier(archive, settings), Pacer(self._store)
         self._incidents = IncidentCopier(archive, Book(self._store.connection, settings))
         self._threads, reader = Threads(), Reader(settings.redis_url(), archive=settings.archive)
-        self._questions = Questions(settings, reader, threads=self._cores, on_failure=self._threads.fail)
+        self._questions = Questions(self._crew.fleet, reader, threads=self._cores, on_failure=self._threads.fail)
         self._problem: str | None = None
         self._turned_at, self._tidied_at, self._untidy_bytes = time.monotonic(), -_TIDY_S, 0
 

@@ -8,8 +8,9 @@ import numpy as np
 from stillskip import limits
 from stillskip.archive.queue import Part, request
 from stillskip.errors import ConfigError
+from stillskip.fleet.masks import Masks
 from stillskip.records.archive.files import storage
-from stillskip.records.archive.tables import Archive, Row, among
+from stillskip.records.archive.tables import Archive, Row, among, quoted
 from stillskip.records.connection import Connection
 from stillskip.units import NS
 from stillskip.watch.scoring import THERE_FROM
@@ -48,34 +49,57 @@ def _is_same(row: Row, other: Row) -> bool:
 
 
 def _nearest(archive: Archive, vector: np.ndarray, where: str | None, count: int) -> list[Row]:
+    columns = archive.present("moments", ["camera", "time_ns", "file", "geometry"])
     with storage(archive.location):
         query = archive.table("moments").search(vector).distance_type("cosine").nprobes(_EVERY_PARTITION)
         query = query.where(where, prefilter=True) if where else query
-        found = query.select(["camera", "time_ns", "file", "vector", "_distance"]).limit(count).to_arrow()
+        found = query.select([*columns, "vector", "_distance"]).limit(count).to_arrow()
     vectors = found["vector"].combine_chunks().flatten().to_numpy().reshape(-1, len(vector)).astype(np.float32)
-    rows = found.select(["camera", "time_ns", "file"]).to_pylist()
+    rows = found.select(columns).to_pylist()
     # The index only estimates.
     scored = [row | {"vector": own, "score": float(own @ vector)} for row, own in zip(rows, vectors, strict=True)]
     return sorted(scored, key=lambda row: -row["score"])
 
 
+def _withheld(rows: Sequence[Row], masks: Masks) -> set[str]:
+    """Conditions that the withheld ones among the rows meet, and so do all others like them."""
+    conditions, latest_unplaced = set(), dict[str, int]()
+    for row in rows:
+        camera, geometry = row["camera"], row.get("geometry")
+        if not masks.withhold(camera, row["time_ns"], geometry):
+            continue
+        if geometry:
+            conditions.add(f"geometry IS NOT NULL AND geometry = {quoted(geometry)}")
+        else:  # an earlier release stored it
+            latest_unplaced[camera] = max(row["time_ns"], latest_unplaced.get(camera, 0))
+    unplaced = " AND geometry IS NULL" if rows and "geometry" in rows[0] else ""
+    return conditions | {
+        f"camera = {quoted(name)} AND time_ns <= {at}{unplaced}" for name, at in latest_unplaced.items()
+    }
+
+
 def search(
     archive: Archive,
+    masks: Masks,
     vector: np.ndarray,
     cameras: Sequence[str] = (),
     since_ns: int | None = None,
     until_ns: int | None = None,
     limit: int = 10,
 ) -> list[Found]:
-    """Distinct moments, best first."""
+    """Distinct moments, best first. None is found by what lies under a mask."""
     if archive.table("moments") is None:
         return []
     conditions = [among("camera", cameras)] if cameras else []
     conditions += [f"time_ns {sign} {at}" for sign, at in ((">=", since_ns), ("<=", until_ns)) if at is not None]
     count = max(_CANDIDATES, 4 * limit)
     while True:
+        rows = _nearest(archive, vector, " AND ".join(conditions) or None, count)
+        if withheld := _withheld(rows, masks):
+            conditions += [f"NOT ({each})" for each in withheld]
+            continue
         distinct: list[Row] = []
-        for row in (rows := _nearest(archive, vector, " AND ".join(conditions) or None, count)):
+        for row in rows:
             if len(distinct) < limit and not any(_is_same(row, other) for other in distinct):
                 distinct.append(row)
         if len(distinct) == limit or len(rows) < count or count >= _MOST_CANDIDATES:

@@ -81,7 +81,7 @@ class Tidier:
             archive.update("segments", f"{own} = {last}", values)
             archive.delete("segments", f"{own} < {last}")
 
-    def _drop_incidents(self, rows: list[Row]) -> None:
+    def drop_incidents(self, rows: list[Row]) -> None:
         for at in range(0, len(rows), 500):
             for row in rows[at : at + 500]:
                 for kind in ("jpg", "scene"):
@@ -89,7 +89,7 @@ class Tidier:
             self._archive.delete("incidents", among("id", [row["id"] for row in rows[at : at + 500]]))
 
     def compact(self, thoroughly: bool = False) -> None:
-        """`thoroughly` frees all room now, though a query that is under way may then fail."""
+        """`thoroughly` leaves no deleted row in any file, though a query that is under way may then fail."""
         for name in TABLES:
             if (table := self._archive.table(name)) is None:
                 continue
@@ -98,7 +98,10 @@ class Tidier:
                     continue
                 if name == "moments":
                     index_moments(self._archive)
-                table.optimize(cleanup_older_than=timedelta(seconds=0 if thoroughly else _READERS_S))
+                # By itself, Lance rewrites a fragment only once a tenth of its rows are deleted.
+                options = {"materialize_deletions_threshold": 0.0} if thoroughly else None
+                kept_for = timedelta(seconds=0 if thoroughly else _READERS_S)
+                table.optimize(cleanup_older_than=kept_for, compaction_options=options)
                 self._compacted[name] = table.version
 
     def tidy(self) -> Holdings:
@@ -124,7 +127,7 @@ class Tidier:
         now = held()
         excess = min(now.bytes - most, now.incident_bytes - most * _INCIDENTS_SHARE)
         dropped = _oldest(incidents, [row["bytes"] for row in incidents], excess, "changed_us", expired_ns / 1000)
-        self._drop_incidents(dropped)
+        self.drop_incidents(dropped)
         del incidents[: len(dropped)]
         while True:  # dropping rows writes to the tables, which may leave the archive just over its limit
             now, sizes = held(), [row["token_bytes"] + row["picture_bytes"] for row in segments]

@@ -10,6 +10,7 @@ import msgpack
 import numpy as np
 
 from stillskip.archive.gathering import Position, Segment
+from stillskip.fleet.masks import geometry_in
 from stillskip.records.archive.store import PICTURES, TOKENS
 from stillskip.records.archive.tables import Archive, Row, quoted
 from stillskip.records.jpegs import Jpeg
@@ -59,6 +60,11 @@ def _times(segment: Segment) -> list[int]:
     return times_ns or [segment.position.settled_ns or time.time_ns()]
 
 
+def _moment_row(folder: str, picture: Jpeg, vector: np.ndarray) -> Row:
+    where = {"time_ns": picture.time_ns, "file": f"{folder}/{picture.time_ns}.jpg"}
+    return where | {"vector": vector.astype(np.float16), "geometry": geometry_in(picture.data)}
+
+
 def write_segment(archive: Archive, segment: Segment, moments: Sequence[Moment], check_lock: Callable[[], None]) -> Row:
     camera, number = segment.camera, segment.position.segment
     folder, own = f"{_attempts(camera, number)}/{uuid.uuid4().hex[:8]}", {"camera": camera, "segment": number}
@@ -71,12 +77,10 @@ def write_segment(archive: Archive, segment: Segment, moments: Sequence[Moment],
     for name, data in files.items():
         archive.files.write(f"{folder}/{name}", data)
     check_lock()
-    vectors = [(picture.time_ns, vector.astype(np.float16)) for picture, vector in moments]
-    archive.add(
-        "moments", [own | {"time_ns": at, "file": f"{folder}/{at}.jpg", "vector": each} for at, each in vectors]
-    )
-    columns = ("since_ns", "until_ns", "picture_ns", "entry", "model", "revision")
-    archive.add("episodes", [own | {key: each[key] for key in columns} | {"caption": ""} for each in segment.episodes])
+    archive.add("moments", [own | _moment_row(folder, *moment) for moment in moments])
+    columns = ("since_ns", "until_ns", "picture_ns", "entry", "model", "revision", "geometry")
+    episodes = [own | {key: each.get(key) for key in columns} | {"caption": ""} for each in segment.episodes]
+    archive.add("episodes", episodes)
     times_ns = _times(segment)
     row: Row = own | {"since_ns": min(times_ns), "until_ns": max(times_ns), "written_ns": time.time_ns()}
     row |= {"folder": folder, "token_bytes": len(tokens), "picture_bytes": picture_bytes}

@@ -22,6 +22,7 @@ from stillskip.cli.common import (
     report,
     text,
 )
+from stillskip.cli.fleet import FleetName
 from stillskip.errors import ConfigError
 from stillskip.units import format_time, iso_time, parse_range
 
@@ -51,6 +52,7 @@ def ask(
     dtype: Dtype = None,
     as_json: Json = False,
     archive: ArchivePlace = None,
+    fleet: FleetName = None,
 ) -> None:
     """Answer a question about a time range, by default all that is stored. A running worker does the work."""
     flags = {
@@ -62,17 +64,18 @@ def ask(
         "dtype": dtype,
         "archive": archive,
     }
-    settings = configure(config, flags, quiet=True).settings
+    loaded = configure(config, flags | {"fleet": fleet}, quiet=True)
     if not question.strip() or len(question) > limits.QUESTION_LENGTH:
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
     from stillskip.archive.answering import Questions
+    from stillskip.fleet.masks import fleet_for_masks
     from stillskip.watch.process import open_reader
 
     # Whoever names a model or an engine wants that one, and not a worker's.
     only_here = any((model, engine, engine_model, device, dtype))
-    questions = Questions(settings, open_reader(settings, may_lack_redis=True), only_here)
+    questions = Questions(fleet_for_masks(loaded), open_reader(loaded.settings, may_lack_redis=True), only_here)
     span: dict[str, Any] = {"since_ns": since_ns, "until_ns": until_ns}
     pieces = questions.put("ask", cameras=cameras, question=question, budget=budget, max_tokens=max_tokens, **span)
     for (kind, about, start, end, _), paragraph in itertools.groupby(pieces, _paragraph_of):

@@ -74,14 +74,17 @@ def find(
     config: ConfigFile = None,
     redis: Redis = None,
     engine: Engine = None,
+    fleet: FleetName = None,
     as_json: Json = False,
 ) -> None:
     """Find moments in the archive by plain words, best first."""
-    settings = configure(config, {"archive": archive, "redis": redis, "engine": engine}, quiet=True).settings
+    loaded = configure(config, {"archive": archive, "redis": redis, "engine": engine, "fleet": fleet}, quiet=True)
+    settings = loaded.settings
     if settings.archive is None:
         raise ConfigError("give the archive's folder or URL, with --archive or the setting archive")
     since_ns, until_ns = parse_range(last, since, until)
     from stillskip.archive import search
+    from stillskip.fleet.masks import Masks, fleet_for_masks
     from stillskip.records.archive.store import ArchiveStore
     from stillskip.records.connection import Connection
     from stillskip.records.problems import log_problem
@@ -95,12 +98,13 @@ def find(
         from stillskip.archive.embedding import Embedder
 
         vector = Embedder(store.archive.search_model).of_words(words)
-    found = search.search(store.archive, vector, camera or (), since_ns, until_ns, max(limit, search.CHECKED * check))
+    stored, count = fleet_for_masks(loaded), max(limit, search.CHECKED * check)
+    found = search.search(store.archive, Masks(stored), vector, camera or (), since_ns, until_ns, count)
     if check:
         from stillskip.archive.answering import Questions
         from stillskip.watch.process import open_reader
 
-        questions = Questions(settings, open_reader(settings, may_lack_redis=True), only_here=engine is not None)
+        questions = Questions(stored, open_reader(settings, may_lack_redis=True), only_here=engine is not None)
         found = search.checked(found, words, questions.put)
     for each in found[:limit]:
         picture = store.archive.files.address(each.file)

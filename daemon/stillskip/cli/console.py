@@ -69,7 +69,7 @@ def serve(
 
 
 def sign_in(http: Http = None, config: ConfigFile = None, state_dir: StateDir = None, as_json: Json = False) -> None:
-    """Print a link that signs the owner in to the console. It lasts an hour."""
+    """Print a link that signs the owner in to the console. It works once, within an hour."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
     from stillskip.console.access import known_token
     from stillskip.console.tickets import Tickets

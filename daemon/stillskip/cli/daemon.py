@@ -155,9 +155,9 @@ def _status_row(camera: dict[str, Any]) -> list[str]:
     ]
 
 
-def status(config: ConfigFile = None, http: Http = None, as_json: Json = False) -> None:
+def status(config: ConfigFile = None, http: Http = None, state_dir: StateDir = None, as_json: Json = False) -> None:
     """Show what a running daemon's cameras are doing."""
-    settings = configure(config, {"http": http}, quiet=True).settings
+    settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
     from stillskip.console.client import fetch_status
     from stillskip.units import format_time
 
@@ -181,11 +181,14 @@ def status(config: ConfigFile = None, http: Http = None, as_json: Json = False) 
             print(printable(f"{camera['name']}: {format_time(alert['time_ns'])} {alert['type']}: {about}"))
 
 
-def reload(pid: Annotated[int, typer.Argument(min=1, help="Of a daemon or a worker.")]) -> None:
+def reload(pid: Annotated[int, typer.Argument(min=1, help="Of a daemon, a worker or up.")]) -> None:
     """Have a running process apply its file, as SIGHUP does, and fail if it refuses."""
-    from stillskip.notify import request_reload
+    from stillskip.notify import reload_outcome, request_reload
 
-    request_reload(pid)
+    try:
+        request_reload(pid)
+    except ConfigError as error:
+        raise ConfigError(f"{reload_outcome(error)}: {error}") from None
 
 
 def systemd(folder: Annotated[Path, typer.Argument(help="Where to put them.")]) -> None:

@@ -5,6 +5,7 @@ import re
 import socket
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
 from platformdirs import user_state_path
 from pydantic import Field, IPvAnyNetwork, SecretStr, model_validator
@@ -97,6 +98,11 @@ class Settings(CameraOptions, WorkerOptions):
             r"^(0\.0\.0\.0|\[::\]):", f"{socket.gethostname()}:", DEFAULT_HTTP if self.http == "off" else self.http
         )
         return (self.public_url or f"{self.http_scheme}://{address}").rstrip("/")
+
+    @property
+    def console_path(self) -> str:
+        """The sub-path at which a proxy has the console, if any."""
+        return urlsplit(self.console_url).path
 
     @property
     def state_path(self) -> Path:

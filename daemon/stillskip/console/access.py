@@ -1,7 +1,7 @@
 """Who may do what over HTTP.
 
-On loopback, until there are users, reading needs no token. A browser also sends its cookie unasked. So a page on
-another origin is kept out by its requests' Origin and Sec-Fetch-Site headers, and a rebound DNS name by its Host.
+Loopback earns no trust: a proxy's requests come from there too. A browser sends its cookie unasked, so a page on
+another origin is kept out by the headers that browsers add, and by one that only our own page can send.
 """
 
 import hmac
@@ -25,6 +25,8 @@ from stillskip.fleet.disk import write_private
 
 TOKEN_FILE = "http-token"
 _PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json", "/sign-in")  # these say nothing about any camera
+_OWN_PAGE = "X-Stillskip-Page"  # another origin would have to ask first, and is not allowed to send it
+_OF_PROXIES = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 _SESSION = "/api/session"
 _FOR_ADMINS = ("/api/users", "/api/changes")  # even to read
 _FOR_VIEWERS = ("/api/questions",)  # it changes nothing
@@ -32,7 +34,9 @@ _FOR_VIEWERS = ("/api/questions",)  # it changes nothing
 
 @dataclass(frozen=True)
 class Visitor:
-    name: str | None  # None for anybody on this machine
+    """Somebody who has shown who they are."""
+
+    name: str
     role: Role
     session: Session | None = None
 
@@ -103,6 +107,8 @@ def _names_this_machine(request: web.Request) -> bool:
 
 
 class Access:
+    """Tells who a request is from, and refuses what they may not do."""
+
     def __init__(self, settings: Settings, accounts: Accounts) -> None:
         check_exposure(settings)
         self._settings, self.accounts = settings, accounts
@@ -127,7 +133,9 @@ class Access:
         return forwarded.rpartition(",")[2].strip()[:64] or request.remote or ""
 
     def is_encrypted(self, request: web.Request) -> bool:
-        return request.secure or request.headers.get("Origin", "").startswith("https://")
+        """Between the browser and us, or its proxy. A false claim can only make the sender's own cookie stricter."""
+        said = request.headers.get("Origin") or request.headers.get("X-Forwarded-Proto") or self._settings.public_url
+        return request.secure or (said or "").lower().startswith("https")
 
     def _by_cookie(self, request: web.Request) -> Visitor | None:
         session = self.tickets.session(request.cookies.get(self.tickets.cookie_name, ""))
@@ -147,24 +155,25 @@ class Access:
         return Visitor(name[:128], account.role if account else "viewer")
 
     def _is_open(self, request: web.Request) -> bool:
-        guarded = self._settings.user_header or self.accounts.any()
-        return self._loopback and (request.path == "/metrics" or not guarded)
+        """Metrics, to a scraper on this machine. A daemon's name its cameras, and a console's own do not."""
+        is_local = self._loopback and _names_this_machine(request)
+        return request.path == "/metrics" and is_local and not any(name in request.headers for name in _OF_PROXIES)
 
     def visitor(self, request: web.Request) -> Visitor | None:
         if presents(request, self.token):
             return Visitor(OWNER, "admin")
         if self.allowed_origin(request):  # another site's page never acts as whoever is signed in
             return None
-        anybody = Visitor(None, "viewer") if self._is_open(request) and _names_this_machine(request) else None
-        return self._by_cookie(request) or self._by_proxy(request) or anybody
+        return self._by_cookie(request) or self._by_proxy(request)
 
     def _check_origin(self, request: web.Request) -> None:
         headers = request.headers
         if _is_reading(request) and headers.get("Sec-Fetch-Dest") == "document":  # a link in an alert was followed
             return
+        # A proxy may change Host, and a browser sends Sec-Fetch-Site only over HTTPS or to localhost.
         origin, site = headers.get("Origin"), headers.get("Sec-Fetch-Site", "none")
-        own_origin = not origin or origin.partition("://")[2] in (request.host, self._public_host or request.host)
-        if not own_origin or site not in ("none", "same-origin"):
+        names_us = not origin or origin.partition("://")[2] in (request.host, self._public_host or request.host)
+        if site != "same-origin" and not (site == "none" and (names_us or _OWN_PAGE in headers)):
             raise HttpError(403, "requests from other origins are refused")
 
     def check(self, request: web.Request) -> None:
@@ -172,14 +181,11 @@ class Access:
         if request.path in _PUBLIC or request.path.startswith("/static/") or self.allowed_origin(request):
             return
         self._check_origin(request)
-        if request.path.startswith("/whip/") or request.path == _SESSION:
+        if request.path.startswith("/whip/") or request.path == _SESSION or self._is_open(request):
             return
-        visitor = self.visitor(request)
-        if visitor is None and _is_reading(request) and self._is_open(request):
-            raise HttpError(403, "without the token, the Host header must be localhost or a loopback address")
-        for_viewers = _is_reading(request) and not request.path.startswith(_FOR_ADMINS)
-        if visitor is None or (visitor.name is None and not for_viewers):
+        if (visitor := self.visitor(request)) is None:
             raise HttpError(401, "this needs a sign-in, or the token as Authorization: Bearer TOKEN")
+        for_viewers = _is_reading(request) and not request.path.startswith(_FOR_ADMINS)
         if visitor.role != "admin" and not for_viewers and request.path not in _FOR_VIEWERS:
             raise HttpError(403, "this needs an admin")
 
@@ -189,4 +195,4 @@ ACCESS = web.AppKey("access", Access)
 
 def visitor_name(request: web.Request) -> str:
     visitor = request.app[ACCESS].visitor(request)
-    return (visitor and visitor.name) or "anybody"
+    return visitor.name if visitor else "anybody"

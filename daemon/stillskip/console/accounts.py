@@ -11,7 +11,7 @@ from argon2.exceptions import InvalidHashError, VerificationError
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.errors import ConfigError, NotFound
+from stillskip.errors import ConfigError, Conflict, NotFound
 from stillskip.fleet.documents import PEOPLE, Draft, body_of, starting_with
 from stillskip.fleet.stored import Fleet
 
@@ -56,10 +56,6 @@ class Accounts:
         parts = sorted(starting_with(self._fleet.documents.get(PEOPLE, {}), _USER))
         return [account for part in parts if (account := self.get(part.removeprefix(_USER)))]
 
-    def any(self) -> bool:
-        documents = self._fleet.documents.get(PEOPLE, {})
-        return any(part.startswith(_USER) and each.body for part, each in documents.items())
-
     def verified(self, name: str, password: str) -> Account | None:
         """It takes as long for a name that nobody has."""
         account = self.get(name)
@@ -70,20 +66,24 @@ class Accounts:
             return None
         return account if known_hash else None
 
-    def put(self, name: str, role: Role, password: str | None) -> Account:
-        """Without a password, it keeps the one that it has."""
+    def put(self, name: str, role: Role, password: str | None, by_proxy: bool, adds: bool = False) -> Account:
+        """Without a password, it keeps the one that it has. `by_proxy` says that people can get in without one."""
         if not is_user_name(name):
             raise ConfigError(f"a user's name must be 1 to 128 letters, digits or any of _.@+-, and not {OWNER}")
-        earlier = self.get(name)
-        if earlier is None and len(self.all()) >= limits.USERS:
-            raise ConfigError(f"a fleet is limited to {limits.USERS} users")
-        kept_hash = earlier.password_hash if earlier else None
-        account = Account(
-            name.lower(), role, _HASHER.hash(password.encode(errors="replace")) if password else kept_hash
-        )
-        body = {"role": role, "hash": account.password_hash}
-        self._fleet.annotate(lambda draft: draft.set(PEOPLE, _USER + account.name, body), waits=False)
-        return account
+        name, new_hash = name.lower(), _HASHER.hash(password.encode(errors="replace")) if password else None
+
+        def propose(draft: Draft) -> Account:
+            if (earlier := draft.get(PEOPLE, _USER + name)) and adds:
+                raise Conflict(f"there is a user {name} already")
+            if not earlier and len(self.all()) >= limits.USERS:
+                raise ConfigError(f"a fleet is limited to {limits.USERS} users")
+            if not (earlier or new_hash or by_proxy):
+                raise ConfigError("a new user needs a password, unless a proxy names users with user_header")
+            account = Account(name, role, new_hash or earlier.get("hash"))
+            draft.set(PEOPLE, _USER + name, {"role": role, "hash": account.password_hash})
+            return account
+
+        return self._fleet.annotate(propose, waits=False)
 
     def remove(self, name: str) -> None:
         if (account := self.get(name)) is None:
@@ -93,11 +93,12 @@ class Accounts:
     def is_signed_out(self, session: str) -> bool:
         return session in body_of(self._fleet.documents.get(PEOPLE, {}), _SIGNED_OUT)
 
-    def sign_out(self, session: str, expires_s: float) -> None:
-        """A copy of its cookie is then worthless too."""
+    def spend(self, ticket: str, expires_s: float) -> bool:
+        """A session or a link, by its id. Any copy of it is then worthless. False if it was spent already."""
 
-        def propose(draft: Draft) -> None:
+        def propose(draft: Draft) -> bool:
             unexpired = {each: at_s for each, at_s in draft.get(PEOPLE, _SIGNED_OUT).items() if at_s > time.time()}
-            draft.set(PEOPLE, _SIGNED_OUT, unexpired | {session: expires_s})
+            draft.set(PEOPLE, _SIGNED_OUT, {ticket: expires_s} | unexpired)
+            return ticket not in unexpired
 
-        self._fleet.annotate(propose, waits=False)
+        return self._fleet.annotate(propose, waits=False)

@@ -1,7 +1,7 @@
 """`/api/cameras`: list, add, change and remove cameras and their privacy regions, and see their pictures."""
 
 from aiohttp import web
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stillskip.console.control import CONTROL, HttpError, edit, json_body, named_camera, named_revision
 from stillskip.console.describing import GIVEN, SHOWN, describe
@@ -15,6 +15,7 @@ routes = Routes()
 
 class NewRegion(BaseModel):
     region: Region
+    past: bool = Field(True, description="whether it also covers what is stored already")
 
 
 async def _reply(request: web.Request, whole: str, status: int = 200, name: str | None = None) -> web.Response:
@@ -89,7 +90,9 @@ async def remove_camera(request: web.Request) -> web.Response:
 @routes.described("post", "/api/cameras/{name}/privacy", "Hide one more region", {200: SHOWN}, NewRegion)
 async def cover(request: web.Request) -> web.Response:
     (name, _), body = named_camera(request), await json_body(request)
-    await edit(request, name, lambda editor: editor.cover(body.get("region")), named_revision(request, body))
+    if not isinstance(past := body.get("past", True), bool):
+        raise HttpError(400, "past must be true or false")
+    await edit(request, name, lambda editor: editor.cover(body.get("region"), past), named_revision(request, body))
     return await _reply(request, name)
 
 

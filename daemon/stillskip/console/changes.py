@@ -46,7 +46,7 @@ def _store(fleet: Fleet, change: Change) -> None:
 def note_change(request: web.Request, by: str, address: str, body: dict[str, Any]) -> None:
     """If Redis is away, only the log has it."""
     names = [scrub(name)[:64] for name in body if name not in ("revision", "status")][:64]
-    path = request.path + (f"/{body['name']}" if request.path == "/api/cameras" else "")
+    path = request.path + (f"/{body['name']}" if request.path in ("/api/cameras", "/api/users") else "")
     change = Change(iso_time(time.time_ns()), by, address, request.method, path[:400], names)
     log.info("changed", **{key: value for key, value in vars(change).items() if key != "time"})
     _writer.submit(_store, request.app[CONTROL].site.fleet, change)

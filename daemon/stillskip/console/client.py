@@ -27,9 +27,8 @@ def fetch_status(settings: Settings) -> dict[str, Any]:
         url = f"{settings.http_scheme}://{address}/api/status"
         reply = httpx2.get(url, headers=headers, verify=trust, timeout=10, trust_env=False)
         if reply.status_code != 200:
-            raise StillskipError(
-                f"the daemon at {address} answered HTTP {reply.status_code}; is STILLSKIP_HTTP_TOKEN set and right?"
-            )
+            advice = "give its --config or --state-dir, or its token as STILLSKIP_HTTP_TOKEN"
+            raise StillskipError(f"the daemon at {address} answered HTTP {reply.status_code}; {advice}")
         return reply.json()
     except (httpx2.HTTPError, OSError, json.JSONDecodeError) as error:
         raise StillskipError(f"no daemon answers at {address} ({describe_error(error)})") from None

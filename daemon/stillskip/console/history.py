@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.console.control import HttpError, query
+from stillskip.console.control import CONTROL, HttpError, query
 from stillskip.console.openapi import Routes
 from stillskip.console.past import During, camera_of, clip_reply, jpeg_reply, picture_path, read
 from stillskip.incidents.incident import Wanted
@@ -108,6 +108,19 @@ async def forget_history(request: web.Request) -> web.Response:
 @routes.described("get", "/api/recorded", "The names that have a past, zones and removed cameras too", {200: list[str]})
 async def recorded(request: web.Request) -> web.Response:
     return web.json_response(await read(request, lambda library: library.reader.cameras()))
+
+
+@routes.described("get", "/api/removed", "The cameras that are gone, and still have a past", {200: list[str]})
+async def removed(request: web.Request) -> web.Response:
+    from stillskip.archive.forgetting import camera_of_source
+
+    site = request.app[CONTROL].site
+
+    def gather(library: Library) -> set[str]:
+        wholes = {camera_of_source(library, name) for name in library.reader.cameras() if not site.has(name)}
+        return {name for name in wholes if not site.has(name) and not library.redis.extent(name).leased}
+
+    return web.json_response(sorted(await read(request, gather)))
 
 
 @routes.described("get", "/api/episodes", "Episodes, newest first", {200: list[dict[str, Any]]}, query=Episodes)

@@ -11,13 +11,11 @@ from stillskip.console.access import visitor_name
 from stillskip.console.control import CONTROL, query
 from stillskip.console.openapi import Routes
 from stillskip.console.past import During, clip_reply, jpeg_reply, read
-from stillskip.incidents.incident import Incident, Wanted, check_state
+from stillskip.incidents.incident import INTERNAL, Incident, Wanted, check_state
 
 routes = Routes()
 _ONE = "/api/incidents/{id}"
-_FIELDS: dict[str, Any] = {
-    field.name: (field.type, ...) for field in fields(Incident) if field.name not in ("changed_us", "has_picture")
-}
+_FIELDS: dict[str, Any] = {field.name: (field.type, ...) for field in fields(Incident) if field.name not in INTERNAL}
 _FIELDS |= {"incident": (str, ...), "time": (str, ...), "open": (bool, ...), "state": (str, ...)}
 _FIELDS |= {"picture": (str | None, ...), "clip": (str | None, ...)}
 SHOWN = create_model("Incident", **_FIELDS)

@@ -4,6 +4,8 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import structlog
 from aiohttp import web
@@ -17,6 +19,7 @@ from stillskip.console.changes import Change, recent_changes
 from stillskip.console.control import CONTROL, HttpError, json_body
 from stillskip.console.openapi import Routes
 from stillskip.console.past import read
+from stillskip.console.tickets import LINK_S
 
 log = structlog.get_logger()
 
@@ -33,6 +36,10 @@ class SignIn(Strict):
 class UserSettings(Strict):
     role: Role = "viewer"
     password: SecretStr | None = Field(None, min_length=8, max_length=1024, description="8 to 1024 characters")
+
+
+class NewUser(UserSettings):
+    name: str
 
 
 @dataclass(frozen=True)
@@ -100,16 +107,24 @@ async def sign_in(request: web.Request) -> web.Response:
 async def sign_out(request: web.Request) -> web.Response:
     access, reply = request.app[ACCESS], web.Response(status=204)
     if (visitor := access.visitor(request)) and visitor.session:
-        await asyncio.to_thread(access.accounts.sign_out, visitor.session.id, visitor.session.expires_s)
+        await asyncio.to_thread(access.accounts.spend, visitor.session.id, visitor.session.expires_s)
     reply.del_cookie(access.tickets.cookie_name)
     return reply
 
 
-@routes.get("/sign-in")
+@routes.get("/sign-in", allow_head=False)
 async def follow_link(request: web.Request) -> web.Response:
-    if not request.app[ACCESS].tickets.is_fresh_code(request.query.get("code", "")):
-        return web.Response(status=303, headers={"Location": "/#/sign-in?link=expired"})
-    return _with_cookie(request, web.Response(status=303, headers={"Location": "/"}), OWNER)
+    """It leads on by a relative address, which holds under a proxy's sub-path too."""
+    access = request.app[ACCESS]
+    link_id = access.tickets.link_id(request.query.get("code", ""))
+    is_first_use = (
+        await asyncio.to_thread(access.accounts.spend, link_id, time.time() + 2 * LINK_S) if link_id else False
+    )
+    if is_first_use:
+        return _with_cookie(request, web.Response(status=303, headers={"Location": "./"}), OWNER)
+    return web.Response(
+        status=303, headers={"Location": "./" if access.visitor(request) else "./#/sign-in?link=expired"}
+    )
 
 
 @routes.described("get", "/api/users", "The users", {200: list[User]})
@@ -117,15 +132,27 @@ async def list_users(request: web.Request) -> web.Response:
     return web.json_response([vars(User.of(account)) for account in request.app[ACCESS].accounts.all()])
 
 
-@routes.described("put", "/api/users/{user}", "Add or change one; a password is optional", {200: User}, UserSettings)
-async def put_user(request: web.Request) -> web.Response:
-    request.app[CONTROL].site.check_editable()
-    given, accounts = validate(UserSettings, await json_body(request)), request.app[ACCESS].accounts
-    password = given.password.get_secret_value() if given.password else None
-    loop, name = asyncio.get_running_loop(), request.match_info["user"]
-    return web.json_response(
-        vars(User.of(await loop.run_in_executor(_hasher, accounts.put, name, given.role, password)))
+async def _store_user(request: web.Request, name: str, given: UserSettings, adds: bool) -> dict[str, Any]:
+    control, password = request.app[CONTROL], given.password.get_secret_value() if given.password else None
+    control.site.check_editable()
+    put = partial(
+        request.app[ACCESS].accounts.put, name, given.role, password, bool(control.settings.user_header), adds
     )
+    return vars(User.of(await asyncio.get_running_loop().run_in_executor(_hasher, put)))
+
+
+@routes.described("post", "/api/users", "Add one, unless the name is taken", {201: User}, NewUser)
+async def add_user(request: web.Request) -> web.Response:
+    given = validate(NewUser, await json_body(request))
+    return web.json_response(await _store_user(request, given.name, given, adds=True), status=201)
+
+
+@routes.described(
+    "put", "/api/users/{user}", "Add or change one; a password stays unless given", {200: User}, UserSettings
+)
+async def put_user(request: web.Request) -> web.Response:
+    given = validate(UserSettings, await json_body(request))
+    return web.json_response(await _store_user(request, request.match_info["user"], given, adds=False))
 
 
 @routes.described("delete", "/api/users/{user}", "Remove one, which signs them out", {204: None})

@@ -59,7 +59,7 @@ def _find(library: Library, wanted: Search) -> list[Moment]:
     words, archive = search.check_words(wanted.q), library.needed_archive()
     vector = search.vector_from_archiver(library.redis.connection, archive, words)
     cameras, limit = [wanted.camera] if wanted.camera else [], max(wanted.limit, search.CHECKED * wanted.check)
-    found = search.search(archive, vector, cameras, *wanted.ends_ns(), limit)
+    found = search.search(archive, library.register.masks(), vector, cameras, *wanted.ends_ns(), limit)
     if wanted.check:
         found = search.checked(found, words, lambda kind, **about: filter(None, to_worker(library, kind, **about)))
     return [Moment.at(each.camera, each.time_ns, each.score, each.checked) for each in found[: wanted.limit]]

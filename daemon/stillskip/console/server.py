@@ -6,10 +6,12 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from functools import cache
+from typing import Any
 
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from yarl import URL
 
 from stillskip import limits
 from stillskip.archive.library import Library
@@ -69,6 +71,8 @@ def _status_of(error: HttpError | StillskipError) -> int:
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if (sub_path := request.app[CONTROL].settings.console_path) and request.raw_path == sub_path:
+        return web.Response(status=308, headers={"Location": f"{sub_path}/"})  # the page's addresses are relative
     try:
         if request.path.startswith(_FOLLOW_FIRST) and not request.path.endswith(".jpg"):
             await request.app[CONTROL].site.refresh()  # first: users are stored there too
@@ -120,6 +124,20 @@ def _not_a_bad_request(record: logging.LogRecord) -> bool:
     return not (record.exc_info and getattr(record.exc_info[1], "code", None) == 400)
 
 
+def _serve_under(server: web.Server, sub_path: str) -> None:
+    """As well as at the root: some proxies take their sub-path off a request, and some leave it on."""
+    make_request = server.request_factory
+
+    def without_sub_path(*arguments: Any) -> web.BaseRequest:
+        request = make_request(*arguments)
+        is_under = request.raw_path.startswith(f"{sub_path}/")
+        return (
+            request.clone(rel_url=URL(request.raw_path.removeprefix(sub_path), encoded=True)) if is_under else request
+        )
+
+    server.request_factory = without_sub_path
+
+
 @contextlib.asynccontextmanager
 async def serve(control: Control, needed: bool = False) -> AsyncIterator[None]:
     """Unless it is `needed` or was asked for, an address that is taken is only warned of."""
@@ -129,8 +147,11 @@ async def serve(control: Control, needed: bool = False) -> AsyncIterator[None]:
         return
     context, logger = tls_context(settings), logging.getLogger("stillskip.http")
     logger.addFilter(_not_a_bad_request)
-    runner = web.AppRunner(_application(control), access_log=None, logger=logger, shutdown_timeout=0.5)
+    options: dict[str, Any] = {"access_log": None, "logger": logger, "max_field_size": limits.HEADER_BYTES}
+    runner = web.AppRunner(_application(control), shutdown_timeout=0.5, **options)
     await runner.setup()
+    if runner.server and settings.console_path:
+        _serve_under(runner.server, settings.console_path)
     try:
         try:
             await web.TCPSite(runner, *settings.http_address, ssl_context=context).start()
@@ -149,4 +170,8 @@ def announce(control: Control) -> None:
     settings = control.settings
     if settings.http != "off":
         where = {} if configured_token(settings) else {"token_file": str(settings.state_path / TOKEN_FILE)}
-        log.info("status page", url=f"{settings.http_scheme}://{settings.http}/", **where)
+        log.info(
+            "status page; stillskip sign-in prints a link that signs you in",
+            url=f"{settings.http_scheme}://{settings.http}/",
+            **where,
+        )

@@ -13,10 +13,10 @@ from stillskip.config import Config
 from stillskip.console.metrics import fleet_metrics
 from stillskip.console.server import announce, serve
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
+from stillskip.fleet.masks import Masks
 from stillskip.fleet.site import Site, Status, idle_status
 from stillskip.fleet.stored import Fleet
 from stillskip.notify import notify
-from stillskip.preview import remasked
 from stillskip.records.redis_store import RedisStore
 
 log = structlog.get_logger()
@@ -59,7 +59,7 @@ class RecordedSite(Site):
 
     async def picture(self, whole: str, camera: str) -> bytes | None:
         found = await asyncio.to_thread(self._store.picture, camera, time.time_ns())
-        return await asyncio.to_thread(remasked, found.data, self.fleet.regions(camera)) if found else None
+        return await asyncio.to_thread(Masks(self.fleet).picture, camera, found)
 
 
 class Console:

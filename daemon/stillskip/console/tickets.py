@@ -46,11 +46,12 @@ class Tickets:
         return session if time.time() < session.expires_s else None
 
     def link(self, console_url: str) -> str:
-        return f"{console_url}/sign-in?code={self._links.encrypt(b'').decode().rstrip('=')}"
+        code = self._links.encrypt(secrets.token_hex(8).encode()).decode().rstrip("=")
+        return f"{console_url}/sign-in?code={code}"
 
-    def is_fresh_code(self, code: str) -> bool:
+    def link_id(self, code: str) -> str | None:
+        """None unless it is ours, and fresh."""
         try:
-            self._links.decrypt(_padded(code), ttl=LINK_S)
+            return self._links.decrypt(_padded(code), ttl=LINK_S).decode()
         except (InvalidToken, ValueError):
-            return False
-        return True
+            return None

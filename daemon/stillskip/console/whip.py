@@ -47,7 +47,7 @@ async def publish(request: web.Request) -> web.Response:
         raise HttpError(415, "the offer must have Content-Type application/sdp")
     offer = (await request.read()).decode(errors="replace")
     session, answer = await request.app[CONTROL].site.offer(name, offer)
-    location = f"/whip/{quote(name)}/{session}"
+    location = f"{request.app[CONTROL].settings.console_path}/whip/{quote(name)}/{session}"
     return web.Response(status=201, body=answer.encode(), content_type=_SDP, headers={"Location": location})
 
 

@@ -14,6 +14,8 @@ EVERY_CAMERA = "*"  # in place of a camera's name. Its parts are each file's def
 PEOPLE = "@"  # likewise. Its parts are the console's users.
 FILE, API = "file", "api"  # parts: what a file says of the camera, and the settings that the API overrides
 REGION, WATCH = "privacy ", "watch "  # the beginnings of parts, and of a file's items
+GIVEN_AT = "given at"  # a part: for each of the camera's masks from a file, the `rotate` under which it was given
+FORGOTTEN = "forgotten"  # a part: when the camera's history was last deleted
 WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
 
 

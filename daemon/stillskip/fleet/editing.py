@@ -3,18 +3,20 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from stillskip import limits
 from stillskip.config import Camera, CameraOptions, Watch
 from stillskip.config.fields import validate
 from stillskip.config.load import Table
 from stillskip.errors import ConfigError, Conflict, NotFound
-from stillskip.fleet.documents import API, EVERY_CAMERA, FILE, REGION, WATCH, Draft, starting_with
+from stillskip.fleet.documents import API, EVERY_CAMERA, FILE, GIVEN_AT, WATCH, Draft, starting_with
 from stillskip.fleet.items import new_watch_item, region_item
-from stillskip.fleet.resolving import CREDENTIALS, Layers, Local, exists
+from stillskip.fleet.resolving import CREDENTIALS, Layers, Local, Mask, exists
 from stillskip.fleet.sealing import has_masks, masked
+from stillskip.fleet.sink_rules import check_sink
+from stillskip.fleet.turning import follow_rotation, layers_in, store_mask
 from stillskip.redact import MASK
 
 FILE_ONLY = ("ca_file", "password_env", "password_file", "token_file", "name")  # they read files or variables
@@ -40,15 +42,22 @@ def _unmasked(value: Any, present: Any, key: str) -> Any:
     raise ConfigError(f"{key} holds {MASK}, which stands for a hidden value; give it in full or leave it out")
 
 
+def _sinks(watch: Table) -> set[str]:
+    checked = validate(Watch, {"question": "?", "notify": watch.get("notify") or ()})
+    return {address.get_secret_value() for address in checked.notify}
+
+
 @dataclass(frozen=True)
 class Editor:
+    """Changes one camera in a draft."""
+
     draft: Draft
     name: str
     local: Local
 
     @property
     def layers(self) -> Layers:
-        return Layers(self.name, self.draft.parts(self.name), self.draft.parts(EVERY_CAMERA), self.local)
+        return layers_in(self.draft, self.name, self.local)
 
     @property
     def exists(self) -> bool:
@@ -57,7 +66,12 @@ class Editor:
     def _set_settings(self, settings: Table, removed: bool | None = None) -> None:
         body: Table = {"settings": settings} if settings else {}
         removed = self.draft.get(self.name, API).get("removed") if removed is None else removed
+        before = partial(Layers, self.name, self.draft.parts(self.name), self.draft.parts(EVERY_CAMERA))
         self.draft.set(self.name, API, body | ({"removed": True} if removed else {}))
+        if self.exists:  # turning takes regions that can be used
+            shaping = {key: value for key, value in self.layers.settings().items() if key in ("zones", "ignore")}
+            validate(Camera, shaping | {"name": self.name, "source": "whip"}, f"cameras.{self.name}.")
+        follow_rotation(self.draft, before, self.name, self.local)
 
     def _forget_watch_edits(self) -> None:
         for item in starting_with(self.draft.parts(self.name), WATCH):
@@ -65,18 +79,27 @@ class Editor:
 
     def put(self, body: Table) -> None:
         """Replaces all earlier changes, but uncovers nothing."""
+        before = self.layers
         self._change(body, replace=True)
-        for item in self._regions(body.get("privacy") or []):
-            self._cover(item)
+        self._add_regions(self._regions(body.get("privacy") or []), before)
 
     def patch(self, body: Table, knows_state: bool) -> None:
         """A null takes back an earlier change. `knows_state` says that the request named the present revision."""
         if not self.exists:
             raise NotFound(f"there is no camera {self.name}")
+        before = self.layers
         self._change(body, replace=False)
-        if "privacy" in body:
-            wanted = self.layers.given_regions() if body["privacy"] is None else self._regions(body["privacy"])
-            self._list_regions(wanted, knows_state)
+        if "privacy" not in body:
+            return
+        now = self.layers
+        if body["privacy"] is None:
+            rotations = now.rotations()
+            given = (Mask(item, rotations[item], drawn=False) for item in now.given_regions())
+            self._list_regions([region_item(mask.at(now.rotate)) for mask in given], knows_state)
+        elif now.rotate == before.rotate:
+            self._list_regions(self._regions(body["privacy"]), knows_state)
+        else:  # nobody can tell which picture its sender has seen, so it uncovers nothing
+            self._add_regions(self._regions(body["privacy"]), before)
 
     def _change(self, body: Table, replace: bool) -> None:
         limits.check_name(self.name)
@@ -111,15 +134,35 @@ class Editor:
         checked = validate(CameraOptions, {"privacy": regions}, f"cameras.{self.name}.").privacy
         return list(map(region_item, checked))
 
-    def _cover(self, item: str) -> None:
-        if item not in (regions := self.layers.regions()):
-            self.draft.set(self.name, item, {"hidden": True, "place": len(regions)})
+    def _masks_at(self, item: str) -> list[Mask]:
+        layers = self.layers
+        return [mask for mask in layers.masks() if region_item(mask.at(layers.rotate)) == item]
+
+    def _cover(self, item: str, past: bool = True) -> None:
+        if not any(mask.covers_past or not past for mask in self._masks_at(item)):
+            store_mask(self.draft, self.name, item, self.layers.rotate, len(self.layers.regions()), past)
+
+    def _add_regions(self, items: Sequence[str], before: Layers) -> None:
+        """A list that comes back as it was read means the masks that are there, wherever they have turned to."""
+        if not before.exists or set(items) != set(before.regions()):
+            for item in (item for item in items if not self._masks_at(item)):
+                self._cover(item)
 
     def _uncover(self, item: str) -> None:
-        self.draft.set(self.name, item, {"hidden": False} if item in self.layers.given_regions() else None)
+        masks = self._masks_at(item)
+        for mask in (mask for mask in masks if mask.drawn):
+            self.draft.set(self.name, mask.part, None)
+        for mask in (mask for mask in masks if not mask.drawn):
+            namesakes = [each for each in self.layers.masks() if each.drawn and each.part == mask.part]
+            self.draft.set(self.name, mask.part, {"hidden": False})
+            for each in namesakes:  # they hide another place, and have just lost their document
+                store_mask(self.draft, self.name, each.part, each.rotate, 0, each.covers_past)
+        self.draft.set(self.name, GIVEN_AT, self.layers.rotations())
 
-    def cover(self, region: Any) -> None:
-        self._cover(*self._regions([region]))
+    def cover(self, region: Any, past: bool = True) -> None:
+        """Without `past`, what is stored already stays as it is."""
+        self._cover(self._regions([region])[0], past)
+        self.draft.set(self.name, GIVEN_AT, self.layers.rotations())
 
     def uncover(self, region: Any) -> None:
         (item,) = self._regions([region])
@@ -129,10 +172,11 @@ class Editor:
 
     def _list_regions(self, wanted: Sequence[str], knows_state: bool) -> None:
         """A list names what it leaves out only if its sender can be known to have seen that."""
-        present, parts = self.layers.regions(), self.draft.parts(self.name)
+        layers, parts = self.layers, self.draft.parts(self.name)
+        present = layers.regions()
         added, omitted = [item for item in wanted if item not in present], [i for i in present if i not in wanted]
-        drawn = {item: parts[item].revision for item, body in starting_with(parts, REGION).items() if body["hidden"]}
-        own_work = len(set(drawn.values())) == 1 and drawn.keys() - self.layers.given_regions() >= set(omitted)
+        drawings = {parts[mask.part].revision for mask in layers.masks() if mask.drawn}
+        own_work = len(drawings) == 1 and all(mask.drawn for item in omitted for mask in self._masks_at(item))
         if omitted and not added and not knows_state and not own_work:
             raise Conflict(
                 "this would uncover regions that others may have drawn: send the camera's revision with it, "
@@ -150,10 +194,9 @@ class Editor:
         given = {key: value for key, value in values.items() if key != "id"}
         for key in [key for key, value in given.items() if has_masks(value, key)]:
             given[key] = _unmasked(given[key], present.get(key), key)
-        if re.search(r"(?i)[?&]template=", unquote(str(given.get("notify")))) and given["notify"] != present.get(
-            "notify"
-        ):
-            raise ConfigError("notify must not name a template, which is a file; only a configuration file can")
+        if given.get("notify") is not None:
+            for address in _sinks(given) - _sinks(present):
+                check_sink(address)
         if given.get("snooze_until") is not None:  # members may be in other time zones
             until = validate(Watch, {"question": "?", "snooze_until": given["snooze_until"]}).snooze_until
             given["snooze_until"] = until and until.isoformat()

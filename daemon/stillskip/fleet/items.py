@@ -27,7 +27,7 @@ def region_item(region: Sequence[float]) -> str:
 
 
 def region_of(item: str) -> Region:
-    left, top, right, bottom = map(float, item.removeprefix(REGION).split(","))
+    left, top, right, bottom = map(float, item.split()[1].split(","))
     return left, top, right, bottom
 
 

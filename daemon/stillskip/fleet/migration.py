@@ -10,7 +10,7 @@ from blake3 import blake3
 from stillskip.config import Config
 from stillskip.config.load import Table
 from stillskip.errors import ConfigError
-from stillskip.fleet.documents import API, REGION, WATCH, WRONG, Draft, Parts
+from stillskip.fleet.documents import API, GIVEN_AT, REGION, WATCH, WRONG, Draft, Parts
 from stillskip.fleet.items import fingerprint, region_item
 from stillskip.records.connection import Connection
 
@@ -97,5 +97,9 @@ def adopt(draft: Draft, documents: dict[str, Parts]) -> None:
     for camera, parts in documents.items():
         for part, document in parts.items():
             uncovers = part.startswith(REGION) and not (document.body or {}).get("hidden")
-            if (part == API or part.startswith((REGION, WATCH, WRONG))) and not uncovers and not document.locked:
+            if (
+                (part in (API, GIVEN_AT) or part.startswith((REGION, WATCH, WRONG)))
+                and not uncovers
+                and not document.locked
+            ):
                 _add(draft, camera, part, document.body, document.revision)

@@ -11,7 +11,7 @@ import structlog
 
 from stillskip.errors import StillskipError
 from stillskip.fleet.disk import Disk
-from stillskip.fleet.documents import REGION, WATCH, WRONG, Document, Draft, Key, Parts
+from stillskip.fleet.documents import FORGOTTEN, GIVEN_AT, REGION, WATCH, WRONG, Document, Draft, Key, Parts
 from stillskip.fleet.remote import UNKNOWN, Remote
 from stillskip.fleet.sealing import Sealer, revision_of
 
@@ -19,6 +19,7 @@ log = structlog.get_logger()
 
 Result = TypeVar("Result")
 _CONTENDED_S = 10.0
+_ALWAYS_SHARED = (REGION, GIVEN_AT, WATCH, WRONG, FORGOTTEN)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Replica:
                 self._take(self._opened(self._disk.documents(scope.name)))
 
     def _scope(self, key: Key) -> Scope:
-        return self._own if self._own and not key.part.startswith((REGION, WATCH, WRONG)) else self._shared
+        return self._own if self._own and not key.part.startswith(_ALWAYS_SHARED) else self._shared
 
     def _revision(self, key: Key) -> int:
         document = self.documents.get(key.camera, {}).get(key.part)

@@ -6,13 +6,26 @@ process's flags and variables, and the API. Privacy regions do not beat each oth
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from stillskip.config import Camera, CameraOptions, Config, Watch
 from stillskip.config.fields import validate
 from stillskip.config.load import Table
 from stillskip.errors import ConfigError
-from stillskip.fleet.documents import API, FILE, REGION, WATCH, WRONG, Parts, body_of, starting_with
-from stillskip.fleet.items import Items, items_of, region_of, regions_among, settings_among, watches_among
+from stillskip.fleet.documents import (
+    API,
+    FILE,
+    FORGOTTEN,
+    GIVEN_AT,
+    REGION,
+    WATCH,
+    WRONG,
+    Parts,
+    body_of,
+    starting_with,
+)
+from stillskip.fleet.items import Items, items_of, region_item, region_of, regions_among, settings_among, watches_among
+from stillskip.regions import Region, turned
 
 CREDENTIALS = ("username", "password", "password_env", "password_file", "token", "token_file")
 
@@ -39,6 +52,19 @@ class Stored:
     revision: int
 
 
+@dataclass(frozen=True)
+class Mask:
+    """One of a camera's masks, as it was given. Two may hide the same place."""
+
+    part: str  # its document's name, or its item in a file
+    rotate: int  # of the picture that its numbers are shares of
+    drawn: bool  # through the API, and not in a file
+    covers_past: bool = True
+
+    def at(self, rotate: int) -> Region:
+        return turned(region_of(self.part), rotate - self.rotate)
+
+
 def exists(parts: Parts) -> bool:
     return "source" in _own_settings(parts)
 
@@ -60,7 +86,7 @@ def _own_settings(parts: Parts) -> Table:
 
 
 def revision_of(parts: Parts, defaults: Parts) -> int:
-    own = (document.revision for part, document in parts.items() if not part.startswith(WRONG))
+    own = (document.revision for part, document in parts.items() if not part.startswith((WRONG, GIVEN_AT, FORGOTTEN)))
     return max((*own, *(each.revision for part, each in defaults.items() if part.startswith(FILE))), default=0)
 
 
@@ -75,6 +101,7 @@ class Layers:
 
     def __init__(self, name: str, parts: Parts, defaults: Parts, local: Local) -> None:
         self.name, self._parts, self._local = name, parts, local
+        self._default_parts, self.exists = defaults, exists(parts)
         self._defaults = {part: body["items"] for part, body in starting_with(defaults, FILE).items()}
         self._file, self._revision = file_items(parts), revision_of(parts, defaults)
         own_origin = f"{FILE} {body_of(parts, FILE).get('origin')}"
@@ -89,10 +116,51 @@ class Layers:
         sources = (*everywhere, body_of(self._parts, FILE).get("items", {}))
         return list(dict.fromkeys(item for items in sources for item in regions_among(items)))
 
+    @cached_property
+    def rotate(self) -> int:
+        given = {"rotate": self.settings().get("rotate", 0)}
+        return validate(CameraOptions, given, f"cameras.{self.name}.").rotate
+
+    def noted_rotations(self) -> dict[str, int]:
+        return body_of(self._parts, GIVEN_AT)
+
+    def rotations(self) -> dict[str, int]:
+        """Of the masks that do not say under which they were given. One that is not noted yet is new."""
+        marks, noted = starting_with(self._parts, REGION), self.noted_rotations()
+        silent = [item for item, mark in marks.items() if mark["hidden"] and "rotate" not in mark]
+        return {item: noted.get(item, self.rotate) for item in (*self.given_regions(), *silent)}
+
+    def masks(self) -> list[Mask]:
+        marks, rotations = starting_with(self._parts, REGION), self.rotations()
+        given = [item for item in self.given_regions() if marks.get(item, {}).get("hidden", True)]
+        masks = [Mask(item, rotations[item], drawn=False) for item in given]
+        for part, mark in marks.items():
+            if mark["hidden"]:
+                masks.append(
+                    Mask(part, mark["rotate"] if "rotate" in mark else rotations[part], True, mark.get("past", True))
+                )
+        return masks
+
     def regions(self) -> list[str]:
+        """The masks in the picture as it is displayed now."""
+        return list(dict.fromkeys(region_item(mask.at(self.rotate)) for mask in self.masks()))
+
+    def masks_of_the_past(self) -> tuple[Region, ...]:
+        """For `rotate = 0`. With those of a daemon's file that this process has not read."""
         marks = starting_with(self._parts, REGION)
-        every = dict.fromkeys([*self.given_regions(), *marks])
-        return [item for item in every if marks.get(item, {}).get("hidden", True)]
+        noted = [Mask(item, rotate, drawn=False) for item, rotate in self.noted_rotations().items()]
+        masks = [*self.masks(), *(mask for mask in noted if marks.get(mask.part, {}).get("hidden", True))]
+        return tuple(dict.fromkeys(mask.at(0) for mask in masks if mask.covers_past))
+
+    def is_settled(self, revision: int) -> bool:
+        """Whether nothing that can turn the camera has changed since then."""
+        documents = [*self._default_parts.values(), *(self._parts[part] for part in (FILE, API) if part in self._parts)]
+        return "rotate" not in self._local.overrides and all(each.revision <= revision for each in documents)
+
+    def masks_stored_by(self, revision: int) -> tuple[Region, ...]:
+        """As they are displayed. Those of files count, so ask `is_settled` first."""
+        older = (mask for mask in self.masks() if not mask.drawn or self._parts[mask.part].revision <= revision)
+        return tuple(mask.at(self.rotate) for mask in older)
 
     def settings(self) -> Table:
         overridden = body_of(self._parts, API).get("settings", {})

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import structlog
@@ -25,9 +25,9 @@ from stillskip.fleet.remote import ALONE, Remote
 from stillskip.fleet.replica import Replica, Scope
 from stillskip.fleet.resolving import Layers, Local, Stored, exists, locked_problem, revision_of
 from stillskip.fleet.sealing import Sealer, has_masks
+from stillskip.fleet.turning import follow_rotation, layers_in
 from stillskip.records.connection import Connection
 from stillskip.redact import MASK
-from stillskip.regions import Region, within
 
 log = structlog.get_logger()
 
@@ -123,13 +123,6 @@ class Fleet:
             raise known[1].with_traceback(None)
         return known[1]
 
-    def regions(self, source: str) -> tuple[Region, ...]:
-        """Of a camera, even one that was removed, or of a zone."""
-        whole, _, zone = source.rpartition(".")
-        if outer := self.layers(whole).settings().get("zones", {}).get(zone):
-            return within(self.regions(whole), outer)
-        return tuple(map(region_of, self.layers(source).regions()))
-
     def in_shard(self, name: str, config: Config | None = None) -> bool:
         index, count = map(int, ((config or self.config).settings.shard or "0/1").split("/"))
         return count == 1 or _shard_of(name, count) == index
@@ -184,14 +177,15 @@ class Fleet:
             editor.put(body)
         return editor.layers.stored().camera
 
-    def annotate(self, propose: Callable[[Draft], None], waits: bool = True) -> None:
+    def annotate(self, propose: Callable[[Draft], Result], waits: bool = True) -> Result:
         """A change that cannot make a camera unusable, so any process may make it.
 
         Redis has it when this returns. Without `waits`, a daemon that is in no fleet needs only its disk.
         """
-        self._replica.commit(propose)
+        result = self._replica.commit(propose)
         if waits:
             self._replica.sync()
+        return result
 
     def arm(self, camera: str, watch: str, armed: bool) -> None:
         self.annotate(lambda draft: Editor(draft, camera, self._local).patch_watch(watch, {"armed": armed}))
@@ -201,11 +195,17 @@ class Fleet:
         if self.locked and not self.alone:
             raise ConfigError(str(self.key_problem))
 
-    def _check_applied(self, draft: Draft, config: Config) -> None:
+    def _finish_applying(self, draft: Draft, config: Config) -> None:
+        """Regions follow any camera that the file has turned, and every camera must be usable."""
         touched = {key.camera for key in draft.changes}
         if touched:
             self._check_key()
-        self._check(draft, draft.cameras() if EVERY_CAMERA in touched or self.alone else touched, config)
+        names = draft.cameras() if EVERY_CAMERA in touched or self.alone else touched - {EVERY_CAMERA}
+        local, stored = Local.of(config), Draft(self.documents, draft.revision)
+        for name in (name for name in names if not self.alone or self.in_shard(name, config)):
+            if follow_rotation(draft, partial(layers_in, stored, name), name, local):
+                log.warning("its regions turn with the picture; write their new numbers into the file", camera=name)
+        self._check(draft, names, config)
 
     def apply(self, file: File, dry_run: bool = False, adds: bool = False) -> list[Change]:
         """The file replaces the last one of its name. With `adds`, that one's other cameras stay."""
@@ -222,7 +222,7 @@ class Fleet:
             changes = applying.apply(
                 trial, file, {n: each for n, each in before.items() if n in file.cameras or not adds}
             )
-            self._check_applied(trial, config)
+            self._finish_applying(trial, config)
             return changes
 
         return self._replica.commit(propose)
@@ -259,6 +259,11 @@ class Fleet:
             raise ConfigError(str(fleet.key_problem))
         return fleet
 
+    def configure(self, config: Config) -> None:
+        """This process's own defaults and flags, once its file has been applied."""
+        self.config, self._local, self._unapplied = config, Local.of(config), None
+        self.version += 1
+
     def reload(self, config: Config, migrate: Callable[[Draft], None] | None = None) -> list[Change]:
         """Applies what this daemon's own file has changed since it last did."""
         config.cameras()
@@ -275,12 +280,11 @@ class Fleet:
             migration.adopt(draft, earlier)
             if migrate:
                 migrate(draft)
-            self._check_applied(draft, config)
+            self._finish_applying(draft, config)
             return changes
 
         changes = self._replica.commit(propose, must_save=False)
-        self.config, self._local, self._unapplied = config, Local.of(config), None
-        self.version += 1
+        self.configure(config)
         if self.disk and not self.alone and remembered != (outline := file.outline()):
             try:
                 self.disk.remember(note, outline)

@@ -10,6 +10,7 @@ from stillskip.errors import ConfigError, NotFound
 from stillskip.units import NS, iso_time
 
 STATES = ("open", "new", "acknowledged", "wrong")
+INTERNAL = ("changed_us", "has_picture", "geometry")  # fields that are not shown
 CLIP_BEFORE_NS, CLIP_AFTER_NS = 5 * NS, 10 * NS
 
 
@@ -41,6 +42,7 @@ class Incident:
     confirmed: bool | None = None  # None if no second opinion is asked for
     has_picture: bool = False
     sentence: str | None = None
+    geometry: str | None = None  # of the record that the sentence was made from
     ended_ns: int | None = None
     end_reason: str | None = None
     acknowledged_by: str | None = None
@@ -76,7 +78,7 @@ class Incident:
         """`address` is the console's."""
         media = f"{address}/api/incidents/{self.id}" if self.has_picture else None
         links = {"picture": media and f"{media}/picture.jpg", "clip": media and f"{media}/clip.mp4"}
-        about = {key: value for key, value in vars(self).items() if key not in ("changed_us", "has_picture")}
+        about = {key: value for key, value in vars(self).items() if key not in INTERNAL}
         states = {"open": "open" in self.states, "state": self.states[0]}
         return about | states | links | {"incident": self.id, "time": iso_time(self.time_ns)}
 

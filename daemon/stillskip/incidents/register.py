@@ -8,14 +8,14 @@ from stillskip import limits
 from stillskip.config import Settings
 from stillskip.errors import Conflict, NotFound
 from stillskip.fleet.documents import WRONG, Draft, starting_with
+from stillskip.fleet.masks import Masks
 from stillskip.fleet.stored import Fleet
 from stillskip.incidents.book import Book, picture_name
 from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, Wanted, check_id
 from stillskip.incidents.scenes import WrongScene
-from stillskip.preview import remasked
 from stillskip.records.joined import JoinedStore
+from stillskip.records.jpegs import Jpeg
 from stillskip.records.store import Store
-from stillskip.regions import Region
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive
@@ -26,7 +26,15 @@ def incident_file(camera: str, identity: str, kind: str) -> str:
     return f"cameras/{camera}/incidents/{identity[:2]}/{identity}.{kind}"
 
 
+def as_shown(incident: Incident, masks: Masks) -> Incident:
+    """Without a sentence that may tell what is under a mask."""
+    withheld = incident.sentence and masks.withhold(incident.source, incident.time_ns, incident.geometry)
+    return replace(incident, sentence=None) if withheld else incident
+
+
 class Register:
+    """Whatever it gives out is under the masks as they are then."""
+
     def __init__(self, settings: Settings, store: Store, fleet: Fleet) -> None:
         self.book, self._store, self.fleet = Book(fleet.connection, settings), store, fleet
 
@@ -34,6 +42,9 @@ class Register:
     def archive(self) -> "Archive | None":
         archived = self._store.archived if isinstance(self._store, JoinedStore) else None
         return archived.archive if archived else None
+
+    def masks(self) -> Masks:
+        return Masks.latest(self.fleet)
 
     def _archived(self, where: str, limit: int) -> list[Incident]:
         """Nobody follows these any more, so none is open."""
@@ -51,6 +62,10 @@ class Register:
         ]
 
     def page(self, wanted: Wanted) -> list[Incident]:
+        masks = self.masks()
+        return [as_shown(incident, masks) for incident in self._stored_page(wanted)]
+
+    def _stored_page(self, wanted: Wanted) -> list[Incident]:
         found = self.book.page(wanted)
         if len(found) == wanted.limit or wanted.state == "open" or self.archive is None:
             return found
@@ -69,13 +84,17 @@ class Register:
         return sorted(found, key=lambda each: (each.time_ns, each.id), reverse=True)[: wanted.limit]
 
     def get(self, identity: str) -> Incident:
+        return as_shown(self._stored(identity), self.masks())
+
+    def _stored(self, identity: str) -> Incident:
         if incident := self.book.get(check_id(identity)) or next(iter(self._archived(f"id = '{identity}'", 1)), None):
             return incident
         raise NotFound(f"there is no incident {identity}; it may have expired")
 
     def _amend(self, identity: str, **values: Any) -> Incident:
-        known = self.get(identity)
-        return self.book.change(identity, lambda present: replace(present or known, **values)) or known
+        known = self._stored(identity)
+        amended = self.book.change(identity, lambda present: replace(present or known, **values))
+        return as_shown(amended or known, self.masks())
 
     def acknowledge(self, identity: str, by: str | None) -> Incident:
         """None takes it back."""
@@ -123,36 +142,35 @@ class Register:
     def wrong_scenes(self, camera: str) -> list[WrongScene]:
         return list(map(WrongScene.parse, starting_with(self.fleet.documents.get(camera, {}), WRONG).values()))
 
-    def regions(self, source: str) -> tuple[Region, ...]:
-        """As they are now. They hold for old pictures too."""
-        return self.fleet.regions(source)
-
     def picture_at(self, source: str, time_ns: int) -> bytes:
-        if (data := self.book.kept(picture_name(source, time_ns))) is None:
-            data = picture.data if (picture := self._store.picture(source, time_ns)) else None
-        if data is None:
-            raise NotFound("no picture of that time is stored")
-        return remasked(data, self.regions(source))
+        kept = self.book.kept(picture_name(source, time_ns))
+        return self._masked(source, Jpeg(time_ns, kept) if kept else self._store.picture(source, time_ns))
 
     def picture(self, identity: str) -> bytes:
-        incident = self.get(identity)
+        incident = self._stored(identity)
         if data := self._file(incident, "jpg"):
-            return remasked(data, self.regions(incident.source))
+            return self._masked(incident.source, Jpeg(incident.time_ns, data))
         return self.picture_at(incident.source, incident.time_ns)
+
+    def _masked(self, source: str, stored: Jpeg | None) -> bytes:
+        if stored is None:
+            raise NotFound("no picture of that time is stored")
+        if (data := self.masks().picture(source, stored)) is None:
+            raise NotFound("that picture is withheld: an earlier release stored it, so no mask can be placed on it")
+        return data
 
     def clip_of(self, source: str, since_ns: int, until_ns: int) -> bytes:
         from stillskip.incidents.clips import make_clip
 
-        if (clip := make_clip(self._store, source, since_ns, until_ns, self.regions(source))) is None:
-            raise NotFound("no picture of that time is stored")
+        if (clip := make_clip(self._store, source, since_ns, until_ns, self.masks())) is None:
+            raise NotFound("no picture of that time is stored, or none that may be shown")
         return clip
 
     def clip(self, identity: str) -> bytes:
         from stillskip.incidents.clips import remasked_clip
 
-        incident = self.get(identity)
-        if (kept := self.book.kept(f"clip {identity}")) and (
-            clip := remasked_clip(kept, self.regions(incident.source))
-        ):
-            return clip
-        return self.clip_of(incident.source, incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS)
+        incident = self._stored(identity)
+        since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
+        kept = self.book.kept(f"clip {identity}")
+        clip = remasked_clip(kept, incident.source, since_ns, self.masks()) if kept else None
+        return clip or self.clip_of(incident.source, since_ns, until_ns)

@@ -27,7 +27,7 @@ class Album:
     def _put(self, time_ns: int, picture: Picture, camera: Camera) -> None:
         started = time.thread_time()
         pixels = self._scaler.pixels(picture, camera.privacy, fitted(picture.shown_size, KEPT_SIDE))
-        self._keep(Jpeg(time_ns, encode(pixels)))
+        self._keep(Jpeg(time_ns, encode(pixels, geometry=picture.geometry(camera))))
         self._kept_ns = time_ns
         self._usage.spend("picture", time.thread_time() - started)
 

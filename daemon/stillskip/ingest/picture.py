@@ -12,7 +12,9 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from stillskip import limits
+from stillskip.config import Camera
 from stillskip.errors import SourceError
+from stillskip.records.geometry import Geometry
 from stillskip.regions import Region, black_out
 
 _UNSPECIFIED = 2
@@ -78,12 +80,17 @@ class Picture:
     def __init__(self, frame: av.VideoFrame, turn: Turn, shown_size: tuple[int, int], size: tuple[int, int]) -> None:
         """`size` is the tower's."""
         self.turn, self.shown_size, self.size = turn, shown_size, size
+        self.cut: Geometry | None = None  # if it is a zone's
         self.interlaced = frame.interlaced_frame
         # NVDEC has few surfaces, so a frame that may have to wait does so on the host.
         self.frame = frame.reformat(format="yuv420p", threads=1) if frame.format.name == "cuda" else frame
         # Players take untagged video for BT.709 when it is HD. JPEG is always BT.601, and its decoder tags it so.
         if frame.colorspace == _UNSPECIFIED and (frame.width >= 1280 or frame.height > 576):
             self.frame.colorspace = Colorspace.ITU709
+
+    def geometry(self, camera: Camera) -> Geometry:
+        """Once the camera's masks are blacked out."""
+        return self.cut or Geometry(camera.name, camera.rotate, masks=camera.privacy)
 
     @property
     def nbytes(self) -> int:

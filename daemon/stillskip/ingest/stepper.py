@@ -19,6 +19,7 @@ from stillskip.messages.steps import Change, Rules, Stamp
 from stillskip.models import Family
 from stillskip.models.budget import check_clip_size
 from stillskip.records.events import Event, Offline
+from stillskip.records.geometry import Geometry
 from stillskip.records.record import DTYPES
 from stillskip.usage import UsageLog
 
@@ -80,6 +81,7 @@ class Stepper:
         self.on_step: Callable[[], None] = lambda: None
         self._model, self._queue, self._usage = model, queue, usage
         self._comparison: Comparison | None = None
+        self._geometry = Geometry(camera.name)  # of the steps that are being compared
         self._pictures: list[Picture] = []
         self._stamps: list[Stamp] = []
         self._epoch, self._changed_pts, self._late = 0, 0.0, False
@@ -123,8 +125,10 @@ class Stepper:
         pictures, stamps, camera = tuple(self._pictures), tuple(self._stamps), self.camera
         self._pictures, self._stamps = [], []
         pts, started = stamps[0].pts, time.thread_time()
-        if self._comparison is None or not self._comparison.serves(camera, self._epoch):
+        geometry = pictures[0].geometry(camera)
+        if self._comparison is None or not self._comparison.serves(camera, self._epoch) or geometry != self._geometry:
             self._comparison = Comparison(camera, self._model.family, pictures[0].size, self._epoch)
+            self._geometry = geometry
         shape = self._comparison.shape
         if self._model.reuses:
             change = self._comparison.examine(pictures, pts, camera)
@@ -137,7 +141,13 @@ class Stepper:
             self._changed_pts = pts
         self.quiet_s = pts - self._changed_pts
         rules = Rules(
-            camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold, camera.reuse, camera.max_error
+            camera.steps,
+            camera.mode,
+            camera.ratio,
+            camera.adaptive_threshold,
+            camera.reuse,
+            camera.max_error,
+            self._geometry.text,
         )
         if self.album:
             self.album.step(stamps[0].time_ns, pictures[-1], change, camera)

@@ -13,6 +13,7 @@ from stillskip.ingest.picture import Picture, Scaler, Turn
 from stillskip.ingest.stepper import Stepper
 from stillskip.messages.steps import Stamp
 from stillskip.records.events import Event, Offline, Online
+from stillskip.records.geometry import Geometry
 from stillskip.regions import Region, black_out, within
 
 _ALIGN = 4  # pixels, so that colour planes and interlaced fields keep their places
@@ -25,6 +26,11 @@ def _coded(region: Region, turn: Turn) -> Region:
     left, right = (1 - right, 1 - left) if turn.mirrored else (left, right)
     top, bottom = (1 - bottom, 1 - top) if turn.upside_down else (top, bottom)
     return (top, left, bottom, right) if turn.transposed else (left, top, right, bottom)
+
+
+def _shown(region: Region, turn: Turn) -> Region:
+    """The reverse of `_coded`."""
+    return _coded(_coded(region, Turn(transposed=turn.transposed)), replace(turn, transposed=False))
 
 
 def _span(first: float, end: float, length: int) -> tuple[int, int]:
@@ -78,7 +84,9 @@ class Cutter:
         shown_width, shown_height = (
             max(1, round(side * share)) for side, share in zip(picture.shown_size, shares, strict=True)
         )
-        return Picture(part, turn, (shown_width, shown_height), self._stepper.frame_size(shown_width, shown_height))
+        cut = Picture(part, turn, (shown_width, shown_height), self._stepper.frame_size(shown_width, shown_height))
+        cut.cut = Geometry(self._whole.camera.name, self._whole.camera.rotate, _shown(box, turn), privacy)
+        return cut
 
 
 @dataclass(frozen=True)

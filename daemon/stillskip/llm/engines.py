@@ -23,15 +23,6 @@ from stillskip.retry import Backoff
 _ATTEMPTS, _BACKOFF = 3, Backoff(0.4, 1.0)
 
 
-def parsed(data: bytes) -> Any:
-    """vLLM reports a failure that comes after the status line as a body, or an event, with `error`."""
-    reply = json.loads(data)
-    if error := reply.get("error") or (reply.get("object") == "error" and reply):
-        cause = str(error.get("message", error) if isinstance(error, dict) else error)
-        raise RequestRefused(f"the engine refused the request: {scrub_reply(cause)}")
-    return reply
-
-
 class Engine:
     def __init__(self, address: str, settings: Settings) -> None:
         url = Url.parse(address)
@@ -42,6 +33,14 @@ class Engine:
 
     def unavailable(self, cause: str) -> EngineUnavailable:
         return EngineUnavailable(f"the engine at {self.url!r} is not answering: {cause}")
+
+    def parsed(self, data: bytes) -> Any:
+        """vLLM reports a failure that comes after the status line as a body, or an event, with `error`."""
+        reply = json.loads(data)
+        if error := reply.get("error") or (reply.get("object") == "error" and reply):
+            cause = str(error.get("message", error) if isinstance(error, dict) else error)
+            raise RequestRefused(f"the engine refused the request: {scrub_reply(cause, self.url)}")
+        return reply
 
     def _open(self, path: str, body: Any) -> httpx2.Response:
         address = http_client.address(replace(self.url, rest=self.url.rest + path))
@@ -54,7 +53,7 @@ class Engine:
                 if reply.is_success:
                     return reply
                 with closing(reply):
-                    cause = http_client.describe_reply(reply)
+                    cause = http_client.describe_reply(reply, self.url)
             except httpx2.TimeoutException:
                 raise
             except httpx2.HTTPError as error:

@@ -13,7 +13,7 @@ from stillskip.config import Settings
 from stillskip.errors import EngineUnavailable
 from stillskip.llm.adapters import vllm_messages
 from stillskip.llm.backend import CUT_SHORT, TOP_TOKENS
-from stillskip.llm.engines import Engines, Route, parsed
+from stillskip.llm.engines import Engine, Engines, Route
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.records.record import Record
@@ -55,7 +55,9 @@ class VllmBackend:
                 )
 
     @contextmanager
-    def _chat(self, records: Sequence[Record], question: str, **options: Any) -> Iterator[httpx2.Response]:
+    def _chat(
+        self, records: Sequence[Record], question: str, **options: Any
+    ) -> Iterator[tuple[Engine, httpx2.Response]]:
         self._check_pruning(records)
         route = self._route = self._route or self._engines.route(self.prompter.checkpoint, self._served_as)
         body = {
@@ -66,14 +68,14 @@ class VllmBackend:
         }
         try:
             with route.engine.reply("/v1/chat/completions", body | options) as reply:
-                yield reply
+                yield route.engine, reply
         except EngineUnavailable:
             self._route = None  # it may come back with another model
             raise
 
     def _first_tokens(self, records: Sequence[Record], question: str) -> dict[str, float]:
-        with self._chat(records, question, max_tokens=1, logprobs=True, top_logprobs=TOP_TOKENS) as reply:
-            top = parsed(reply.read())["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+        with self._chat(records, question, max_tokens=1, logprobs=True, top_logprobs=TOP_TOKENS) as (engine, reply):
+            top = engine.parsed(reply.read())["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
             return {each["token"]: each["logprob"] for each in reversed(top)}
 
     def first_tokens(self, records: Sequence[Record], questions: Sequence[str]) -> list[dict[str, float]]:
@@ -82,11 +84,11 @@ class VllmBackend:
             return [first, *pool.map(partial(self._first_tokens, records), questions[1:])]
 
     def generate(self, records: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
-        with self._chat(records, question, max_tokens=max_tokens, stream=True) as reply:
+        with self._chat(records, question, max_tokens=max_tokens, stream=True) as (engine, reply):
             for line in _lines(reply):
                 if line.strip() == b"data: [DONE]":
                     return
-                for choice in parsed(line[5:])["choices"] if line.startswith(b"data:") else ():
+                for choice in engine.parsed(line[5:])["choices"] if line.startswith(b"data:") else ():
                     yield choice["delta"].get("content") or ""
                     if choice.get("finish_reason") == "length":
                         yield CUT_SHORT

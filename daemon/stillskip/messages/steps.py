@@ -30,6 +30,7 @@ class Rules:
     adaptive_threshold: float
     reuse: bool
     max_error: float
+    geometry: str = ""  # the device only passes it on. A clip ends where it changes.
 
 
 @dataclass(frozen=True, slots=True)

@@ -232,8 +232,7 @@ class Daemon:
                 log.info("configuration reloaded", cameras=len(self.cameras.running))
                 report_reload(None)
             except StillskipError as error:
-                log.error("reload refused; nothing was changed", error=str(error))
-                report_reload(str(error))
+                report_reload(error)
 
     async def _trim(self, publisher: Publisher) -> None:
         while True:

@@ -20,6 +20,7 @@ from stillskip.messages.device import Loaded
 from stillskip.node.cameras import Cameras
 from stillskip.node.desk import Desk
 from stillskip.node.following import Follower
+from stillskip.notify import PartlyReloaded
 from stillskip.records.connection import Connection
 
 log = structlog.get_logger()
@@ -95,6 +96,7 @@ class Membership:
         old, new = self._settings, config.settings
         if old.fleet != new.fleet:
             raise StillskipError("fleet has changed, which needs a restart")
+        unfit_before = set(self.cameras.unfit)
         for change in await asyncio.to_thread(self.fleet.reload, config):
             if change.kind == "kept":
                 log.warning("a region stays hidden until the API or the page removes it", **change.shown())
@@ -102,6 +104,10 @@ class Membership:
         fixed = Settings.model_fields.keys() - CameraOptions.model_fields.keys() - {"shard"}
         if waiting := sorted(key for key in fixed if getattr(old, key) != getattr(new, key)):
             log.warning("these settings take effect at the next restart", settings=waiting)
+        if unfit := sorted(self.cameras.unfit.keys() - unfit_before):
+            daemons = [each for each in (await self.site.layout()).members.values() if each.role == "daemon"]
+            if len(daemons) <= 1:  # or another may run it
+                raise PartlyReloaded(f"the file is stored, but {unfit[0]} cannot run: {self.cameras.unfit[unfit[0]]}")
 
     async def _wait_for_successors(self, names: Set[str]) -> None:
         with suppress(TimeoutError, StillskipError):

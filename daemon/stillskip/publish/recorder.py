@@ -99,6 +99,7 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
         mode=clip.rules.mode,
         ratio=clip.rules.ratio,
         max_error=clip.rules.max_error,
+        geometry=clip.rules.geometry,
         fps=camera.fps,
         pts=[stamp.pts for stamp in firsts],
         time_ns=[stamp.time_ns for stamp in firsts],

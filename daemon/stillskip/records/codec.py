@@ -90,6 +90,7 @@ def _check_meta(meta: Any, tokens: int) -> None:
         "meta names an entry by a malformed id",
     )
     _require(isinstance(meta.get("same_hash", ""), str), "meta.same_hash is not text")
+    _require(isinstance(meta.get("geometry", ""), str), "meta.geometry is not text")
     _require(_all([meta.get("missed", 0)], 1), "meta.missed is not an integer")
     _require(_all([meta.get("max_error", 0)], 1, (int, float)), "meta.max_error is not a number")
     _require(isinstance(meta.get("resumed", []), list), "meta.resumed is not a list")

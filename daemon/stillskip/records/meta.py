@@ -35,6 +35,7 @@ class Meta(TypedDict):
     frames_per_step: int
     second_per_grid_t: float
     max_error: NotRequired[float]  # the first two releases had no repairs
+    geometry: NotRequired[str]  # nor this
     unseen: NotRequired[list[int]]
     resumed: NotRequired[list[int]]
     same_hash: NotRequired[str]

@@ -16,9 +16,9 @@ from stillskip.console.access import configured_token, tls_context
 from stillskip.console.server import serve
 from stillskip.console.standalone import Console
 from stillskip.console.tickets import Tickets
-from stillskip.errors import ConfigError, RedisUnavailable
+from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.models.checkpoint import Checkpoint
-from stillskip.notify import notify, report_reload
+from stillskip.notify import PartlyReloaded, notify, report_reload
 from stillskip.process import child_environment
 from stillskip.programs import find_program
 from stillskip.records.connection import Connection
@@ -26,6 +26,7 @@ from stillskip.up.cameras import store_cameras
 from stillskip.up.downloads import Download
 from stillskip.up.home import Home
 from stillskip.up.parts import Part
+from stillskip.watch.health import PART_OF_UP
 
 log = structlog.get_logger()
 
@@ -60,6 +61,7 @@ class Up:
     def _part(self, name: str, *arguments: str, speaks: bool = False) -> Part:
         file = ["--config", str(self._config.path)] if self._config.path else []
         environment = {key: value for key, value in os.environ.items() if key not in _OF_THIS_PROCESS}
+        environment[PART_OF_UP] = "1"
         return Part(name, [sys.executable, "-P", "-m", "stillskip", *arguments, *file], environment, speaks)
 
     def _trouble(self) -> str | None:
@@ -115,20 +117,34 @@ class Up:
         if "NOTIFY_SOCKET" in os.environ:  # the output is a log
             return log.info("for a link that signs you in, run: stillskip sign-in", config=str(file))
         link = Tickets(configured_token(settings) or "").link(settings.console_url)
-        print(f"Open this link within an hour. It signs you in:\n\n    {link}\n", flush=True)
+        print(f"Open this link within an hour. It signs you in, once:\n\n    {link}\n", flush=True)
         print(f"Other commands reach it with --config {file}\nCtrl-C stops it.", flush=True)
 
-    def _reload(self) -> None:
+    async def _reload(self) -> None:
+        """The daemon is first: it stores the file, and it is what blacks out a new mask."""
+        (config := self._load()).cameras()
         try:
-            self._load().cameras()
+            await self._daemon.reload()
         except ConfigError as error:
-            log.error("reload refused; nothing was changed", error=str(error))
-            return report_reload(str(error))
-        members = self._console.site.known_layout.members.values() if self._console else ()
-        for role, part in (("daemon", self._daemon), ("worker", self._worker)):
-            if any(each.role == role for each in members):  # one that is still starting would die of it
-                part.send(signal.SIGHUP)
-        report_reload(None)
+            raise type(error)(f"the daemon says: {error}") from None
+        except StillskipError as error:
+            raise PartlyReloaded(f"the daemon has not taken it: {error}") from None
+        if self._console:
+            self._console.site.fleet.configure(config)
+            await self._console.site.refresh()
+        try:
+            await self._worker.reload()
+        except StillskipError as error:
+            raise PartlyReloaded(f"the daemon has taken it, but not the worker: {error}") from None
+
+    async def _reload_on_signal(self, asked: asyncio.Event) -> None:
+        while await asked.wait():
+            asked.clear()
+            try:
+                await self._reload()
+                report_reload(None)
+            except StillskipError as error:
+                report_reload(error)
 
     async def _work(self) -> None:
         if self._home.socket:
@@ -146,7 +162,8 @@ class Up:
         self._over = loop.create_future()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._end)
-        loop.add_signal_handler(signal.SIGHUP, self._reload)
+        loop.add_signal_handler(signal.SIGHUP, (reload_asked := asyncio.Event()).set)
+        self._start(self._reload_on_signal(reload_asked))
         self._start(self._work())
         try:
             await self._over

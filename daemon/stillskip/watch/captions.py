@@ -6,7 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from stillskip.errors import RequestRefused
+from stillskip.fleet.masks import WITHHELD, Masks
 from stillskip.llm.backend import Backend
+from stillskip.records import Reader
 from stillskip.records.frames import activity
 from stillskip.records.record import Record
 from stillskip.units import NS
@@ -25,12 +27,18 @@ _LONGEST_S = 120  # endless activity still gets a line this often
 _SILENCE_S = 60  # a period whose camera went away ends after this
 
 Period = dict[str, Any]
-"""Its times, and the `entry`, `epoch` and `score` of its busiest clip. Empty if there is none."""
+"""Its times, and the `entry`, `epoch`, `geometry` and `score` of its busiest clip. Empty if there is none."""
 
 
 def describe(backend: Backend, record: Record) -> str:
     """One line on what happens in a clip."""
     return " ".join("".join(grounded(backend, true_frames(backend, record), _QUESTION, _TOKENS)).split())
+
+
+def shown_captions(reader: Reader, masks: Masks, camera: str, since_ns: int | None) -> list[Note]:
+    """The stored ones, but for those that may tell what is under a mask."""
+    notes = reader.store.notes(camera, STREAM, since_ns)
+    return [note for note in notes if not masks.withhold(camera, note.get("time_ns", 0), note.get("geometry"))]
 
 
 def extended(period: Period, record: Record) -> tuple[Period, Period]:
@@ -41,7 +49,8 @@ def extended(period: Period, record: Record) -> tuple[Period, Period]:
     ):
         ended, period = period, {}
     if score:
-        best = {"entry": record.id, "epoch": record.epoch, "score": score} if score > period.get("score", 0) else period
+        own = {"entry": record.id, "epoch": record.epoch, "geometry": record.meta.get("geometry"), "score": score}
+        best = own if score > period.get("score", 0) else period
         times = {"since_ns": period.get("since_ns", record.time_ns[0]), "until_ns": record.time_ns[-1]}
         period = best | times | {"seen_s": time.time()}
     return ended, period
@@ -57,11 +66,14 @@ class Captions(Job):
 
     def _caption(self, period: Period) -> Note:
         """Of the period's busiest clip."""
-        note = {"type": "caption", "key": f"caption {period['since_ns']}", "camera": self.source}
+        note: Note = {"type": "caption", "key": f"caption {period['since_ns']}", "camera": self.source}
         note |= {"time_ns": period["since_ns"], "since_ns": period["since_ns"], "until_ns": period["until_ns"]}
+        note |= {"geometry": period.get("geometry")}
         try:
             if (record := self.context.reader.get(self.source, period["entry"])) is None:
                 raise RequestRefused("its clips expired first")
+            if self.context.register.masks().withhold_record(record):
+                raise RequestRefused(WITHHELD)
             text = self.asker.attempt(record, lambda backend: describe(backend, record))
         except RequestRefused as error:
             return note | {"text": f"Activity that could not be described: {error}"}

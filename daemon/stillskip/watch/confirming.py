@@ -28,11 +28,11 @@ class _NoOpinion(Exception):
     pass
 
 
-def _call(client: httpx2.Client, deadline: float, method: str, address: str, body: Any = None) -> Any:
+def _call(client: httpx2.Client, url: Url, deadline: float, method: str, address: str, body: Any = None) -> Any:
     data = b""
     with client.stream(method, address, json=body, timeout=max(0.1, deadline - time.monotonic())) as reply:
         if not reply.is_success:
-            raise _NoOpinion(http_client.describe_reply(reply))
+            raise _NoOpinion(http_client.describe_reply(reply, url))
         for piece in reply.iter_bytes():
             data += piece
             if len(data) > _MOST_BYTES or time.monotonic() > deadline:
@@ -51,10 +51,10 @@ def _ask(url: Url, watch: Watch, picture: bytes) -> str:
     image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"}}
     content = [image, {"type": "text", "text": f"{watch.question}\nAnswer yes or no."}]
     with http_client.client_for(url, _TIMEOUT_S, key) as client:
-        model = watch.confirm_model or _call(client, deadline, "GET", address("models"))["data"][0]["id"]
+        model = watch.confirm_model or _call(client, url, deadline, "GET", address("models"))["data"][0]["id"]
         body = {"model": model, "messages": [{"role": "user", "content": content}]}
         return str(
-            _call(client, deadline, "POST", address("chat/completions"), body)["choices"][0]["message"]["content"]
+            _call(client, url, deadline, "POST", address("chat/completions"), body)["choices"][0]["message"]["content"]
         )
 
 
@@ -75,4 +75,4 @@ def second_opinion(watch: Watch, picture: bytes | None) -> Opinion:
         return Opinion(None, problem)
     if word := re.match(r"\W*(?:answer\W*)?(yes|no)\b", answer.rpartition("</think>")[2], re.IGNORECASE):
         return Opinion(word[1].lower() == "yes")
-    return Opinion(None, f"it answered neither yes nor no: {scrub_reply(answer)[:80]}")
+    return Opinion(None, f"it answered neither yes nor no: {scrub_reply(answer, url)[:80]}")

@@ -22,7 +22,7 @@ from stillskip.watch import metrics
 from stillskip.watch.alerting import Note, digest
 from stillskip.watch.job import Context
 from stillskip.watch.notices import note_for_operator
-from stillskip.watch.sinks import TIMEOUT_S, Sink
+from stillskip.watch.sinks import TIMEOUT_S, Message, Sink
 from stillskip.watch.sinks.book import Clerk
 
 log = structlog.get_logger()
@@ -70,6 +70,7 @@ class Courier:
         self._place, self._old_group = f"webhook:{digest(sink.address, identity, replay)}", ""
         self._name, self._turn = uuid.uuid4().hex, key(camera, self._place)
         self.stopping = threading.Event()
+        self.message_of: Callable[[Note], Message] = context.message
         self._thread: threading.Thread | None = None
         self._rung, self._lock = False, threading.Lock()
 
@@ -142,8 +143,7 @@ class Courier:
 
     def _deliver(self, note: Note) -> bool:
         started, failures, about = time.monotonic(), 0, {"camera": self._camera, "sink": self.sink.shown}
-        message = self._context.message(note)
-        while failure := self.sink.send(message):
+        while failure := self.sink.send(self.message_of(note)):
             failures += 1
             metrics.DELIVERIES.labels(self._camera, "failed").inc()
             if time.monotonic() - started > (_GIVE_UP_S if failure.may_pass else _REFUSED_S):

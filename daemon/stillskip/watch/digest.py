@@ -11,11 +11,12 @@ from stillskip.incidents.register import Register
 from stillskip.records import Reader
 from stillskip.units import NS, iso_time
 from stillskip.watch.alerting import Note, digest
+from stillskip.watch.captions import shown_captions
 from stillskip.watch.delivery import Courier
 from stillskip.watch.job import Context, Job
 from stillskip.watch.ledger import Ledger
 from stillskip.watch.notices import Notices
-from stillskip.watch.sinks import Sink
+from stillskip.watch.sinks import Message, Sink
 
 SOURCE = "-digest"  # no camera has this name
 _TASK = "digest"
@@ -42,6 +43,8 @@ def _some(lines: Sequence[str], heading: str) -> Iterator[str]:
 
 
 def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: int, until_ns: int) -> Note:
+    """Its words."""
+
     def when(time_ns: int) -> str:
         return datetime.fromtimestamp(time_ns / NS, schedule.zone).strftime("%a %d %b %H:%M")
 
@@ -50,11 +53,9 @@ def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: in
     raised = [
         f"{when(e.time_ns)}, {e.source}, {e.name or e.question}: {e.sentence or ''}".rstrip(": ") for e in incidents
     ]
-    captions, blind = [], []
+    captions, blind, masks = [], [], register.masks()
     for camera in reader.cameras():
-        notes = [
-            note for note in reader.store.notes(camera, "captions", since_ns) if since_ns <= note["time_ns"] < until_ns
-        ]
+        notes = [n for n in shown_captions(reader, masks, camera, since_ns) if since_ns <= n["time_ns"] < until_ns]
         captions += [(note["time_ns"], f"{when(note['time_ns'])}, {camera}: {note.get('text')}") for note in notes]
         minutes: Counter[str] = Counter()
         for period in reader.coverage(camera, since_ns, until_ns):
@@ -69,13 +70,13 @@ def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: in
         *_some([t for _, t in sorted(captions)], "Activity"),
     ]
     title = {0: "No incidents", 1: "1 incident"}.get(len(incidents), f"{len(incidents)} incidents")
-    note = {"type": "digest", "key": digest(_TASK, until_ns), "time_ns": until_ns, "time": iso_time(until_ns)}
-    return note | {
-        "since_ns": since_ns,
-        "title": f"Digest: {title}",
-        "text": "\n".join(lines),
-        "incidents": len(incidents),
-    }
+    return {"title": f"Digest: {title}", "text": "\n".join(lines), "incidents": len(incidents)}
+
+
+def _due(since_ns: int, until_ns: int) -> Note:
+    """It is stored without its words, which a mask or a deletion could not reach there."""
+    times = {"since_ns": since_ns, "time_ns": until_ns, "time": iso_time(until_ns)}
+    return {"type": "digest", "key": digest(_TASK, until_ns)} | times
 
 
 class Digest(Job):
@@ -85,20 +86,32 @@ class Digest(Job):
         super().__init__(context, SOURCE, _TASK, Notices(context.store.connection, SOURCE, context.show))
         self._ledger = Ledger(context.store.connection, SOURCE, context.settings.history_age)
         self.couriers = [Courier(context, SOURCE, sink, _TASK, lambda note: True) for sink in sinks]
+        self._composed: tuple[object, Message] | None = None  # with what it rests on
+        for courier in self.couriers:
+            courier.message_of = self._message
+
+    def _message(self, note: Note) -> Message:
+        context, register = self.context, self.context.register
+        register.fleet.sync()
+        basis = note["key"], register.fleet.version
+        if (composed := self._composed) is None or composed[0] != basis:
+            schedule = parse_schedule(context.settings.digest or "")
+            words = compose(context.reader, register, schedule, note["since_ns"], note["time_ns"])
+            composed = self._composed = basis, Message(note | words)
+        return composed[1]
 
     def begin(self) -> None:
         for courier in self.couriers:
             courier.begin()
 
     def spell(self, owned: frozenset[str]) -> None:
-        context, schedule = self.context, parse_schedule(self.context.settings.digest or "")
+        schedule = parse_schedule(self.context.settings.digest or "")
         if not (stored := self._ledger.load([_TASK])[_TASK]):
             self._ledger.commit({_TASK: (stored := str(time.time_ns()))})
         looked_ns, ring = int(stored), True
         while self.owned():
             if stretch := ended_between(schedule, looked_ns, now_ns := time.time_ns()):
-                note = compose(context.reader, context.register, schedule, *stretch)
-                ring = bool(self._ledger.commit({_TASK: str(now_ns)}, [note]))
+                ring = bool(self._ledger.commit({_TASK: str(now_ns)}, [_due(*stretch)]))
             for courier in self.couriers if ring else ():
                 courier.ring()
             looked_ns, ring = now_ns, False

@@ -26,17 +26,19 @@ def _describe(context: Context, incident: Incident) -> bool:
     if (record := reader.get(incident.source, incident.entry)) is None:
         return False
     whole = reader.resolve(record)
+    if context.register.masks().withhold_record(whole):
+        return True
     frame = single_frame(whole, record.nearest_step(incident.time_ns) if whole is record else whole.grid[0] - 1)
     sentence = next(grounded(context.backends.for_record(frame), [frame], _QUESTION, _TOKENS), "")
-    context.register.book.amend(incident.id, sentence=" ".join(sentence.split()))
+    context.register.book.amend(incident.id, sentence=" ".join(sentence.split()), geometry=whole.meta.get("geometry"))
     return True
 
 
 def _film(context: Context, incident: Incident) -> None:
-    from stillskip.incidents.clips import make_clip
+    from stillskip.incidents.clips import clip_to_keep
 
     since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
-    if clip := make_clip(context.reader.store, incident.source, since_ns, until_ns):
+    if clip := clip_to_keep(context.reader.store, incident.source, since_ns, until_ns, context.register.masks()):
         context.register.book.keep(f"clip {incident.id}", clip)
 
 

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import os
 import socket
 import threading
 from collections.abc import Callable
@@ -15,12 +16,13 @@ from stillskip.config.daemon import host_and_port
 from stillskip.config.fields import read_secret
 from stillskip.errors import StillskipError
 
+PART_OF_UP = "STILLSKIP_PART_OF_UP"  # a variable
 Check = Callable[[], str | None]
 """What is wrong, if anything."""
 
 
 def serve(settings: Settings, registry: CollectorRegistry, unhealthy: Check, unready: Check) -> None:
-    """Until the process ends. Metrics name cameras, so beyond loopback they need `http_token`."""
+    """Until the process ends. Metrics name cameras, so beyond loopback, and under `up`, they need the token."""
     if settings.worker_http == "off":
         return
     host, port = host_and_port(settings.worker_http)
@@ -32,7 +34,8 @@ def serve(settings: Settings, registry: CollectorRegistry, unhealthy: Check, unr
         def _may_read(self) -> bool:
             given = self.headers.get("Authorization", "").encode(errors="replace")
             on_loopback = ipaddress.ip_address(str(server.server_address[0])).is_loopback
-            return on_loopback or (token is not None and hmac.compare_digest(given, f"Bearer {token}".encode()))
+            is_open = on_loopback and PART_OF_UP not in os.environ
+            return is_open or (token is not None and hmac.compare_digest(given, f"Bearer {token}".encode()))
 
         def _answer(self) -> tuple[int, bytes]:
             path = self.path.partition("?")[0]

@@ -13,9 +13,10 @@ import structlog
 from stillskip.config import Watch
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.records.keys import key
-from stillskip.records.redis_store import RedisStore
 from stillskip.watch.alerting import Standing
 from stillskip.watch.assignment import Post
+from stillskip.watch.job import Context
+from stillskip.watch.retained import Retained
 from stillskip.watch.sinks.mqtt import ROOT, Broker, level
 from stillskip.watch.vigil import camera_trouble
 
@@ -79,9 +80,11 @@ def _entities(post: Post) -> list[Entity]:
 
 
 class HomeAssistant:
-    def __init__(self, broker: Broker, store: RedisStore, arm: Callable[[str, str, bool], None]) -> None:
-        """`arm` takes a camera, a watch's stored id, and whether."""
-        self._broker, self._store, self._arm = broker, store, arm
+    """Its `run` has a thread of its own. Others only tell it what the worker owns."""
+
+    def __init__(self, broker: Broker, context: Context) -> None:
+        self._broker, self._store, self._register = broker, context.store, context.register
+        self._retained = Retained(broker, context)
         self.owned: Mapping[str, Entity] = {}  # by topic
         self._removed: queue.SimpleQueue[Entity] = queue.SimpleQueue()
         self._told: dict[str, Entity] = {}
@@ -124,7 +127,7 @@ class HomeAssistant:
             and payload in (b"ON", b"OFF")
         ):
             try:
-                self._arm(entity.camera, entity.stored_id, payload == b"ON")
+                self._register.fleet.arm(entity.camera, entity.stored_id, payload == b"ON")
                 log.info("changed", by="mqtt", camera=entity.camera, watch=entity.stored_id, armed=payload == b"ON")
             except StillskipError as error:
                 log.error("cannot obey an arm switch", camera=entity.camera, error=str(error))
@@ -141,6 +144,7 @@ class HomeAssistant:
             if broker.publish(self._introduction(owned[topic])):
                 return
             self._told[topic] = owned[topic]
+        self._retained.follow({topic: (each.camera, each.identity) for topic, each in owned.items()})
         if time.monotonic() - self._looked_at > _AVAILABILITY_S or not self._available:
             self._looked_at = time.monotonic()
             for camera in {entity.camera for entity in owned.values()}:

@@ -13,9 +13,8 @@ import structlog
 
 from stillskip.config import Settings
 from stillskip.config.camera import zone_camera
-from stillskip.errors import ConfigError, DeviceFailed, RedisUnavailable
-from stillskip.incidents.book import picture_name
-from stillskip.incidents.register import Register
+from stillskip.errors import ConfigError, DeviceFailed, NotFound, RedisUnavailable
+from stillskip.incidents.register import Register, as_shown
 from stillskip.incidents.scenes import Scene
 from stillskip.llm.routing import Backends
 from stillskip.records import Reader
@@ -51,7 +50,13 @@ class Context:
     sinks: Sinks
 
     def vetting(self, camera: str, source: str) -> Vetting:
-        return Vetting(lambda: self.register.wrong_scenes(camera), partial(self.reader.picture, source))
+        return Vetting(lambda: self.register.wrong_scenes(camera), partial(self.picture, source))
+
+    def picture(self, source: str, time_ns: int) -> bytes | None:
+        """Under the masks as they are now."""
+        with suppress(NotFound):
+            return self.register.picture_at(source, time_ns)
+        return None
 
     def illustrated(self, note: Note) -> Note:
         """With the addresses of its picture and its incident."""
@@ -71,17 +76,14 @@ class Context:
                 self.register.book.keep(f"scene {incident}", scene.dump())
 
     def message(self, note: Note) -> Message:
+        """For one attempt: a mask may be drawn before the next."""
         source = zone_camera(note.get("camera", ""), note.get("zone"))
         if note["type"] != "raised" and note.get("incident"):
             with suppress(RedisUnavailable):
                 if (incident := self.register.book.get(note["incident"])) and incident.sentence:
-                    note = note | {"sentence": incident.sentence}
-
-        def fetch() -> bytes | None:
-            kept = self.register.book.kept(picture_name(source, note["time_ns"]))
-            return kept or self.reader.picture(source, note["time_ns"])
-
-        return Message(note, fetch) if note.get("picture") else Message(note)
+                    sentence = as_shown(incident, self.register.masks()).sentence
+                    note = note | {"sentence": sentence} if sentence else note
+        return Message(note, partial(self.picture, source, note["time_ns"])) if note.get("picture") else Message(note)
 
 
 class Job(ABC):

@@ -90,6 +90,13 @@ def _check_stored(reader: Reader, request: Request) -> None:
             log.warning("this camera has not published yet; waiting for it", camera=source)
 
 
+def _check_sinks(config: Config, request: Request) -> None:
+    """An address that cannot work is refused now. Nothing is contacted."""
+    sinks, of_cameras = Sinks(config.settings, "check"), (w for each in config.cameras().values() for w in each.watch)
+    for watch in (*request.watches, *config.settings.watch, *of_cameras):
+        list(sinks.of(watch))
+
+
 def run_worker(
     load: Callable[[], Config],
     request: Request,
@@ -107,13 +114,12 @@ def run_worker(
     def assign(loaded: Config) -> Assignment:
         if loaded.settings.fleet != settings.fleet:
             raise StillskipError("fleet has changed, which needs a restart")
+        _check_sinks(loaded, request)
         return Assignment(Fleet.followed(loaded, store.connection), request)
 
     assignment = assign(config)
     crew = Crew(assignment.fleet, "worker", joins=not assignment.given)
     sinks = Sinks(settings, crew.name)
-    for watch in (*request.watches, *settings.watch, *(w for c in config.cameras().values() for w in c.watch)):
-        list(sinks.of(watch))  # an address that cannot work is refused now
     reader = open_reader(settings, may_lack_redis=request.replay)
     _check_stored(reader, request)
     # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.

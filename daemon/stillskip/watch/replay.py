@@ -4,9 +4,12 @@ import bisect
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 
+import structlog
+
 from stillskip.config import Watch
 from stillskip.config.camera import zone_camera
 from stillskip.errors import RecordError, StillskipError
+from stillskip.fleet.masks import WITHHELD
 from stillskip.records.problems import Continuity
 from stillskip.records.record import Record
 from stillskip.records.scores import Reading, Span
@@ -20,6 +23,8 @@ from stillskip.watch.pictures import Step, Steps
 from stillskip.watch.scoring import scorer_name
 from stillskip.watch.tail import outage
 from stillskip.watch.tracker import Outage, Outcome, Tracker
+
+log = structlog.get_logger()
 
 
 def stored_records(context: Context, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:
@@ -77,12 +82,17 @@ class Replay:
         self.asker = Asker(context.backends, self._notices, self.stopping)
 
     def _steps(self, records: Iterable[Record]) -> Iterator[Step]:
-        steps = Steps(self._context.reader.resolve)
+        steps, masks, withheld = Steps(self._context.reader.resolve), self._context.register.masks(), 0
         for record in records:
+            if masks.withhold_record(record):
+                withheld += 1
+                continue
             try:
                 yield from steps.of_record(record)
             except RecordError as error:
                 self._notices.set_aside(record.id, str(error))
+        if withheld:
+            log.warning(f"some video is passed over: {WITHHELD}", camera=self._source, clips=withheld)
 
     def _tracker(self) -> Tracker:
         context, camera, watches = self._context, self._post.camera, self._post.watches

@@ -80,7 +80,7 @@ class LiveWorker:
         if broker := self._context.sinks.broker:
             from stillskip.watch.home_assistant import HomeAssistant
 
-            self._home = home = HomeAssistant(broker, self._context.store, lambda *how: self._crew.fleet.arm(*how))
+            self._home = home = HomeAssistant(broker, self._context)
             broker.start()
             self._threads.start(lambda: home.run(self._threads.stopping.is_set))
 
@@ -130,8 +130,7 @@ class LiveWorker:
             self._assignment = assign()
             self._crew.fleet = self._context.register.fleet = self._assignment.fleet
         except StillskipError as error:
-            log.error("reload refused; nothing was changed", error=str(error))
-            return report_reload(str(error))
+            return report_reload(error)
         self._first_listed |= {job.source for job in self._jobs.values()}
         with suppress(RedisUnavailable):
             self._first_listed |= set(self._context.store.cameras())

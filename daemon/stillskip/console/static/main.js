@@ -4,6 +4,7 @@ import { call, onSignedOut } from "./lib/api.js";
 import { h } from "./lib/dom.js";
 import { live } from "./lib/live.js";
 import { link, Visit } from "./lib/visit.js";
+import { stop as stopPublishing } from "./parts/publisher.js";
 import { followFleet, showSession } from "./shell.js";
 import { addCamera } from "./views/add.js";
 import { ask } from "./views/ask.js";
@@ -43,6 +44,7 @@ const main = document.querySelector("main");
 let leaving = new AbortController();
 
 function toSignIn() {
+  stopPublishing();
   if (!location.hash.startsWith("#/sign-in")) location.replace(link(["sign-in"], { next: location.hash }));
 }
 

@@ -6,10 +6,12 @@ import { setClock } from "./lib/format.js";
 import { action } from "./lib/forms.js";
 import { repeat } from "./lib/live.js";
 import { link } from "./lib/visit.js";
+import { stopInEveryTab } from "./parts/publisher.js";
 
 const part = (id) => document.getElementById(id);
 
 async function signOut() {
+  stopInEveryTab();
   await send("DELETE", "/api/session");
   location.hash = link(["sign-in"]);
 }
@@ -19,12 +21,10 @@ export function showSession(session, place) {
   for (const item of document.querySelectorAll("#top nav a")) {
     item.ariaCurrent = item.hash === `#/${place}` ? "page" : null;
   }
-  const signIn = h("a.button", { href: link(["sign-in"], { next: location.hash }) }, "Sign in to make changes");
   fill(
     part("who"),
     session.name && h("span.dim", `${session.name} · ${session.role}`),
     session.signed_in && action("Sign out", signOut),
-    !session.name && session.role && place && signIn,
   );
   if (!session.role) say(part("problem"), null);
 }

@@ -117,9 +117,8 @@ class ArchiveStore:
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         if stream == "captions":
             where = f"camera = {quoted(camera)} AND caption != '' AND {overlapping(since_ns, None)}"
-            rows = self.archive.rows(
-                "episodes", where, ["since_ns", "until_ns", "caption", "model", "revision"], _OLDEST_FIRST[:1]
-            )
+            columns = ["since_ns", "until_ns", "caption", "model", "revision", "geometry"]
+            rows = self.archive.rows("episodes", where, columns, _OLDEST_FIRST[:1])
             return [{"type": "caption", "time_ns": row["since_ns"], "text": row.pop("caption")} | row for row in rows]
         rows = self._segments(camera, f"{stream} != '[]'", stream) if stream in ("events", "alerts") else []
         notes = {note["id"]: note for row in rows for note in json.loads(row[stream])}

@@ -27,7 +27,9 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     "segments": _SPAN
     | {"written_ns": _WHOLE, "folder": _TEXT, "token_bytes": _WHOLE, "picture_bytes": _WHOLE}
     | dict.fromkeys(("records", "pictures", "periods", "tail", "events", "alerts", "position"), _TEXT),
-    "episodes": _SPAN | {"picture_ns": _WHOLE} | dict.fromkeys(("entry", "model", "revision", "caption"), _TEXT),
+    "episodes": _SPAN
+    | {"picture_ns": _WHOLE}
+    | dict.fromkeys(("entry", "model", "revision", "caption", "geometry"), _TEXT),
     "incidents": {"id": _TEXT, "camera": _TEXT, "time_ns": _WHOLE, "changed_us": _WHOLE, "bytes": _WHOLE}
     | dict.fromkeys(("state", "words", "data"), _TEXT),
 }
@@ -88,6 +90,13 @@ class Archive:
                         raise
         return self._tables.get(name)
 
+    def present(self, name: str, columns: Sequence[str]) -> list[str]:
+        """A table of an earlier release gets the column `geometry` only with its next row."""
+        if "geometry" not in columns:
+            return list(columns)
+        with storage(self.location):
+            return [column for column in columns if column in self.table(name).schema.names]
+
     def select(
         self,
         name: str,
@@ -99,8 +108,9 @@ class Archive:
         """An Arrow table, or None."""
         if (table := self.table(name)) is None:
             return None
+        columns = self.present(name, columns)
         with storage(self.location):
-            return table.search().where(where).select(list(columns)).order_by(list(order)).limit(limit).to_arrow()
+            return table.search().where(where).select(columns).order_by(list(order)).limit(limit).to_arrow()
 
     def rows(
         self,
@@ -121,10 +131,13 @@ class Archive:
         columns = _COLUMNS.get(name) or {
             **{"camera": _TEXT, "segment": _WHOLE, "time_ns": _WHOLE, "file": _TEXT},
             "vector": pa.list_(pa.float16(), len(rows[0]["vector"])),
+            "geometry": _TEXT,
         }
         schema = pa.schema(columns)
         if self.table(name) is None:
             self._tables[name] = self._database.create_table(name, schema=schema, exist_ok=True)
+        if "geometry" in columns and not self.present(name, ["geometry"]):
+            self._tables[name].add_columns(schema.field("geometry"))
         return self._tables[name], pa.Table.from_pylist(list(rows), schema)
 
     def add(self, name: str, rows: Sequence[Row], replacing: str | None = None) -> None:

@@ -17,6 +17,8 @@ from stillskip.watch.sinks import ALERTS, TIMEOUT_S, Failure, Message
 log = structlog.get_logger()
 
 ROOT = "stillskip"
+PICTURED = ("raised", "changed")  # alerts whose picture is retained
+OF_THE_PAST = ("picture", "attributes")  # a watch's retained topics that show or tell what the camera saw
 
 
 def level(text: str) -> str:
@@ -89,6 +91,24 @@ class Broker:
         self._client.disconnect()
 
 
+def clear_retained(broker: Broker, camera: str) -> Failure | None:
+    """The last picture and alert of each watch that the camera ever had. The broker must not have been started."""
+    topics: set[str] = set()
+    echo, echoed = f"{ROOT}/{level(camera)}/-deleted", threading.Event()
+    broker.subscriptions = [*(f"{ROOT}/{level(camera)}/+/{part}" for part in OF_THE_PAST), echo]
+    broker.on_message = lambda topic, payload: echoed.set() if topic == echo else topics.add(topic)
+    broker.start()
+    try:
+        # What is retained comes before a message that is sent after subscribing.
+        if failure := broker.publish([(echo, "history", False)]):
+            return failure
+        if not echoed.wait(TIMEOUT_S):
+            return Failure("it does not let us read what it retains", may_pass=False)
+        return broker.publish([(topic, "", True) for topic in topics.copy()]) if topics else None
+    finally:
+        broker.close()
+
+
 class Topic:
     """Of one watch, or else for the operator."""
 
@@ -101,7 +121,7 @@ class Topic:
     def send(self, message: Message) -> Failure | None:
         note, topic, text = message.note, self._topic, json.dumps(message.note)
         messages: list[tuple[str, str | bytes, bool]] = []
-        if note["type"] in ("raised", "changed") and message.picture:
+        if note["type"] in PICTURED and message.picture:
             messages.append((f"{topic}/picture", message.picture, True))
         if note["type"] in ALERTS:
             state = note["value"] if note["type"] == "changed" else "ON" if note["type"] == "raised" else "OFF"

@@ -23,6 +23,9 @@ export function withQuery(path, query = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
+/** The API's paths begin at the console, which a proxy may have under a sub-path. */
+export const located = (path) => path?.replace(/^\//, "./");
+
 export const cameraPath = (name, ...more) => `/api/cameras/${[name, ...more].map(encodeURIComponent).join("/")}`;
 
 /** The end of that millisecond. A number here cannot hold nanoseconds exactly. */
@@ -42,9 +45,10 @@ async function fromServer(promise, signal, ifLost) {
 
 export async function request(path, { signal, timeoutMs = READ_MS, method, body, type } = {}) {
   const signals = [signal, timeoutMs && AbortSignal.timeout(timeoutMs)].filter(Boolean);
-  const headers = body ? { "Content-Type": type ?? "application/json" } : {};
+  // No other origin may send the first, so it vouches for us where a proxy has changed the Host header.
+  const headers = { "X-Stillskip-Page": "1", ...(body && { "Content-Type": type ?? "application/json" }) };
   const content = type ? body : JSON.stringify(body);
-  const fetching = fetch(path, { method, headers, body: content, signal: AbortSignal.any(signals) });
+  const fetching = fetch(located(path), { method, headers, body: content, signal: AbortSignal.any(signals) });
   const reply = await fromServer(fetching, signal, "stillskip cannot be reached");
   if (reply.ok) return reply;
   if (reply.status === 401 && path !== "/api/session") signedOut();

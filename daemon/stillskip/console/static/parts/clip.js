@@ -1,6 +1,6 @@
 // A clip that plays in place, or says why it cannot.
 
-import { request } from "../lib/api.js";
+import { located, request } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 
 export function clip(visit, source, poster) {
@@ -13,13 +13,13 @@ export function clip(visit, source, poster) {
     fill(root, h("p.empty", `No clip: ${cause}.`));
   }
   const video = h("video", {
-    src: source,
-    poster,
+    src: located(source),
+    poster: located(poster),
     controls: true,
     playsinline: true,
     preload: "metadata",
     onerror: explain,
   });
-  fill(root, video, h("div.row", h("a.button", { href: source, download: true }, "Download clip")));
+  fill(root, video, h("div.row", h("a.button", { href: located(source), download: true }, "Download clip")));
   return root;
 }

@@ -1,6 +1,6 @@
 // Stored and live pictures. Live ones are fetched only while on the screen, and a few a second in all.
 
-import { cameraPath, request } from "../lib/api.js";
+import { cameraPath, located, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { repeat } from "../lib/live.js";
 
@@ -14,7 +14,7 @@ export function picture(source, description) {
   const missing = () => root.setAttribute("data-missing", "No picture");
   image.onerror = missing;
   image.onload = () => root.removeAttribute("data-missing");
-  if (source) image.src = source;
+  if (source) image.src = located(source);
   else missing();
   return root;
 }

@@ -5,6 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { action } from "../lib/forms.js";
 import { sleep } from "../lib/live.js";
 
+const signOuts = new BroadcastChannel("signed out"); // the cookie is that of every tab
 const bar = document.getElementById("publishing");
 let stopping = null;
 
@@ -13,10 +14,17 @@ function show(...words) {
   bar.hidden = false;
 }
 
-function stop() {
+export function stop() {
   stopping?.abort();
   stopping = null;
   bar.hidden = true;
+}
+
+signOuts.onmessage = stop;
+
+export function stopInEveryTab() {
+  stop();
+  signOuts.postMessage(null);
 }
 
 /** The camera keeps its settings, masks and watches from one use to the next. */
@@ -44,9 +52,10 @@ async function offer(peer, name, track, signal) {
     timeoutMs: 20000,
     signal,
   };
-  const reply = await request(`/whip/${encodeURIComponent(name)}`, options);
+  const path = `/whip/${encodeURIComponent(name)}`;
+  const reply = await request(path, options);
   await peer.setRemoteDescription({ type: "answer", sdp: await reply.text() });
-  return reply.headers.get("Location");
+  return `${path}/${reply.headers.get("Location").split("/").pop()}`;
 }
 
 async function publishOnce(name, track, signal) {
@@ -92,11 +101,13 @@ function end(cause) {
 export async function publish() {
   if (!navigator.mediaDevices) throw new Error("browsers allow the camera only on localhost or over HTTPS");
   stop();
+  stopping = new AbortController();
+  const { signal } = stopping;
   const name = await ensureCamera();
   const [track] = (await navigator.mediaDevices.getUserMedia({ video: { width: { ideal: 1280 } } })).getVideoTracks();
-  stopping = new AbortController();
-  stopping.signal.onabort = () => track.stop();
+  if (signal.aborted) return track.stop(); // its user signed out while the browser asked
+  signal.onabort = () => track.stop();
   track.onended = () => end("the browser ended it");
   show("This device's camera is connecting…");
-  keepPublishing(name, track, stopping.signal);
+  keepPublishing(name, track, signal);
 }

@@ -2,7 +2,7 @@
 
 import { cameraPath, send } from "../lib/api.js";
 import { fill, h, redrawn } from "../lib/dom.js";
-import { action, confirmed, field, form, input, submit } from "../lib/forms.js";
+import { action, confirmed, field, form, input, labelled, submit } from "../lib/forms.js";
 import { Draft, place } from "./draft.js";
 
 const KINDS = {
@@ -21,9 +21,16 @@ function regionsOf({ zones, privacy, ignore }) {
 
 const titleOf = ({ kind, name }) => `${KINDS[kind].title} ${name}`;
 
+const PAST_HELP =
+  "Otherwise it is blacked out in stored pictures too, and questions, search and captions leave out the time before it.";
+const UNCOVERS = "What is behind this mask will be recorded and shown from now on.";
+
+const mayRemove = ({ kind }) => kind !== "privacy" || confirmed(UNCOVERS, "Uncover");
+
 export class Regions {
   #camera = null;
   #undos = [];
+  #endDrawing = null;
 
   /** `changed` loads the camera again. */
   constructor(visit, stage, changed) {
@@ -49,12 +56,19 @@ export class Regions {
     this.drafting = h("div");
     this.root = visit.mayEdit ? h("div.stack", this.tools, this.drafting, list) : null;
     const onKey = ({ key, ctrlKey, metaKey, target }) => {
-      if (key === "z" && (ctrlKey || metaKey) && !target.matches("input")) this.undo.click();
+      const typing = target.matches("input:not([type=checkbox]), textarea, dialog *");
+      if (key !== "z" || !(ctrlKey || metaKey) || typing) return;
+      if (this.#endDrawing) this.#endDrawing();
+      else this.undo.click();
     };
     addEventListener("keydown", onKey, { signal: visit.signal });
   }
 
   update(camera) {
+    if (this.#camera && camera.rotate !== this.#camera.rotate) {
+      this.#undos = []; // their numbers are of the picture before it turned
+      this.undo.disabled = true;
+    }
     this.#camera = camera;
     this.drawBoxes(regionsOf(camera));
     this.drawList(regionsOf(camera));
@@ -62,21 +76,25 @@ export class Regions {
 
   #begin(kind) {
     const end = () => {
+      this.#endDrawing = null;
       draft.root.remove();
       fill(this.drafting);
       this.tools.hidden = false;
       this.tools.firstChild.focus({ preventScroll: true });
     };
     const name = input({ required: true, pattern: "[\\w\\-]+", maxlength: 64, placeholder: "door" });
+    const fromNow = input({ type: "checkbox" });
     const save = async () => {
-      const added = { kind, name: name.value, region: draft.region };
+      const added = { kind, name: name.value, region: draft.region, past: !fromNow.checked };
       if (kind === "zone" && added.name in this.#camera.zones) throw new Error("there is a zone of that name already");
       await this.#change(added, true);
       end();
     };
     const help = h("p.dim", `${KINDS[kind].help} Drag over the picture, or use the arrow keys, with Shift to size it.`);
     const buttons = h("div.row", submit(`Save ${KINDS[kind].title}`), action("Cancel", end));
-    const saving = form(save, help, kind === "zone" && field("Zone name", name), buttons);
+    const past = [labelled("From now on only", fromNow), h("p.dim", PAST_HELP)];
+    const saving = form(save, help, kind === "zone" && field("Zone name", name), kind === "privacy" && past, buttons);
+    this.#endDrawing = end;
     const draft = new Draft(kind, { save: () => saving.requestSubmit(), cancel: end });
     this.tools.hidden = true;
     fill(this.drafting, saving);
@@ -85,27 +103,31 @@ export class Regions {
   }
 
   async #remove(item) {
-    const question = `What is behind ${titleOf(item)} will be recorded and shown from now on.`;
-    if (item.kind !== "privacy" || (await confirmed(question, "Uncover"))) await this.#change(item, false);
+    if (await mayRemove(item)) await this.#change(item, false);
   }
 
   async #change(item, adds) {
+    const same = (each) => each.kind === item.kind && each.region.join() === item.region.join();
+    const wasThere = item.kind !== "zone" && regionsOf(this.#camera).some(same);
     await this.#store(item, adds);
-    this.#undos.push(() => this.#store(item, !adds));
+    if (adds && wasThere) return;
+    this.#undos.push({ item, adds: !adds });
     this.undo.disabled = false;
   }
 
   async #undo() {
-    const undo = this.#undos.pop();
+    const { item, adds } = this.#undos.at(-1);
+    if (!adds && !(await mayRemove(item))) return;
+    this.#undos.pop();
     this.undo.disabled = !this.#undos.length;
-    await undo();
+    await this.#store(item, adds);
   }
 
   /** A mask is named by itself. A list is sent with its revision, so that it cannot overwrite another's work. */
-  async #store({ kind, name, region }, adds) {
+  async #store({ kind, name, region, past }, adds) {
     const { name: camera, revision, zones, ignore } = this.#camera;
     try {
-      if (kind === "privacy" && adds) await send("POST", cameraPath(camera, "privacy"), { region });
+      if (kind === "privacy" && adds) await send("POST", cameraPath(camera, "privacy"), { region, past });
       else if (kind === "privacy") await send("DELETE", cameraPath(camera, "privacy", region.join()));
       else if (kind === "zone") {
         await send("PATCH", cameraPath(camera), { revision, zones: { ...zones, [name]: adds ? region : undefined } });

@@ -3,10 +3,11 @@
 import { call, cameraPath, send } from "../lib/api.js";
 import { figures, h, heading, redrawn } from "../lib/dom.js";
 import { count, percent, rate, seconds } from "../lib/format.js";
-import { action, confirmed, input, labelled, toast } from "../lib/forms.js";
+import { action, confirmed, input, labelled } from "../lib/forms.js";
 import { live } from "../lib/live.js";
 import { link } from "../lib/visit.js";
 import { cellLegend, paintCells } from "../parts/cells.js";
+import { deleteHistory } from "../parts/history.js";
 import { LivePictures } from "../parts/pictures.js";
 import { Regions } from "../parts/regions.js";
 import { settingsForm } from "../parts/settings.js";
@@ -52,17 +53,7 @@ function upkeep(name, paused, changed) {
     await send("DELETE", cameraPath(name));
     location.hash = link(["cameras"]);
   }
-  async function forget() {
-    const question = `Delete every picture, incident and token of ${name}? This cannot be undone.`;
-    if (!(await confirmed(question, "Delete"))) return;
-    await send("DELETE", cameraPath(name, "history"));
-    toast("Its history is deleted.");
-  }
-  return [
-    action(paused ? "Resume" : "Pause", pause),
-    action("Remove camera", remove, "danger"),
-    action("Delete history", forget, "danger"),
-  ];
+  return [action(paused ? "Resume" : "Pause", pause), action("Remove camera", remove, "danger"), deleteHistory(name)];
 }
 
 export function camera(visit, name) {

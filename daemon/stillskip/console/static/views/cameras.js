@@ -6,6 +6,7 @@ import { percent, plural, rate } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { link } from "../lib/visit.js";
 import { Pages } from "../parts/choosers.js";
+import { removedCameras } from "../parts/history.js";
 import { LivePictures } from "../parts/pictures.js";
 import { noWorker, pictureMark, stateChip } from "../parts/state.js";
 
@@ -63,5 +64,5 @@ export function cameras(visit) {
   const load = () => call(pages.path("/api/overview"), visit);
   const list = live(visit, { load, show, everyMs: 1500 }, warning, summary, grid, empty, pages.pager);
   const add = visit.mayEdit && h("a.button.primary", { href: link(["add"]) }, "Add camera");
-  return [heading("Cameras", pages.filter, add), list.root];
+  return [heading("Cameras", pages.filter, add), list.root, removedCameras(visit)];
 }

@@ -15,7 +15,7 @@ export function signIn(visit) {
   return h(
     "section.card.narrow",
     h("h1", "Sign in"),
-    visit.query.link === "expired" && h("p.error", "That link has expired, or is not this console's."),
+    visit.query.link === "expired" && h("p.error", "That link has been used, has expired, or is not this console's."),
     form(
       enter,
       field("Name", name, "Leave it empty to use the token."),

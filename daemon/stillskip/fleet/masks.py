@@ -1,0 +1,105 @@
+"""What today's masks hide of the past. Every way out for a stored picture, token or text asks here."""
+
+import io
+from contextlib import suppress
+from dataclasses import replace
+
+from stillskip.config import Config
+from stillskip.errors import RedisUnavailable
+from stillskip.fleet.stored import Fleet
+from stillskip.preview import decode, encode
+from stillskip.records.connection import Connection
+from stillskip.records.geometry import Geometry, parse_geometry
+from stillskip.records.jpegs import Jpeg
+from stillskip.records.record import Record
+from stillskip.regions import Region, black_out, turned
+from stillskip.units import NS
+
+WITHHELD = "a mask was drawn over it later"
+_IN_FORCE_NS = 10 * NS  # after it is stored, a daemon has taken up a change
+
+
+def geometry_in(jpeg: bytes) -> str | None:
+    """It is the JPEG's comment, so that it goes wherever the picture is copied."""
+    from PIL import Image
+
+    with suppress(OSError, Image.DecompressionBombError):
+        comment: bytes = Image.open(io.BytesIO(jpeg), formats=["JPEG"]).info.get("comment", b"")
+        return comment.decode(errors="replace") or None
+    return None
+
+
+class Masks:
+    """Make one for each request: it remembers what it has looked up."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._by_camera: dict[str, tuple[Region, ...]] = {}
+
+    @classmethod
+    def latest(cls, fleet: Fleet) -> "Masks":
+        """With any that another process has only just stored. It waits for Redis."""
+        with suppress(RedisUnavailable):
+            fleet.sync()
+        return cls(fleet)
+
+    def of(self, camera: str) -> tuple[Region, ...]:
+        """Those that cover the past, for `rotate = 0`. A camera that was removed keeps its own."""
+        if camera not in self._by_camera:
+            self._by_camera[camera] = self._fleet.layers(camera).masks_of_the_past()
+        return self._by_camera[camera]
+
+    def _presumed(self, source: str, time_ns: int) -> Geometry | None:
+        """For what an earlier release stored. Its place is known if it is a whole picture that was not turned since."""
+        layers, by_us = self._fleet.layers(source), (time_ns - _IN_FORCE_NS) // 1000
+        if source not in self._fleet.names or not layers.is_settled(by_us):
+            return None
+        return Geometry(source, layers.rotate, masks=layers.masks_stored_by(by_us))
+
+    def _has_any(self, source: str) -> bool:
+        may_be_zone = source not in self._fleet.names
+        return bool(self.of(source) or (may_be_zone and self.of(source.rpartition(".")[0] or source)))
+
+    def withhold(self, source: str, time_ns: int, geometry: str | None) -> bool:
+        """Whether something that cannot be blacked out may tell what is under a mask."""
+        if known := parse_geometry(geometry):
+            return bool(known.uncovered(self.of(known.camera)))
+        if not self._has_any(source):
+            return False
+        presumed = self._presumed(source, time_ns)
+        return presumed is None or bool(presumed.uncovered(self.of(source)))
+
+    def withhold_record(self, record: Record) -> bool:
+        return self.withhold(record.camera, record.time_ns[0], record.meta.get("geometry"))
+
+    def to_black_out(self, source: str, time_ns: int, geometry: str | None) -> tuple[Region, ...] | None:
+        """As shares of a stored picture. None if the picture must be withheld, because its place is unknown."""
+        if known := parse_geometry(geometry):
+            return known.uncovered(self.of(known.camera))
+        if not self._has_any(source):
+            return ()
+        presumed = self._presumed(source, time_ns)
+        return replace(presumed, masks=()).uncovered(self.of(source)) if presumed else None
+
+    def picture(self, source: str, stored: Jpeg | None) -> bytes | None:
+        """The JPEG as it may be shown, if it may."""
+        if stored is None:
+            return None
+        geometry = geometry_in(stored.data)
+        regions = self.to_black_out(source, stored.time_ns, geometry)
+        if not regions:
+            return None if regions is None else stored.data
+        black_out(pixels := decode(stored.data), regions)
+        if known := parse_geometry(geometry):
+            added = (turned(mask, known.rotate) for mask in self.of(known.camera))
+            known = replace(known, masks=tuple(dict.fromkeys([*known.masks, *added])))
+        return encode(pixels, geometry=known)
+
+
+def fleet_for_masks(config: Config) -> Fleet:
+    """For a command that may read an archive without Redis. It then knows the masks of its own file."""
+    connection = Connection(config.settings.redis_url())
+    try:
+        return Fleet.followed(config, connection)
+    except RedisUnavailable:
+        return Fleet.followed(replace(config, settings=config.settings.model_copy(update={"fleet": None})), connection)
