@@ -1,5 +1,6 @@
 """The archive: what it keeps after Redis has lost everything, its bounds, and its faults."""
 
+import bisect
 import json
 import os
 import subprocess
@@ -14,19 +15,25 @@ from rig.archiving import Stage, drawn, shows_visitor
 from rig.basics import Process, free_port, need, until
 from rig.engine import overfull_scene
 from rig.made import Writer, no_masks
-from rig.product import COMMAND, Console, cli, lines
+from rig.product import COMMAND, Console, cli, lines, toml
 from rig.watching import ALERTS, QUESTION, VISITS, summary
 from stillskip import Reader
 from stillskip.archive import search
 from stillskip.archive.answering import Answerer
 from stillskip.archive.embedding import Embedder
+from stillskip.archive.forgetting import forget
+from stillskip.archive.library import Library
 from stillskip.archive.process import Archiver
 from stillskip.config.load import load
 from stillskip.errors import ArchiveError, ConfigError
+from stillskip.incidents.book import picture_name
+from stillskip.incidents.incident import Incident
 from stillskip.llm.routing import Backends
 from stillskip.programs import find_program
 from stillskip.records.archive.tables import Archive
+from stillskip.records.geometry import Geometry
 from stillskip.watch import threads
+from stillskip.watch.captions import shown_captions
 
 BUSY = [[1, -1, 1, -1]] * 12
 
@@ -231,3 +238,65 @@ def test_the_archive_searchs_check_and_captions_have_the_true_steps(writer, tiny
         engine.requests.clear()
         assert list(handlers["caption"]("cam", archived.latest("cam").id)) == [{"text": "Nobody is there."}]
         assert [part[0, 0].item() for part in engine.requests[0][0]] == pytest.approx([1, -1])
+
+
+def library_of(redis, folder, table=None):
+    (path := folder.with_suffix(".toml")).write_text(toml(table or {}))
+    return Library.open(load(path, {"redis": redis.url, "archive": str(folder)}))
+
+
+def test_a_later_mask_withholds_captions_and_moments_also_in_an_earlier_releases_tables(
+    stage, archive_now, redis, folder, tiny_search
+):
+    corner, (visitor,) = (0, 0, 0.5, 0.5), Embedder(tiny_search).of_pictures([drawn(True)])
+    starts_ns = []
+    for geometry in (None, Geometry("cam"), Geometry("cam", masks=(corner,)), Geometry("cam", box=(0.5, 0.5, 1, 1))):
+        stage.geometry, stage.start_ns = geometry, stage.start_ns + 700 * 10**9
+        starts_ns.append(stage.start_ns)
+        stage.play([-1, -1, 1, 1], [1] * 4, [-1] * 4, [-1] * 4)
+        archive_now()
+        for table in ("moments", "episodes") if geometry is None else ():
+            Archive(folder).table(table).drop_columns(["geometry"])
+            assert search.search(Archive(folder), no_masks(), visitor)
+    Archive(folder).update("episodes", "true", {"caption": "A visitor."})
+
+    def told(library):
+        """Which of the four times each way tells of."""
+        masks = library.register.masks()
+        ways = (
+            [each["since_ns"] for each in library.episodes(None, None, None, 99) if each["caption"] == "A visitor."],
+            [each["time_ns"] for each in shown_captions(library.reader, masks, "cam", None)],
+            [each.time_ns for each in search.search(library.needed_archive(), masks, visitor, limit=50)],
+        )
+        return [{bisect.bisect(starts_ns, at) - 1 for at in times_ns} for times_ns in ways]
+
+    assert told(library_of(redis, folder)) == [{0, 1, 2, 3}] * 3
+    assert told(library_of(redis, folder, {"privacy": [list(corner)]})) == [{2, 3}] * 3
+
+
+def test_a_deleted_history_is_in_no_file_with_all_its_zones(own, tmp_path, tiny, archive_now, redis, folder):
+    pictures = {}
+    for name, whole in (("cam", "cam"), ("cam.old", "cam"), ("cam.2", "cam.2")):  # the last is a camera of its own
+        stage = Stage(writer := own(Writer(redis.url, tmp_path / name, name)), tiny(), name, Geometry(whole))
+        stage.play([-1, 1, 1, -1], [-1] * 4)
+        writer.kill()
+        pictures[name] = drawn(True, stage.geometry)
+    book = library_of(redis, folder).register.book
+    incident = Incident("a" * 32, "cam", stage.start_ns, QUESTION, 0.9, zone="old", sentence="planted-sentence")
+    book.change(incident.id, lambda _: incident)
+    book.keep(picture_name(incident.source, incident.time_ns), pictures["cam.old"])
+    archive_now()
+    archive = Archive(folder)
+    archive.update("episodes", "camera != 'cam.2'", {"caption": "planted-caption"})
+    archive.add("episodes", [{"camera": "other", "caption": f"{n}"} for n in range(100)])
+    archive.table("episodes").optimize()  # so they are too few of one fragment for Lance to rewrite it by itself
+
+    def held(secret):
+        return any(secret in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+    planted = b"planted-caption", b"planted-sentence", pictures["cam"]
+    assert all(map(held, planted))
+    assert forget(library := library_of(redis, folder), "cam") == ["cam", "cam.old"]
+    assert (list(filter(held, planted)), held(pictures["cam.2"])) == ([], True)
+    assert (library.reader.cameras(), library.reader.picture("cam.old", stage.start_ns)) == (["cam.2"], None)
+    assert (book.get(incident.id), archive.count("episodes", "camera = 'other'")) == (None, 100)

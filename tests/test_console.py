@@ -46,7 +46,7 @@ def status_of(console, method, path, body=None, **headers):
 
 def test_roles_hold_on_every_console_of_a_fleet_and_changes_are_logged(serve, redis):
     first, second = serve(), serve(command=[sys.executable, "-X", "importtime", "-m", "stillskip"])
-    assert status_of(first, "GET", CAMERA) == 200
+    assert status_of(first, "GET", CAMERA) == 401
     add_user(first, "viewer1", "viewer")
     add_user(first, "Admin1", "admin")
     viewer, admin = cookie_of(second, "viewer1"), cookie_of(first, "admin1")
@@ -91,10 +91,10 @@ def test_guessing_is_limited_and_cookies_and_links_expire(serve, monkeypatch):
 
     (printed,) = lines(cli("sign-in", "--json", env={"STILLSKIP_HTTP_TOKEN": TOKEN}))
     tickets, code, now = Tickets(TOKEN), printed["link"].partition("code=")[2], time.time()
-    assert (tickets.is_fresh_code(code), Tickets("another token").is_fresh_code(code)) == (True, False)
+    assert (bool(tickets.link_id(code)), Tickets("another token").link_id(code)) == (True, None)
     assert tickets.session(code) is None
     monkeypatch.setattr(time, "time", lambda: now + 3700)
-    assert (tickets.is_fresh_code(code), tickets.session(cookie.partition("=")[2])) == (False, None)
+    assert (tickets.link_id(code), tickets.session(cookie.partition("=")[2])) == (None, None)
 
 
 def test_only_a_trusted_proxy_can_name_a_user(serve):

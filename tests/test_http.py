@@ -90,10 +90,18 @@ def test_access_rules(start, live, mediamtx, tmp_path, video):
     assert (path.stat().st_mode & 0o777, token in daemon.text()) == (0o600, False)
     for method in ("PUT", "PATCH", "DELETE"):
         assert [daemon.http(method, "/api/cameras/gate", {}, token=wrong)[0] for wrong in (None, "wrong")] == [401, 401]
-    _, jpeg, headers = daemon.http("GET", picture, token=None)
+    _, jpeg, headers = daemon.http("GET", picture, token=token)
     assert (jpeg[:2], headers["Cross-Origin-Resource-Policy"]) == (b"\xff\xd8", "same-origin")
-    for foreign in ({"Origin": "http://other.example"}, {"Sec_Fetch_Site": "cross-site"}, {"Host": "rebound.example"}):
-        assert daemon.http("GET", picture, token=None, **foreign)[0] == 403
+    for foreign in ({"Origin": "http://other.example"}, {"Sec_Fetch_Site": "cross-site"}):
+        assert daemon.http("GET", picture, token=token, **foreign)[0] == 403
+    assert (daemon.http("GET", picture, token=None)[0], b'"gate"' in daemon.http("GET", "/metrics", token=None)[1]) == (
+        401,
+        True,
+    )
+    for elsewhere in ({"Host": "rebound.example"}, {"X_Forwarded_For": "192.0.2.1"}):
+        assert daemon.http("GET", "/metrics", token=None, **elsewhere)[0] == 401
+    found_by_itself = cli("status", "--http", f"127.0.0.1:{daemon.port}", "--state-dir", path.parent, "--json")
+    assert [camera["name"] for camera in lines(found_by_itself)] == ["gate"]
     assert daemon.http("DELETE", "/api/cameras/gate", token=token, Origin="http://other.example")[0] == 403
     sources = [
         str(video),
@@ -111,7 +119,7 @@ def test_access_rules(start, live, mediamtx, tmp_path, video):
         assert daemon.http("PUT", "/api/cameras/x", body, token=token)[0] == 400, body
     assert daemon.http("PUT", f"/api/cameras/{'n' * 200}", {"source": "whip"}, token=token)[0] == 400
     assert daemon.http("PUT", "/api/cameras/x", b" " * 300_000, token=token)[0] == 413
-    assert names(daemon) == ["gate"]
+    assert [camera["name"] for camera in daemon.http("GET", "/api/cameras", token=token)[1]] == ["gate"]
 
 
 def test_another_address_needs_the_token_for_everything_and_can_use_tls(namespace, start, tmp_path):

@@ -38,6 +38,9 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
     daemon, requests = start(cameras), []
     page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
     page.goto(daemon.url)
+    sign_in(page, "not the token")
+    expect(page.locator("main").get_by_role("alert")).to_have_text("That is not the token")
+    sign_in(page, TOKEN)
     tiles, gate = page.locator("article"), page.locator("article[data-name=a-gate]")
     expect(tiles.first.locator(".error")).to_contain_text(MARKUP)
     expect(gate.locator(".state")).to_have_text("online")
@@ -45,10 +48,7 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
     press(page, "Next")
     expect(tiles).to_have_count(8)
 
-    page.get_by_role("link", name="Sign in to make changes").click()
-    sign_in(page, "not the token")
-    expect(page.locator("main").get_by_role("alert")).to_have_text("That is not the token")
-    enter(page, daemon, "cameras/a-gate")
+    page.goto(f"{daemon.url}/#/cameras/a-gate")
     stage = page.locator(".stage")
 
     def stored(key):
@@ -62,6 +62,24 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
     press(page, "Save mask")
     until(lambda: stored("privacy") == [pytest.approx([0.1, 0.2, 0.4, 0.7], abs=0.01)])
     until(lambda: sum(colour_at(stage.locator("img"), 0.2, 0.3) or [255]) < 20, what="black")
+
+    # Ctrl-Z ends a drawing, and asks before it takes a saved mask away.
+    press(page, "Draw mask")
+    page.keyboard.press("Control+z")
+    expect(page.get_by_role("button", name="Save mask")).to_have_count(0)
+    press(page, "Undo")
+    press(page, "Cancel")
+    for _ in range(2):  # the second is the same box again, which leaves nothing to undo
+        press(page, "Draw mask")
+        page.get_by_label("From now on only").check()
+        with page.expect_request("**/privacy") as saved:
+            press(page, "Save mask")
+        expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert (saved.value.post_data_json["past"], len(stored("privacy"))) == (False, 2)
+    press(page, "Undo")
+    press(page, "Uncover")
+    until(lambda: stored("privacy") == [pytest.approx([0.1, 0.2, 0.4, 0.7], abs=0.01)])
+    expect(page.get_by_role("button", name="Remove mask 2")).to_have_count(0)
 
     press(page, "Draw zone")
     touch = page.context.new_cdp_session(page)
@@ -104,7 +122,7 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
     assert page.evaluate(load, f"{daemon.url}/api/cameras/a-gate/picture.jpg") is False
 
 
-def test_the_browsers_camera_returns_after_a_restart_and_outlives_stop(page, start, reader):
+def test_the_browsers_camera_outlasts_a_restart_ends_at_sign_out_and_can_be_deleted(page, start, reader):
     daemon = start({})
     enter(page, daemon, "add")
     press(page, "Use this device's camera")
@@ -120,6 +138,23 @@ def test_the_browsers_camera_returns_after_a_restart_and_outlives_stop(page, sta
     expect(state).to_have_text("offline")
     assert daemon.get(f"/api/cameras/{name}")["privacy"] == [[0, 0, 0.5, 0.5]]
 
+    page.goto(f"{daemon.url}/#/add")
+    press(page, "Use this device's camera")
+    expect(state).to_have_text("online")
+    press(page, "Sign out")
+    until(lambda: daemon.status(name)["state"] == "offline")
+    sign_in(page, TOKEN)
+    expect(page.locator("#publishing")).to_be_hidden()
+
+    expect(state).to_have_text("offline")
+    assert daemon.http("DELETE", f"/api/cameras/{name}")[0] == 204
+    until(lambda: daemon.get("/api/removed") == [name])
+    page.reload()
+    press(page.get_by_role("row", name=name), "Delete history")
+    press(page, "Delete")
+    expect(page.get_by_role("heading", name="Removed cameras")).to_have_count(0)
+    assert (reader.cameras(), reader.latest(name)) == ([], None)
+
 
 def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_path):
     watch = {"name": MARKUP, "question": f"Is there {MARKUP}?"}
@@ -134,11 +169,25 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
 
     page.goto(f"{console.url}/#/users")
     sign_in(page, TOKEN)
-    page.get_by_role("heading", name="Add or change a user").wait_for()
-    page.get_by_label("Name").fill("viewer1")
-    page.get_by_label("Password").fill("long enough")
-    press(page, "Save user")
-    expect(page.get_by_role("cell", name="viewer1")).to_be_visible()
+    page.get_by_role("heading", name="Add a user").wait_for()
+
+    def add(name, password):
+        page.get_by_label("Name").fill(name)
+        page.get_by_label("Password").fill(password)
+        press(page, "Save user")
+
+    page.get_by_label("Role").select_option("admin")
+    for name, role in (("admin1", "admin"), ("viewer1", "viewer")):  # the role is not left over
+        add(name, "long enough")
+        expect(page.get_by_role("row", name=name).get_by_role("cell").nth(1)).to_have_text(role)
+    for name, password, refusal in (
+        ("Viewer1", "another one", "a user viewer1 already"),
+        ("new", "", "needs a password"),
+    ):
+        add(name, password)
+        expect(page.locator("main").get_by_role("alert")).to_contain_text(refusal)
+    press(page.get_by_role("row", name="admin1"), "Edit")
+    expect(page.get_by_label("Name")).not_to_be_editable()
     (cookie,) = page.context.cookies()
     assert (cookie["secure"], cookie["httpOnly"]) == (True, True)
 

@@ -8,50 +8,16 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rig.fleet import Machine
 from rig.product import cli, lines, toml
-from stillskip.config import load
 from stillskip.errors import ConfigError, Conflict, StaleRevision
-from stillskip.fleet.disk import Disk
 from stillskip.fleet.editing import Editor
 from stillskip.fleet.items import fingerprint
 from stillskip.fleet.migration import own_name
 from stillskip.fleet.planning import Offer, plan
-from stillskip.fleet.stored import Fleet
-from stillskip.records.connection import Connection
 
 KEY = "a long and random text"
 A, B, C = [0.0, 0.0, 0.1, 0.1], [0.2, 0.2, 0.3, 0.3], [0.4, 0.4, 0.5, 0.5]
-
-
-class Machine:
-    """A daemon's view of the fleet, without the daemon."""
-
-    def __init__(self, folder, url, **flags):
-        folder.mkdir(exist_ok=True)
-        self.path, self.flags = folder / "c.toml", {"redis": url, "state_dir": folder / "state"} | flags
-
-    def config(self, table=None, sources=()):
-        if table is not None:
-            self.path.write_text(toml(table))
-        return load(self.path if self.path.exists() else None, self.flags, sources)
-
-    def start(self, table=None, sources=()):
-        config = self.config(table, sources)
-        self.fleet = Fleet(config, Connection(self.flags["redis"]), Disk(self.flags["state_dir"]))
-        self.fleet.start()
-        return self
-
-    def reload(self, table):
-        return self.fleet.reload(self.config(table))
-
-    def patch(self, name, revision=None, **body):
-        self.fleet.edit(name, lambda editor: editor.patch(body, revision is not None), revision)
-
-    def camera(self, name="gate"):
-        return self.fleet.stored(name).camera
-
-    def regions(self, name="gate"):
-        return sorted(map(list, self.camera(name).privacy))
 
 
 @pytest.fixture

@@ -142,8 +142,8 @@ def test_a_state_folder_of_up_opens_whole(commit, own, tmp_path, tiny, tiny_sear
         assert reader.picture("gate", until_ns)
         assert [[record.id, record.hash] for record in reader.range("gate")][: len(records)] == records
     up.start()
+    assert up.get(GATE)["privacy"]  # at once, or the archive's pictures would be served without their masks
     assert incidents(up, until_ns) == before_loss[1]
-    until(lambda: up.http("GET", GATE)[0] == 200, 120, "the daemon to restore the settings from its disk")
     del before_loss[0]["camera"]["revision"]  # a restored camera has a new one
     assert within(before_loss[0], settings(up, COMMAND, state))
     assert "Traceback" not in up.text()

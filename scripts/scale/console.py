@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from rig.archiving import drawn
 from rig.basics import until
 from rig.fleet import store
-from rig.product import Console, Daemon
+from rig.product import TOKEN, Console, Daemon
 from rig.servers import Camera, MediaMtx, Redis
 from stillskip.bench import scenes
 from stillskip.bench.random_models import write_random_checkpoint
@@ -71,6 +71,7 @@ with contextlib.ExitStack() as stack:
     processes = {name: psutil.Process(each.process.pid) for name, each in servers.items()}
     print(json.dumps({"view": None, "cpu_percent": shares_of_a_core(processes)}), flush=True)
     page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium")).new_page()
+    page.request.post(f"{console.url}/api/session", data={"password": TOKEN})
     page.goto(f"{console.url}/#/none", wait_until="commit")
     print(json.dumps({"page_ms": round(page.wait_for_function(LOADED).json_value())}), flush=True)
     for view in VIEWS:

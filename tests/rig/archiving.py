@@ -19,18 +19,20 @@ def shows_visitor(jpeg):
     return bool(np.abs(pixels_of(jpeg)[45, 80].astype(int) - RED).max() < 20)
 
 
-def drawn(visitor):
+def drawn(visitor, geometry=None):
     from stillskip.preview import encode
 
     pixels = np.full((90, 160, 3), GREY, np.uint8)
     pixels[20:70, 60:100] = RED if visitor else GREY
-    return encode(pixels)
+    return encode(pixels, geometry=geometry)
 
 
 class Stage:
     """Publishes clips of the stand-in engine's kind from two minutes ago on, and a picture of each step."""
 
-    def __init__(self, writer, model, name="cam"):
+    def __init__(self, writer, model, name="cam", geometry=None):
+        """Without a `geometry`, they are as an earlier release stored them."""
+        self.geometry = geometry
         self.writer, self.model, self.name, self.seq = writer, model, name, 0
         self.start_ns = (time.time_ns() // 10**9 - 120) * 10**9
 
@@ -42,8 +44,9 @@ class Stage:
         for signs in clips:
             changed = [4 * (sign != earlier) for sign, earlier in zip(signs, [None, *signs], strict=False)]
             record = scene(self.model, self.seq, signs, self.name, start_ns=self.start_ns, changed=changed)
+            record.meta.update({"geometry": self.geometry.text} if self.geometry else {})
             for time_ns, sign in zip(record.time_ns, signs, strict=True):
-                self.writer.outbox.picture(Jpeg(time_ns, drawn(np.max(sign) > 0)))
+                self.writer.outbox.picture(Jpeg(time_ns, drawn(np.max(sign) > 0, self.geometry)))
             self.writer.put(record)
             self.seq += 1
         return self

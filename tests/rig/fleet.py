@@ -1,10 +1,13 @@
-"""Several daemons of one fleet, each of which can be cut off from Redis, under the soak's faults."""
+"""A fleet's stored settings, and its daemons, each of which can be cut off from Redis, under the soak's faults."""
 
 import signal
 import time
 
+from stillskip.config import load
 from stillskip.errors import StillskipError
+from stillskip.fleet.disk import Disk
 from stillskip.fleet.members import Members
+from stillskip.fleet.stored import Fleet
 from stillskip.records.connection import Connection
 
 from rig.basics import until
@@ -28,6 +31,37 @@ def name_of(daemon):
 def store(folder, url, table, fleet="f", env=None):
     (path := folder / "fleet.toml").write_text(toml(table))
     return lines(cli("apply", path, "--fleet", fleet, "--redis", url, "--json", env=env))
+
+
+class Machine:
+    """A daemon's view of the fleet, without the daemon."""
+
+    def __init__(self, folder, url, **flags):
+        folder.mkdir(exist_ok=True)
+        self.path, self.flags = folder / "c.toml", {"redis": url, "state_dir": folder / "state"} | flags
+
+    def config(self, table=None, sources=()):
+        if table is not None:
+            self.path.write_text(toml(table))
+        return load(self.path if self.path.exists() else None, self.flags, sources)
+
+    def start(self, table=None, sources=()):
+        config = self.config(table, sources)
+        self.fleet = Fleet(config, Connection(self.flags["redis"]), Disk(self.flags["state_dir"]))
+        self.fleet.start()
+        return self
+
+    def reload(self, table):
+        return self.fleet.reload(self.config(table))
+
+    def patch(self, name, revision=None, **body):
+        self.fleet.edit(name, lambda editor: editor.patch(body, revision is not None), revision)
+
+    def camera(self, name="gate"):
+        return self.fleet.stored(name).camera
+
+    def regions(self, name="gate"):
+        return sorted(map(list, self.camera(name).privacy))
 
 
 class Line(Relay):

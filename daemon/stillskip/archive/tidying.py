@@ -5,6 +5,7 @@ Files go before the rows that name them: that frees room on a full disk, and who
 
 import json
 import time
+import warnings
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 
@@ -15,6 +16,8 @@ from stillskip.records.archive.files import storage
 from stillskip.records.archive.store import TOKENS
 from stillskip.records.archive.tables import TABLES, Archive, Row, among, quoted
 from stillskip.units import NS
+
+warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # `compact` says as much
 
 INDEX_FROM = 20_000  # moments; fewer are searched one by one
 _READERS_S = 60  # a table's old version stays this long for those who are reading it

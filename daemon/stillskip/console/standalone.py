@@ -13,6 +13,7 @@ from stillskip.config import Config
 from stillskip.console.metrics import fleet_metrics
 from stillskip.console.server import announce, serve
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
+from stillskip.fleet.disk import Disk
 from stillskip.fleet.masks import Masks
 from stillskip.fleet.site import Site, Status, idle_status
 from stillskip.fleet.stored import Fleet
@@ -65,13 +66,16 @@ class RecordedSite(Site):
 class Console:
     """A `console.control.Control`. `trouble` is what else its process knows to be wrong."""
 
-    def __init__(self, config: Config, trouble: Callable[[], str | None] = lambda: None) -> None:
+    def __init__(
+        self, config: Config, trouble: Callable[[], str | None] = lambda: None, disk: Disk | None = None
+    ) -> None:
+        """With a daemon's `disk`, it knows the masks and users at once, even if Redis has lost them."""
         self.settings, self._trouble = config.settings, trouble
         if self.settings.http == "off":
             raise ConfigError("http is off, so there is no console to serve")
         self.store = RedisStore(self.settings.redis_url())
         self.store.connection.ping()
-        fleet = Fleet.followed(config, self.store.connection)
+        fleet = Fleet.followed(config, self.store.connection, disk)
         self.site = RecordedSite(fleet, self.store) if fleet.alone else Site(fleet)
         self.site.follow()
         self._followed_at, self._problem = time.monotonic(), ""

@@ -15,6 +15,7 @@ PEOPLE = "@"  # likewise. Its parts are the console's users.
 FILE, API = "file", "api"  # parts: what a file says of the camera, and the settings that the API overrides
 REGION, WATCH = "privacy ", "watch "  # the beginnings of parts, and of a file's items
 GIVEN_AT = "given at"  # a part: for each of the camera's masks from a file, the `rotate` under which it was given
+AT_UPGRADE = "at upgrade"  # a part: how the camera was set while its pictures carried no geometry
 FORGOTTEN = "forgotten"  # a part: when the camera's history was last deleted
 WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
 

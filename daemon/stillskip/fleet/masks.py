@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stillskip.config import Config
 from stillskip.errors import RedisUnavailable
+from stillskip.fleet.presuming import presumed_geometry
 from stillskip.fleet.stored import Fleet
 from stillskip.preview import decode, encode
 from stillskip.records.connection import Connection
@@ -13,10 +14,8 @@ from stillskip.records.geometry import Geometry, parse_geometry
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.record import Record
 from stillskip.regions import Region, black_out, turned
-from stillskip.units import NS
 
 WITHHELD = "a mask was drawn over it later"
-_IN_FORCE_NS = 10 * NS  # after it is stored, a daemon has taken up a change
 
 
 def geometry_in(jpeg: bytes) -> str | None:
@@ -50,11 +49,7 @@ class Masks:
         return self._by_camera[camera]
 
     def _presumed(self, source: str, time_ns: int) -> Geometry | None:
-        """For what an earlier release stored. Its place is known if it is a whole picture that was not turned since."""
-        layers, by_us = self._fleet.layers(source), (time_ns - _IN_FORCE_NS) // 1000
-        if source not in self._fleet.names or not layers.is_settled(by_us):
-            return None
-        return Geometry(source, layers.rotate, masks=layers.masks_stored_by(by_us))
+        return presumed_geometry(self._fleet.layers(source), time_ns // 1000)
 
     def _has_any(self, source: str) -> bool:
         may_be_zone = source not in self._fleet.names

@@ -11,7 +11,7 @@ import structlog
 
 from stillskip.errors import StillskipError
 from stillskip.fleet.disk import Disk
-from stillskip.fleet.documents import FORGOTTEN, GIVEN_AT, REGION, WATCH, WRONG, Document, Draft, Key, Parts
+from stillskip.fleet.documents import AT_UPGRADE, FORGOTTEN, GIVEN_AT, REGION, WATCH, WRONG, Document, Draft, Key, Parts
 from stillskip.fleet.remote import UNKNOWN, Remote
 from stillskip.fleet.sealing import Sealer, revision_of
 
@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 Result = TypeVar("Result")
 _CONTENDED_S = 10.0
-_ALWAYS_SHARED = (REGION, GIVEN_AT, WATCH, WRONG, FORGOTTEN)
+_ALWAYS_SHARED = (REGION, GIVEN_AT, AT_UPGRADE, WATCH, WRONG, FORGOTTEN)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from stillskip.config.load import Table
 from stillskip.errors import ConfigError
 from stillskip.fleet.documents import (
     API,
+    AT_UPGRADE,
     FILE,
     FORGOTTEN,
     GIVEN_AT,
@@ -86,7 +87,11 @@ def _own_settings(parts: Parts) -> Table:
 
 
 def revision_of(parts: Parts, defaults: Parts) -> int:
-    own = (document.revision for part, document in parts.items() if not part.startswith((WRONG, GIVEN_AT, FORGOTTEN)))
+    own = (
+        document.revision
+        for part, document in parts.items()
+        if not part.startswith((WRONG, GIVEN_AT, AT_UPGRADE, FORGOTTEN))
+    )
     return max((*own, *(each.revision for part, each in defaults.items() if part.startswith(FILE))), default=0)
 
 
@@ -100,8 +105,8 @@ class Layers:
     """What is said about one camera."""
 
     def __init__(self, name: str, parts: Parts, defaults: Parts, local: Local) -> None:
-        self.name, self._parts, self._local = name, parts, local
-        self._default_parts, self.exists = defaults, exists(parts)
+        self.name, self.parts, self.local = name, parts, local
+        self.default_parts, self.exists = defaults, exists(parts)
         self._defaults = {part: body["items"] for part, body in starting_with(defaults, FILE).items()}
         self._file, self._revision = file_items(parts), revision_of(parts, defaults)
         own_origin = f"{FILE} {body_of(parts, FILE).get('origin')}"
@@ -112,8 +117,8 @@ class Layers:
 
     def given_regions(self) -> list[str]:
         """By files, whichever of them the camera is in, and even if it has since been removed."""
-        everywhere = (self._local.defaults, self._local.overrides, *self._defaults.values())
-        sources = (*everywhere, body_of(self._parts, FILE).get("items", {}))
+        everywhere = (self.local.defaults, self.local.overrides, *self._defaults.values())
+        sources = (*everywhere, body_of(self.parts, FILE).get("items", {}))
         return list(dict.fromkeys(item for items in sources for item in regions_among(items)))
 
     @cached_property
@@ -122,16 +127,16 @@ class Layers:
         return validate(CameraOptions, given, f"cameras.{self.name}.").rotate
 
     def noted_rotations(self) -> dict[str, int]:
-        return body_of(self._parts, GIVEN_AT)
+        return body_of(self.parts, GIVEN_AT)
 
     def rotations(self) -> dict[str, int]:
         """Of the masks that do not say under which they were given. One that is not noted yet is new."""
-        marks, noted = starting_with(self._parts, REGION), self.noted_rotations()
+        marks, noted = starting_with(self.parts, REGION), self.noted_rotations()
         silent = [item for item, mark in marks.items() if mark["hidden"] and "rotate" not in mark]
         return {item: noted.get(item, self.rotate) for item in (*self.given_regions(), *silent)}
 
     def masks(self) -> list[Mask]:
-        marks, rotations = starting_with(self._parts, REGION), self.rotations()
+        marks, rotations = starting_with(self.parts, REGION), self.rotations()
         given = [item for item in self.given_regions() if marks.get(item, {}).get("hidden", True)]
         masks = [Mask(item, rotations[item], drawn=False) for item in given]
         for part, mark in marks.items():
@@ -147,23 +152,13 @@ class Layers:
 
     def masks_of_the_past(self) -> tuple[Region, ...]:
         """For `rotate = 0`. With those of a daemon's file that this process has not read."""
-        marks = starting_with(self._parts, REGION)
+        marks = starting_with(self.parts, REGION)
         noted = [Mask(item, rotate, drawn=False) for item, rotate in self.noted_rotations().items()]
         masks = [*self.masks(), *(mask for mask in noted if marks.get(mask.part, {}).get("hidden", True))]
         return tuple(dict.fromkeys(mask.at(0) for mask in masks if mask.covers_past))
 
-    def is_settled(self, revision: int) -> bool:
-        """Whether nothing that can turn the camera has changed since then."""
-        documents = [*self._default_parts.values(), *(self._parts[part] for part in (FILE, API) if part in self._parts)]
-        return "rotate" not in self._local.overrides and all(each.revision <= revision for each in documents)
-
-    def masks_stored_by(self, revision: int) -> tuple[Region, ...]:
-        """As they are displayed. Those of files count, so ask `is_settled` first."""
-        older = (mask for mask in self.masks() if not mask.drawn or self._parts[mask.part].revision <= revision)
-        return tuple(mask.at(self.rotate) for mask in older)
-
     def settings(self) -> Table:
-        overridden = body_of(self._parts, API).get("settings", {})
+        overridden = body_of(self.parts, API).get("settings", {})
         values = {key: value for items in self._items for key, value in settings_among(items).items()}
         if "source" in overridden:  # the file's credentials are never sent to a host that the API chose
             values = {key: value for key, value in values.items() if key not in CREDENTIALS}
@@ -178,7 +173,7 @@ class Layers:
 
     def watches(self) -> Items:
         watches = self.given_watches()
-        edits = starting_with(self._parts, WATCH)
+        edits = starting_with(self.parts, WATCH)
         for item, edit in sorted(edits.items(), key=lambda pair: pair[1].get("added", 0)):
             if edit.get("removed"):
                 watches.pop(item, None)

@@ -51,7 +51,7 @@ class Fleet:
     """Any thread may use it. The methods that change it wait for Redis or the disk."""
 
     def __init__(self, config: Config, connection: Connection, disk: Disk | None = None) -> None:
-        """Only daemons have a `disk`."""
+        """Only daemons write to a `disk`."""
         settings = config.settings
         self.name, self.alone = settings.fleet or ALONE, settings.fleet is None
         self.config, self.connection, self.disk = config, connection, disk
@@ -245,9 +245,9 @@ class Fleet:
         self._check_key()
 
     @classmethod
-    def followed(cls, config: Config, connection: Connection) -> "Fleet":
+    def followed(cls, config: Config, connection: Connection, disk: Disk | None = None) -> "Fleet":
         """For a process that runs no camera. Without a fleet, its own file stands for the stored cameras."""
-        fleet = cls(config, connection)
+        fleet = cls(config, connection, disk)
         if fleet.alone:
             config.cameras()
             fleet._replica.commit(lambda draft: applying.apply(draft, File.of(config), {}))

@@ -7,7 +7,8 @@ are rewritten, as changes by the API.
 from collections.abc import Callable
 
 from stillskip.fleet.documents import API, EVERY_CAMERA, GIVEN_AT, Draft
-from stillskip.fleet.resolving import Layers, Local, exists
+from stillskip.fleet.presuming import note_stretch
+from stillskip.fleet.resolving import Layers, Local
 from stillskip.regions import turned
 
 
@@ -59,7 +60,8 @@ def follow_rotation(draft: Draft, before: Callable[[Local], Layers], camera: str
     # This process's defaults are stored too, and `local` has the new ones already.
     stored_only = Local({}, local.overrides)
     was, now = before(stored_only), layers_in(draft, camera, stored_only)
-    if not exists(draft.parts(camera)):
+    note_stretch(draft, was)
+    if not now.exists:
         if was.exists:
             draft.set(camera, GIVEN_AT, before(local).rotations())
         return False

@@ -17,6 +17,7 @@ from stillskip.console.server import serve
 from stillskip.console.standalone import Console
 from stillskip.console.tickets import Tickets
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
+from stillskip.fleet.disk import Disk
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.notify import PartlyReloaded, notify, report_reload
 from stillskip.process import child_environment
@@ -149,7 +150,8 @@ class Up:
     async def _work(self) -> None:
         if self._home.socket:
             await self._start_redis()
-        self._console = console = await asyncio.to_thread(Console, self._config, self._trouble)
+        disk = Disk(self._home.folder, read_only=True)
+        self._console = console = await asyncio.to_thread(Console, self._config, self._trouble, disk)
         await asyncio.to_thread(store_cameras, console.site.fleet, self._sources)
         async with serve(console, needed=True):
             self._greet()
