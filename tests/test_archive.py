@@ -25,7 +25,8 @@ from stillskip.archive.forgetting import forget
 from stillskip.archive.library import Library
 from stillskip.archive.process import Archiver
 from stillskip.config.load import load
-from stillskip.errors import ArchiveError, ConfigError
+from stillskip.config.schedule import parse_schedule
+from stillskip.errors import ArchiveError, ConfigError, NotFound
 from stillskip.incidents.book import picture_name
 from stillskip.incidents.incident import Incident
 from stillskip.llm.routing import Backends
@@ -34,6 +35,7 @@ from stillskip.records.archive.tables import Archive
 from stillskip.records.geometry import Geometry
 from stillskip.watch import threads
 from stillskip.watch.captions import shown_captions
+from stillskip.watch.digest import compose
 
 BUSY = [[1, -1, 1, -1]] * 12
 
@@ -271,7 +273,17 @@ def test_a_later_mask_withholds_captions_and_moments_also_in_an_earlier_releases
         return [{bisect.bisect(starts_ns, at) - 1 for at in times_ns} for times_ns in ways]
 
     assert told(library_of(redis, folder)) == [{0, 1, 2, 3}] * 3
-    assert told(library_of(redis, folder, {"privacy": [list(corner)]})) == [{2, 3}] * 3
+    assert told(masked := library_of(redis, folder, {"privacy": [list(corner)]})) == [{2, 3}] * 3
+    night = parse_schedule("22:00-06:00 UTC"), starts_ns[0], starts_ns[2]
+    digests = [compose(each.reader, each.register, *night)["text"] for each in (library_of(redis, folder), masked)]
+    assert ["A visitor." in text for text in digests] == [True, False]
+    handlers, bare = (
+        Answerer(masked.reader, None, masked.register.masks).handlers,
+        next(masked.reader.range("cam", starts_ns[1])),
+    )
+    assert list(handlers["check"]("a visitor", "cam", bare.time_ns[0])) == [{"score": None}]
+    with pytest.raises(NotFound, match="mask"):
+        next(handlers["caption"]("cam", bare.id))
 
 
 def test_a_deleted_history_is_in_no_file_with_all_its_zones(own, tmp_path, tiny, archive_now, redis, folder):

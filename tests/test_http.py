@@ -17,6 +17,9 @@ from rig.basics import ROOT, until
 from rig.product import cli, lines
 from rig.servers import Web, certificate
 from stillskip.bench import scenes
+from stillskip.config import Settings
+from stillskip.console import access
+from stillskip.console.client import fetch_status
 from stillskip.console.openapi import description
 from stillskip.console.server import ROUTES
 
@@ -82,9 +85,9 @@ def test_sighup_applies_the_file_or_nothing(start, live, mediamtx, reader):
     assert reader.events("old")[-1]["reason"] == "removed"
 
 
-def test_access_rules(start, live, mediamtx, tmp_path, video):
+def test_access_rules(start, live, mediamtx, tmp_path, video, reader, monkeypatch):
     daemon = start({"gate": mediamtx.url()}, http_token=None)
-    daemon.more_clips("gate", 1)
+    until(lambda: reader.latest("gate"))
     path = tmp_path / "state/http-token"
     token, picture = path.read_text().strip(), "/api/cameras/gate/picture.jpg"
     assert (path.stat().st_mode & 0o777, token in daemon.text()) == (0o600, False)
@@ -102,6 +105,11 @@ def test_access_rules(start, live, mediamtx, tmp_path, video):
         assert daemon.http("GET", "/metrics", token=None, **elsewhere)[0] == 401
     found_by_itself = cli("status", "--http", f"127.0.0.1:{daemon.port}", "--state-dir", path.parent, "--json")
     assert [camera["name"] for camera in lines(found_by_itself)] == ["gate"]
+    monkeypatch.setattr(access, "UNITS_STATE", tmp_path)
+    (tmp_path / "stillskip").mkdir()
+    (tmp_path / "stillskip/http-token").write_text("that of another unit")
+    (tmp_path / "stillskip-0").symlink_to(path.parent)
+    assert fetch_status(Settings(http=f"127.0.0.1:{daemon.port}"))["cameras"][0]["name"] == "gate"
     assert daemon.http("DELETE", "/api/cameras/gate", token=token, Origin="http://other.example")[0] == 403
     sources = [
         str(video),
@@ -154,7 +162,7 @@ def test_metrics_agree_with_redis_and_readiness_follows_it(start, live, mediamtx
     exposed = {key[0] for key in found} | of_a_fleet
     for text in ((ROOT / "systemd/prometheus-rules.yml").read_text(), (ROOT / "docs/operations.md").read_text()):
         assert {name for name in re.findall(r"stillskip_\w+", text) if not {name, f"{name}_count"} & exposed} == set()
-    table = cli("status", "--http", f"127.0.0.1:{daemon.port}").stdout
+    table = cli("status", "--config", daemon.config).stdout
     assert re.search(r"gate +offline .*\ngate: last error: ", table)
     assert [daemon.http("GET", path)[0] for path in ("/healthz", "/readyz")] == [200, 200]
     redis.kill()

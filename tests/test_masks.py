@@ -199,6 +199,8 @@ def test_regions_turn_with_the_picture_and_are_removed_by_their_new_numbers(mach
     assert machine.regions() == [list(MASK), drawn]
     machine.patch("gate", rotate=0, zones={"door": [0, 0, 1, 0.5]})
     assert machine.camera().zones == {"door": (0, 0, 1, 0.5)}
+    machine.fleet.edit("gate", lambda editor: editor.cover(MASK))  # the file's, which was uncovered above
+    assert machine.regions().count(list(MASK)) == 1
     with pytest.raises(ConfigError, match=r"cameras\.gate\.zones"):
         machine.patch("gate", rotate=90, zones={"door": "wide"})
 

@@ -171,7 +171,9 @@ def test_kernels_that_do_not_load_give_way_to_torch_with_a_warning(small):
 
 
 @pytest.mark.parametrize(
-    ("capability", "live"), [((9, 0), True), ((9, 0), False), (T4, True)], ids=["camera", "file", "plain torch"]
+    ("capability", "live"),
+    [((9, 0), True), ((9, 0), False), pytest.param(T4, True, marks=pytest.mark.long)],
+    ids=["camera", "file", "plain torch"],
 )
 def test_out_of_memory_at_each_allocation_keeps_the_account_whole_and_reuse_returns(small, capability, live):
     with SimulatedCard(capability=capability) as card:
@@ -273,6 +275,7 @@ def full_size_qwen(tmp_path_factory):
     return str(folder)
 
 
+@pytest.mark.long
 def test_280_qwen_cameras_that_change_whole_stay_within_an_80_gb_card(full_size_qwen, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(repairing, "ACTIVE_SHARE", 0)  # a hollow card finds no distances, and all rows need repairs

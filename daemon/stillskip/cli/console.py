@@ -71,12 +71,12 @@ def serve(
 def sign_in(http: Http = None, config: ConfigFile = None, state_dir: StateDir = None, as_json: Json = False) -> None:
     """Print a link that signs the owner in to the console. It works once, within an hour."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
-    from stillskip.console.access import known_token
+    from stillskip.console.access import known_tokens
     from stillskip.console.tickets import Tickets
 
-    if (token := known_token(settings)) is None:
+    if not (tokens := known_tokens(settings)):
         raise ConfigError(
             f"no token is set, nor can one be read in {settings.state_path}; give --config or --state-dir"
         )
-    link = Tickets(token).link(settings.console_url)
+    link = Tickets(tokens[0]).link(settings.console_url)
     report(as_json, {"link": link}, link)

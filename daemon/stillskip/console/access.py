@@ -10,6 +10,7 @@ import os
 import secrets
 import ssl
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -24,6 +25,7 @@ from stillskip.errors import ConfigError, StillskipError
 from stillskip.fleet.disk import write_private
 
 TOKEN_FILE = "http-token"
+UNITS_STATE = Path("/var/lib")
 _PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json", "/sign-in")  # these say nothing about any camera
 _OWN_PAGE = "X-Stillskip-Page"  # another origin would have to ask first, and is not allowed to send it
 _OF_PROXIES = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
@@ -89,10 +91,15 @@ def presents(request: web.Request, token: str | None) -> bool:
     return scheme.lower() == "bearer" and is_token(given, token)
 
 
-def known_token(settings: Settings) -> str | None:
-    """For a command beside a running console."""
-    path = settings.state_path / TOKEN_FILE
-    return configured_token(settings) or (read_secret("http_token", None, path) if os.access(path, os.R_OK) else None)
+def known_tokens(settings: Settings) -> list[str]:
+    """For a command beside a running console, the likeliest first. Each systemd unit has its own state folder."""
+    if configured := configured_token(settings):
+        return [configured]
+    folders = [settings.state_path]
+    if settings.state_dir is None and is_loopback(settings.http_address[0]):
+        folders += sorted(UNITS_STATE.glob("stillskip*"))
+    paths = [folder / TOKEN_FILE for folder in folders if os.access(folder / TOKEN_FILE, os.R_OK)]
+    return list(filter(None, (read_secret("http_token", None, path) for path in paths)))
 
 
 def _is_reading(request: web.Request) -> bool:

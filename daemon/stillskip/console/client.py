@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 
 from stillskip.config import Settings
-from stillskip.console.access import known_token
+from stillskip.console.access import known_tokens
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.http_client import describe_error
 
@@ -23,9 +23,11 @@ def fetch_status(settings: Settings) -> dict[str, Any]:
             trust.load_verify_locations(settings.http_cert)
             trust.check_hostname = False
             trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        headers = {"Authorization": f"Bearer {token}"} if (token := known_token(settings)) else {}
         url = f"{settings.http_scheme}://{address}/api/status"
-        reply = httpx2.get(url, headers=headers, verify=trust, timeout=10, trust_env=False)
+        for headers in [{"Authorization": f"Bearer {token}"} for token in known_tokens(settings)] or [{}]:
+            reply = httpx2.get(url, headers=headers, verify=trust, timeout=10, trust_env=False)
+            if reply.status_code != 401:
+                break
         if reply.status_code != 200:
             advice = "give its --config or --state-dir, or its token as STILLSKIP_HTTP_TOKEN"
             raise StillskipError(f"the daemon at {address} answered HTTP {reply.status_code}; {advice}")

@@ -19,7 +19,8 @@ def layers_in(draft: Draft, camera: str, local: Local) -> Layers:
 def store_mask(draft: Draft, camera: str, item: str, rotate: int, place: int, past: bool = True) -> None:
     """The same numbers under another rotation are another mask, which gets a part of its own."""
     there = draft.get(camera, item)
-    part = item if there.get("rotate", None if there else rotate) == rotate else f"{item} at {rotate}"
+    its_rotate = there.get("rotate", draft.get(camera, GIVEN_AT).get(item, rotate))
+    part = f"{item} at {rotate}" if there and its_rotate != rotate else item
     draft.set(camera, part, {"hidden": True, "place": place, "rotate": rotate} | ({} if past else {"past": False}))
 
 

@@ -50,9 +50,12 @@ class Context:
     sinks: Sinks
 
     def vetting(self, camera: str, source: str) -> Vetting:
-        return Vetting(lambda: self.register.wrong_scenes(camera), partial(self.picture, source))
+        def picture_at(time_ns: int) -> bytes | None:  # not from the book: a replay may have only an archive
+            return self.register.masks().picture(source, self.reader.store.picture(source, time_ns))
 
-    def picture(self, source: str, time_ns: int) -> bytes | None:
+        return Vetting(lambda: self.register.wrong_scenes(camera), picture_at)
+
+    def _picture(self, source: str, time_ns: int) -> bytes | None:
         """Under the masks as they are now."""
         with suppress(NotFound):
             return self.register.picture_at(source, time_ns)
@@ -83,7 +86,7 @@ class Context:
                 if (incident := self.register.book.get(note["incident"])) and incident.sentence:
                     sentence = as_shown(incident, self.register.masks()).sentence
                     note = note | {"sentence": sentence} if sentence else note
-        return Message(note, partial(self.picture, source, note["time_ns"])) if note.get("picture") else Message(note)
+        return Message(note, partial(self._picture, source, note["time_ns"])) if note.get("picture") else Message(note)
 
 
 class Job(ABC):
