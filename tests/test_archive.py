@@ -273,7 +273,8 @@ def test_a_later_mask_withholds_captions_and_moments_also_in_an_earlier_releases
         return [{bisect.bisect(starts_ns, at) - 1 for at in times_ns} for times_ns in ways]
 
     assert told(library_of(redis, folder)) == [{0, 1, 2, 3}] * 3
-    assert told(masked := library_of(redis, folder, {"privacy": [list(corner)]})) == [{2, 3}] * 3
+    masked = library_of(redis, folder, {"privacy": [list(corner)]})
+    assert told(masked) == [{2, 3}] * 3
     night = parse_schedule("22:00-06:00 UTC"), starts_ns[0], starts_ns[2]
     digests = [compose(each.reader, each.register, *night)["text"] for each in (library_of(redis, folder), masked)]
     assert ["A visitor." in text for text in digests] == [True, False]

@@ -46,9 +46,9 @@ def _in_archive(library: Library, camera: str) -> None:
         where = f"camera = {quoted(camera)}"
         for table in ("moments", "episodes", "incidents"):
             archive.delete(table, where)
-        whole = archive.rows("incidents", f"camera = {quoted(camera.rpartition('.')[0])}", ["id", "camera", "data"])
-        tidier = Tidier(archive, library.settings)
-        tidier.drop_incidents([row for row in whole if Incident.parse(row["data"]).source == camera])
+        tidier, whole = Tidier(archive, library.settings), camera.rpartition(".")[0]
+        of_whole = archive.rows("incidents", f"camera = {quoted(whole)}", ["id", "camera", "data"])  # if it is a zone
+        tidier.drop_incidents([row for row in of_whole if Incident.parse(row["data"]).source == camera])
         extent, number = library.redis.extent(camera), position_of(archive, camera).segment + 1
         position = Position(number, extent.began_ns, extent.last_record, event=extent.last_event or "0-0")
         row = {"camera": camera, "segment": number, "since_ns": 0, "until_ns": 0, "written_ns": time.time_ns()}
@@ -71,11 +71,8 @@ def camera_of_source(library: Library, name: str) -> str:
 
 def _with_zones(library: Library, camera: str) -> list[str]:
     """Those that have a past. The zones need not be in its settings any more."""
-    listed = library.reader.cameras()
-    below = [name for name in listed if name.rpartition(".")[0] == camera]
-    return [name for name in listed if name == camera] + [
-        name for name in below if camera_of_source(library, name) == camera
-    ]
+    alike = [name for name in library.reader.cameras() if camera in (name, name.rpartition(".")[0])]
+    return [name for name in alike if name == camera or camera_of_source(library, name) == camera]
 
 
 def _in_book(library: Library, camera: str, names: list[str]) -> None:
