@@ -23,9 +23,10 @@ class Nginx(_Proxy):
         listen = f"listen 127.0.0.1:{port}" + (
             " ssl; ssl_certificate {}; ssl_certificate_key {};".format(*tls) if tls else ";"
         )
+        # Only root's nginx heeds `user`. Its default names a group that Debian lacks.
         config = Path(folder, f"nginx-{port}.conf")
         config.write_text(
-            f"daemon off; master_process off; pid {config}.pid; events {{}}"
+            f"user root root; daemon off; master_process off; pid {config}.pid; events {{}}"
             f"http {{ access_log off; {paths} server {{ {listen} root {folder}/none; {locations} }} }}"
         )
         super().__init__(
