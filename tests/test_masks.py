@@ -13,6 +13,7 @@ from rig.fleet import Machine
 from rig.secret import MASK, ZONES, mask_at, scene, shows_secret
 from stillskip.errors import ConfigError, NotFound
 from stillskip.fleet import resolving
+from stillskip.fleet.documents import GIVEN_AT
 from stillskip.fleet.editing import Editor
 from stillskip.fleet.masks import Masks, geometry_in
 from stillskip.fleet.stored import Fleet
@@ -203,6 +204,19 @@ def test_regions_turn_with_the_picture_and_are_removed_by_their_new_numbers(mach
     assert machine.regions().count(list(MASK)) == 1
     with pytest.raises(ConfigError, match=r"cameras\.gate\.zones"):
         machine.patch("gate", rotate=90, zones={"door": "wide"})
+
+
+def test_masks_that_an_earlier_release_stored_stay_where_they_are_and_then_turn(machine):
+    machine.start(gate(privacy=[list(MASK)])).patch("gate", rotate=90)
+
+    def as_it_stored_them(draft):
+        draft.set("gate", GIVEN_AT, None)
+        draft.set("gate", "privacy 0.0,0.0,0.5,0.25", {"hidden": True, "place": 1})
+
+    machine.fleet.annotate(as_it_stored_them)
+    assert machine.start().regions() == [[0, 0, 0.5, 0.25], list(MASK)]
+    machine.patch("gate", rotate=180)
+    assert machine.regions() == [mask_at(90), [0.75, 0, 1, 0.5]]
 
 
 def test_a_file_that_turns_a_camera_and_rewrites_its_masks_uncovers_neither_reading(machine):

@@ -144,12 +144,12 @@ def test_the_browsers_camera_outlasts_a_restart_ends_at_sign_out_and_can_be_dele
     press(page, "Sign out")
     until(lambda: daemon.status(name)["state"] == "offline")
     sign_in(page, TOKEN)
+    expect(page.locator("#who")).to_contain_text("owner")
     expect(page.locator("#publishing")).to_be_hidden()
 
-    expect(state).to_have_text("offline")
-    assert daemon.http("DELETE", f"/api/cameras/{name}")[0] == 204
-    until(lambda: daemon.get("/api/removed") == [name])
-    page.reload()
+    page.goto(f"{daemon.url}/#/cameras/{name}")
+    press(page, "Remove camera")
+    press(page, "Remove")
     press(page.get_by_role("row", name=name), "Delete history")
     press(page, "Delete")
     expect(page.get_by_role("heading", name="Removed cameras")).to_have_count(0)
