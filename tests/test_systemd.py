@@ -190,7 +190,8 @@ def test_the_units_of_up_the_archiver_and_the_console(namespace, own, tmp_path, 
     systemd.boot()
 
     def get(port, path):
-        return json.load(urllib.request.urlopen(f"http://127.0.0.1:{port}{path}"))
+        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers={"Authorization": f"Bearer {TOKEN}"})
+        return json.load(urllib.request.urlopen(request))
 
     units = ["stillskip-up", "stillskip-archiver", "stillskip-console"]
     assert systemd.ctl("start", *units).returncode == 0, systemd.text()
