@@ -13,6 +13,7 @@ from stillskip.ingest import shake, thumbnails
 from stillskip.ingest.picture import Picture, Turn
 from stillskip.ingest.stepper import Comparison
 from stillskip.models import family_named
+from stillskip.records.geometry import Geometry
 
 LEARNED = 20  # steps: ten seconds
 COAT = (60, 60, 85)
@@ -34,7 +35,7 @@ class Seen:
 
 def examined(pictures, family="smolvlm", size=(512, 512), **settings):
     settings, family = camera("file.mp4", **settings), family_named(family)
-    comparison, found = Comparison(settings, family, size, epoch=1), []
+    comparison, found = Comparison(settings, family, size, epoch=1, geometry=Geometry(settings.name)), []
     nothing, pictures = np.zeros(comparison.shape, bool), list(pictures)
     for at in range(0, len(pictures), family.frames_per_step):
         change = comparison.examine(pictures[at : at + family.frames_per_step], at / 2, settings)

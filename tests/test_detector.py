@@ -8,13 +8,14 @@ from stillskip.bench import scenes
 from stillskip.ingest.samples import Sampler
 from stillskip.ingest.stepper import Comparison
 from stillskip.models import family_named
+from stillskip.records.geometry import Geometry
 
 
 class Scene:
     def __init__(self, sigma=3, seed=0, max_stale=1e9, **settings):
         self.base = np.asarray(scenes.backdrop().resize((512, 512)), np.float32) * 0.7 + 20
         self.camera, self.sigma = camera("file.mp4", max_stale=max_stale, **settings), sigma
-        self.comparison = Comparison(self.camera, family_named("smolvlm"), (512, 512), epoch=1)
+        self.comparison = Comparison(self.camera, family_named("smolvlm"), (512, 512), 1, Geometry(self.camera.name))
         self.random, self.seconds = np.random.default_rng(seed), 0.0
 
     def taken(self, picture):

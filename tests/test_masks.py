@@ -15,14 +15,14 @@ from stillskip.errors import ConfigError, NotFound
 from stillskip.fleet import resolving
 from stillskip.fleet.documents import GIVEN_AT
 from stillskip.fleet.editing import Editor
-from stillskip.fleet.masks import Masks, geometry_in
+from stillskip.fleet.masks import Masks
 from stillskip.fleet.stored import Fleet
 from stillskip.incidents.clips import clip_to_keep, remasked_clip
 from stillskip.incidents.register import Register
 from stillskip.ingest.album import Album
 from stillskip.ingest.picture import Picture, Turn
 from stillskip.ingest.zones import Cutter
-from stillskip.preview import encode
+from stillskip.preview import encode, geometry_in
 from stillskip.records import geometry
 from stillskip.records.connection import Connection
 from stillskip.records.jpegs import Jpeg

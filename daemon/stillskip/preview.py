@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,6 +26,16 @@ def encode(pixels: np.ndarray, size: tuple[int, int] | None = None, geometry: Ge
     image = image.resize(size, Image.Resampling.BILINEAR) if size else image
     image.save(buffer, "JPEG", quality=80, comment=geometry and geometry.text)
     return buffer.getvalue()
+
+
+def geometry_in(jpeg: bytes) -> str | None:
+    """It is the JPEG's comment, so that it goes wherever the picture is copied."""
+    from PIL import Image
+
+    with suppress(OSError, Image.DecompressionBombError):
+        comment: bytes = Image.open(io.BytesIO(jpeg), formats=["JPEG"]).info.get("comment", b"")
+        return comment.decode(errors="replace") or None
+    return None
 
 
 def decode(data: bytes) -> np.ndarray:

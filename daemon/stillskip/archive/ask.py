@@ -140,10 +140,14 @@ class Inquiry:
 
     def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader = self._reader
-        clips, withheld = list[Candidate](), list[Candidate]()
+        clips, withheld_ns = list[Candidate](), list[int]()
         for record in reader.range(camera, since_ns, until_ns):
-            if steps := steps_within(record, since_ns, until_ns):
-                (withheld if self._masks.withhold_record(record) else clips).append(candidate(record, steps))
+            if not (steps := steps_within(record, since_ns, until_ns)):
+                continue
+            if self._masks.withhold_record(record):
+                withheld_ns += [record.time_ns[step] for step in steps]
+            else:
+                clips.append(candidate(record, steps))
         periods = reader.coverage(camera, since_ns, until_ns)
         # A caption may tell of what lies outside the range, so it stands in only for video that is gone.
         start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
@@ -169,8 +173,8 @@ class Inquiry:
             Piece("caption", n["time_ns"], n["until_ns"], str(n["text"]), camera, ((camera, n["time_ns"]),))
             for n in history
         ]
-        if withheld:
-            yield Piece("notice", withheld[0].since_ns, withheld[-1].until_ns, f"Some video is withheld: {WITHHELD}.")
+        if withheld_ns:
+            yield Piece("notice", withheld_ns[0], withheld_ns[-1], f"Some video is withheld: {WITHHELD}.")
         elif not clips and not notes and any(period.kind == "recorded" for period in periods):
             yield Piece("notice", start, end, _NO_STEPS)
         yield from notes

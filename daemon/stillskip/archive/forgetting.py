@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from stillskip.archive.library import Library
 from stillskip.errors import NotFound, StillskipError
-from stillskip.fleet.documents import API, FILE, FORGOTTEN, Draft
+from stillskip.fleet.documents import FORGOTTEN, Draft
 from stillskip.incidents.incident import Incident, Wanted
 from stillskip.records.geometry import parse_geometry
 from stillskip.records.keys import CAMERAS, key
@@ -66,7 +66,7 @@ def camera_of_source(library: Library, name: str) -> str:
         return whole
     if (record := library.reader.latest(name)) and (geometry := parse_geometry(record.meta.get("geometry"))):
         return geometry.camera
-    return whole if {FILE, API}.isdisjoint(fleet.documents.get(name, {})) else name
+    return name if fleet.has_had(name) else whole
 
 
 def _with_zones(library: Library, camera: str) -> list[str]:

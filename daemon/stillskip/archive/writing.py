@@ -10,7 +10,7 @@ import msgpack
 import numpy as np
 
 from stillskip.archive.gathering import Position, Segment
-from stillskip.fleet.masks import geometry_in
+from stillskip.preview import geometry_in
 from stillskip.records.archive.store import PICTURES, TOKENS
 from stillskip.records.archive.tables import Archive, Row, quoted
 from stillskip.records.jpegs import Jpeg

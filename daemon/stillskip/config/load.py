@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,9 @@ class Config:
         for zone in {watch.zone for watch in own.watch if watch.zone and "watch" in entry} - camera.zones.keys():
             raise ConfigError(f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}")
         return camera
+
+    def without_fleet(self) -> "Config":
+        return replace(self, settings=self.settings.model_copy(update={"fleet": None}))
 
     def owns(self, name: str) -> bool:
         index, count = map(int, (self.settings.shard or "0/1").split("/"))

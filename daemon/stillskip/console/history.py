@@ -11,7 +11,6 @@ from stillskip.archive.library import Library
 from stillskip.console.control import CONTROL, HttpError, query
 from stillskip.console.openapi import Routes
 from stillskip.console.past import During, camera_of, clip_reply, jpeg_reply, picture_path, read
-from stillskip.fleet.documents import API, FILE
 from stillskip.incidents.incident import Wanted
 from stillskip.records.absences import Period
 from stillskip.units import iso_time
@@ -121,8 +120,7 @@ async def removed(request: web.Request) -> web.Response:
         """One that was never stored here may be another daemon's."""
         if site.has(name) or name in site.fleet.names:
             return False
-        was_stored = not {FILE, API}.isdisjoint(site.fleet.documents.get(name, {}))
-        return was_stored or not library.redis.extent(name).leased
+        return site.fleet.has_had(name) or not library.redis.extent(name).leased
 
     def gather(library: Library) -> list[str]:
         wholes = {camera_of_source(library, name) for name in library.reader.cameras()}

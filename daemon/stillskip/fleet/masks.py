@@ -1,6 +1,5 @@
 """What today's masks hide of the past. Every way out for a stored picture, token or text asks here."""
 
-import io
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,24 +7,14 @@ from stillskip.config import Config
 from stillskip.errors import RedisUnavailable
 from stillskip.fleet.presuming import presumed_geometry
 from stillskip.fleet.stored import Fleet
-from stillskip.preview import decode, encode
+from stillskip.preview import decode, encode, geometry_in
 from stillskip.records.connection import Connection
-from stillskip.records.geometry import Geometry, parse_geometry
+from stillskip.records.geometry import parse_geometry
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.record import Record
 from stillskip.regions import Region, black_out, turned
 
 WITHHELD = "a mask was drawn over it later"
-
-
-def geometry_in(jpeg: bytes) -> str | None:
-    """It is the JPEG's comment, so that it goes wherever the picture is copied."""
-    from PIL import Image
-
-    with suppress(OSError, Image.DecompressionBombError):
-        comment: bytes = Image.open(io.BytesIO(jpeg), formats=["JPEG"]).info.get("comment", b"")
-        return comment.decode(errors="replace") or None
-    return None
 
 
 class Masks:
@@ -48,33 +37,29 @@ class Masks:
             self._by_camera[camera] = self._fleet.layers(camera).masks_of_the_past()
         return self._by_camera[camera]
 
-    def _presumed(self, source: str, time_ns: int) -> Geometry | None:
-        return presumed_geometry(self._fleet.layers(source), time_ns // 1000)
-
-    def _has_any(self, source: str) -> bool:
+    def _uncovered(
+        self, source: str, time_ns: int, geometry: str | None, presume_masked: bool
+    ) -> tuple[Region, ...] | None:
+        """What something stored still shows of the masks. None if it has no geometry, and none can be presumed."""
+        if known := parse_geometry(geometry):
+            return known.uncovered(self.of(known.camera))
         may_be_zone = source not in self._fleet.names
-        return bool(self.of(source) or (may_be_zone and self.of(source.rpartition(".")[0] or source)))
+        if not self.of(source) and not (may_be_zone and self.of(source.rpartition(".")[0] or source)):
+            return ()
+        if (presumed := presumed_geometry(self._fleet.layers(source), time_ns // 1000)) is None:
+            return None
+        return (presumed if presume_masked else replace(presumed, masks=())).uncovered(self.of(source))
 
     def withhold(self, source: str, time_ns: int, geometry: str | None) -> bool:
         """Whether something that cannot be blacked out may tell what is under a mask."""
-        if known := parse_geometry(geometry):
-            return bool(known.uncovered(self.of(known.camera)))
-        if not self._has_any(source):
-            return False
-        presumed = self._presumed(source, time_ns)
-        return presumed is None or bool(presumed.uncovered(self.of(source)))
+        return self._uncovered(source, time_ns, geometry, presume_masked=True) != ()
 
     def withhold_record(self, record: Record) -> bool:
         return self.withhold(record.camera, record.time_ns[0], record.meta.get("geometry"))
 
     def to_black_out(self, source: str, time_ns: int, geometry: str | None) -> tuple[Region, ...] | None:
         """As shares of a stored picture. None if the picture must be withheld, because its place is unknown."""
-        if known := parse_geometry(geometry):
-            return known.uncovered(self.of(known.camera))
-        if not self._has_any(source):
-            return ()
-        presumed = self._presumed(source, time_ns)
-        return replace(presumed, masks=()).uncovered(self.of(source)) if presumed else None
+        return self._uncovered(source, time_ns, geometry, presume_masked=False)  # a second blacking out loses nothing
 
     def picture(self, source: str, stored: Jpeg | None) -> bytes | None:
         """The JPEG as it may be shown, if it may."""
@@ -97,4 +82,4 @@ def fleet_for_masks(config: Config) -> Fleet:
     try:
         return Fleet.followed(config, connection)
     except RedisUnavailable:
-        return Fleet.followed(replace(config, settings=config.settings.model_copy(update={"fleet": None})), connection)
+        return Fleet.followed(config.without_fleet(), connection)

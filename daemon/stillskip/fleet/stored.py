@@ -18,7 +18,7 @@ from stillskip.fleet import applying, migration
 from stillskip.fleet.applying import Change, File
 from stillskip.fleet.checks import check_cameras, check_zone_name
 from stillskip.fleet.disk import Disk, write_private
-from stillskip.fleet.documents import EVERY_CAMERA, Draft, Parts
+from stillskip.fleet.documents import API, EVERY_CAMERA, FILE, Draft, Parts
 from stillskip.fleet.editing import Editor
 from stillskip.fleet.items import region_item, region_of, regions_among
 from stillskip.fleet.remote import ALONE, Remote
@@ -85,6 +85,10 @@ class Fleet:
     def active(self) -> list[str]:
         """The cameras that should run somewhere."""
         return sorted(self._active)
+
+    def has_had(self, name: str) -> bool:
+        """Whether a camera of that name is stored, or once was."""
+        return not {FILE, API}.isdisjoint(self.documents.get(name, _NO_PARTS))
 
     def is_active(self, name: str) -> bool:
         return name in self._active
@@ -293,7 +297,7 @@ class Fleet:
         return changes
 
     def _before_joining(self, config: Config) -> dict[str, Parts]:
-        alone = replace(config, settings=config.settings.model_copy(update={"fleet": None}))
+        alone = config.without_fleet()
         earlier = Fleet(alone, self.connection, Disk(config.settings.state_path, read_only=True))
         own, every = migration.saved_changes(alone)
         earlier._replica.commit(lambda draft: migration.migrate(draft, alone, own, every))

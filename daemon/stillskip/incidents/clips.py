@@ -8,8 +8,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from stillskip.fleet.masks import Masks, geometry_in
-from stillskip.preview import decode
+from stillskip.fleet.masks import Masks
+from stillskip.preview import decode, geometry_in
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.store import Store
 from stillskip.regions import Region, black_out

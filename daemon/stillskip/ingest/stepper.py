@@ -30,10 +30,10 @@ _FLICKER_SHARE = 0.125
 
 
 class Comparison:
-    """What a camera's steps are compared with. It lasts for an epoch, or until a setting in `_FRESH_AFTER` changes."""
+    """What a camera's steps are compared with, until the epoch, the geometry or a setting in `_FRESH_AFTER` changes."""
 
-    def __init__(self, camera: Camera, family: Family, size: tuple[int, int], epoch: int) -> None:
-        self._camera, self._epoch = camera, epoch
+    def __init__(self, camera: Camera, family: Family, size: tuple[int, int], epoch: int, geometry: Geometry) -> None:
+        self._camera, self._epoch, self.geometry = camera, epoch, geometry
         self.shape = size[1] // family.cell, size[0] // family.cell
         self._motion = motion_for(camera, family, size)
         self._examined: Picture | None = None
@@ -81,7 +81,6 @@ class Stepper:
         self.on_step: Callable[[], None] = lambda: None
         self._model, self._queue, self._usage = model, queue, usage
         self._comparison: Comparison | None = None
-        self._geometry = Geometry(camera.name)  # of the steps that are being compared
         self._pictures: list[Picture] = []
         self._stamps: list[Stamp] = []
         self._epoch, self._changed_pts, self._late = 0, 0.0, False
@@ -125,10 +124,10 @@ class Stepper:
         pictures, stamps, camera = tuple(self._pictures), tuple(self._stamps), self.camera
         self._pictures, self._stamps = [], []
         pts, started = stamps[0].pts, time.thread_time()
-        geometry = pictures[0].geometry(camera)
-        if self._comparison is None or not self._comparison.serves(camera, self._epoch) or geometry != self._geometry:
-            self._comparison = Comparison(camera, self._model.family, pictures[0].size, self._epoch)
-            self._geometry = geometry
+        geometry, comparison = pictures[0].geometry(camera), self._comparison
+        if comparison is None or not comparison.serves(camera, self._epoch) or comparison.geometry != geometry:
+            comparison = Comparison(camera, self._model.family, pictures[0].size, self._epoch, geometry)
+        self._comparison = comparison
         shape = self._comparison.shape
         if self._model.reuses:
             change = self._comparison.examine(pictures, pts, camera)
@@ -147,7 +146,7 @@ class Stepper:
             camera.adaptive_threshold,
             camera.reuse,
             camera.max_error,
-            self._geometry.text,
+            comparison.geometry.text,
         )
         if self.album:
             self.album.step(stamps[0].time_ns, pictures[-1], change, camera)

@@ -95,7 +95,8 @@ class Archive:
         if "geometry" not in columns:
             return list(columns)
         with storage(self.location):
-            return [column for column in columns if column in self.table(name).schema.names]
+            stored = self.table(name).schema.names
+        return [column for column in columns if column in stored]
 
     def select(
         self,
