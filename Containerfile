@@ -27,7 +27,7 @@ RUN python3 -m venv /opt/stillskip \
     && pip install --no-cache-dir --constraint /source/constraints.txt '/source[daemon]'
 RUN [ "$(uname -m)" != x86_64 ] || python -c \
     "from stillskip_kernels.x86.build import AVX2, AVX512, library; library(AVX2); library(AVX512)"
-RUN python -c "import platform; from stillskip.ingest.compiled.library import build; \
+RUN python -c "import platform; from stillskip.pipeline.ingest.compiled.library import build; \
     build(avx2=False); build(avx2=platform.machine() == 'x86_64')"
 
 # Triton compiles for the card that it finds, so this one keeps its compiler.

@@ -53,7 +53,7 @@ test-lowest: .venv/.dev
 	scripts/test-lowest.sh $(ARGS)
 
 fuzz: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --timeout 0 --hypothesis-profile fuzz tests/test_parsers.py tests/test_coverage.py $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --timeout 0 --hypothesis-profile fuzz tests/config/test_parsers.py tests/records/test_coverage.py $(ARGS)
 
 soak: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python scripts/soak.py $(ARGS)

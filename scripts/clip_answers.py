@@ -12,11 +12,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from stillskip.bench.labels import label_of, read_labels
-from stillskip.bench.playing import Player
+from stillskip.bench.player import Player
 from stillskip.config import load
-from stillskip.llm.routing import Backends
-from stillskip.node.pipeline import load_request
-from stillskip.watch.grounding import KINDS, claims, grounded, true_frames
+from stillskip.llm.backends.routing import Backends
+from stillskip.llm.grounding import KINDS, claims, grounded, true_frames
+from stillskip.pipeline.supervisor.processes import load_request
 from true_steps import remember_answers
 
 CAPTION = "Describe in one sentence what happens."

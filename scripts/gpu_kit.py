@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpu_check import KIT, ROOT
 from gpu_stages import ROOM
-from stillskip.programs import find_program
+from stillskip.runtime.programs import find_program
 
 LIMIT_BYTES = 64 * 2**20  # together with the repository
 PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 36))]

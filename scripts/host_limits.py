@@ -26,9 +26,9 @@ QWEN = {"max_pixels": 6_000_000, "fps": 2, "steps": 8, "ratio": 0.75}  # 768 x 4
 # Its records are not kept while it is timed.
 PLAY = """
 import json, sys
-from stillskip.bench.playing import Player
+from stillskip.bench.player import Player
 from stillskip.config import Camera, Settings
-from stillskip.messages.device import Load
+from stillskip.pipeline.messages.device import Load
 camera = Camera(name="bench", source=sys.argv[2], **json.loads(sys.argv[3]))
 with Player(Settings(), Load(sys.argv[1], device="cpu", threads=1)) as player:
     records = player.play(camera).records

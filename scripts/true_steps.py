@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 from stillskip.bench.evaluation import resolved, watched
 from stillskip.bench.labels import label_of, read_labels
-from stillskip.bench.playing import Player
+from stillskip.bench.player import Player
 from stillskip.config import load
-from stillskip.llm.routing import Backends
-from stillskip.node.pipeline import load_request
+from stillskip.llm import scoring
+from stillskip.llm.backends.routing import Backends
+from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.codec import encode
 from stillskip.records.frames import distances, single_frame
-from stillskip.watch import scoring
-from stillskip.watch.alerting import RAISE_AT
+from stillskip.watch.alert_state import RAISE_AT
 
 CLEAR_MARGIN = 0.1  # of a score, on each side of the threshold
 

@@ -19,7 +19,7 @@ from rig.product import COMMAND, Daemon
 from rig.servers import Camera, MediaMtx, Redis
 from stillskip import Reader
 from stillskip.bench import scenes
-from stillskip.records.redis_store import RedisStore
+from stillskip.records.stores.redis import RedisStore
 
 APART_S, WARM_UP_S = 9, 25
 

@@ -14,8 +14,8 @@ from rig.basics import shared
 from rig.product import cli, lines
 from rig.servers import Redis
 from stillskip import Reader
-from stillskip.incidents.scenes import Scene
-from stillskip.watch.pictures import Steps
+from stillskip.incidents.false_positives import Scene
+from stillskip.watch.steps import Steps
 
 CLIPS = ["room", "car-park", "wind"]
 QUESTIONS = ["Is there a person in this image?", "Is there a vehicle in this image?"]

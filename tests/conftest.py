@@ -135,7 +135,7 @@ def start(own, tmp_path, tiny, redis):
 def namespace():
     """Moves the test, and all that it starts, into a new network with no way out. Name it before other fixtures."""
     need(os.geteuid() == 0 and shutil.which("ip"), "root and iproute2, for a network namespace")
-    from stillskip.programs import find_program
+    from stillskip.runtime.programs import find_program
 
     for program in ("redis-server", "mediamtx", "ffmpeg"):  # while they can still be fetched
         find_program(program)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from rig.made import relative_error, rows_of
 from stillskip.bench.measure import timed
-from stillskip.device.batch import TorchRunner
-from stillskip.device.encoder import Encoder, Track, Update
 from stillskip.models import Checkpoint
 from stillskip.models.cells import cell_shape
+from stillskip.pipeline.device.batch import TorchRunner
+from stillskip.pipeline.device.encoder import Encoder, Track, Update
 from stillskip_kernels.triton_attention import TILE
 
 from gpu_stages import DEVICE, REHEARSAL, TOWERS, emit, model

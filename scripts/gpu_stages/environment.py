@@ -32,7 +32,7 @@ def servers() -> dict[str, Any]:
 
 
 def compiler() -> dict[str, Any]:
-    from stillskip.ingest.compiled.library import library
+    from stillskip.pipeline.ingest.compiled.library import library
 
     assert library(), "the change detector cannot be compiled"
     return {"compiled": True}
@@ -40,8 +40,8 @@ def compiler() -> dict[str, Any]:
 
 def card() -> dict[str, Any]:
     from stillskip.bench.measure import product_rate
-    from stillskip.ingest.nvdec import nvdec_problem
     from stillskip.models import family_named, precision
+    from stillskip.pipeline.ingest.decode.nvdec import nvdec_problem
 
     device = precision.choose_device(DEVICE)
     chosen = precision.choose_precision(device, "auto", family_named("smolvlm"), "bfloat16")

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from rig.made import make_record
 from stillskip.bench.measure import timed
-from stillskip.llm.stock import StockDecoder
+from stillskip.llm.backends.transformers_decoder import StockDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device
 from stillskip.models.prompt import Prompter

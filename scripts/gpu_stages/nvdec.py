@@ -1,10 +1,10 @@
 """1080p with and without NVDEC, while the tower is busy with every frame that is sampled."""
 
 from stillskip.bench import scenes
-from stillskip.bench.playing import Player
+from stillskip.bench.player import Player
 from stillskip.config import Camera, Settings
-from stillskip.ingest.nvdec import nvdec_problem
-from stillskip.messages.device import Load
+from stillskip.pipeline.ingest.decode.nvdec import nvdec_problem
+from stillskip.pipeline.messages.device import Load
 
 from gpu_stages import DEVICE, REHEARSAL, emit, model, scratch
 

@@ -20,9 +20,9 @@ from rig.servers import Camera, MediaMtx, Redis
 from stillskip.bench import scenes
 from stillskip.bench.random_models import write_random_checkpoint
 from stillskip.config import Settings
-from stillskip.incidents.book import Book, picture_name
+from stillskip.coord.connection import Connection
 from stillskip.incidents.incident import Incident
-from stillskip.records.connection import Connection
+from stillskip.incidents.store import Book, picture_name
 
 VIEWS = ["cameras", "cameras/cam000", "watches", "watches/cam000/person", "incidents", "incidents?camera=cam007"]
 VIEWS += ["incidents?name=rare", "timeline", "search", "system"]

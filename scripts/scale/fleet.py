@@ -8,11 +8,11 @@ import time
 
 from rig.servers import Redis
 from stillskip.config.load import load
-from stillskip.fleet.applying import File
-from stillskip.fleet.members import Member
-from stillskip.fleet.seat import Seat
-from stillskip.fleet.stored import Fleet
-from stillskip.records.connection import Connection
+from stillskip.coord.connection import Connection
+from stillskip.fleet.placement.members import Member
+from stillskip.fleet.placement.share import Seat
+from stillskip.fleet.store.apply import File
+from stillskip.fleet.store.config_store import Fleet
 
 MEMBER = Member("daemon", "host", capacity=256)
 BEATS = 20

@@ -12,13 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+from stillskip.archive.retention import index_moments
 from stillskip.archive.search import search
-from stillskip.archive.tidying import index_moments
 from stillskip.config import load
-from stillskip.fleet.masks import Masks
-from stillskip.fleet.stored import Fleet
+from stillskip.coord.connection import Connection
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.masks import Masks
 from stillskip.records.archive.tables import Archive
-from stillskip.records.connection import Connection
 
 WIDTH, CAMERAS, KINDS, BATCH = 768, 100, 1000, 10_000
 count, folder = int(sys.argv[1]), Path(sys.argv[2])

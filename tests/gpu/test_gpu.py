@@ -9,10 +9,11 @@ from rig.basics import until
 from rig.direct import Direct
 from rig.made import camera, make_record, play, player
 from stillskip.bench import scenes
-from stillskip.device.encoder import Encoder
-from stillskip.ingest import nvdec, opening
-from stillskip.llm.local import LocalBackend
+from stillskip.llm.backends.local import LocalBackend
 from stillskip.models import Checkpoint
+from stillskip.pipeline.device.encoder import Encoder
+from stillskip.pipeline.ingest.decode import nvdec
+from stillskip.pipeline.ingest.sources import ffmpeg
 from stillskip.records.hashing import record_hash
 
 pytestmark = pytest.mark.gpu
@@ -63,7 +64,7 @@ def test_without_a_compiler_the_tower_falls_back_and_says_so(tiny, video, monkey
 def test_nvdec_decodes_1080p_to_the_same_pictures(tmp_path):
     path = scenes.write_video(tmp_path / "hd.mp4", scenes.garden(2, (1920, 1080), ball_from_s=0))
     assert nvdec.nvdec_problem(0) is None
-    with opening.open_file(camera(path), path, 0) as container:
+    with ffmpeg.open_file(camera(path), path, 0) as container:
         assert next(container.decode(video=0)).format.name == "cuda"
     hard, soft = (play(camera(path), gpu=gpu).frames for gpu in (0, None))
     assert len(hard) == 4

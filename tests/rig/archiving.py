@@ -20,7 +20,7 @@ def shows_visitor(jpeg):
 
 
 def drawn(visitor, geometry=None):
-    from stillskip.preview import encode
+    from stillskip.records.preview import encode
 
     pixels = np.full((90, 160, 3), GREY, np.uint8)
     pixels[20:70, 60:100] = RED if visitor else GREY

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from stillskip.programs import find_program
+from stillskip.runtime.programs import find_program
 
 ROOT = Path(__file__).parents[2]
 SHARED = Path(os.environ.get("STILLSKIP_SHARED", ROOT.parent / "shared"))

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
-from stillskip.device import loop
-from stillskip.device.links import Link
-from stillskip.messages.device import Clip, DeviceReport, GaveUp
-from stillskip.messages.shared import SharedBlock
-from stillskip.messages.steps import Announce, Begin, Change, End, Rules, Stamp, Step
 from stillskip.models.cells import cell_shape
+from stillskip.pipeline.device import loop
+from stillskip.pipeline.device.links import Link
+from stillskip.pipeline.messages.device import Clip, DeviceReport, GaveUp
+from stillskip.pipeline.messages.shared import SharedBlock
+from stillskip.pipeline.messages.steps import Announce, Begin, Change, End, Rules, Stamp, Step
 
 
 class Direct:

@@ -12,8 +12,8 @@ import threading
 
 import redis
 import transformers.models.siglip.modeling_siglip  # noqa: F401 (once, for all the forks)
-from stillskip.archive import gathering
-from stillskip.archive.process import Archiver
+from stillskip.archive import segmenter
+from stillskip.archive.archiver import Archiver
 from stillskip.cli.common import configure
 from stillskip.records.archive.files import Files
 from stillskip.records.archive.tables import Archive
@@ -33,7 +33,7 @@ def archive(fatal_write, delay_s):
     Files.write, Files.remove, Archive.add, Archive.delete = map(
         doomed, (Files.write, Files.remove, Archive.add, Archive.delete)
     )
-    gathering._MOST_RECORDS = 2
+    segmenter._MOST_RECORDS = 2
     Archiver(configure(None, {}, quiet=True), lambda note: None, replay=True).replay(captions=False)
 
 

@@ -4,11 +4,11 @@ import signal
 import time
 
 from stillskip.config import load
+from stillskip.coord.connection import Connection
 from stillskip.errors import StillskipError
-from stillskip.fleet.disk import Disk
-from stillskip.fleet.members import Members
-from stillskip.fleet.stored import Fleet
-from stillskip.records.connection import Connection
+from stillskip.fleet.placement.members import Members
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.disk import Disk
 
 from rig.basics import until
 from rig.product import Daemon, cli, lines, toml

@@ -7,22 +7,22 @@ from contextlib import nullcontext
 
 import av
 import numpy as np
-from stillskip.bench.playing import Collector
-from stillskip.device.links import Links
-from stillskip.device.loop import DeviceLoop
-from stillskip.ingest.picture import Picture, Turn
-from stillskip.ingest.queue import StepQueue
-from stillskip.ingest.sender import Sender
-from stillskip.ingest.stepper import Stepper
-from stillskip.ingest.turns import Turns
-from stillskip.messages import rows, shared
-from stillskip.messages.channel import Channel
-from stillskip.messages.device import Clip, DeviceReport, GaveUp, SharedClip
-from stillskip.messages.steps import Announce, End, Stamp
-from stillskip.node.state import Health
-from stillskip.publish.recorder import Recorder
+from stillskip.bench.player import Collector
+from stillskip.pipeline.device.links import Links
+from stillskip.pipeline.device.loop import DeviceLoop
+from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.picture import Picture, Turn
+from stillskip.pipeline.ingest.queue import StepQueue
+from stillskip.pipeline.ingest.sender import Sender
+from stillskip.pipeline.ingest.stepper import Stepper
+from stillskip.pipeline.messages import rows, shared
+from stillskip.pipeline.messages.channel import Channel
+from stillskip.pipeline.messages.device import Clip, DeviceReport, GaveUp, SharedClip
+from stillskip.pipeline.messages.steps import Announce, End, Stamp
+from stillskip.pipeline.publish.recorder import Recorder
+from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Gap, Offline
-from stillskip.usage import UsageLog
 
 from rig.made import camera
 

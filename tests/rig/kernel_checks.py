@@ -5,10 +5,10 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from stillskip.device.batch import TorchRunner
-from stillskip.device.encoder import Encoder
-from stillskip.device.graphs import GraphRunner
 from stillskip.models import Checkpoint
+from stillskip.pipeline.device.batch import TorchRunner
+from stillskip.pipeline.device.encoder import Encoder
+from stillskip.pipeline.device.graphs import GraphRunner
 from stillskip_kernels import attention, evs, triton_attention, triton_evs
 
 from rig.made import relative_error, rows_of, update

@@ -5,11 +5,11 @@ from collections import Counter
 from unittest.mock import patch
 
 import numpy as np
-from stillskip.device.batch import TorchRunner
-from stillskip.device.encoder import Encoder
-from stillskip.device.graphs import GraphRunner
-from stillskip.device.transfer import Mark, Parcel
 from stillskip.models import Checkpoint
+from stillskip.pipeline.device.batch import TorchRunner
+from stillskip.pipeline.device.encoder import Encoder
+from stillskip.pipeline.device.graphs import GraphRunner
+from stillskip.pipeline.device.transfer import Mark, Parcel
 from stillskip_kernels import triton_attention, triton_evs, triton_gather, triton_rows
 from torch.utils._python_dispatch import TorchDispatchMode
 

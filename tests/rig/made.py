@@ -8,23 +8,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from stillskip.bench.playing import Player
+from stillskip.bench.player import Player
 from stillskip.config import Camera, Settings
-from stillskip.device.encoder import Update
-from stillskip.ingest import supervisor
-from stillskip.ingest.feed import Feed
-from stillskip.ingest.nvdec import Nvdec
-from stillskip.ingest.picture import Scaler
-from stillskip.ingest.pull import pull
-from stillskip.messages.device import Load
+from stillskip.coord.connection import Connection
 from stillskip.models.cells import write_cells
-from stillskip.node.state import Health
-from stillskip.publish import Publisher
-from stillskip.records.connection import Connection
+from stillskip.pipeline.device.encoder import Update
+from stillskip.pipeline.ingest import reconnect
+from stillskip.pipeline.ingest.decode.nvdec import Nvdec
+from stillskip.pipeline.ingest.feed import Feed
+from stillskip.pipeline.ingest.picture import Scaler
+from stillskip.pipeline.ingest.sources.file import pull
+from stillskip.pipeline.messages.device import Load
+from stillskip.pipeline.publish import Publisher
+from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.usage import UsageLog
 from stillskip.records.hashing import record_hash
 from stillskip.records.record import DTYPES, Record, as_tensor
 from stillskip.records.repairs import Repairs, block_size, int8_row
-from stillskip.usage import UsageLog
 from stillskip_kernels.quantise import quantise_rows
 
 from rig.basics import until
@@ -165,7 +165,7 @@ class Screen:
         return [(g.cause, *(round((at - self.start_ns) / 1e9, 1) for at in (g.since_ns, g.until_ns))) for g in gaps]
 
     def supervised(self):
-        self._thread = threading.Thread(target=supervisor.supervise, args=(pull, self.feed), daemon=True)
+        self._thread = threading.Thread(target=reconnect.supervise, args=(pull, self.feed), daemon=True)
         self._thread.start()
         return self
 
@@ -189,8 +189,8 @@ def play(settings, gpu=None, **options):
 def no_masks():
     """Of a fleet without cameras. Redis is never asked."""
     from stillskip.config import load
-    from stillskip.fleet.masks import Masks
-    from stillskip.fleet.stored import Fleet
-    from stillskip.records.connection import Connection
+    from stillskip.coord.connection import Connection
+    from stillskip.fleet.store.config_store import Fleet
+    from stillskip.fleet.store.masks import Masks
 
     return Masks(Fleet(config := load(), Connection(config.settings.redis_url())))

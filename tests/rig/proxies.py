@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from stillskip.programs import find_program
+from stillskip.runtime.programs import find_program
 
 from rig.basics import Process, listening, until
 from rig.product import Served

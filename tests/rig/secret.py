@@ -5,7 +5,7 @@ import time
 
 import av
 import numpy as np
-from stillskip.preview import encode
+from stillskip.records.preview import encode
 from stillskip.regions import turned
 
 from rig.archiving import pixels_of

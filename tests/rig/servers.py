@@ -15,7 +15,7 @@ import redis
 from paho.mqtt import client as paho
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from stillskip.programs import find_program
+from stillskip.runtime.programs import find_program
 
 from rig.basics import Process, free_port, listening, until
 

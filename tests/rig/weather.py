@@ -4,7 +4,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from stillskip.bench import scenes
-from stillskip.ingest.picture import Picture, Turn
+from stillskip.pipeline.ingest.picture import Picture, Turn
 
 from rig.basics import shared
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from stillskip.config import Config, Settings
 from stillskip.errors import Conflict
-from stillskip.fleet.masks import WITHHELD
-from stillskip.fleet.stored import Fleet
-from stillskip.incidents.register import Register
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.masks import WITHHELD
+from stillskip.incidents.service import Register
 from stillskip.records import Reader
-from stillskip.records.redis_store import RedisStore
+from stillskip.records.stores.redis import RedisStore
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from stillskip.coord.connection import Connection
+from stillskip.coord.keys import key
 from stillskip.errors import Conflict, RedisUnavailable
 from stillskip.records.archive import archive_name
-from stillskip.records.connection import Connection
-from stillskip.records.keys import key
 
 _HELD_MS = 20_000
 # Arguments: the new holder, and the one that it may replace. Returns who holds it then.

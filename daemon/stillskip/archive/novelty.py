@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 from PIL import Image
 
-from stillskip.archive.gathering import Position
+from stillskip.archive.segmenter import Position
 from stillskip.records.jpegs import Jpeg
 from stillskip.units import NS
 

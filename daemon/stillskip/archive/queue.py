@@ -12,12 +12,12 @@ import redis
 import structlog
 
 from stillskip import errors
+from stillskip.coord.connection import Connection
+from stillskip.coord.keys import common_key
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.process import release_memory
 from stillskip.records.archive import archive_name
-from stillskip.records.connection import Connection
-from stillskip.records.keys import common_key
 from stillskip.redact import scrub
+from stillskip.runtime.process import release_memory
 
 log = structlog.get_logger()
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from stillskip import limits
 from stillskip.archive.queue import Part, request
+from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
-from stillskip.fleet.masks import Masks
+from stillskip.fleet.store.masks import Masks
+from stillskip.llm.scoring import THERE_FROM
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.tables import Archive, Row, among, quoted
-from stillskip.records.connection import Connection
 from stillskip.units import NS
-from stillskip.watch.scoring import THERE_FROM
 
 CHECKED = 8
 _CANDIDATES, _MOST_CANDIDATES = 200, 3200

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from stillskip_kernels import compute_retention_mask
 
-from stillskip.llm.local import LocalBackend
+from stillskip.llm.backends.local import LocalBackend
 from stillskip.records.frames import whole_steps
 from stillskip.records.record import Record
 

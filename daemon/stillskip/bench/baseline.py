@@ -12,13 +12,13 @@ import transformers
 from stillskip.bench.dense import DenseLoop, Encode
 from stillskip.bench.measure import product_rate, timed
 from stillskip.bench.peers import PeerLoad, PeerLoaded
-from stillskip.device.links import Links, NodeChannel
-from stillskip.device.memory import decoder_bytes
-from stillskip.device.process import wait_for_load
 from stillskip.errors import ModelError
-from stillskip.messages.child import run_child
 from stillskip.models import Checkpoint, Family, family_of, precision
 from stillskip.models.layers import Precision
+from stillskip.pipeline.device.links import Links, NodeChannel
+from stillskip.pipeline.device.memory import decoder_bytes
+from stillskip.pipeline.device.process import wait_for_load
+from stillskip.pipeline.messages.child import run_child
 
 
 def reference_rows(model: Any, family: Family, pixels: torch.Tensor) -> torch.Tensor:

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import torch
 from stillskip_kernels.evs import compute_retained_tokens_count, step_distances
 
-from stillskip.device.links import Link, Links
-from stillskip.device.transfer import Mark, Parcel
-from stillskip.messages.device import Clip, DeviceReport, Loaded
-from stillskip.messages.steps import Announce, Begin, End, Free, Step, Taken
 from stillskip.models.precision import used_memory
+from stillskip.pipeline.device.links import Link, Links
+from stillskip.pipeline.device.transfer import Mark, Parcel
+from stillskip.pipeline.messages.device import Clip, DeviceReport, Loaded
+from stillskip.pipeline.messages.steps import Announce, Begin, End, Free, Step, Taken
 from stillskip.records.events import Offline
 
 Encode = Callable[[torch.Tensor], torch.Tensor]

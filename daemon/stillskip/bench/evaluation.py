@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stillskip.bench.labels import Labels, Times, label_of
-from stillskip.bench.playing import Player
+from stillskip.bench.player import Player
 from stillskip.config import Config, Watch
-from stillskip.llm.routing import Backends
-from stillskip.node.pipeline import load_request
+from stillskip.llm import scoring
+from stillskip.llm.backends.routing import Backends
+from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.record import Record
-from stillskip.watch import scoring
-from stillskip.watch.alerting import Note, Standing
-from stillskip.watch.assignment import posts
-from stillskip.watch.pictures import Picture, Steps
+from stillskip.watch.alert_state import Note, Standing
+from stillskip.watch.plan import posts
 from stillskip.watch.replay import track
+from stillskip.watch.steps import Picture, Steps
 from stillskip.watch.tracker import Outcome, Tracker
 
 

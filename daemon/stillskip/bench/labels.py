@@ -10,7 +10,7 @@ from stillskip.config import Camera, Config, Watch
 from stillskip.config.fields import CheckedRegion, Seconds, Strict, ZoneName, validate
 from stillskip.config.load import read_toml
 from stillskip.errors import ConfigError
-from stillskip.ingest.pull import check_file
+from stillskip.pipeline.ingest.sources.file import check_file
 
 
 def _in_order(times: tuple[float, float]) -> tuple[float, float]:

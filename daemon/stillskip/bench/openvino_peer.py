@@ -13,11 +13,11 @@ import torch
 from stillskip.bench.baseline import describe_peer, load_model, reference_rows, tower_threads
 from stillskip.bench.dense import DenseLoop
 from stillskip.bench.peers import PeerLoad
-from stillskip.device.links import Links, NodeChannel
-from stillskip.device.process import wait_for_load
 from stillskip.errors import ModelError
-from stillskip.messages.child import run_child
 from stillskip.models import Checkpoint, Family, family_of
+from stillskip.pipeline.device.links import Links, NodeChannel
+from stillskip.pipeline.device.process import wait_for_load
+from stillskip.pipeline.messages.child import run_child
 
 _CALIBRATION_STEPS, _FRAMES_APART = 16, 20
 

@@ -16,16 +16,16 @@ from stillskip.bench import scenes
 from stillskip.bench.inputs import HD, STILL, STILL_S, Input, make_inputs
 from stillskip.bench.measure import product_rate
 from stillskip.bench.peers import PeerLoad, PeerLoaded
-from stillskip.bench.playing import Player, Result
-from stillskip.bench.watching import WatchBench
+from stillskip.bench.player import Player, Result
+from stillskip.bench.watches import WatchBench
 from stillskip.config import Camera, Config
 from stillskip.errors import ConfigError, SourceError
-from stillskip.ingest.pull import check_file
 from stillskip.models import Checkpoint, precision
 from stillskip.models.layers import Precision
 from stillskip.models.tower import Tower
-from stillskip.node.ingests import default_processes
-from stillskip.node.pipeline import load_request
+from stillskip.pipeline.ingest.sources.file import check_file
+from stillskip.pipeline.supervisor.ingest_pool import default_processes
+from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.codec import encode
 
 Figures = dict[str, Any]
@@ -227,7 +227,7 @@ class Suite:
     def _quality(self, dense: dict[Input, Result]) -> Iterator[Figures]:
         from stillskip.bench.answers import answer_figures
         from stillskip.bench.quality import fidelity
-        from stillskip.llm.local import LocalBackend
+        from stillskip.llm.backends.local import LocalBackend
         from stillskip.records.frames import activity
 
         options, settings = self._options, self._config.settings

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from stillskip.cli import answers, archive, console, daemon, fleet, incidents, records, sizing, watching
+from stillskip.cli import answers, archive, console, daemon, fleet, incidents, records, sizing, watches
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 
@@ -24,11 +24,11 @@ app = typer.Typer(
 for command in (
     *(console.up, console.serve, console.sign_in),
     *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status, daemon.reload),
-    *(sizing.bench, sizing.tokens, records.export, answers.ask, watching.watch, watching.scores, daemon.systemd),
+    *(sizing.bench, sizing.tokens, records.export, answers.ask, watches.watch, watches.scores, daemon.systemd),
     *(fleet.apply, fleet.fleet, archive.archive, archive.find, incidents.incidents, incidents.test_sinks),
 ):
     app.command()(command)
-app.command("eval")(watching.evaluate)
+app.command("eval")(watches.evaluate)
 
 
 def _run() -> tuple[int, str]:
@@ -51,7 +51,7 @@ def _run() -> tuple[int, str]:
 
 
 def main() -> None:
-    from stillskip.process import tune_process
+    from stillskip.runtime.process import tune_process
 
     tune_process()
     try:

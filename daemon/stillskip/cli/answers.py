@@ -69,9 +69,9 @@ def ask(
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
-    from stillskip.archive.answering import Questions
-    from stillskip.fleet.masks import fleet_for_masks
-    from stillskip.watch.process import open_reader
+    from stillskip.fleet.store.masks import fleet_for_masks
+    from stillskip.llm.questions import Questions
+    from stillskip.worker.process import open_reader
 
     # Whoever names a model or an engine wants that one, and not a worker's.
     only_here = any((model, engine, engine_model, device, dtype))

@@ -50,13 +50,13 @@ def archive(
     flags = {"archive": archive, "redis": redis, "fleet": fleet, "engine": engine, "device": device}
     loaded = configure(config, flags | {"log_level": log_level, "worker_http": http})
     if forget is not None:
-        from stillskip.archive.forgetting import forget as forget_camera
         from stillskip.archive.library import Library
+        from stillskip.archive.purge import forget as forget_camera
 
         for name in forget_camera(Library.open(loaded), limits.check_name(forget)):
             report(as_json, {"type": "forgotten", "camera": name}, f"The history of {name} is deleted.")
         return
-    from stillskip.archive.process import Archiver
+    from stillskip.archive.archiver import Archiver
 
     archiver = Archiver(loaded, lambda note: _show(note, as_json), replay)
     (archiver.replay if replay else archiver.follow)(captions)
@@ -84,9 +84,9 @@ def find(
         raise ConfigError("give the archive's folder or URL, with --archive or the setting archive")
     since_ns, until_ns = parse_range(last, since, until)
     from stillskip.archive import search
-    from stillskip.fleet.masks import Masks, fleet_for_masks
+    from stillskip.coord.connection import Connection
+    from stillskip.fleet.store.masks import Masks, fleet_for_masks
     from stillskip.records.archive.store import ArchiveStore
-    from stillskip.records.connection import Connection
     from stillskip.records.problems import log_problem
 
     words, store, vector = search.check_words(words), ArchiveStore(settings.archive, log_problem), None
@@ -95,14 +95,14 @@ def find(
     with suppress(StillskipError):  # no archiver has the model loaded
         vector = search.vector_from_archiver(Connection(settings.redis_url()), store.archive, words)
     if vector is None:
-        from stillskip.archive.embedding import Embedder
+        from stillskip.archive.embedder import Embedder
 
         vector = Embedder(store.archive.search_model).of_words(words)
     stored, count = fleet_for_masks(loaded), max(limit, search.CHECKED * check)
     found = search.search(store.archive, Masks(stored), vector, camera or (), since_ns, until_ns, count)
     if check:
-        from stillskip.archive.answering import Questions
-        from stillskip.watch.process import open_reader
+        from stillskip.llm.questions import Questions
+        from stillskip.worker.process import open_reader
 
         questions = Questions(stored, open_reader(settings, may_lack_redis=True), only_here=engine is not None)
         found = search.checked(found, words, questions.put)

@@ -48,8 +48,8 @@ Until = Annotated[str | None, text("A local time.", "TIME")]
 
 def configure(path: Path | None, flags: dict[str, Any], sources: Sequence[str] = (), quiet: bool = False) -> Config:
     """Loads the configuration and starts logging."""
-    from stillskip import logs
     from stillskip.config import load
+    from stillskip.runtime import logs
 
     config = load(path, flags, sources)
     chosen = "log_level" in config.settings.model_fields_set

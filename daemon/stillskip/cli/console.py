@@ -44,7 +44,7 @@ def up(
     """Run everything on this machine: Redis, the daemon, a worker, the archiver and the console."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config") and value is not None}
     from stillskip.config.load import name_sources
-    from stillskip.up.run import Up
+    from stillskip.up.launcher import Up
 
     # As variables they reach the other processes too.
     os.environ.update({f"STILLSKIP_{key.upper()}": value for key, value in flags.items()})
@@ -71,8 +71,8 @@ def serve(
 def sign_in(http: Http = None, config: ConfigFile = None, state_dir: StateDir = None, as_json: Json = False) -> None:
     """Print a link that signs the owner in to the console. It works once, within an hour."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
-    from stillskip.console.access import known_tokens
-    from stillskip.console.tickets import Tickets
+    from stillskip.console.auth.access import known_tokens
+    from stillskip.console.auth.sessions import Tickets
 
     if not (tokens := known_tokens(settings)):
         raise ConfigError(

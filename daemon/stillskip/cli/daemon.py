@@ -79,7 +79,7 @@ def run(
 ) -> None:
     """Publish cameras and files to Redis."""
     flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}
-    from stillskip.node.daemon import Daemon
+    from stillskip.pipeline.supervisor.daemon import Daemon
 
     daemon = Daemon(lambda: configure(config, flags, sources or ()))
     # Not `asyncio.run`, which would wait at exit for threads that a frozen Redis holds.
@@ -128,7 +128,7 @@ def check(
         sources or (),
         quiet=True,
     )
-    from stillskip.node.check import check as findings
+    from stillskip.cli.checks import check as findings
 
     code = 0
     for each in findings(loaded):
@@ -158,7 +158,7 @@ def _status_row(camera: dict[str, Any]) -> list[str]:
 def status(config: ConfigFile = None, http: Http = None, state_dir: StateDir = None, as_json: Json = False) -> None:
     """Show what a running daemon's cameras are doing."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
-    from stillskip.console.client import fetch_status
+    from stillskip.cli.status_client import fetch_status
     from stillskip.units import format_time
 
     whole = fetch_status(settings)
@@ -183,7 +183,7 @@ def status(config: ConfigFile = None, http: Http = None, state_dir: StateDir = N
 
 def reload(pid: Annotated[int, typer.Argument(min=1, help="Of a daemon, a worker or up.")]) -> None:
     """Have a running process apply its file, as SIGHUP does, and fail if it refuses."""
-    from stillskip.notify import reload_outcome, request_reload
+    from stillskip.runtime.systemd import reload_outcome, request_reload
 
     try:
         request_reload(pid)

@@ -11,15 +11,15 @@ from stillskip.errors import ConfigError
 
 if TYPE_CHECKING:
     from stillskip.config import Config
-    from stillskip.fleet.stored import Fleet
+    from stillskip.fleet.store.config_store import Fleet
 
 FleetName = Annotated[str | None, text("The fleet whose stored cameras and watches to use.", "NAME")]
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "kept": "="}
 
 
 def open_fleet(config: "Config") -> "Fleet":
-    from stillskip.fleet.stored import Fleet
-    from stillskip.records.connection import Connection
+    from stillskip.coord.connection import Connection
+    from stillskip.fleet.store.config_store import Fleet
 
     if config.settings.fleet is None:
         raise ConfigError("give the fleet's name, with --fleet or the setting fleet")
@@ -51,7 +51,7 @@ def apply(
     """Store a file's cameras and watches in a fleet, and print what changed."""
     from dataclasses import replace
 
-    from stillskip.fleet.applying import File
+    from stillskip.fleet.store.apply import File
 
     flags = {"fleet": fleet, "redis": redis}
     applied = configure(file, flags, quiet=True)
@@ -75,8 +75,8 @@ def fleet(
     as_json: Json = False,
 ) -> None:
     """Show a fleet's members, and who runs which camera."""
-    from stillskip.fleet import export
-    from stillskip.fleet.members import Members
+    from stillskip.fleet.placement.members import Members
+    from stillskip.fleet.store import export
 
     stored = open_fleet(configure(config, {"fleet": name, "redis": redis}, quiet=True))
     if as_toml:

@@ -65,9 +65,9 @@ def test_sinks(
     loaded = configure(config, {"redis": redis, "fleet": fleet}, quiet=True)
     from stillskip.config import Watch
     from stillskip.config.fields import validate
-    from stillskip.fleet.stored import Fleet
-    from stillskip.records.connection import Connection
-    from stillskip.watch.sinks.choosing import tested
+    from stillskip.coord.connection import Connection
+    from stillskip.fleet.store.config_store import Fleet
+    from stillskip.notify.sinks.registry import tested
 
     settings = loaded.settings
     if addresses:

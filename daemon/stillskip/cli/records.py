@@ -11,7 +11,7 @@ import typer
 from stillskip.cli.common import ConfigFile, Json, Last, Redis, Since, Until, printable, redis_url, report
 from stillskip.errors import StillskipError
 from stillskip.records import Problem, Reader
-from stillskip.records.export import write_export
+from stillskip.records.stores.export import write_export
 from stillskip.units import format_size, format_time, parse_range
 
 

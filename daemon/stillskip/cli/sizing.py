@@ -58,9 +58,9 @@ def probe(
     }
     loaded = configure(config, flags, quiet=True)
     from stillskip.config.camera import PULL_SCHEMES
-    from stillskip.config.daemon import DEFAULT_MODEL
     from stillskip.config.load import name_sources
-    from stillskip.ingest.probe import probe as observe
+    from stillskip.config.settings import DEFAULT_MODEL
+    from stillskip.pipeline.ingest.probe import probe as observe
 
     settings = loaded.settings
     name, given = next(iter(name_sources([source]).items()))

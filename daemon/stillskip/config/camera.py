@@ -21,7 +21,7 @@ from stillskip.config.fields import (
     ZoneName,
     read_secret,
 )
-from stillskip.config.worker import Watch
+from stillskip.config.watch import Watch
 from stillskip.records.repairs import ANY_ERROR, DEFAULT_MAX_ERROR
 from stillskip.regions import within
 

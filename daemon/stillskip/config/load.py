@@ -14,8 +14,8 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.config.camera import Camera, CameraOptions, zone_camera
-from stillskip.config.daemon import Settings
 from stillskip.config.fields import validate
+from stillskip.config.settings import Settings
 from stillskip.errors import ConfigError
 from stillskip.redact import Url
 

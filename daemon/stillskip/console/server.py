@@ -15,34 +15,46 @@ from yarl import URL
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.console import (
-    adding,
-    api,
+from stillskip.console.audit_log import is_change, note_change
+from stillskip.console.auth.access import ACCESS, TOKEN_FILE, Access, configured_token, tls_context, visitor_name
+from stillskip.console.auth.accounts import Accounts
+from stillskip.console.auth.rate_limit import Attempts
+from stillskip.console.context import BODY, CONTROL, Control, HttpError
+from stillskip.console.openapi import description
+from stillskip.console.routes import (
+    camera_setup,
+    cameras,
     history,
     incidents,
     overview,
-    people,
     questions,
     status,
     tuning,
+    users,
     watches,
-    whip,
 )
-from stillskip.console.access import ACCESS, TOKEN_FILE, Access, configured_token, tls_context, visitor_name
-from stillskip.console.accounts import Accounts
-from stillskip.console.attempts import Attempts
-from stillskip.console.changes import is_change, note_change
-from stillskip.console.control import BODY, CONTROL, Control, HttpError
-from stillskip.console.openapi import description
-from stillskip.console.past import LIBRARY
+from stillskip.console.routes.history_common import LIBRARY
 from stillskip.errors import ConfigError, Conflict, NotFound, SourceError, StillskipError
+from stillskip.pipeline.supervisor import whip_routes
 from stillskip.redact import scrub
 
 log = structlog.get_logger()
 
 ROUTES = [
     module.routes
-    for module in (api, watches, tuning, adding, history, incidents, questions, overview, people, whip, status)
+    for module in (
+        cameras,
+        watches,
+        tuning,
+        camera_setup,
+        history,
+        incidents,
+        questions,
+        overview,
+        users,
+        whip_routes,
+        status,
+    )
 ]
 _FOLLOW_FIRST = ("/api/cameras", "/api/users", "/api/session", "/api/probe", "/whip/")
 _HEADERS = {
@@ -110,7 +122,7 @@ def _application(control: Control) -> web.Application:
     app = web.Application(middlewares=[_guard], client_max_size=limits.REQUEST_BYTES)
     app[CONTROL], app[ACCESS] = control, Access(control.settings, Accounts(control.site.fleet))
     app[LIBRARY] = Library.of(control.settings, control.store, control.site.fleet)
-    app[people.ATTEMPTS], app[overview.SURVEYOR] = Attempts(), overview.Surveyor(control)
+    app[users.ATTEMPTS], app[overview.SURVEYOR] = Attempts(), overview.Surveyor(control)
     app[status.ALERTS] = status.Lookup(control.publishing, control.store.recent_alerts)
     app[status.LAGS] = status.Lookup(control.publishing, control.store.group_lags)
     app.add_routes([route for table in ROUTES for route in table])

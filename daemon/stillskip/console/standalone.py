@@ -10,15 +10,15 @@ import structlog
 from prometheus_client import generate_latest
 
 from stillskip.config import Config
-from stillskip.console.metrics import fleet_metrics
 from stillskip.console.server import announce, serve
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
-from stillskip.fleet.disk import Disk
-from stillskip.fleet.masks import Masks
-from stillskip.fleet.site import Site, Status, idle_status
-from stillskip.fleet.stored import Fleet
-from stillskip.notify import notify
-from stillskip.records.redis_store import RedisStore
+from stillskip.fleet.placement.cluster_client import Site, Status, idle_status
+from stillskip.fleet.placement.metrics import fleet_metrics
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.masks import Masks
+from stillskip.records.stores.redis import RedisStore
+from stillskip.runtime.systemd import notify
 
 log = structlog.get_logger()
 

@@ -13,17 +13,17 @@ from pydantic import SecretStr
 
 from stillskip.bench import scenes
 from stillskip.config import Config
+from stillskip.coord.connection import Connection
 from stillskip.demo.sheet import draw_sheet
 from stillskip.errors import RedisUnavailable, SourceError, StillskipError
-from stillskip.llm.routing import Backends
-from stillskip.messages.ingest import View
-from stillskip.node.daemon import Daemon
-from stillskip.process import child_environment
-from stillskip.programs import find_program
+from stillskip.llm.backends.routing import Backends
+from stillskip.pipeline.messages.ingest import View
+from stillskip.pipeline.supervisor.daemon import Daemon
 from stillskip.records import Reader
-from stillskip.records.connection import Connection
 from stillskip.records.frames import activity
 from stillskip.records.record import Record
+from stillskip.runtime.process import child_environment
+from stillskip.runtime.programs import find_program
 
 _LIVE_S = 20.0
 

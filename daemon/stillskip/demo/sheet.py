@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from stillskip.messages.ingest import View
+from stillskip.pipeline.messages.ingest import View
 from stillskip.records.record import Record
 
 _WIDTH, _GAP, _LABEL, _COLUMNS = 300, 8, 24, 4

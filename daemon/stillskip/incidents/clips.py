@@ -8,10 +8,10 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from stillskip.fleet.masks import Masks
-from stillskip.preview import decode, geometry_in
+from stillskip.fleet.store.masks import Masks
 from stillskip.records.jpegs import Jpeg
-from stillskip.records.store import Store
+from stillskip.records.preview import decode, geometry_in
+from stillskip.records.stores.base import Store
 from stillskip.regions import Region, black_out
 
 _TICK = Fraction(1, 1000)

@@ -15,9 +15,9 @@ from stillskip_kernels import int8, x86
 from stillskip_kernels.build import BuildError
 
 from stillskip.errors import ConfigError, DeviceFailed, DeviceMissing
-from stillskip.machine import available_memory, cpu_info, usable_cores
 from stillskip.models import Family
 from stillskip.models.layers import Precision
+from stillskip.runtime.machine import available_memory, cpu_info, usable_cores
 
 log = structlog.get_logger()
 

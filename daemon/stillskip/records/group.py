@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from stillskip.records.keys import parse_id
-from stillskip.records.membership import Membership
+from stillskip.coord.keys import parse_id
 from stillskip.records.problems import Report, Trimmed, report_missed, verified
 from stillskip.records.record import Record
-from stillskip.records.store import Entry
-from stillskip.records.streams import newest_id
+from stillskip.records.stores.base import Entry
+from stillskip.records.stores.consumer import Membership
+from stillskip.records.stores.streams import newest_id
 from stillskip.records.waiting import Waiting
 
 

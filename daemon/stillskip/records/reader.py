@@ -8,18 +8,18 @@ from datetime import datetime
 from typing import Any, Self
 
 from stillskip import limits
+from stillskip.coord.keys import parse_id
 from stillskip.errors import RecordError
 from stillskip.records.absences import Period
 from stillskip.records.archive import is_archive
-from stillskip.records.export import ExportStore
 from stillskip.records.group import Group
-from stillskip.records.joined import JoinedStore
-from stillskip.records.keys import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
 from stillskip.records.record import Record
-from stillskip.records.redis_store import RedisStore
 from stillskip.records.scores import Span, scores_stream
-from stillskip.records.store import Store
+from stillskip.records.stores.base import Store
+from stillskip.records.stores.export import ExportStore
+from stillskip.records.stores.joined import JoinedStore
+from stillskip.records.stores.redis import RedisStore
 from stillskip.records.waiting import Waiting
 from stillskip.units import to_ns
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stillskip.coord.connection import REDIS_BACKOFF
 from stillskip.errors import RedisUnavailable
-from stillskip.records.connection import REDIS_BACKOFF
 
 log = logging.getLogger("stillskip")
 

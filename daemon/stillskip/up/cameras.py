@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 
-from stillskip.fleet.applying import File
-from stillskip.fleet.documents import EVERY_CAMERA, FILE, body_of
-from stillskip.fleet.stored import Fleet
+from stillskip.fleet.store.apply import File
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.documents import EVERY_CAMERA, FILE, body_of
 
 _ORIGIN = "stillskip up"
 # The archive has the past, so Redis need hold only what a worker or the archiver may be behind by.

@@ -13,25 +13,25 @@ import structlog
 
 from stillskip.config import Settings
 from stillskip.config.camera import zone_camera
+from stillskip.coord.keys import key
 from stillskip.errors import ConfigError, DeviceFailed, NotFound, RedisUnavailable
-from stillskip.incidents.register import Register, as_shown
-from stillskip.incidents.scenes import Scene
-from stillskip.llm.routing import Backends
+from stillskip.incidents.false_positives import Scene
+from stillskip.incidents.service import Register, as_shown
+from stillskip.llm.backends.routing import Backends
+from stillskip.notify.sinks import Message
+from stillskip.notify.sinks.registry import Sinks
 from stillskip.records import Reader
-from stillskip.records.keys import key
-from stillskip.records.redis_store import RedisStore
-from stillskip.retry import Backoff
-from stillskip.watch.alerting import Note
-from stillskip.watch.asking import Asker, Stopped
-from stillskip.watch.ledger import TakenOver
+from stillskip.records.stores.redis import RedisStore
+from stillskip.runtime.retry import Backoff
+from stillskip.watch.alert_state import Note
+from stillskip.watch.llm_client import Asker, Stopped
 from stillskip.watch.notices import Notices
-from stillskip.watch.roster import Roster
-from stillskip.watch.sinks import Message
-from stillskip.watch.sinks.choosing import Sinks
-from stillskip.watch.vetting import Vetting
+from stillskip.watch.state_store import TakenOver
+from stillskip.watch.suppression import Vetting
+from stillskip.watch.worker_assignment import Roster
 
 if TYPE_CHECKING:
-    from stillskip.watch.delivery import Courier
+    from stillskip.notify.dispatcher import Courier
 
 log = structlog.get_logger()
 

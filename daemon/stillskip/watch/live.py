@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from stillskip.config.camera import zone_camera
+from stillskip.coord.keys import parse_id
 from stillskip.errors import RedisUnavailable
-from stillskip.records.keys import parse_id
+from stillskip.notify.routes import couriers_of
 from stillskip.records.scores import Span
 from stillskip.watch import metrics
-from stillskip.watch.alerting import Alerter, Note, Standing
-from stillskip.watch.asking import Stopped
-from stillskip.watch.assignment import Post
-from stillskip.watch.feeding import Feeder
+from stillskip.watch.alert_state import Alerter, Note, Standing
+from stillskip.watch.feeder import Feeder
 from stillskip.watch.job import Context, Job
-from stillskip.watch.ledger import Ledger, TakenOver
+from stillskip.watch.llm_client import Stopped
 from stillskip.watch.notices import Notices
-from stillskip.watch.routes import couriers_of
+from stillskip.watch.plan import Post
+from stillskip.watch.state_store import Ledger, TakenOver
 from stillskip.watch.tail import Tail
 from stillskip.watch.tracker import Passed, Tracker, stream_of
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import structlog
 
+from stillskip.coord.connection import Connection
+from stillskip.coord.keys import key, parse_id
 from stillskip.errors import RedisUnavailable
 from stillskip.records import Damaged, Problem, Trimmed
-from stillskip.records.connection import Connection
-from stillskip.records.keys import key, parse_id
 from stillskip.watch import metrics
-from stillskip.watch.alerting import Note
+from stillskip.watch.alert_state import Note
 
 log = structlog.get_logger()
 

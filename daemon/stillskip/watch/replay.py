@@ -9,18 +9,18 @@ import structlog
 from stillskip.config import Watch
 from stillskip.config.camera import zone_camera
 from stillskip.errors import RecordError, StillskipError
-from stillskip.fleet.masks import WITHHELD
+from stillskip.fleet.store.masks import WITHHELD
+from stillskip.llm.scoring import scorer_name
 from stillskip.records.problems import Continuity
 from stillskip.records.record import Record
 from stillskip.records.scores import Reading, Span
-from stillskip.watch.alerting import Standing
-from stillskip.watch.asking import Asker
-from stillskip.watch.assignment import Post
+from stillskip.watch.alert_state import Standing
 from stillskip.watch.job import Context
-from stillskip.watch.ledger import Ledger
+from stillskip.watch.llm_client import Asker
 from stillskip.watch.notices import Notices
-from stillskip.watch.pictures import Step, Steps
-from stillskip.watch.scoring import scorer_name
+from stillskip.watch.plan import Post
+from stillskip.watch.state_store import Ledger
+from stillskip.watch.steps import Step, Steps
 from stillskip.watch.tail import outage
 from stillskip.watch.tracker import Outage, Outcome, Tracker
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stillskip.config import Watch
-from stillskip.incidents.scenes import Scene
-from stillskip.records.keys import parse_id
+from stillskip.coord.keys import parse_id
+from stillskip.incidents.false_positives import Scene
+from stillskip.llm.scoring import Question
 from stillskip.records.scores import Reading, Span, scores_stream
 from stillskip.units import NS
-from stillskip.watch.alerting import Alerter, Note, Seen, Standing
-from stillskip.watch.looking import Looking, Showing
-from stillskip.watch.pictures import Picture, Step
-from stillskip.watch.scoring import Question
-from stillskip.watch.vetting import Vetting
+from stillskip.watch.alert_state import Alerter, Note, Seen, Standing
+from stillskip.watch.frame_selection import Looking, Showing
+from stillskip.watch.steps import Picture, Step
+from stillskip.watch.suppression import Vetting
 
 _RETRY_NS = 60 * NS  # a picture that was set aside, and still shows, is asked about again
 _SPAN_NS = 600 * NS

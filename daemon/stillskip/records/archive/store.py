@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 import msgpack
 
+from stillskip.coord.keys import bound, parse_id
 from stillskip.errors import ConfigError
 from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.archive.tables import Archive, Row, overlapping, quoted
 from stillskip.records.coverage import joined
 from stillskip.records.jpegs import CURRENT_NS, Jpeg
-from stillskip.records.keys import bound, parse_id
 from stillskip.records.problems import Damaged, Report
 from stillskip.records.scores import Span
-from stillskip.records.store import Entry
+from stillskip.records.stores.base import Entry
 
 TOKENS, PICTURES = "tokens", "pictures"  # files in a segment's folder
 _OLDEST_FIRST = [("since_ns", "asc"), ("segment", "asc")]

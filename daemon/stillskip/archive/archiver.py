@@ -1,0 +1,202 @@
+"""`stillskip archive`: the process that moves each camera's past from Redis into the archive."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+
+from stillskip.archive.captions import caption_episodes
+from stillskip.archive.embedder import Embedder
+from stillskip.archive.incident_copier import IncidentCopier
+from stillskip.archive.locks import TIDYING, Busy, locked
+from stillskip.archive.novelty import novel_pictures
+from stillskip.archive.queue import Part, Service
+from stillskip.archive.retention import Tidier
+from stillskip.archive.scheduler import Pacer
+from stillskip.archive.segmenter import Segment, gather
+from stillskip.archive.writer import position_of, remove_unfinished, write_segment
+from stillskip.config import Config
+from stillskip.errors import ArchiveError, ConfigError, RedisUnavailable
+from stillskip.fleet.placement.peers import Crew
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.incidents.store import Book
+from stillskip.llm.questions import Questions
+from stillskip.records import Reader
+from stillskip.records.archive import is_archive
+from stillskip.records.archive.tables import Archive
+from stillskip.records.stores.redis import RedisStore
+from stillskip.runtime import health
+from stillskip.runtime.machine import usable_cores
+from stillskip.runtime.service import Threads, wait_while
+from stillskip.runtime.systemd import notify
+
+log = structlog.get_logger()
+
+_TURN_S, _TIDY_S, _RETRY_S = 1.0, 60.0, 5.0
+_NICENESS = 5
+_STALLED_S = 1800.0  # making the index of a large archive takes minutes
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+_WRITTEN = Counter("stillskip_archive_written_bytes", "Tokens and pictures.", ["camera"], registry=REGISTRY)
+_LOST = Counter("stillskip_archive_lost_seconds", "Video that Redis trimmed first.", ["camera"], registry=REGISTRY)
+_HELD = Gauge("stillskip_archive_bytes", "All that it holds.", registry=REGISTRY)
+_FAILING = Gauge("stillskip_archive_failing", "1 while it cannot be written.", registry=REGISTRY)
+
+
+class Archiver:
+    def __init__(self, config: Config, show: Callable[[dict[str, Any]], None], replay: bool) -> None:
+        settings = self._settings = config.settings
+        if settings.archive is None:
+            raise ConfigError("give the archive's folder or URL, with --archive or the setting archive")
+        self._store, self._show, self._replay = RedisStore(settings.redis_url()), show, replay
+        self._store.connection.ping()
+        self._cores = settings.worker_threads or max(1, usable_cores() // (1 if replay else 4))
+        self._embedder = Embedder(settings.search_model, settings.device, self._cores)
+        if not is_archive(settings.archive):
+            self._embedder.fetch()  # an archive keeps its first model, so that had better be one
+        self._archive = archive = Archive(settings.archive, settings.search_model)
+        if archive.search_model != settings.search_model:
+            if "search_model" in settings.model_fields_set:
+                raise ConfigError(
+                    f"this archive's vectors are of {archive.search_model}; another model needs a new one"
+                )
+            self._embedder = Embedder(archive.search_model, settings.device, self._cores)
+        self._embedder.fetch()
+        self._crew = Crew(Fleet.followed(config, self._store.connection), "archiver", joins=not replay)
+        self._tidier, self._pacer = Tidier(archive, settings), Pacer(self._store)
+        self._incidents = IncidentCopier(archive, Book(self._store.connection, settings))
+        self._threads, reader = Threads(), Reader(settings.redis_url(), archive=settings.archive)
+        self._questions = Questions(self._crew.fleet, reader, threads=self._cores, on_failure=self._threads.fail)
+        self._problem: str | None = None
+        self._turned_at, self._tidied_at, self._untidy_bytes = time.monotonic(), -_TIDY_S, 0
+
+    def _segment(self, camera: str, final: bool) -> Segment | None:
+        archive = self._archive
+        with locked(self._store.connection, archive.location, camera) as check_lock:
+            remove_unfinished(archive, camera, position := position_of(archive, camera))
+            if (segment := gather(self._store, camera, position, final)) is None:
+                return None
+            novel = novel_pictures(segment.pictures, segment.position)
+            vectors = self._embedder.of_pictures([picture.data for picture in novel])
+            row = write_segment(archive, segment, list(zip(novel, vectors, strict=True)), check_lock)
+        size = row["token_bytes"] + row["picture_bytes"]
+        self._turned_at, self._untidy_bytes = time.monotonic(), self._untidy_bytes + size
+        _WRITTEN.labels(camera).inc(size)
+        for lost in (period for period in segment.periods if period.cause == "archive_behind"):
+            _LOST.labels(camera).inc(seconds := (lost.until_ns - lost.since_ns) / 1e9)
+            log.error("Redis trimmed video before it was archived", camera=camera, seconds=round(seconds, 1))
+        counts = {"records": len(segment.records), "pictures": len(segment.pictures), "moments": len(novel)}
+        times = {"since_ns": row["since_ns"], "until_ns": row["until_ns"]}
+        self._show(
+            {"type": "archived", "camera": camera} | times | counts | {"episodes": len(segment.episodes), "bytes": size}
+        )
+        return segment
+
+    def _tidy(self, now: bool = False) -> None:
+        crowded = self._untidy_bytes > self._settings.archive_bytes / 20
+        every_s = min(_TIDY_S, self._settings.archive_age / 4, self._settings.archive_token_age / 4 + 1)
+        if now or crowded or time.monotonic() - self._tidied_at > every_s:
+            with suppress(Busy), locked(self._store.connection, self._archive.location, TIDYING):
+                self._tidied_at, self._untidy_bytes = time.monotonic(), 0
+                holdings = self._tidier.tidy()
+                _HELD.set(holdings.bytes)
+                self._crew.figures = asdict(holdings) | {
+                    "bytes": holdings.bytes,
+                    "most_bytes": self._settings.archive_bytes,
+                }
+
+    def _copy_incidents(self) -> None:
+        with suppress(Busy):
+            if self._incidents.behind():
+                with locked(self._store.connection, self._archive.location, TIDYING):
+                    self._incidents.copy()
+
+    def replay(self, captions: bool) -> None:
+        stopping = self._threads.stopping
+        for camera in self._store.cameras():
+            while not stopping.is_set():
+                try:
+                    segment = self._segment(camera, final=True)
+                except Busy:
+                    stopping.wait(0.5)
+                    continue
+                self._tidy()
+                if segment is None or not segment.full:
+                    break
+        self._copy_incidents()
+        if captions:
+            caption_episodes(self._archive, self._store, self._questions, self._show, stopping)
+        self._tidy(now=True)
+
+    def _turn(self) -> None:
+        self._tidy()  # first, for a full disk
+        self._copy_incidents()
+        for camera in self._pacer.due([name for name in self._store.cameras() if self._crew.may_take(name)]):
+            with suppress(Busy):
+                if self._threads.stopping.is_set():
+                    return
+                if (segment := self._segment(camera, final=False)) is None or not segment.full:
+                    position = segment.position if segment else position_of(self._archive, camera)
+                    self._pacer.done(camera, unfinished=bool(position.episode))
+
+    def _keep_up(self) -> None:
+        os.nice(_NICENESS)  # of this thread: live video cannot wait for the CPU, and nor should a search
+        while not self._threads.stopping.is_set():
+            problem, self._turned_at = None, time.monotonic()
+            try:
+                self._turn()
+            except (ArchiveError, RedisUnavailable) as error:
+                if (problem := str(error)) != self._problem:
+                    log.error(f"{problem}; trying again")
+            self._problem = problem
+            _FAILING.set(problem is not None)
+            self._threads.stopping.wait(_RETRY_S if problem else _TURN_S)
+        with suppress(ArchiveError, RedisUnavailable):
+            self._take_the_rest()
+
+    def _take_the_rest(self) -> None:
+        """Of cameras that have stopped too. Redis may have trimmed it by the time that an archiver runs again."""
+        self._copy_incidents()
+        for camera in filter(self._crew.may_take, self._store.cameras()):
+            with suppress(Busy):
+                if not self._store.extent(camera).leased:
+                    self._segment(camera, final=True)
+
+    def _keep_captioning(self) -> None:
+        started_at = time.monotonic()
+        while not self._threads.stopping.wait(_RETRY_S):
+            # A fleet has workers, and a worker that starts with this process deserves its time.
+            may_load = self._crew.fleet.alone and time.monotonic() - started_at > 2 * _RETRY_S
+            with suppress(ArchiveError, RedisUnavailable):
+                stopping = self._threads.stopping
+                caption_episodes(self._archive, self._store, self._questions, self._show, stopping, may_load)
+
+    def _embed(self, words: str) -> Iterator[Part]:
+        yield {"vector": self._embedder.of_words(words).tolist()}
+
+    def _unhealthy(self) -> str | None:
+        return "the archiver has stalled" if time.monotonic() - self._turned_at > _STALLED_S else None
+
+    def follow(self, captions: bool) -> None:
+        stopping = self._threads.stopping
+        health.serve(self._settings, REGISTRY, self._unhealthy, lambda: self._problem and "it cannot archive")
+        self._threads.start(self._keep_up)
+        service = Service(self._store.connection, "archiver", self._archive.location, {"embed": self._embed})
+        for chore in (lambda: service.run(stopping), *[self._keep_captioning] * captions):
+            threading.Thread(target=chore, name="archiver", daemon=True).start()
+        self._crew.beat()
+        log.info("archiving", archive=self._archive.location)
+        notify(ready=1)
+        while not stopping.wait(_TURN_S):
+            self._crew.beat(self._problem)
+            notify(status=self._problem or "Working")
+        wait_while(lambda: self._threads.busy, 8)  # what is not written by then waits in Redis
+        self._crew.leave()
+        self._threads.raise_failure()

@@ -1,0 +1,37 @@
+"""Copies incidents into the archive as they change, each with its picture and its scene."""
+
+from stillskip.incidents.incident import Incident
+from stillskip.incidents.service import incident_file
+from stillskip.incidents.store import Book, picture_name
+from stillskip.records.archive.tables import Archive, Row
+
+
+def incident_row(incident: Incident, size: int) -> Row:
+    row = {key: getattr(incident, key) for key in ("id", "camera", "time_ns", "changed_us", "words")}
+    return row | {"bytes": size, "state": incident.states[0], "data": incident.dump()}
+
+
+class IncidentCopier:
+    def __init__(self, archive: Archive, book: Book) -> None:
+        self._archive, self._book = archive, book
+        self._reached_us = 0
+
+    def behind(self) -> bool:
+        return bool(self._book.changed_after(self._reached_us))
+
+    def _row(self, incident: Incident) -> Row:
+        size, files = 0, self._archive.files
+        for kind, name in (("jpg", picture_name(incident.source, incident.time_ns)), ("scene", f"scene {incident.id}")):
+            stored = files.read(file := incident_file(incident.camera, incident.id, kind))
+            if stored is None and (stored := self._book.kept(name)):
+                files.write(file, stored)
+            size += len(stored or b"")
+        return incident_row(incident, size)
+
+    def copy(self) -> None:
+        """Under the lock. Another archiver may have got further."""
+        for row in self._archive.rows("incidents", "true", ["changed_us"], [("changed_us", "desc")], limit=1):
+            self._reached_us = max(self._reached_us, row["changed_us"])
+        while incidents := self._book.changed_after(self._reached_us):
+            self._archive.add("incidents", list(map(self._row, incidents)), replacing="id")
+            self._reached_us = incidents[-1].changed_us

@@ -1,0 +1,58 @@
+"""Watched cameras per machine, from video to alerts, beside transformers asking about every frame."""
+
+import time
+from typing import Any
+
+import torch
+
+from stillskip.bench.evaluation import watched
+from stillskip.bench.player import Result
+from stillskip.config import Settings, Watch
+from stillskip.llm import scoring
+from stillskip.llm.backends.routing import Backends
+from stillskip.llm.backends.transformers_decoder import StockDecoder
+from stillskip.models import Checkpoint
+from stillskip.models.precision import choose_device, native_bfloat16
+from stillskip.models.prompt import Prompter
+from stillskip.records.frames import single_frame
+from stillskip.records.record import Record
+
+_BASELINE_FRAMES = 4
+
+
+class WatchBench:
+    def __init__(self, settings: Settings, checkpoint: Checkpoint, threads: int) -> None:
+        self._backends, self._prompter = Backends(settings, threads=threads), Prompter(checkpoint)
+        self._fps, device = settings.fps, choose_device(settings.device)
+        dtype = "bfloat16" if native_bfloat16(device) else "float32"
+        self._stock = StockDecoder(checkpoint, self._prompter.family.name, device, dtype)
+
+    @torch.inference_mode()
+    def _stock_seconds(self, frame: Record, question: str) -> float:
+        """One plain pass, at its quickest."""
+        times = []
+        for _ in range(_BASELINE_FRAMES):
+            started = time.perf_counter()
+            self._stock.ends([[self._prompter.build([frame], question)]]).cpu()
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    def figures(self, ours: Result, question: str, baseline_rate: float | None) -> dict[str, Any]:
+        """Its records are unpruned, as the steps that a live watch gets are. Stages are timed in turn, on all cores."""
+        whole = ours.records
+        frame = single_frame(whole[0], 0)
+        scoring.read(self._backends.for_record(frame), frame, [scoring.Question(question)])  # start-up
+        started = time.perf_counter()
+        outcome = watched(self._backends, whole, {"bench": Watch.model_validate({"question": question})})
+        llm_s = time.perf_counter() - started
+        rate = 1 / (1 / ours.rate + llm_s / sum(len(times) for record in whole for times in record.frame_times))
+        figures: dict[str, Any] = {
+            "question": question,
+            "raised": sum(note["type"] == "raised" for note in outcome.notes),
+            "llm_s": round(llm_s, 2),
+            "watched_cameras": round(rate / self._fps, 2),
+        }
+        if baseline_rate:
+            theirs = 1 / (1 / baseline_rate + self._stock_seconds(frame, question) / len(frame.frame_times[0]))
+            figures |= {"baseline_watched_cameras": round(theirs / self._fps, 3), "speedup": round(rate / theirs, 2)}
+        return figures

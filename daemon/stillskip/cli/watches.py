@@ -1,0 +1,203 @@
+"""Commands for watches: running them, and tuning them."""
+
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stillskip import limits
+from stillskip.cli.answers import Engine, EngineModel
+from stillskip.cli.common import (
+    ArchivePlace,
+    ConfigFile,
+    Device,
+    Dtype,
+    Json,
+    Last,
+    LogLevel,
+    Model,
+    Redis,
+    Since,
+    Until,
+    configure,
+    report,
+    text,
+)
+from stillskip.cli.fleet import FleetName
+from stillskip.errors import ConfigError, StillskipError
+from stillskip.units import format_time, parse_range
+
+Threshold = Annotated[str | None, text("Raise at this calibrated score. Default: 0.7.", "NUMBER")]
+Cooldown = Annotated[str | None, text("Least time between two raises. Default: 10s.", "DURATION")]
+For = Annotated[str | None, typer.Option("--for", help="Raise only once it has lasted this long.", metavar="DURATION")]
+Zone = Annotated[str | None, text("Look only at this zone of the camera.", "NAME")]
+Choices = Annotated[str | None, text("Report which of these is the answer, such as 0,1,2,more.", "A,B,...")]
+Presets = Annotated[list[str] | None, text("A tested question, such as person, vehicle, fire or person_down.", "NAME")]
+
+
+def _watches(questions: list[str] | None, presets: list[str] | None, given: dict[str, Any]) -> list[Any]:
+    from stillskip.config import Watch
+    from stillskip.config.fields import validate
+
+    options = {
+        key: value.split(",") if key == "choices" else value for key, value in given.items() if value is not None
+    }
+    asked = [{"question": question} for question in questions or ()] + [{"preset": preset} for preset in presets or ()]
+    if options and not asked:
+        raise ConfigError(f"--{next(iter(options))} goes with a QUESTION; a standing question has its own in the file")
+    if "name" in options and len(asked) > 1:
+        raise ConfigError("--name goes with one QUESTION")
+    return [validate(Watch, each | options) for each in asked]
+
+
+def _show(note: dict[str, Any], as_json: bool) -> None:
+    about = note.get("name") or note.get("question")
+    match note["type"]:
+        case "caption":
+            what = note["text"]
+        case "skipped":
+            what = f"skipped {format_time(note['since_ns'])} to {format_time(note['until_ns'])} ({note['reason']})"
+        case "changed":
+            what = f"changed to {note['value']} at {note['pts']:.1f} s: {about}"
+        case "camera_offline" | "camera_online" | "digest":
+            what = note.get("title") or note["type"].replace("_", " ")
+        case kind:
+            detail = note.get("reason") or f"{note['score']:.2f}"
+            what = f"{kind} ({detail}) at {note['pts']:.1f} s: {about}"
+    camera = f"{note['camera']}.{note['zone']}" if note.get("zone") else note["camera"]
+    report(as_json, note, f"{format_time(note['time_ns'])}  {camera}  {what}")
+
+
+def watch(
+    camera: Annotated[
+        str | None, typer.Argument(help="Default: every camera with standing questions in --config.")
+    ] = None,
+    questions: Annotated[list[str] | None, typer.Argument(metavar="[QUESTION]...", help="Yes/no questions.")] = None,
+    replay: Annotated[bool, typer.Option("--replay", help="Work through what is stored, then exit.")] = False,
+    captions: Annotated[
+        bool, typer.Option("--captions", help="Also keep one line of history per active period.")
+    ] = False,
+    preset: Presets = None,
+    name: Annotated[str | None, text("What alerts call the watch.", "TEXT")] = None,
+    webhook: Annotated[str | None, text("POST each alert here.", "URL")] = None,
+    threshold: Threshold = None,
+    cooldown: Cooldown = None,
+    least: For = None,
+    zone: Zone = None,
+    schedule: Annotated[str | None, text("Such as 'Mon-Fri 22:00-06:00 Europe/London'.", "TEXT")] = None,
+    choices: Choices = None,
+    http: Annotated[str | None, text("Serve health checks and metrics here. Default: off.", "HOST:PORT")] = None,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    model: Model = None,
+    engine: Engine = None,
+    engine_model: EngineModel = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    log_level: LogLevel = None,
+    as_json: Json = False,
+    fleet: FleetName = None,
+    notify: Annotated[list[str] | None, text("Send each alert here too, such as ntfy://HOST/TOPIC.", "ADDRESS")] = None,
+    confirm: Annotated[str | None, text("A server with OpenAI's API, for a second opinion.", "URL")] = None,
+    archive: ArchivePlace = None,
+) -> None:
+    """Raise and clear alerts on questions. Start it several times to share the cameras."""
+    reload = threading.Event()
+    signal.signal(signal.SIGHUP, lambda *_: reload.set())  # before the slow imports
+    flags = {"redis": redis, "model": model, "engine": engine, "engine_model": engine_model, "device": device}
+    flags |= {"dtype": dtype, "log_level": log_level, "worker_http": http, "fleet": fleet, "archive": archive}
+    options: dict[str, Any] = {
+        "name": name,
+        "webhook": webhook,
+        "threshold": threshold,
+        "cooldown": cooldown,
+        "for": least,
+    }
+    options |= {"notify": notify or None, "confirm": confirm}
+    watches = _watches(questions, preset, options | {"zone": zone, "schedule": schedule, "choices": choices})
+    if watches and camera is None:
+        raise ConfigError("--preset goes with a CAMERA")
+    from stillskip.llm.questions import serve_questions
+    from stillskip.watch.plan import Request
+    from stillskip.worker.process import run_worker
+
+    request = Request(camera and limits.check_name(camera), watches, captions, replay)
+    only_given = replay and model is not None
+    run_worker(
+        lambda: configure(config, flags),
+        request,
+        lambda note: _show(note, as_json),
+        reload,
+        only_given,
+        serve_questions,
+    )
+
+
+def scores(
+    camera: str,
+    question: Annotated[str | None, typer.Argument(help="As the watch has it.")] = None,
+    preset: Presets = None,
+    threshold: Annotated[str | None, text("Show the alerts that this would have raised.", "NUMBER")] = None,
+    cooldown: Cooldown = None,
+    least: For = None,
+    zone: Zone = None,
+    choices: Choices = None,
+    last: Last = None,
+    since: Since = None,
+    until: Until = None,
+    config: ConfigFile = None,
+    redis: Redis = None,
+    as_json: Json = False,
+) -> None:
+    """Show a watch's scores over time, or try another threshold on them. No model is loaded."""
+    options = {"threshold": threshold, "cooldown": cooldown, "for": least, "zone": zone, "choices": choices}
+    if len(watches := _watches([question] if question else [], preset, options)) != 1:
+        raise ConfigError("give one QUESTION or --preset")
+    settings, (since_ns, until_ns), (asked,) = (
+        configure(config, {"redis": redis}, quiet=True).settings,
+        parse_range(last, since, until),
+        watches,
+    )
+    from stillskip.records import Reader
+    from stillskip.watch.alert_state import alerts_of
+
+    spans = Reader(settings.redis_url()).scores(camera, asked.question, asked.zone, asked.choices, since_ns, until_ns)
+    if not spans:
+        raise StillskipError(f"no scores of that question are stored for camera {camera} in that time; run watch first")
+    if threshold or cooldown or least:
+        for note in alerts_of(camera, asked, spans):
+            _show(note, as_json)
+        return
+    for span in spans:
+        reading = {"value" if isinstance(span.reading, str) else "score": span.reading}
+        values = {"camera": camera, "time_ns": span.time_ns, "until_ns": span.until_ns, "pts": span.pts} | reading
+        report(as_json, values, f"{format_time(span.time_ns)} to {format_time(span.until_ns)[11:]}  {span.reading}")
+
+
+def evaluate(
+    file: Annotated[Path, typer.Argument(help="A TOML file of watches and labelled clips.")],
+    config: ConfigFile = None,
+    redis: Annotated[str | None, text("Not used: the clips never reach Redis.", "URL")] = None,
+    model: Model = None,
+    engine: Engine = None,
+    engine_model: EngineModel = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    as_json: Json = False,
+) -> None:
+    """Score watches against labelled clips: events found, false alarms and delay."""
+    flags = {"model": model, "engine": engine, "engine_model": engine_model, "device": device, "dtype": dtype}
+    loaded = configure(config, flags, quiet=True)
+    from stillskip.bench.labels import read_labels
+
+    labels = read_labels(file, loaded)
+    from stillskip.bench.evaluation import evaluated
+
+    for figures in evaluated(labels, loaded):
+        found = f"found {figures['found']} of {figures['events']}, {figures['false_alarms']} false alarms"
+        delay = "" if figures["median_delay_s"] is None else f", median delay {figures['median_delay_s']:.1f} s"
+        what = {"clip": "{clip}: {watch}", "watch": "{watch}", "total": "In all"}[figures["type"]].format_map(figures)
+        if as_json or figures["type"] != "clip" or figures["found"] < figures["events"] or figures["false_alarms"]:
+            report(as_json, figures, f"{what}: {found}{delay}")

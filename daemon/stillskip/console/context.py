@@ -1,0 +1,97 @@
+"""What the HTTP layer needs of the process that it runs in, and what all its routes share."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+from aiohttp import web
+
+from stillskip.config import Settings
+from stillskip.config.fields import Model, validate
+from stillskip.errors import StaleRevision
+from stillskip.fleet.placement.cluster_client import Site
+from stillskip.fleet.store.editor import Editor
+from stillskip.records.stores.redis import RedisStore
+
+Result = TypeVar("Result")
+
+
+class Control(Protocol):
+    settings: Settings
+    store: RedisStore
+    site: Site
+
+    def unhealthy(self) -> str | None: ...
+
+    def unready(self, cameras_count: bool = True) -> str | None: ...
+
+    def about(self) -> dict[str, Any]: ...
+
+    def publishing(self) -> list[str]:
+        """This process's own cameras and zones."""
+
+    async def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+        """`lags` are in seconds, by camera and consumer group."""
+
+
+CONTROL: web.AppKey[Control] = web.AppKey("control")
+BODY = "body"  # in a request: its JSON, as it came
+
+
+class HttpError(Exception):
+    """Becomes a JSON error reply."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def named_camera(request: web.Request) -> tuple[str, str | None]:
+    """The camera in the path, and the zone if the name is a zone's."""
+    name, site = request.match_info["name"], request.app[CONTROL].site
+    if site.has(name):
+        return name, None
+    whole, _, zone = name.rpartition(".")
+    if not site.has(whole) or zone not in site.fleet.stored(whole).camera.zones:
+        raise HttpError(404, f"there is no camera {name[:128]}")
+    if request.method not in ("GET", "HEAD"):
+        raise HttpError(400, f"{name} is a zone; change the camera {whole}")
+    return whole, zone
+
+
+async def json_body(request: web.Request) -> dict[str, Any]:
+    try:
+        body = await request.json()
+    except (ValueError, LookupError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise HttpError(400, "the body must be a JSON object")
+    request[BODY] = dict(body)
+    return body
+
+
+def query(request: web.Request, kind: type[Model]) -> Model:
+    """A parameter that is empty is not given."""
+    return validate(kind, {key: value for key, value in request.query.items() if value})
+
+
+def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> int | None:
+    """From `If-Match`, or else taken out of the body."""
+    in_body = (body or {}).pop("revision", None)
+    header = request.headers.get("If-Match", "*").removeprefix("W/").strip('"')
+    given = in_body if header == "*" else header
+    if given is not None and not (str(given).isascii() and str(given).isdigit() and len(str(given)) < 20):
+        raise HttpError(400, "revision must be the whole number that the camera was read with")
+    return None if given is None else int(given)
+
+
+async def edit(request: web.Request, camera: str, change: Callable[[Editor], Result], revision: int | None) -> Result:
+    """Stores a change, and returns once it is in force."""
+    site = request.app[CONTROL].site
+    site.check_editable()
+    try:
+        result = await asyncio.to_thread(site.fleet.edit, camera, change, revision)
+    except StaleRevision as error:
+        raise HttpError(412 if "If-Match" in request.headers else 409, str(error)) from None
+    await site.took_effect(camera)
+    return result

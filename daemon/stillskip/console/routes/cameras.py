@@ -1,0 +1,113 @@
+"""`/api/cameras`: list, add, change and remove cameras and their privacy regions, and see their pictures."""
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from stillskip.console.context import CONTROL, HttpError, edit, json_body, named_camera, named_revision
+from stillskip.console.openapi import Routes
+from stillskip.console.serialization import GIVEN, SHOWN, describe
+from stillskip.errors import Conflict, NotFound
+from stillskip.fleet.store.editor import Editor
+from stillskip.regions import Region
+
+routes = Routes()
+
+
+class NewRegion(BaseModel):
+    region: Region
+    past: bool = Field(True, description="whether it also covers what is stored already")
+
+
+async def _reply(request: web.Request, whole: str, status: int = 200, name: str | None = None) -> web.Response:
+    described = await describe(request.app[CONTROL].site, [whole], zones=name is not None)
+    if (camera := next((each for each in described if each["name"] == (name or whole)), None)) is None:
+        raise NotFound(f"there is no camera {whole}")
+    return web.json_response(camera, status=status, headers={"ETag": f'"{camera.get("revision")}"'})
+
+
+async def _save(request: web.Request, name: str | None) -> web.Response:
+    body = await json_body(request)
+    body.pop("status", None)
+    revision, given_name = named_revision(request, body), body.pop("name", name)
+    if not isinstance(given_name, str):
+        raise HttpError(400, "name is required")
+    if name not in (None, given_name):
+        raise HttpError(400, "name cannot be changed; remove the camera and add another")
+
+    def change(editor: Editor) -> bool:
+        existed = editor.exists
+        if request.method == "POST" and existed:
+            raise Conflict(f"camera {given_name} exists already")
+        if request.method == "PATCH":
+            editor.patch(body, knows_state=revision is not None)
+        else:
+            editor.put(body)
+        return existed
+
+    existed = await edit(request, given_name, change, revision if name else None)
+    return await _reply(request, given_name, 200 if existed else 201)
+
+
+@routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]})  # type: ignore[valid-type]
+async def list_cameras(request: web.Request) -> web.Response:
+    site = request.app[CONTROL].site
+    return web.json_response(await describe(site, site.names()))
+
+
+@routes.described("post", "/api/cameras", "Add a camera; name and source are required", {201: SHOWN}, GIVEN)
+async def add_camera(request: web.Request) -> web.Response:
+    return await _save(request, None)
+
+
+@routes.described("get", "/api/cameras/{name}", "One camera's settings and status", {200: SHOWN})
+async def get_camera(request: web.Request) -> web.Response:
+    whole, zone = named_camera(request)
+    return await _reply(request, whole, name=zone and request.match_info["name"])
+
+
+@routes.described(
+    "put",
+    "/api/cameras/{name}",
+    "Add a camera, or replace all earlier API changes to it but its privacy regions",
+    {200: SHOWN, 201: SHOWN},
+    GIVEN,
+)
+async def put_camera(request: web.Request) -> web.Response:
+    return await _save(request, request.match_info["name"])
+
+
+@routes.described("patch", "/api/cameras/{name}", "Change some settings; null takes a change back", {200: SHOWN}, GIVEN)
+async def patch_camera(request: web.Request) -> web.Response:
+    return await _save(request, named_camera(request)[0])
+
+
+@routes.described("delete", "/api/cameras/{name}", "Remove a camera", {204: None})
+async def remove_camera(request: web.Request) -> web.Response:
+    await edit(request, named_camera(request)[0], Editor.remove, named_revision(request))
+    return web.Response(status=204)
+
+
+@routes.described("post", "/api/cameras/{name}/privacy", "Hide one more region", {200: SHOWN}, NewRegion)
+async def cover(request: web.Request) -> web.Response:
+    (name, _), body = named_camera(request), await json_body(request)
+    if not isinstance(past := body.get("past", True), bool):
+        raise HttpError(400, "past must be true or false")
+    await edit(request, name, lambda editor: editor.cover(body.get("region"), past), named_revision(request, body))
+    return await _reply(request, name)
+
+
+@routes.described(
+    "delete", "/api/cameras/{name}/privacy/{region}", "Uncover the region LEFT,TOP,RIGHT,BOTTOM", {200: SHOWN}
+)
+async def uncover(request: web.Request) -> web.Response:
+    (name, _), region = named_camera(request), request.match_info["region"].split(",")
+    await edit(request, name, lambda editor: editor.uncover(region), named_revision(request))
+    return await _reply(request, name)
+
+
+@routes.described("get", "/api/cameras/{name}/picture.jpg", "The latest picture", {200: "image/jpeg"})
+async def picture(request: web.Request) -> web.Response:
+    site, (whole, _) = request.app[CONTROL].site, named_camera(request)
+    if (jpeg := await site.picture(whole, request.match_info["name"])) is None:
+        raise HttpError(404, "the camera has given no picture yet")
+    return web.Response(body=jpeg, content_type="image/jpeg")

@@ -1,0 +1,143 @@
+"""A camera's past: its pictures, clips, timeline and episodes."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from aiohttp import web
+from pydantic import Field
+
+from stillskip import limits
+from stillskip.archive.library import Library
+from stillskip.console.context import CONTROL, HttpError, query
+from stillskip.console.openapi import Routes
+from stillskip.console.routes.history_common import During, camera_of, clip_reply, jpeg_reply, picture_path, read
+from stillskip.incidents.incident import Wanted
+from stillskip.records.absences import Period
+from stillskip.units import iso_time
+
+routes = Routes()
+_CAMERA = "/api/cameras/{name}"
+_BARS, _PERIODS, _TIMELINE_S = 240, 2000, 31 * 86400
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One of the equal parts of a timeline that has pictures."""
+
+    since_ns: int
+    until_ns: int
+    pictures: int  # one is kept of each step with change
+    time_ns: int  # of the middle one
+
+
+@dataclass(frozen=True)
+class Timeline:
+    since_ns: int
+    until_ns: int
+    periods: list[Period]
+    activity: list[Bar]
+    incidents: list[dict[str, Any]]
+
+
+class Episodes(During):
+    camera: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$", description="a camera's name")
+    limit: int = Field(50, ge=1, le=1000, description="in [1, 1000]")
+
+
+def bars(times_ns: list[int], since_ns: int, until_ns: int) -> list[Bar]:
+    width_ns = -(-(until_ns - since_ns) // _BARS)
+    groups: dict[int, list[int]] = {}
+    for time_ns in times_ns:
+        groups.setdefault(min(max(0, time_ns - since_ns) // width_ns, _BARS - 1), []).append(time_ns)
+    return [
+        Bar(since_ns + place * width_ns, since_ns + (place + 1) * width_ns, len(own), own[len(own) // 2])
+        for place, own in groups.items()
+    ]
+
+
+def coarse(periods: list[Period], width_ns: int) -> list[Period]:
+    """If there are too many to draw, losses of one kind that lie closer than `width_ns` become one."""
+    if len(periods) <= _PERIODS:
+        return periods
+    fewer: list[Period] = []
+    for period in periods:
+        follows_its_kind = len(fewer) > 1 and period.kind == fewer[-2].kind != fewer[-1].kind == "recorded"
+        if follows_its_kind and period.since_ns - fewer[-2].until_ns < width_ns:
+            period = period.during(fewer[-2].since_ns, period.until_ns)
+            del fewer[-2:]
+        fewer.append(period)
+    return fewer
+
+
+@routes.described("get", _CAMERA + "/pictures/{time_ns}.jpg", "The picture that was current then", {200: "image/jpeg"})
+async def picture(request: web.Request) -> web.Response:
+    camera, time_ns = camera_of(request), request.match_info["time_ns"]
+    if not (time_ns.isascii() and time_ns.isdigit() and len(time_ns) < 20 and int(time_ns) < 2**62):
+        raise HttpError(400, "a picture is named by its time, in UTC nanoseconds")
+    return jpeg_reply(await read(request, lambda library: library.register.picture_at(camera, int(time_ns))))
+
+
+@routes.described("get", _CAMERA + "/clip.mp4", "Up to ten minutes, as H.264", {200: "video/mp4"}, query=During)
+async def clip(request: web.Request) -> web.Response:
+    camera, (since_ns, until_ns) = camera_of(request), query(request, During).closed_ns(30, limits.CLIP_S)
+    data = await read(request, lambda library: library.register.clip_of(camera, since_ns, until_ns))
+    return clip_reply(request, data, f"{camera}-{iso_time(since_ns)[:19].replace(':', '')}Z.mp4")
+
+
+@routes.described("get", _CAMERA + "/timeline", "Its account, activity and incidents", {200: Timeline}, query=During)
+async def timeline(request: web.Request) -> web.Response:
+    camera, (since_ns, until_ns) = camera_of(request), query(request, During).closed_ns(3600, _TIMELINE_S)
+
+    def gather(library: Library) -> Timeline:
+        periods = coarse(library.reader.coverage(camera, since_ns, until_ns), (until_ns - since_ns) // _PERIODS)
+        activity = bars(library.reader.store.picture_times(camera, since_ns, until_ns), since_ns, until_ns)
+        incidents = library.register.page(Wanted(camera, since_ns=since_ns, limit=_BARS).until(until_ns))
+        return Timeline(since_ns, until_ns, periods, activity, [each.shown() for each in incidents])
+
+    return web.json_response(asdict(await read(request, gather)))
+
+
+@routes.described("delete", _CAMERA + "/history", "Delete its past, in Redis and the archive", {200: list[str]})
+async def forget_history(request: web.Request) -> web.Response:
+    from stillskip.archive.purge import forget
+
+    camera = camera_of(request)
+    return web.json_response(await read(request, lambda library: forget(library, camera)))
+
+
+@routes.described("get", "/api/recorded", "The names that have a past, zones and removed cameras too", {200: list[str]})
+async def recorded(request: web.Request) -> web.Response:
+    return web.json_response(await read(request, lambda library: library.reader.cameras()))
+
+
+@routes.described("get", "/api/removed", "The cameras that are gone, and still have a past", {200: list[str]})
+async def removed(request: web.Request) -> web.Response:
+    from stillskip.archive.purge import camera_of_source
+
+    site = request.app[CONTROL].site
+
+    def is_gone(library: Library, name: str) -> bool:
+        """One that was never stored here may be another daemon's."""
+        if site.has(name) or name in site.fleet.names:
+            return False
+        return site.fleet.has_had(name) or not library.redis.extent(name).leased
+
+    def gather(library: Library) -> list[str]:
+        wholes = {camera_of_source(library, name) for name in library.reader.cameras()}
+        return [name for name in wholes if is_gone(library, name)]
+
+    return web.json_response(sorted(await read(request, gather)))
+
+
+@routes.described("get", "/api/episodes", "Episodes, newest first", {200: list[dict[str, Any]]}, query=Episodes)
+async def list_episodes(request: web.Request) -> web.Response:
+    wanted = query(request, Episodes)
+    rows = await read(request, lambda library: library.episodes(wanted.camera, *wanted.ends_ns(), wanted.limit))
+    return web.json_response(
+        [
+            {key: row[key] for key in ("camera", "since_ns", "until_ns")}
+            | {"time": iso_time(row["since_ns"]), "caption": row["caption"] or None}
+            | {"picture": picture_path(row["camera"], row["picture_ns"]) if row["picture_ns"] else None}
+            for row in rows
+        ]
+    )

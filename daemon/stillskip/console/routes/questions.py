@@ -1,0 +1,86 @@
+"""Search and questions. The console has no model, so an archiver and a worker do that part."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from aiohttp import web
+from pydantic import AfterValidator, Field
+
+from stillskip import limits
+from stillskip.archive import queue
+from stillskip.archive.library import Library
+from stillskip.config.fields import validate
+from stillskip.console.context import json_body, query
+from stillskip.console.openapi import Routes
+from stillskip.console.routes.history_common import LIBRARY, LINES, During, lines_reply, picture_path, read
+from stillskip.units import iso_time
+
+routes = Routes()
+_Name = Annotated[str, AfterValidator(limits.check_name)]
+
+
+class Search(During):
+    q: str = Field(description="plain words, such as: a red van")
+    camera: _Name | None = None
+    limit: int = Field(12, ge=1, le=limits.FOUND, description=f"in [1, {limits.FOUND}]")
+    check: bool = Field(False, description="true or false: whether the VLM checks the best few")
+
+
+class Question(During):
+    question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
+    cameras: tuple[_Name, ...] = Field((), max_length=limits.CAMERAS_PER_QUESTION, description="up to 16; none is all")
+    budget: int = Field(2048, ge=1, le=65536, description="video tokens, in [1, 65536]")
+    max_tokens: int = Field(128, ge=1, le=1024, description="in [1, 1024]")
+
+
+@dataclass(frozen=True)
+class Moment:
+    camera: str
+    time_ns: int
+    time: str
+    picture: str
+    score: float | None = None
+    checked: float | None = None
+
+    @classmethod
+    def at(cls, camera: str, time_ns: int, score: float | None = None, checked: float | None = None) -> "Moment":
+        return cls(camera, time_ns, iso_time(time_ns), picture_path(camera, time_ns), score, checked)
+
+
+def to_worker(library: Library, kind: str, **arguments: Any) -> Generator[queue.Part, None, None]:
+    return queue.request(library.redis.connection, "worker", library.settings.archive, kind, **arguments)
+
+
+def _find(library: Library, wanted: Search) -> list[Moment]:
+    from stillskip.archive import search
+
+    words, archive = search.check_words(wanted.q), library.needed_archive()
+    vector = search.vector_from_archiver(library.redis.connection, archive, words)
+    cameras, limit = [wanted.camera] if wanted.camera else [], max(wanted.limit, search.CHECKED * wanted.check)
+    found = search.search(archive, library.register.masks(), vector, cameras, *wanted.ends_ns(), limit)
+    if wanted.check:
+        found = search.checked(found, words, lambda kind, **about: filter(None, to_worker(library, kind, **about)))
+    return [Moment.at(each.camera, each.time_ns, each.score, each.checked) for each in found[: wanted.limit]]
+
+
+@routes.described("get", "/api/search", "Moments that words describe, best first", {200: list[Moment]}, query=Search)
+async def find(request: web.Request) -> web.Response:
+    wanted = query(request, Search)
+    return web.json_response([vars(each) for each in await read(request, lambda library: _find(library, wanted))])
+
+
+def _answer(library: Library, asked: Question) -> Generator[queue.Part, None, None]:
+    since_ns, until_ns = asked.ends_ns()
+    about = asked.model_dump(include={"cameras", "question", "budget", "max_tokens"})
+    with closing(to_worker(library, "ask", since_ns=since_ns, until_ns=until_ns, **about)) as pieces:
+        for piece in pieces:
+            moments = [vars(Moment.at(*moment)) for moment in piece.get("moments", ())]
+            yield piece and {"type": piece.pop("kind")} | piece | {"moments": moments}
+
+
+@routes.described("post", "/api/questions", "Ask about a range; the answer comes in pieces", {200: LINES}, Question)
+async def ask(request: web.Request) -> web.StreamResponse:
+    asked = validate(Question, await json_body(request))
+    return await lines_reply(request, _answer(request.app[LIBRARY], asked))

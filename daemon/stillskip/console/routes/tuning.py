@@ -1,0 +1,81 @@
+"""What helps to set a watch up: presets, its scores over time, a try on recent video, and a test of its sinks."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+from aiohttp import web
+from pydantic import Field
+
+from stillskip import limits
+from stillskip.archive.library import Library
+from stillskip.archive.queue import Part
+from stillskip.config import Watch
+from stillskip.config.fields import Strict, ZoneName, validate
+from stillskip.config.watch import PRESETS
+from stillskip.console.context import CONTROL, json_body, named_camera, query
+from stillskip.console.openapi import Routes
+from stillskip.console.routes.history_common import LIBRARY, LINES, During, camera_of, lines_reply, read
+from stillskip.console.routes.questions import to_worker
+from stillskip.errors import NotFound
+from stillskip.records.scores import Span
+from stillskip.watch.alert_state import RAISE_AT
+
+routes = Routes()
+_CAMERA = "/api/cameras/{name}"
+_SCORES_S, _TRIAL_S = 31 * 86400, 86400
+
+
+class Scored(During):
+    question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
+    zone: ZoneName | None = None
+    choices: str = Field("", max_length=2000, description="a watch's choices, one on each line")
+
+    def as_watch(self) -> dict[str, Any]:
+        choices = {"choices": self.choices.splitlines()} if self.choices else {}
+        return {"question": self.question, "zone": self.zone} | choices
+
+
+class Presets(Strict):
+    questions: dict[str, str]
+    threshold: float
+
+
+@routes.described("get", "/api/presets", "The presets, and the threshold of a watch that names none", {200: Presets})
+async def presets(request: web.Request) -> web.Response:
+    return web.json_response(Presets(questions=PRESETS, threshold=RAISE_AT).model_dump())
+
+
+@routes.described("get", _CAMERA + "/scores", "What a question has scored", {200: list[Span]}, query=Scored)
+async def scores(request: web.Request) -> web.Response:
+    camera, scored = camera_of(request), query(request, Scored)
+    watch, during = validate(Watch, scored.as_watch()), scored.closed_ns(3600, _SCORES_S)
+    spans = await read(
+        request, lambda library: library.reader.scores(camera, watch.question, watch.zone, watch.choices, *during)
+    )
+    return web.json_response([vars(span) for span in spans])
+
+
+def _trial(library: Library, camera: str, scored: Scored) -> Generator[Part, None, None]:
+    since_ns, until_ns = scored.closed_ns(300, _TRIAL_S)
+    parts = to_worker(library, "try", camera=camera, watch=scored.as_watch(), since_ns=since_ns, until_ns=until_ns)
+    with closing(parts):
+        for part in parts:
+            yield part and {"type": "progress"} | part
+
+
+@routes.described("post", _CAMERA + "/try", "Have a worker score stored video, with no alert", {200: LINES}, Scored)
+async def try_watch(request: web.Request) -> web.StreamResponse:
+    camera, scored = camera_of(request), validate(Scored, await json_body(request))
+    return await lines_reply(request, _trial(request.app[LIBRARY], camera, scored))
+
+
+@routes.described("post", _CAMERA + "/watches/{watch}/test", "Send a test to its sinks", {200: list[dict[str, Any]]})
+async def test_sinks(request: web.Request) -> web.Response:
+    from stillskip.notify.sinks.registry import tested
+
+    stored, identity = request.app[CONTROL].site.fleet.stored(named_camera(request)[0]), request.match_info["watch"]
+    if identity not in stored.watch_ids:
+        raise NotFound(f"camera {stored.camera.name} has no watch {identity[:128]}")
+    watch = stored.camera.watch[stored.watch_ids.index(identity)]
+    return web.json_response(await read(request, lambda library: tested(library.settings, [watch])))

@@ -1,0 +1,166 @@
+"""Signing in and out, the users, and the list of who changed what."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import structlog
+from aiohttp import web
+from pydantic import Field, SecretStr
+
+from stillskip.config.fields import Strict, validate
+from stillskip.console.audit_log import Change, recent_changes
+from stillskip.console.auth.access import ACCESS, Visitor, is_token
+from stillskip.console.auth.accounts import OWNER, Account, Role
+from stillskip.console.auth.rate_limit import Attempts
+from stillskip.console.auth.sessions import LINK_S
+from stillskip.console.context import CONTROL, HttpError, json_body
+from stillskip.console.openapi import Routes
+from stillskip.console.routes.history_common import read
+
+log = structlog.get_logger()
+
+routes = Routes()
+ATTEMPTS = web.AppKey("attempts", Attempts)
+_hasher = ThreadPoolExecutor(1, "passwords")  # each hash takes 64 MB
+
+
+class SignIn(Strict):
+    name: str = Field("", max_length=128, description="a user's name, or none with the token")
+    password: SecretStr = Field(max_length=4096, description="that user's password, or the token")
+
+
+class UserSettings(Strict):
+    role: Role = "viewer"
+    password: SecretStr | None = Field(None, min_length=8, max_length=1024, description="8 to 1024 characters")
+
+
+class NewUser(UserSettings):
+    name: str
+
+
+@dataclass(frozen=True)
+class Who:
+    name: str | None
+    role: Role | None  # None if nothing may be read
+    signed_in: bool  # by a cookie
+    editable: bool  # whether this console can change cameras
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    role: Role
+    has_password: bool
+
+    @classmethod
+    def of(cls, account: Account) -> "User":
+        return cls(account.name, account.role, account.password_hash is not None)
+
+
+def _who(request: web.Request, visitor: Visitor | None, signed_in: bool) -> web.Response:
+    editable = request.app[CONTROL].site.editable
+    return web.json_response(vars(Who(visitor and visitor.name, visitor and visitor.role, signed_in, editable)))  # type: ignore[arg-type]
+
+
+def _with_cookie(request: web.Request, reply: web.Response, name: str, stamp: str = "") -> web.Response:
+    access, age_s = request.app[ACCESS], request.app[CONTROL].settings.session_age
+    cookie, secure = access.tickets.cookie(name, stamp, age_s), access.is_encrypted(request)
+    # Lax, so that a link in an alert opens its picture.
+    reply.set_cookie(
+        access.tickets.cookie_name, cookie, max_age=round(age_s), secure=secure, httponly=True, samesite="Lax"
+    )
+    log.info("signed in", user=name, address=access.address(request))
+    return reply
+
+
+@routes.described("get", "/api/session", "Who is asking", {200: Who})
+async def who(request: web.Request) -> web.Response:
+    visitor = request.app[ACCESS].visitor(request)
+    return _who(request, visitor, signed_in=bool(visitor and visitor.session))
+
+
+@routes.described("post", "/api/session", "Sign in, for a cookie", {200: Who}, SignIn)
+async def sign_in(request: web.Request) -> web.Response:
+    access, attempts, given = request.app[ACCESS], request.app[ATTEMPTS], validate(SignIn, await json_body(request))
+    name, password, address = given.name.strip() or OWNER, given.password.get_secret_value(), access.address(request)
+    if wait_s := attempts.begin(address, name, time.monotonic()):
+        problem = {"error": f"too many failed sign-ins; try again in {wait_s} s"}
+        return web.json_response(problem, status=429, headers={"Retry-After": str(wait_s)})
+    if name.lower() == OWNER:
+        account = Account(OWNER, "admin", None) if is_token(password, access.token) else None
+    else:
+        account = await asyncio.get_running_loop().run_in_executor(_hasher, access.accounts.verified, name, password)
+    if account is None:
+        # What was typed for a name may be a password.
+        log.warning("a sign-in failed", address=address, user=name if access.accounts.get(name) else None)
+        raise HttpError(401, "that is not the token" if name.lower() == OWNER else "the name or the password is wrong")
+    attempts.succeeded(address, name)
+    reply = _who(request, Visitor(account.name, account.role), signed_in=True)
+    return _with_cookie(request, reply, account.name, account.stamp)
+
+
+@routes.described("delete", "/api/session", "Sign out", {204: None})
+async def sign_out(request: web.Request) -> web.Response:
+    access, reply = request.app[ACCESS], web.Response(status=204)
+    if (visitor := access.visitor(request)) and visitor.session:
+        await asyncio.to_thread(access.accounts.spend, visitor.session.id, visitor.session.expires_s)
+    reply.del_cookie(access.tickets.cookie_name)
+    return reply
+
+
+@routes.get("/sign-in", allow_head=False)
+async def follow_link(request: web.Request) -> web.Response:
+    """It leads on by a relative address, which holds under a proxy's sub-path too."""
+    access = request.app[ACCESS]
+    link_id = access.tickets.link_id(request.query.get("code", ""))
+    is_first_use = (
+        await asyncio.to_thread(access.accounts.spend, link_id, time.time() + 2 * LINK_S) if link_id else False
+    )
+    if is_first_use:
+        return _with_cookie(request, web.Response(status=303, headers={"Location": "./"}), OWNER)
+    return web.Response(
+        status=303, headers={"Location": "./" if access.visitor(request) else "./#/sign-in?link=expired"}
+    )
+
+
+@routes.described("get", "/api/users", "The users", {200: list[User]})
+async def list_users(request: web.Request) -> web.Response:
+    return web.json_response([vars(User.of(account)) for account in request.app[ACCESS].accounts.all()])
+
+
+async def _store_user(request: web.Request, name: str, given: UserSettings, adds: bool) -> dict[str, Any]:
+    control, password = request.app[CONTROL], given.password.get_secret_value() if given.password else None
+    control.site.check_editable()
+    put = partial(
+        request.app[ACCESS].accounts.put, name, given.role, password, bool(control.settings.user_header), adds
+    )
+    return vars(User.of(await asyncio.get_running_loop().run_in_executor(_hasher, put)))
+
+
+@routes.described("post", "/api/users", "Add one, unless the name is taken", {201: User}, NewUser)
+async def add_user(request: web.Request) -> web.Response:
+    given = validate(NewUser, await json_body(request))
+    return web.json_response(await _store_user(request, given.name, given, adds=True), status=201)
+
+
+@routes.described(
+    "put", "/api/users/{user}", "Add or change one; a password stays unless given", {200: User}, UserSettings
+)
+async def put_user(request: web.Request) -> web.Response:
+    given = validate(UserSettings, await json_body(request))
+    return web.json_response(await _store_user(request, request.match_info["user"], given, adds=False))
+
+
+@routes.described("delete", "/api/users/{user}", "Remove one, which signs them out", {204: None})
+async def remove_user(request: web.Request) -> web.Response:
+    await asyncio.to_thread(request.app[ACCESS].accounts.remove, request.match_info["user"])
+    return web.Response(status=204)
+
+
+@routes.described("get", "/api/changes", "The latest changes, and who made them", {200: list[Change]})
+async def list_changes(request: web.Request) -> web.Response:
+    return web.json_response(await read(request, lambda library: recent_changes(library.register.fleet)))

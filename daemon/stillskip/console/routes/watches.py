@@ -1,0 +1,100 @@
+"""`/api/cameras/NAME/watches`: a camera's watches, which workers follow while they run."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from aiohttp import web
+from pydantic import Field
+
+from stillskip.config import Watch
+from stillskip.config.fields import Seconds, Strict, validate
+from stillskip.console.context import CONTROL, edit, json_body, named_camera, named_revision
+from stillskip.console.openapi import Routes
+from stillskip.console.serialization import SHOWN_WATCH, describe_watches
+from stillskip.errors import Conflict, NotFound
+from stillskip.fleet.store.editor import Editor
+
+routes = Routes()
+_ALL = "/api/cameras/{name}/watches"
+_ONE = _ALL + "/{watch}"
+
+
+class Snooze(Strict):
+    seconds: Seconds = Field(alias="for", ge=0, le=366 * 86400, description="from 0s, which ends a snooze, to 366d")
+
+
+def _reply(request: web.Request, camera: str, identity: str, status: int = 200) -> web.Response:
+    stored = request.app[CONTROL].site.fleet.stored(camera)
+    if (watch := next((each for each in describe_watches(stored) if each["id"] == identity), None)) is None:
+        raise NotFound(f"camera {camera} has no watch {identity[:128]}")
+    return web.json_response(watch, status=status, headers={"ETag": f'"{stored.revision}"'})
+
+
+async def _patch(request: web.Request, values: dict[str, Any]) -> web.Response:
+    (camera, _), identity, revision = (
+        named_camera(request),
+        request.match_info["watch"],
+        named_revision(request, values),
+    )
+    await edit(request, camera, lambda editor: editor.patch_watch(identity, values), revision)
+    return _reply(request, camera, identity)
+
+
+@routes.described("get", _ALL, "A camera's watches", {200: list[SHOWN_WATCH]})  # type: ignore[valid-type]
+async def list_watches(request: web.Request) -> web.Response:
+    stored = request.app[CONTROL].site.fleet.stored(named_camera(request)[0])
+    return web.json_response(describe_watches(stored), headers={"ETag": f'"{stored.revision}"'})
+
+
+@routes.described("post", _ALL, "Add a watch", {201: SHOWN_WATCH}, Watch)
+async def add_watch(request: web.Request) -> web.Response:
+    (camera, _), body = named_camera(request), await json_body(request)
+
+    def add(editor: Editor) -> str:
+        if body.get("name") and any(each.name == body["name"] for each in editor.layers.checked_watches().values()):
+            raise Conflict(f"camera {camera} has a watch of that name already")
+        return editor.put_watch(body)
+
+    return _reply(request, camera, await edit(request, camera, add, named_revision(request, body)), 201)
+
+
+@routes.described("get", _ONE, "One watch", {200: SHOWN_WATCH})
+async def get_watch(request: web.Request) -> web.Response:
+    return _reply(request, named_camera(request)[0], request.match_info["watch"])
+
+
+@routes.described("put", _ONE, "Add a watch under this id, or replace it", {200: SHOWN_WATCH}, Watch)
+async def put_watch(request: web.Request) -> web.Response:
+    (camera, _), identity, body = named_camera(request), request.match_info["watch"], await json_body(request)
+    await edit(request, camera, lambda editor: editor.put_watch(body, identity), named_revision(request, body))
+    return _reply(request, camera, identity)
+
+
+@routes.described("patch", _ONE, "Change some settings; null gives one its default", {200: SHOWN_WATCH}, dict[str, Any])
+async def patch_watch(request: web.Request) -> web.Response:
+    return await _patch(request, await json_body(request))
+
+
+@routes.described("delete", _ONE, "Remove a watch", {204: None})
+async def remove_watch(request: web.Request) -> web.Response:
+    (camera, _), identity = named_camera(request), request.match_info["watch"]
+    await edit(request, camera, lambda editor: editor.remove_watch(identity), named_revision(request))
+    return web.Response(status=204)
+
+
+@routes.described("post", _ONE + "/arm", "Arm it, and end any snooze", {200: SHOWN_WATCH})
+async def arm(request: web.Request) -> web.Response:
+    return await _patch(request, {"armed": True, "snooze_until": None})
+
+
+@routes.described("post", _ONE + "/disarm", "Disarm it until it is armed again", {200: SHOWN_WATCH})
+async def disarm(request: web.Request) -> web.Response:
+    return await _patch(request, {"armed": False})
+
+
+@routes.described("post", _ONE + "/snooze", "Keep it quiet for a while", {200: SHOWN_WATCH}, Snooze)
+async def snooze(request: web.Request) -> web.Response:
+    seconds = validate(Snooze, await json_body(request)).seconds
+    until = datetime.fromtimestamp(time.time() + seconds, UTC).isoformat(timespec="milliseconds")
+    return await _patch(request, {"snooze_until": until if seconds else None})

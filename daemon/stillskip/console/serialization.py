@@ -1,0 +1,85 @@
+"""Cameras and watches as the API shows them, without their secrets."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import ConfigDict, SecretStr, create_model
+
+from stillskip.config import Camera, Watch
+from stillskip.errors import NotFound, StillskipError
+from stillskip.fleet.placement.cluster_client import Site, Status, idle_status
+from stillskip.fleet.store.editor import API_KEYS
+from stillskip.fleet.store.encryption import masked
+from stillskip.fleet.store.layers import Stored
+
+Described = dict[str, Any]
+
+_SHOWN_KEYS = set(API_KEYS) - {"source", "username", "password", "token", "watch"}
+_FIELDS: dict[str, Any] = {
+    key: (Camera.model_fields[key].rebuild_annotation() | None, None) for key in ("name", *API_KEYS)
+} | {"revision": (int | None, None)}
+GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
+_SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
+SHOWN = create_model("Camera", **_SHOWN_FIELDS)
+SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...))
+_AT_REST = ("paused", "finished", "waiting")
+_ON_ITS_WAY = ("starting", "connecting")
+_OVERLOADED = "the machine cannot keep up, so frames are lost; lower the frames per second"
+
+
+def trouble(status: Status) -> str | None:
+    """An error that the camera has got over is none."""
+    if status["state"] in (*_AT_REST, *_ON_ITS_WAY):
+        return None
+    if status["publishing"] and not status["isolated"]:
+        return _OVERLOADED if status["overloaded"] else None
+    return str(status["error"] or status["state"])
+
+
+def _revealed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_revealed, value))
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.get_secret_value() if isinstance(value, SecretStr) else value
+
+
+def describe_watches(stored: Stored) -> list[Described]:
+    described = []
+    for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
+        values = watch.model_dump(by_alias=True, exclude=set() if watch.choices else {"choices"})
+        described.append({"id": identity} | masked({key: _revealed(value) for key, value in values.items()}))
+    return described
+
+
+def _describe(camera: Camera, stored: Stored, status: Status) -> Described:
+    settings = camera.model_dump(mode="json", include=_SHOWN_KEYS)
+    watches = describe_watches(stored) if camera is stored.camera else []
+    about = {"name": camera.name, "source": camera.shown_source, "revision": stored.revision}
+    return about | settings | {"watch": watches, "status": status}
+
+
+def _describe_all(site: Site, names: Sequence[str], statuses: dict[str, Status], zones: bool) -> list[Described]:
+    described = []
+    for name in names:
+        try:
+            stored = site.fleet.stored(name)
+        except NotFound:  # it has just been removed, or only Redis knows of it
+            described += [{"name": name, "source": "", "status": statuses[name]}] if site.has(name) else []
+            continue
+        except StillskipError as error:
+            described.append({"name": name, "source": "", "status": idle_status("failed", str(error))})
+            continue
+        status = statuses[name]
+        described.append(_describe(stored.camera, stored, status))
+        for zone in stored.camera.zone_cameras().values() if zones else ():
+            own = statuses.get(zone.name) or idle_status(status["state"])
+            described.append(_describe(zone, stored, own | {"zone_of": name}))
+    return described
+
+
+async def describe(site: Site, names: Sequence[str], zones: bool = False) -> list[Described]:
+    described = await asyncio.to_thread(_describe_all, site, names, await site.statuses(names), zones)
+    return [each | {"status": each["status"] | {"trouble": trouble(each["status"])}} for each in described]

@@ -1,0 +1,1 @@
+"""How processes work together through Redis: the connection, the keys, leases, membership, assignment and RPC."""

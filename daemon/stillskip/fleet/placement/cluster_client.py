@@ -1,0 +1,161 @@
+"""A fleet's running cameras, wherever they run, as a console or another member sees them."""
+
+import asyncio
+from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
+from typing import Any
+
+from stillskip.coord.rpc import Calls, Handler
+from stillskip.errors import Conflict, StillskipError
+from stillskip.fleet.placement.members import Layout, Members
+from stillskip.fleet.store.config_store import Fleet
+
+Status = dict[str, Any]
+COUNTERS: tuple[str, ...] = (
+    "frames",
+    "cells",
+    "cells_recomputed",
+    "clips",
+    "tokens_in",
+    "tokens_out",
+    "bytes",
+    "reconnects",
+)
+COUNTERS += ("pictures", "pictures_lost", "frames_idle", "frames_undecoded", "repair_bytes")
+_STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
+
+
+def idle_status(state: str, error: str | None = None) -> Status:
+    """Of a camera that no daemon speaks for."""
+    unknown: Status = {"work_saved": None, "lag_s": None, "drops": {}, "spool_bytes": 0, "frame_rate": 0}
+    flags = dict.fromkeys(("publishing", "isolated", "overloaded"), False)
+    return {"state": state, "error": error} | flags | unknown | dict.fromkeys(COUNTERS, 0)
+
+
+def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+    """Nobody need wait for its outcome."""
+    future = asyncio.ensure_future(asyncio.to_thread(call))
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future
+
+
+class Site:
+    """Use it from the event loop."""
+
+    editable = True  # a change that is stored here takes effect
+
+    def __init__(self, fleet: Fleet, own_name: str | None = None, desk: Handler | None = None) -> None:
+        """`desk` answers for the cameras of this process, if it is a daemon."""
+        self.fleet, self._own_name, self._desk = fleet, own_name, desk
+        self.calls = Calls(fleet.connection, fleet.name, desk)
+        self._members, self.known_layout = Members(fleet.connection, fleet.name), Layout()
+        self._looking: asyncio.Future[Layout] | None = None
+        self._syncing: asyncio.Future[None] | None = None
+
+    def names(self) -> list[str]:
+        return sorted(filter(self.fleet.in_shard, self.fleet.names))
+
+    def has(self, camera: str) -> bool:
+        return camera in self.fleet.names and self.fleet.in_shard(camera)
+
+    def check_editable(self) -> None:
+        if not self.editable:
+            raise Conflict(
+                "this console follows no fleet, so it can only show cameras; give it and the daemons --fleet"
+            )
+
+    def follow(self) -> None:
+        """From a thread: learns what has been stored."""
+        self.fleet.sync()
+
+    async def refresh(self) -> None:
+        """So that what was just written through one member can be read through another."""
+        if self.fleet.alone or (self._syncing and not self._syncing.done()):  # Redis may be frozen
+            return
+        self._syncing = _in_thread(self.fleet.sync)
+        await asyncio.wait([self._syncing], timeout=_LOOK_S)
+
+    async def layout(self) -> Layout:
+        """While Redis is away, the last that is known."""
+        if self.fleet.alone and self._desk:
+            return self.known_layout
+        if self._looking is None or self._looking.done():
+            self._looking = _in_thread(self._members.look)
+        with suppress(StillskipError, TimeoutError):
+            self.known_layout = await asyncio.wait_for(asyncio.shield(self._looking), _LOOK_S)
+        return self.known_layout
+
+    def _owner(self, layout: Layout, camera: str) -> str | None:
+        return self._own_name if self.fleet.alone else layout.owners.get(camera)
+
+    async def _ask(self, layout: Layout, member: str, request: dict[str, Any], timeout_s: float) -> Any:
+        if member == self._own_name and self._desk:
+            return await self._desk(request)
+        return await self.calls.call(layout.members[member].public_key, request, timeout_s)
+
+    def _by_member(self, layout: Layout, cameras: Sequence[str] | Set[str]) -> dict[str, list[str]]:
+        shares: dict[str, list[str]] = {}
+        for camera in cameras:
+            if member := self._owner(layout, camera):
+                shares.setdefault(member, []).append(camera)
+        return shares
+
+    async def _ask_owner(self, whole: str, request: dict[str, Any]) -> Any:
+        layout = await self.layout()
+        if (member := self._owner(layout, whole)) is None:
+            raise StillskipError(f"camera {whole} is not running: {layout.why_unplaced(whole)}")
+        return await self._ask(layout, member, request, _REQUEST_S)
+
+    async def statuses(self, cameras: Sequence[str], views: bool = True) -> dict[str, Status]:
+        """With their zones', where a daemon runs those."""
+        layout, found = await self.layout(), {}
+
+        async def ask(member: str, own: list[str]) -> None:
+            try:
+                statuses = await self._ask(layout, member, {"do": "status", "cameras": own, "views": views}, _STATUS_S)
+            except StillskipError as error:
+                statuses = {camera: idle_status("unknown", str(error)) for camera in own}
+            statuses = {camera: idle_status("starting") for camera in own} | statuses
+            found.update(
+                {name: each if self.fleet.alone else each | {"member": member} for name, each in statuses.items()}
+            )
+
+        shares = self._by_member(layout, cameras)
+        if self._own_name and not layout.members:  # Redis is away
+            shares = {self._own_name: list(cameras)}
+        await asyncio.gather(*(ask(member, own) for member, own in shares.items()))
+        for camera in cameras:
+            if not self.fleet.is_active(camera):
+                found[camera] = idle_status("paused")
+            elif camera not in found:
+                found[camera] = idle_status("unplaced", layout.why_unplaced(camera))
+        return found
+
+    async def took_effect(self, camera: str) -> None:
+        """Waits until whoever runs the camera has a change that was just stored. Otherwise it follows by itself."""
+        layout, request = await self.layout(), {"do": "catch_up"}
+        members = {self._owner(layout, camera), self._own_name} - {None}
+        asked = [self._ask(layout, str(member), request, 2 * _STATUS_S) for member in members]
+        for outcome in await asyncio.gather(*asked, return_exceptions=True):
+            if isinstance(outcome, BaseException) and not isinstance(outcome, StillskipError):
+                raise outcome
+
+    async def successors_ready(self, cameras: Set[str]) -> bool:
+        layout = await self.layout()
+        shares = {member: own for member, own in self._by_member(layout, cameras).items() if member != self._own_name}
+        asked = (self._ask(layout, m, {"do": "connected", "cameras": own}, _STATUS_S) for m, own in shares.items())
+        return all(await asyncio.gather(*asked))
+
+    async def picture(self, whole: str, camera: str) -> bytes | None:
+        """`camera` is `whole`, or one of its zones."""
+        if not self.fleet.is_active(whole):
+            return None
+        return await self._ask_owner(whole, {"do": "picture", "camera": camera})
+
+    async def offer(self, camera: str, sdp: str) -> tuple[str, str]:
+        """A WHIP session's id, and the answer."""
+        session, answer = await self._ask_owner(camera, {"do": "offer", "camera": camera, "sdp": sdp})
+        return session, answer
+
+    async def hang_up(self, camera: str, session: str) -> bool:
+        return bool(await self._ask_owner(camera, {"do": "hang_up", "camera": camera, "session": session}))

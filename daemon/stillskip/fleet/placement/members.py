@@ -1,0 +1,199 @@
+"""Who is in a fleet, and the plan, as Redis has them. A beat costs the same however large the fleet is.
+
+The plan only says who should run a camera. It is the camera's own lease that lets one member alone publish it.
+"""
+
+import json
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Literal
+
+from stillskip.coord.connection import Connection
+from stillskip.fleet.placement.planner import Plan
+from stillskip.fleet.store.redis_store import fleet_key
+
+Role = Literal["daemon", "worker", "archiver"]
+
+BEAT_S = 0.5
+_ALIVE_MS = 8000  # less than a lease, so that a successor is connected by the time that it ends
+_SILENCE_MS = 3000
+_SETTLE_MS = 1500  # after Redis lost the plan, for members to say what they have
+_TURN_MS = 5000
+
+# Keys: members, deadlines, state, plan, turn.
+_COMMON = """#!lua flags=allow-oom
+local members, deadlines, state, plan = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local time = redis.call('TIME')
+local now, token = time[1] * 1000 + math.floor(time[2] / 1000), time[1] .. '.' .. time[2]
+local function whole(number) return string.format('%.0f', number) end
+"""
+
+# Arguments: the member, what it says of itself (none to leave, = if that is as before), the cameras that it runs.
+# Returns the tokens of the members and of the plan, what the plan was made for, and a digest of what the member said.
+_BEAT = f"""{_COMMON}
+local changed, last = false, tonumber(redis.call('HGET', state, 'beat'))
+if not last then redis.call('HSET', state, 'since', whole(now)) end
+if last and now - last > {_SILENCE_MS} then
+  -- Nobody was heard, so it may be Redis that was away.
+  for _, name in ipairs(redis.call('ZRANGE', deadlines, 0, -1)) do
+    redis.call('ZADD', deadlines, whole(now + {_ALIVE_MS}), name)
+  end
+end
+redis.call('HSET', state, 'beat', whole(now))
+if ARGV[2] == '' then
+  redis.call('ZADD', deadlines, 0, ARGV[1])
+else
+  if ARGV[2] ~= '=' and redis.call('HGET', members, ARGV[1]) ~= ARGV[2] then
+    redis.call('HSET', members, ARGV[1], ARGV[2])
+    changed = true
+  end
+  if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'plan') == 0 then redis.call('HSET', plan, ARGV[1], ARGV[3]) end
+  redis.call('ZADD', deadlines, whole(now + {_ALIVE_MS}), ARGV[1])
+end
+for _, name in ipairs(redis.call('ZRANGE', deadlines, '-inf', whole(now), 'BYSCORE')) do
+  redis.call('ZREM', deadlines, name)
+  redis.call('HDEL', members, name)
+  changed = true
+end
+if changed then redis.call('HSET', state, 'members', token) end
+local tokens = redis.call('HMGET', state, 'members', 'plan', 'made_for')
+local known = redis.call('HGET', members, ARGV[1])
+return {{tokens[1] or '', tokens[2] or '', tokens[3] or '', known and redis.sha1hex(known) or ''}}
+"""
+
+# Argument: the member. Returns nothing, or the tokens, the members and the plan.
+_TAKE_TURN = f"""{_COMMON}
+local tokens = redis.call('HMGET', state, 'members', 'plan', 'since')
+if not tokens[2] and now - (tonumber(tokens[3]) or now) < {_SETTLE_MS} then return false end
+if not redis.call('SET', KEYS[5], ARGV[1], 'NX', 'PX', {_TURN_MS}) then return false end
+return {{tokens[1] or '', tokens[2] or '', redis.call('HGETALL', members), redis.call('HGETALL', plan)}}
+"""
+
+# Arguments: the member, the token of the plan that it read, what the new one is for, and the shares that differ.
+_PLAN = f"""{_COMMON}
+if redis.call('GET', KEYS[5]) == ARGV[1] then redis.call('DEL', KEYS[5]) end
+if (redis.call('HGET', state, 'plan') or '') ~= ARGV[2] then return end
+local shares = cjson.decode(ARGV[4])
+for name, share in pairs(shares) do
+  if share == '[]' then redis.call('HDEL', plan, name) else redis.call('HSET', plan, name, share) end
+end
+if next(shares) or ARGV[2] == '' then redis.call('HSET', state, 'plan', token) end
+redis.call('HSET', state, 'made_for', ARGV[3])
+"""
+
+_LOOK = """#!lua flags=no-writes
+local time, alive = redis.call('TIME'), {}
+local tokens = redis.call('HMGET', KEYS[3], 'members', 'plan')
+local now = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000))
+local token = (tokens[1] or '') .. ' ' .. (tokens[2] or '')
+local dead = redis.call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE')
+if token == ARGV[1] then return {token, dead} end
+return {token, dead, redis.call('HGETALL', KEYS[1]), redis.call('HGETALL', KEYS[4])}
+"""
+
+
+@dataclass(frozen=True)
+class Member:
+    """What a process says of itself."""
+
+    role: Role
+    host: str
+    public_key: str = ""  # for calls to it
+    capacity: int = 0
+    leaving: bool = False
+    model: str | None = None
+    device: str | None = None
+    problem: str | None = None
+    unfit: dict[str, str] = field(default_factory=dict)  # by camera, why it cannot run that
+
+    def dump(self) -> str:
+        return json.dumps(vars(self), sort_keys=True)
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Member":
+        values = json.loads(text)
+        return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
+
+
+@dataclass(frozen=True)
+class Beat:
+    members_token: str
+    plan_token: str  # empty if there is no plan
+    made_for: str
+    own_digest: str  # of what Redis has of this member
+
+
+@dataclass(frozen=True)
+class Layout:
+    members: dict[str, Member] = field(default_factory=dict)
+    plan: Plan = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, members: list[bytes], plan: list[bytes]) -> "Layout":
+        return cls(
+            {name.decode(): Member.parse(text) for name, text in zip(members[::2], members[1::2], strict=True)},
+            {name.decode(): json.loads(text) for name, text in zip(plan[::2], plan[1::2], strict=True)},
+        )
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """By camera."""
+        return {camera: member for member, share in self.plan.items() if member in self.members for camera in share}
+
+    def why_unplaced(self, camera: str) -> str:
+        daemons = [member for member in self.members.values() if member.role == "daemon" and not member.leaving]
+        if reason := next((member.unfit[camera] for member in daemons if camera in member.unfit), None):
+            return f"no member can run it: {reason}"
+        if not daemons:
+            return "no daemon of the fleet is running"
+        full = len(self.owners) >= sum(member.capacity for member in daemons)
+        return "every member is at its capacity" if full else "it is being placed"
+
+
+@dataclass(frozen=True)
+class Turn:
+    members_token: str
+    plan_token: str
+    layout: Layout
+
+
+class Members:
+    def __init__(self, connection: Connection, fleet: str) -> None:
+        self._connection = connection
+        self._keys = [fleet_key(fleet, part) for part in ("members", "deadlines", "state", "plan", "turn")]
+        self._looked = "?", Layout()
+
+    def beat(self, name: str, about: str, running: list[str] | None = None) -> Beat:
+        reply = self._connection.run(_BEAT, self._keys, [name, about, json.dumps(running) if running else ""])
+        return Beat(*(word.decode() for word in reply))
+
+    def leave(self, name: str) -> None:
+        self.beat(name, "")
+
+    def share(self, name: str) -> list[str]:
+        with self._connection.use() as client:
+            return list(json.loads(client.hget(self._keys[3], name) or "[]"))
+
+    def take_turn(self, name: str) -> Turn | None:
+        """To make the next plan."""
+        if (reply := self._connection.run(_TAKE_TURN, self._keys, [name])) is None:
+            return None
+        return Turn(reply[0].decode(), reply[1].decode(), Layout.parse(*reply[2:]))
+
+    def write_plan(self, name: str, turn: Turn, made_for: str, plan: Plan) -> None:
+        earlier = turn.layout.plan
+        differing = {
+            each: plan.get(each, []) for each in {*plan, *earlier} if plan.get(each, []) != earlier.get(each, [])
+        }
+        shares = json.dumps({member: json.dumps(share) for member, share in differing.items()})
+        self._connection.run(_PLAN, self._keys, [name, turn.plan_token, made_for, shares])
+
+    def look(self) -> Layout:
+        """Without the members that are overdue. It is the same object for as long as nothing changes."""
+        token, layout = self._looked
+        new_token, dead, *whole = self._connection.run(_LOOK, self._keys, [token])
+        if whole:
+            self._looked = _, layout = new_token.decode(), Layout.parse(*whole)
+        if not dead:
+            return layout
+        return Layout({name: each for name, each in layout.members.items() if name.encode() not in dead}, layout.plan)

@@ -1,0 +1,135 @@
+"""The daemon as a member of its fleet, which may be a fleet of one: what it runs, what it says, and how it leaves."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Set
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from stillskip.config import CameraOptions, Config, Settings
+from stillskip.coord.connection import Connection
+from stillskip.errors import StillskipError
+from stillskip.fleet.placement.cluster_client import Site
+from stillskip.fleet.placement.heartbeat_thread import Follower
+from stillskip.fleet.placement.members import Member
+from stillskip.fleet.placement.rpc_handlers import Desk
+from stillskip.fleet.placement.share import Seat, take_slot
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.disk import Disk
+from stillskip.pipeline.messages.device import Loaded
+from stillskip.pipeline.supervisor.cameras import Cameras
+from stillskip.runtime.systemd import PartlyReloaded
+
+log = structlog.get_logger()
+
+_HANDOVER_S = 3.5
+_FIRST_TURN_S = 5.0
+_UNFIT_AGAIN_S = 10.0
+
+
+class Membership:
+    def __init__(self, config: Config, connection: Connection) -> None:
+        settings = self._settings = config.settings
+        self.fleet = Fleet(config, connection, Disk(settings.state_path))
+        self.fleet.start()
+        self.slot, self.name, self.seat = 0, socket.gethostname(), None
+        if not self.fleet.alone:
+            self.slot, self.name, self._slot_lock = take_slot(settings.state_path)
+            self.seat = Seat(self.fleet, self.name)
+        self.cameras = Cameras(self.fleet, self.seat, self._wait_for_successors)
+        self.site = Site(self.fleet, self.name, Desk(self.cameras, settings, self._catch_up).answer)
+        self._follower = Follower(self.fleet, self.seat, self._member)
+        self._model: Loaded | None = None
+        self._leaving = False
+
+    @property
+    def problem(self) -> str | None:
+        if self.fleet.alone:
+            return next(iter(self.cameras.unfit.values()), None)
+        return self.fleet.key_problem or self._follower.problem
+
+    def _member(self) -> Member:
+        model = self._model
+        return Member(
+            "daemon",
+            socket.gethostname(),
+            self.site.calls.public_key,
+            self._settings.capacity,
+            self._leaving,
+            model.model if model else None,
+            model.device if model else None,
+            self.fleet.key_problem,
+            self.cameras.unfit,
+        )
+
+    async def join(self, model: Loaded) -> None:
+        """Returns once Redis has been asked for regions that were drawn elsewhere, or has had its time."""
+        self._model = model
+        if self.seat:
+            self.site.calls.listen()
+        self._follower.start()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._follower.turned.wait(), _FIRST_TURN_S)
+
+    async def _catch_up(self) -> None:
+        if self.seat and self._model:
+            await asyncio.to_thread(self._follower.turn)
+        await self.cameras.follow()
+
+    async def follow(self) -> None:
+        """For as long as the daemon runs."""
+        followed: Any = None
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._follower.turned.wait(), 0.1 if self.cameras.handing_over else None)
+            self._follower.turned.clear()
+            retry = time.monotonic() // _UNFIT_AGAIN_S if self.cameras.unfit else 0
+            state = self.fleet.version, self.seat and self.seat.share, retry
+            if state != followed or self.cameras.handing_over:
+                followed = state
+                await self.cameras.follow()
+
+    async def reload(self, config: Config) -> None:
+        old, new = self._settings, config.settings
+        if old.fleet != new.fleet:
+            raise StillskipError("fleet has changed, which needs a restart")
+        unfit_before = set(self.cameras.unfit)
+        for change in await asyncio.to_thread(self.fleet.reload, config):
+            if change.kind == "kept":
+                log.warning("a region stays hidden until the API or the page removes it", **change.shown())
+        await self._catch_up()
+        fixed = Settings.model_fields.keys() - CameraOptions.model_fields.keys() - {"shard"}
+        if waiting := sorted(key for key in fixed if getattr(old, key) != getattr(new, key)):
+            log.warning("these settings take effect at the next restart", settings=waiting)
+        if unfit := sorted(self.cameras.unfit.keys() - unfit_before):
+            daemons = [each for each in (await self.site.layout()).members.values() if each.role == "daemon"]
+            if len(daemons) <= 1:  # or another may run it
+                raise PartlyReloaded(f"the file is stored, but {unfit[0]} cannot run: {self.cameras.unfit[unfit[0]]}")
+
+    async def _wait_for_successors(self, names: Set[str]) -> None:
+        with suppress(TimeoutError, StillskipError):
+            async with asyncio.timeout(_HANDOVER_S):
+                while not await self.site.successors_ready(names):  # noqa: ASYNC110 (no one event)
+                    await asyncio.sleep(0.1)
+
+    async def hand_over(self) -> None:
+        """Before the cameras stop."""
+        self._leaving = True
+        if self.seat is None or self._model is None or self._follower.problem:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HANDOVER_S):
+                await asyncio.to_thread(self._follower.turn)
+                while not self.seat.settled:
+                    await asyncio.sleep(0.05)
+                    await asyncio.to_thread(self._follower.turn)
+                publishing = {name for name, owner in self.cameras.running.items() if owner.health.publishing}
+                await self._wait_for_successors(publishing - set(self.seat.share))
+
+    async def leave(self) -> None:
+        """After they have."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.to_thread(self._follower.leave), 0.5)

@@ -1,0 +1,55 @@
+"""What the schema cannot know about a set of cameras."""
+
+from stillskip.config import Camera, Settings
+from stillskip.config.camera import PULL_SCHEMES, zone_camera
+from stillskip.errors import ConfigError
+from stillskip.fleet.store.documents import Draft
+from stillskip.fleet.store.layers import NOTHING_LOCAL, Layers, exists
+
+
+def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
+    """That the secrets are there, and that the settings fit together."""
+    for name, camera in cameras.items():
+        try:
+            if camera.kind in PULL_SCHEMES:
+                camera.url()
+            camera.bearer()
+            if camera.kind == "whip" and settings.http == "off" and settings.fleet is None:
+                raise ConfigError("source whip needs http, which is off")
+        except ConfigError as error:
+            raise ConfigError(f"cameras.{name}.{error}") from None
+
+
+def check_zone_name(camera: Camera, draft: Draft) -> None:
+    """That none of its zones is called like a camera, nor it like another's zone."""
+    pairs = [(camera.name, zone) for zone in camera.zones]
+    whole, _, zone = camera.name.rpartition(".")
+    if exists(parts := draft.parts(whole)) and zone in Layers(whole, parts, {}, NOTHING_LOCAL).settings().get(
+        "zones", ()
+    ):
+        pairs.append((whole, zone))
+    for whole, zone in pairs:
+        if exists(draft.parts(name := zone_camera(whole, zone))):
+            raise ConfigError(f"cameras.{whole}.zones.{zone} would be published as {name}, another camera")
+
+
+def warnings(camera: Camera) -> list[str]:
+    """What works, but may not be what was meant."""
+    doubt = camera.url().doubt if camera.kind in PULL_SCHEMES else None
+    return [warning for warning in (_ratio_warning(camera), doubt and f"camera {camera.name}: {doubt}") if warning]
+
+
+def ice_warning(settings: Settings) -> str | None:
+    kinds = [server.get_secret_value()[:4] for server in settings.ice_servers]
+    return (
+        "of ice_servers, only the first STUN and the first TURN server are used"
+        if len(set(kinds)) < len(kinds)
+        else None
+    )
+
+
+def _ratio_warning(camera: Camera) -> str | None:
+    if camera.steps > 1 and camera.ratio and camera.steps * (1 - camera.ratio) <= 1:
+        given = f"steps={camera.steps} with ratio={camera.ratio}"
+        return f"{given} keeps only the first step of every clip; raise steps or lower ratio"
+    return None

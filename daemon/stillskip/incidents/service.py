@@ -1,0 +1,176 @@
+"""Incidents for people: those in Redis and those that only the archive still has, and what can be done about them."""
+
+import base64
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from stillskip import limits
+from stillskip.config import Settings
+from stillskip.errors import Conflict, NotFound
+from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.documents import WRONG, Draft, starting_with
+from stillskip.fleet.store.masks import Masks
+from stillskip.incidents.false_positives import WrongScene
+from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, Wanted, check_id
+from stillskip.incidents.store import Book, picture_name
+from stillskip.records.jpegs import Jpeg
+from stillskip.records.stores.base import Store
+from stillskip.records.stores.joined import JoinedStore
+
+if TYPE_CHECKING:
+    from stillskip.records.archive.tables import Archive
+
+
+def incident_file(camera: str, identity: str, kind: str) -> str:
+    """In the archive."""
+    return f"cameras/{camera}/incidents/{identity[:2]}/{identity}.{kind}"
+
+
+def as_shown(incident: Incident, masks: Masks) -> Incident:
+    """Without a sentence that may tell what is under a mask."""
+    withheld = incident.sentence and masks.withhold(incident.source, incident.time_ns, incident.geometry)
+    return replace(incident, sentence=None) if withheld else incident
+
+
+class Register:
+    """Whatever it gives out is under the masks as they are then."""
+
+    def __init__(self, settings: Settings, store: Store, fleet: Fleet) -> None:
+        self.book, self._store, self.fleet = Book(fleet.connection, settings), store, fleet
+
+    @property
+    def archive(self) -> "Archive | None":
+        archived = self._store.archived if isinstance(self._store, JoinedStore) else None
+        return archived.archive if archived else None
+
+    def masks(self) -> Masks:
+        return Masks.latest(self.fleet)
+
+    def _archived(self, where: str, limit: int) -> list[Incident]:
+        """Nobody follows these any more, so none is open."""
+        if self.archive is None:
+            return []
+        from stillskip.records.archive.tables import among
+
+        order = [("time_ns", "desc"), ("id", "desc")]
+        chosen = [row["id"] for row in self.archive.rows("incidents", where, ["id", "time_ns"], order, limit)]
+        rows = self.archive.rows("incidents", among("id", chosen), ["data"]) if chosen else []
+        incidents = (Incident.parse(row["data"]) for row in rows)
+        return [
+            replace(each, ended_ns=each.time_ns, end_reason="unknown") if "open" in each.states else each
+            for each in incidents
+        ]
+
+    def page(self, wanted: Wanted) -> list[Incident]:
+        masks = self.masks()
+        return [as_shown(incident, masks) for incident in self._stored_page(wanted)]
+
+    def _stored_page(self, wanted: Wanted) -> list[Incident]:
+        found = self.book.page(wanted)
+        if len(found) == wanted.limit or wanted.state == "open" or self.archive is None:
+            return found
+        from stillskip.records.archive.tables import quoted
+
+        time_ns, identity = wanted.before
+        where = [
+            f"time_ns >= {wanted.since_ns} AND (time_ns < {time_ns} OR time_ns = {time_ns} AND id < {quoted(identity)})"
+        ]
+        where += [f"camera = {quoted(wanted.camera)}"] if wanted.camera else []
+        where += [f"state = {quoted(wanted.state)}"] if wanted.state else []
+        where += [f"contains(words, {quoted(wanted.name.lower())})"] if wanted.name else []
+        older = self._archived(" AND ".join(where), wanted.limit + len(found))
+        in_book = self.book.among([each.id for each in older])
+        found += [each for each in older if each.id not in in_book]
+        return sorted(found, key=lambda each: (each.time_ns, each.id), reverse=True)[: wanted.limit]
+
+    def get(self, identity: str) -> Incident:
+        return as_shown(self._stored(identity), self.masks())
+
+    def _stored(self, identity: str) -> Incident:
+        if incident := self.book.get(check_id(identity)) or next(iter(self._archived(f"id = '{identity}'", 1)), None):
+            return incident
+        raise NotFound(f"there is no incident {identity}; it may have expired")
+
+    def _amend(self, identity: str, **values: Any) -> Incident:
+        known = self._stored(identity)
+        amended = self.book.change(identity, lambda present: replace(present or known, **values))
+        return as_shown(amended or known, self.masks())
+
+    def acknowledge(self, identity: str, by: str | None) -> Incident:
+        """None takes it back."""
+        return self._amend(identity, acknowledged_by=by)
+
+    def _file(self, incident: Incident, kind: str) -> bytes | None:
+        return self.archive.files.read(incident_file(incident.camera, incident.id, kind)) if self.archive else None
+
+    def mark_wrong(self, identity: str, by: str) -> Incident:
+        incident = self.get(identity)
+        if (scene := self.book.kept(f"scene {identity}") or self._file(incident, "scene")) is None:
+            raise Conflict("its scene is no longer stored, so the watch cannot learn from it")
+        body = {key: getattr(incident, key) for key in ("question", "name", "zone", "score", "time_ns")}
+
+        def propose(draft: Draft) -> None:
+            if len(starting_with(draft.parts(incident.camera), WRONG)) >= limits.WRONG_SCENES:
+                raise Conflict(
+                    f"a camera is limited to {limits.WRONG_SCENES} wrong scenes; reword the watch, or undo one"
+                )
+            draft.set(incident.camera, WRONG + identity, body | {"by": by, "scene": base64.b64encode(scene).decode()})
+
+        self.fleet.annotate(propose)
+        return self._amend(identity, wrong_by=by)
+
+    def undo_wrong(self, identity: str) -> Incident | None:
+        """Also if the incident itself has expired."""
+        self.fleet.sync()
+        cameras = [each["camera"] for each in self.marked_wrong() if each["incident"] == identity]
+        for camera in cameras:
+            self.fleet.annotate(lambda draft, camera=camera: draft.set(camera, WRONG + identity, None))  # type: ignore[misc]
+        try:
+            return self._amend(identity, wrong_by=None)
+        except NotFound:
+            if not cameras:
+                raise
+            return None
+
+    def marked_wrong(self) -> list[dict[str, Any]]:
+        return [
+            {"incident": part.removeprefix(WRONG), "camera": camera} | {k: v for k, v in body.items() if k != "scene"}
+            for camera, parts in list(self.fleet.documents.items())
+            for part, body in starting_with(parts, WRONG).items()
+        ]
+
+    def wrong_scenes(self, camera: str) -> list[WrongScene]:
+        return list(map(WrongScene.parse, starting_with(self.fleet.documents.get(camera, {}), WRONG).values()))
+
+    def picture_at(self, source: str, time_ns: int) -> bytes:
+        kept = self.book.kept(picture_name(source, time_ns))
+        return self._masked(source, Jpeg(time_ns, kept) if kept else self._store.picture(source, time_ns))
+
+    def picture(self, identity: str) -> bytes:
+        incident = self._stored(identity)
+        if data := self._file(incident, "jpg"):
+            return self._masked(incident.source, Jpeg(incident.time_ns, data))
+        return self.picture_at(incident.source, incident.time_ns)
+
+    def _masked(self, source: str, stored: Jpeg | None) -> bytes:
+        if stored is None:
+            raise NotFound("no picture of that time is stored")
+        if (data := self.masks().picture(source, stored)) is None:
+            raise NotFound("that picture is withheld: an earlier release stored it, so no mask can be placed on it")
+        return data
+
+    def clip_of(self, source: str, since_ns: int, until_ns: int) -> bytes:
+        from stillskip.incidents.clips import make_clip
+
+        if (clip := make_clip(self._store, source, since_ns, until_ns, self.masks())) is None:
+            raise NotFound("no picture of that time is stored, or none that may be shown")
+        return clip
+
+    def clip(self, identity: str) -> bytes:
+        from stillskip.incidents.clips import remasked_clip
+
+        incident = self._stored(identity)
+        since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
+        kept = self.book.kept(f"clip {identity}")
+        clip = remasked_clip(kept, incident.source, since_ns, self.masks()) if kept else None
+        return clip or self.clip_of(incident.source, since_ns, until_ns)

@@ -1,0 +1,248 @@
+"""Answers a question about a time range, spending a token budget on the clips where something changed."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from stillskip import limits
+from stillskip.errors import ConfigError, RecordError, StillskipError
+from stillskip.fleet.store.masks import WITHHELD, Masks
+from stillskip.llm.backends.base import CUT_SHORT, Backend
+from stillskip.llm.backends.routing import Backends
+from stillskip.llm.grounding import checked, claims, grounded, true_frames
+from stillskip.records import Period, Reader
+from stillskip.records.frames import activity, busiest_step, changed_cells, frames_worth, steps_within, whole_steps
+from stillskip.records.record import Record
+from stillskip.units import NS, format_time
+from stillskip.watch import caption_job
+
+STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
+_NOTES_PER_SUMMARY = 12
+_MOST_NOTES = 144
+_NO_STEPS = "No tokens of that time are kept: it lies between two steps, it was quiet, or they have expired."
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A clip that the budget might be spent on."""
+
+    entry: str  # of the record that has the rows
+    since_ns: int
+    until_ns: int
+    tokens: int
+    activity: int
+    busiest_ns: int = 0
+    steps: Sequence[int] | None = None  # of that record, to be shown as true frames; None shows the pruned clip
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Part of the output. Consecutive pieces with the same kind and times belong to one paragraph."""
+
+    kind: str  # notice, caption, note or answer
+    since_ns: int
+    until_ns: int
+    text: str
+    camera: str | None = None  # None for an answer about several
+    moments: tuple[tuple[str, int], ...] = ()  # that it rests on: each a camera and a time
+
+
+def candidate(record: Record, steps: Sequence[int]) -> Candidate:
+    """Of those steps of a record. Nothing outside them counts.
+
+    A pruned clip is answered rightly a little more often than true frames. But it cannot be cut, and if pruning left
+    only its first step, it misses all that came later.
+    """
+    _, rows, columns = record.grid
+    since_ns, until_ns = record.time_ns[steps[0]], record.time_ns[steps[-1]]
+    if record.same_as:
+        return Candidate(record.same_as, since_ns, until_ns, rows * columns, 0, until_ns, [-1])
+    is_cut, misses_change = len(steps) < record.grid[0], any(changed_cells(record)[1:]) and not any(record.counts[1:])
+    part = whole_steps(record, steps) if is_cut else record
+    clip = Candidate(record.id, since_ns, until_ns, record.tokens, activity(part), part.time_ns[busiest_step(part)])
+    if is_cut or misses_change:
+        return replace(clip, steps=steps, tokens=min(len(steps), frames_worth(record)) * rows * columns)
+    return clip
+
+
+def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
+    """In time order. Every active period gets its busiest clip before any gets a second."""
+    periods: list[list[Candidate]] = [[]]
+    for clip in clips:
+        if clip.activity:
+            periods[-1].append(clip)
+        elif periods[-1]:
+            periods.append([])
+    ranked = sorted((sorted(p, key=lambda clip: -clip.activity) for p in periods if p), key=lambda p: -p[0].activity)
+    candidates = [clip for turn in zip_longest(*ranked) for clip in turn if clip] or list(clips[-1:])
+    chosen: list[Candidate] = []
+    for clip in candidates:
+        if not chosen or clip.tokens <= budget:
+            chosen.append(clip)
+            budget -= clip.tokens
+    return sorted(chosen, key=lambda clip: clip.since_ns)
+
+
+def stages(clips: Sequence[Candidate]) -> list[list[Candidate]]:
+    groups: list[list[Candidate]] = []
+    for clip in clips:
+        if not groups or sum(each.tokens for each in groups[-1]) + clip.tokens > STAGE_TOKENS:
+            groups.append([])
+        groups[-1].append(clip)
+    return groups
+
+
+def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:
+    """For the periods in which nothing can be seen. Losses with one cause that are close together are one."""
+    pieces: list[Piece] = []
+    for period in periods:
+        match period.kind:
+            case "recorded":
+                continue
+            case "offline":
+                text = f"The camera was offline ({period.reason})."
+            case "gap":
+                text = f"Some video was lost ({period.cause})."
+            case "expired":
+                text = "The video has expired." + (" Using its captions." if captioned else "")
+        since_ns = period.since_ns
+        if period.kind == "gap" and pieces and pieces[-1].text == text and since_ns - pieces[-1].until_ns < 60 * NS:
+            since_ns = pieces.pop().since_ns
+        pieces.append(Piece("notice", since_ns, period.until_ns, text))
+    return pieces
+
+
+class Inquiry:
+    """One question, on its way to an answer."""
+
+    def __init__(self, reader: Reader, backends: Backends, masks: Masks, question: str, max_tokens: int = 128) -> None:
+        self._masks = masks
+        self._reader, self._backends, self._question, self._max_tokens = reader, backends, question, max_tokens
+        self._several_days = self._several_cameras = False
+        self._notes: list[Piece] = []  # that have yet to be summarised
+        self._backend: Backend | None = None
+
+    def answer(
+        self, cameras: Sequence[str], since_ns: int | None, until_ns: int | None, budget: int
+    ) -> Iterator[Piece]:
+        """Without `cameras`, about all. They share the budget."""
+        cameras = cameras or self._reader.cameras()
+        if not 0 < len(cameras) <= limits.CAMERAS_PER_QUESTION:
+            raise ConfigError(f"a question is about 1 to {limits.CAMERAS_PER_QUESTION} cameras, not {len(cameras)}")
+        self._several_cameras = len(cameras) > 1
+        for camera in cameras:
+            for piece in self._look(camera, since_ns, until_ns, budget // len(cameras)):
+                yield replace(piece, camera=camera)
+        if self._backend is not None and self._notes:
+            pieces = self._summarise(self._backend, sorted(self._notes, key=lambda note: note.since_ns))
+            yield from (replace(piece, camera=None if self._several_cameras else cameras[0]) for piece in pieces)
+
+    def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
+        reader = self._reader
+        clips, withheld_ns = list[Candidate](), list[int]()
+        for record in reader.range(camera, since_ns, until_ns):
+            if not (steps := steps_within(record, since_ns, until_ns)):
+                continue
+            if self._masks.withhold_record(record):
+                withheld_ns += [record.time_ns[step] for step in steps]
+            else:
+                clips.append(candidate(record, steps))
+        periods = reader.coverage(camera, since_ns, until_ns)
+        # A caption may tell of what lies outside the range, so it stands in only for video that is gone.
+        start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
+        history = [] if start_is_stored else caption_job.shown_captions(reader, self._masks, camera, since_ns)
+        if not (periods or history or camera in reader.cameras()):
+            raise StillskipError(
+                f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"
+            )
+        start = since_ns or (periods[0].since_ns if periods else 0)
+        last_ns = clips[-1].until_ns if clips else 0
+        end = until_ns or (last_ns if clips and since_ns is None else max(time.time_ns(), last_ns))
+        periods = [period.during(period.since_ns, min(end, period.until_ns)) for period in periods]
+        periods = [period for period in periods if period.since_ns < period.until_ns]
+        stored_from = min(end, clips[0].since_ns if clips else end)
+        history = [n for n in history if n.get("until_ns", 0) >= start and n["time_ns"] < stored_from and "text" in n]
+        known_from = periods[0].since_ns if periods else end
+        if history and history[0]["time_ns"] < known_from:  # captions outlive the account of time
+            periods.insert(0, Period("expired", start or history[0]["time_ns"], known_from))
+        elif known_from > start + NS or not (clips or periods):
+            yield Piece("notice", start, known_from, "Nothing was recorded.")
+        yield from notices(periods, captioned=bool(history))
+        notes = [
+            Piece("caption", n["time_ns"], n["until_ns"], str(n["text"]), camera, ((camera, n["time_ns"]),))
+            for n in history
+        ]
+        if withheld_ns:
+            yield Piece("notice", withheld_ns[0], withheld_ns[-1], f"Some video is withheld: {WITHHELD}.")
+        elif not clips and not notes and any(period.kind == "recorded" for period in periods):
+            yield Piece("notice", start, end, _NO_STEPS)
+        yield from notes
+        self._notes += notes
+        chosen = choose(clips, budget)
+        if (active := sum(bool(clip.activity) for clip in clips)) > len(chosen):
+            yield Piece(
+                "notice", start, end, f"Looking at {len(chosen)} of {active} clips with change; --budget allows more."
+            )
+        for group in (groups := stages(chosen)):
+            records = self._shown(camera, group)
+            span, said = (group[0].since_ns, group[-1].until_ns), ""
+            if not records:
+                yield Piece("notice", *span, "The video has expired.")
+                continue
+            backend = self._backend = self._backends.for_record(records[-1])
+            alone = len(groups) == 1 and not notes and not self._several_cameras
+            moments = tuple((camera, clip.busiest_ns) for clip in group)
+            for text in grounded(backend, records, self._question, self._max_tokens if alone else 64):
+                said += text
+                yield Piece("answer" if alone else "note", *span, text, camera, moments)
+            self._notes += [] if alone else [Piece("note", *span, said, camera, moments)]
+        if self._backend is None and (named := [note for note in history if "model" in note]):
+            self._backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
+
+    def _shown(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
+        """What the model sees of those that are still stored."""
+        stored = [(record, clip.steps) for clip in group if (record := self._reader.get(camera, clip.entry))]
+        if len({(record.model, record.meta["revision"]) for record, _ in stored}) > 1:
+            raise RecordError("the camera changed its model within this range; ask about each part")
+        shown = []
+        for record, steps in stored:
+            shown += true_frames(self._backends.for_record(record), record, steps) if steps else [record]
+        return shown
+
+    def _summarise(self, backend: Backend, notes: list[Piece]) -> Iterator[Piece]:
+        """Notes are condensed a dozen at a time, until one prompt holds them all."""
+        self._several_days = len({format_time(note.since_ns)[:10] for note in notes}) > 1
+        moments = tuple(moment for note in notes for moment in note.moments)[-_MOST_NOTES:]
+        if len(notes) > _MOST_NOTES:
+            yield Piece(
+                "notice",
+                notes[0].since_ns,
+                notes[-1].until_ns,
+                f"Summarising {_MOST_NOTES} of {len(notes)} notes, evenly spaced.",
+            )
+            notes = [notes[n * len(notes) // _MOST_NOTES] for n in range(_MOST_NOTES)]
+        while len(notes) > _NOTES_PER_SUMMARY:
+            groups = [notes[at : at + _NOTES_PER_SUMMARY] for at in range(0, len(notes), _NOTES_PER_SUMMARY)]
+            notes = [
+                Piece("note", g[0].since_ns, g[-1].until_ns, "".join(self._condense(backend, g, 64))) for g in groups
+            ]
+        for text in self._condense(backend, notes, self._max_tokens):
+            yield Piece("answer", notes[0].since_ns, max(note.until_ns for note in notes), text, moments=moments)
+
+    def _condense(self, backend: Backend, notes: Sequence[Piece], max_tokens: int) -> Iterator[str]:
+        """It may speak only of kinds of thing that a note does."""
+        times = [format_time(note.since_ns) for note in notes]
+        times = times if self._several_days else [time[11:] for time in times]
+        places = [f", camera {note.camera}" if self._several_cameras and note.camera else "" for note in notes]
+        times = [time + place for time, place in zip(times, places, strict=True)]
+        texts = [" ".join(note.text.removesuffix(CUT_SHORT).split()) for note in notes]
+        lines = "\n".join(f"- At {time}: {text}" for time, text in zip(times, texts, strict=True))
+        prompt = f"These are notes on what a camera saw:\n{lines}\n\nUsing only these notes, answer: {self._question}"
+        noted = {
+            kind
+            for note, text in zip(notes, texts, strict=True)
+            for sentence in text.split(". ")
+            for kind in claims(sentence, self._question if note.kind == "note" else "")
+        }
+        return checked(backend.generate([], prompt, max_tokens), self._question, noted.__contains__)

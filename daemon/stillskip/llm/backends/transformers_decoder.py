@@ -1,0 +1,124 @@
+"""A `Decoder` on transformers' language model, without the vision tower."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from stillskip.llm.backends.decoder import lay_out, trunk_length
+from stillskip.models import Checkpoint
+from stillskip.models.nemotron import text_config
+from stillskip.models.prompt import Prompt
+
+
+def _load(checkpoint: Checkpoint, family: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    """The decoder and its output layer. No code is fetched from the hub, be it the model's own or a kernel."""
+    checkpoint.shards()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if family == "nemotron":
+        # Its own wrapper is code in the model's repository, but the language model inside is a stock one.
+        config = transformers.NemotronHConfig(**text_config(checkpoint.config))
+        model = transformers.NemotronHForCausalLM.from_pretrained(
+            checkpoint.folder, config=config, dtype=dtype, use_kernels=False, key_mapping={r"^language_model\.": ""}
+        )
+    else:
+        model = transformers.AutoModelForImageTextToText.from_pretrained(
+            checkpoint.folder, dtype=dtype, trust_remote_code=False, use_kernels=False
+        )
+    return model.get_decoder(), model.get_output_embeddings()
+
+
+class StockDecoder:
+    """transformers' decoder in the given precision, with its output layer in float32."""
+
+    def __init__(self, checkpoint: Checkpoint, family: str, device: torch.device, precision: str) -> None:
+        self.precision, self._device, self._dtype = precision, device, getattr(torch, precision)
+        if device.type == "cuda":  # cuDNN's attention builds a plan for every new length, and ours are all new
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        decoder, head = _load(checkpoint, family, self._dtype)
+        self._decoder = decoder.to(device).eval()
+        # In bfloat16, logits from 16 to 32 would move in steps of 0.125, and an alert hangs on the difference of two.
+        # The weights may be the embedding's too, so the layer itself cannot be converted.
+        self._head_weights = [each.detach().to(device, torch.float32) for each in head.parameters()]
+        # transformers renamed this argument, and the matching output.
+        self._cache_name = (
+            "cache" if "cache" in inspect.signature(self._decoder.forward).parameters else "past_key_values"
+        )
+        # A recurrent layer has one state for all that came before, so no mask can keep branches apart.
+        kinds = set(getattr(self._decoder.config, "layer_types", None) or ["full_attention"])
+        self._masks_work = family != "nemotron" and kinds == {"full_attention"}
+
+    def _run(
+        self, pieces: Sequence[tuple[Prompt, slice]], cache: Any = None, **options: Any
+    ) -> tuple[torch.Tensor, Any]:
+        """These parts of prompts, end to end. A part that begins its prompt has all of its rows."""
+        ids = [token for prompt, part in pieces for token in prompt.input_ids[part]]
+        positions = np.concatenate([prompt.position_ids[..., part] for prompt, part in pieces], -1)
+        places, rows, offset = [], [], 0
+        for prompt, part in pieces:
+            if not part.start:
+                places += (prompt.placeholders + offset).tolist()
+                rows += [record.to_torch() for record in prompt.records]
+            offset += len(prompt.input_ids[part])
+        return self._forward(ids, positions, cache, places, rows, **options)
+
+    def _forward(
+        self,
+        ids: list[int],
+        positions: np.ndarray,
+        cache: Any,
+        places: Sequence[int] = (),
+        rows: Sequence[torch.Tensor] = (),
+        **options: Any,
+    ) -> tuple[torch.Tensor, Any]:
+        embeds = self._decoder.get_input_embeddings()(torch.tensor([ids], device=self._device))
+        if rows:
+            main, *levels = torch.cat([each.to(embeds) for each in rows]).split(embeds.shape[-1], dim=1)
+            mask = torch.zeros(embeds.shape[:2], dtype=torch.bool, device=self._device)
+            mask[0, list(places)] = True
+            embeds[mask] = main
+            options |= {"visual_pos_masks": mask, "deepstack_visual_embeds": levels} if levels else {}
+        position_ids = torch.from_numpy(positions).unsqueeze(-2).to(self._device)
+        options |= {self._cache_name: cache}
+        out = self._decoder(inputs_embeds=embeds, position_ids=position_ids, use_cache=True, **options)
+        return out.last_hidden_state[0], getattr(out, self._cache_name)
+
+    def _logits(self, hidden: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(hidden.float(), *self._head_weights)
+
+    def _log_probabilities(self, hidden: torch.Tensor) -> torch.Tensor:
+        """On the host, so that whatever went wrong on the device shows here."""
+        return self._logits(hidden).log_softmax(-1).cpu()
+
+    def ends(self, groups: Sequence[Sequence[Prompt]]) -> torch.Tensor:
+        if not self._masks_work:
+            return self._log_probabilities(torch.stack([end for group in groups for end in self._in_turn(group)]))
+        pieces, trees = [], []
+        for group in groups:
+            shared = trunk_length(group)
+            pieces += [(group[0], slice(0, shared)), *((prompt, slice(shared, None)) for prompt in group)]
+            trees.append((0, [shared, *(len(prompt.input_ids) - shared for prompt in group)]))
+        layouts = lay_out(trees)
+        visible = torch.block_diag(*(layout.visible for layout in layouts)).to(self._device)
+        hidden, _ = self._run(pieces, attention_mask=visible.to(self._dtype).log()[None, None])
+        return self._log_probabilities(hidden[torch.cat([layout.ends for layout in layouts]).to(self._device)])
+
+    def _in_turn(self, group: Sequence[Prompt]) -> list[torch.Tensor]:
+        if len(group) == 1 or not group[0].records:
+            return [self._run([(prompt, slice(0, None))])[0][-1] for prompt in group]
+        shared = trunk_length(group)
+        _, cache = self._run([(group[0], slice(0, shared))])
+        return [self._run([(prompt, slice(shared, None))], copy.deepcopy(cache))[0][-1] for prompt in group]
+
+    def greedy(self, prompt: Prompt) -> Iterator[int]:
+        hidden, cache = self._run([(prompt, slice(0, None))])
+        position = prompt.position_ids[..., -1:]
+        while True:
+            yield (token := int(self._logits(hidden[-1]).argmax()))
+            position = position + 1
+            hidden, cache = self._forward([token], position, cache)

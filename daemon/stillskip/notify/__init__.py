@@ -1,0 +1,1 @@
+"""Notifications: the dispatcher that delivers alerts, the sinks, health alerts and digests."""

@@ -1,0 +1,39 @@
+"""Where alerts go. A sink is one file with a `Sink`; `choosing` says which addresses it serves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from stillskip.watch.alert_state import Note
+
+TIMEOUT_S = 10.0  # for one attempt
+ALERTS = frozenset({"raised", "cleared", "changed", "offline"})
+
+
+@dataclass(frozen=True)
+class Failure:
+    problem: str
+    may_pass: bool
+
+
+@dataclass(frozen=True)
+class Message:
+    note: Note
+    fetch_picture: Callable[[], bytes | None] = lambda: None
+
+    @cached_property
+    def picture(self) -> bytes | None:
+        return self.fetch_picture()
+
+
+class Sink(Protocol):
+    address: str
+    """It may hold secrets. Its place in a stream is kept under a digest of this."""
+    shown: str
+    """For logs."""
+    alerts: frozenset[str]
+    """Which of `ALERTS` it is for."""
+
+    def send(self, message: Message) -> Failure | None:
+        """Any thread may call it. After a failure that may pass, it gets the message again."""

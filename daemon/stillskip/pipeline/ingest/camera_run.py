@@ -1,0 +1,169 @@
+"""One run of a camera in an ingest process: its source's thread, its detection, and its queue."""
+
+import asyncio
+import threading
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stillskip.errors import SourceError
+from stillskip.pipeline.ingest import reconnect
+from stillskip.pipeline.ingest.decode.nvdec import Nvdec, NvdecFailed, WantsNvdec
+from stillskip.pipeline.ingest.feed import Feed, Sink
+from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.picture import Picture, Scaler
+from stillskip.pipeline.ingest.queue import StepQueue
+from stillskip.pipeline.ingest.sender import Sender
+from stillskip.pipeline.ingest.snapshots import Album
+from stillskip.pipeline.ingest.sources.registry import source_for
+from stillskip.pipeline.ingest.stepper import Stepper
+from stillskip.pipeline.ingest.zones import Cutter, Part, Zoned
+from stillskip.pipeline.messages.channel import Channel
+from stillskip.pipeline.messages.ingest import (
+    Answer,
+    ChangeDecoder,
+    HangUp,
+    IngestToNode,
+    Kept,
+    NodeToIngest,
+    Offer,
+    Progress,
+    Retune,
+    SessionOver,
+    Snapshot,
+    SourceOver,
+    Start,
+    State,
+    StateChange,
+)
+from stillskip.pipeline.usage import Usage, UsageLog
+from stillskip.records.preview import jpeg
+
+if TYPE_CHECKING:
+    from stillskip.pipeline.ingest.sources.whip import WhipSource
+
+
+class CameraRun:
+    def __init__(
+        self,
+        start: Start,
+        node: Channel[IngestToNode, NodeToIngest],
+        sender: Sender,
+        turns: Turns,
+        whole: "CameraRun | None" = None,
+    ) -> None:
+        """A zone has no source of its own: it is cut from `whole`."""
+        self._number, self._node, self._turns, self._whole = start.run, node, turns, whole or self
+        self._resample, self._pictured_steps = start.model.family.resample, start.pictured_steps
+        self._usage = UsageLog()
+        self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake, start.watched)
+        self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: turns.take(start.run))
+        self._stepper.on_step, self._stopped = self._step_queued, False
+        self._stepper.album = self.album = Album(
+            self._usage, lambda kept: node.send(Kept(start.run, kept)), start.pictures
+        )
+        self.zones = {zone.run: CameraRun(zone, node, sender, turns, self) for zone in start.zones.values()}
+        if whole is None:
+            self._open_source(start)
+
+    def _sink(self, start: Start) -> Sink:
+        parts = [Part(self._stepper, start.published_ns)]
+        for name, zone in start.zones.items():
+            stepper = self.zones[zone.run]._stepper
+            parts.append(Part(stepper, zone.published_ns, Cutter(start.camera.zones[name], self._stepper, stepper)))
+        return Zoned(parts) if start.zones else self._stepper
+
+    def _open_source(self, start: Start) -> None:
+        self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
+        self._feed.nvdec = Nvdec(start.camera, start.gpu, start.may_ask_for_gpu)
+        self._feed.published_ns = min(each.published_ns for each in (start, *start.zones.values()))
+        if start.standing_by:
+            self._feed.stand_by(None)
+        self._source = source_for(start.camera, start.ice_servers, self._session_over)
+        threading.Thread(target=self._read, name=start.camera.name, daemon=True).start()
+
+    def _read(self) -> None:
+        if (cause := reconnect.supervise(self._source, self._feed)) is None:
+            return
+        pixels, context_failed = cause.pixels if isinstance(cause, WantsNvdec) else 0, type(cause) is NvdecFailed
+        self._stopped = True
+        self._node.send(*(ChangeDecoder(number, pixels, context_failed) for number in (self._number, *self.zones)))
+        self._feed.hand_back(str(cause))
+
+    @property
+    def over(self) -> bool:
+        """All of it is with the device."""
+        return self.queue.ended
+
+    def _change_state(self, state: State, error: str | None) -> None:
+        for run in (self, *self.zones.values()):
+            self._node.send(*run.report(), StateChange(run._number, state, error))
+
+    def _session_over(self, session: str) -> None:
+        self._node.send(SessionOver(self._number, session))
+
+    def _pixels(self, picture: Picture) -> np.ndarray:
+        with self._turns.watched(self._number):
+            return Scaler(self._resample).pixels(picture, self._stepper.camera.privacy)
+
+    def _send_pixels(self) -> None:
+        if (view := self._stepper.view) and (latest := self._stepper.latest):
+            self._node.send(
+                Progress(
+                    self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._whole._feed.duration_s
+                )
+            )
+
+    def _step_queued(self) -> None:
+        if self._pictured_steps:
+            self._pictured_steps -= 1
+            self._send_pixels()
+
+    def stand_by(self, until_ns: int | None) -> None:
+        self._feed.stand_by(until_ns)
+
+    def check(self, elapsed_s: float) -> None:
+        if self._whole is self:
+            self._feed.check(elapsed_s)
+
+    def report(self) -> list[IngestToNode]:
+        usage = self._usage.take()
+        return [Progress(self._number, usage, self._stepper.view, self._whole._feed.duration_s)] if usage else []
+
+    def leave(self) -> None:
+        """Once it is over. A file that ended by itself stays on the page, with its last picture."""
+        self._node.send(*self.report())
+        if not self._stopped:
+            self._send_pixels()
+        self._node.send(SourceOver(self._number))
+
+    async def stop(self, reason: str) -> None:
+        """FFmpeg cannot be interrupted, so the thread ends at its next packet or timeout, or with the process."""
+        self._stopped = True
+        self._whole._feed.stop(reason)
+        if close := self._whole is self and getattr(self._source, "close", None):
+            await close()
+
+    def _snapshot(self) -> bytes | None:
+        latest = self._stepper.latest
+        return jpeg(self._pixels(latest), latest.shown_size) if latest else None
+
+    async def answer(self, request: Retune | Snapshot | Offer | HangUp) -> bytes | Answer | bool | None:
+        match request:
+            case Retune():
+                self._stepper.camera = self.queue.camera = request.camera
+                return None
+            case Snapshot():
+                return await asyncio.to_thread(self._snapshot)
+            case Offer():
+                return await self._whip().accept(request.sdp)
+            case HangUp():
+                return await self._whip().hang_up(request.session)
+
+    def _whip(self) -> "WhipSource":
+        from stillskip.pipeline.ingest.sources.whip import WhipSource
+
+        if not isinstance(self._source, WhipSource):
+            raise SourceError("the camera's source is not whip")
+        return self._source

@@ -1,0 +1,1 @@
+"""Decoding: packets to frames, in software, lazily, or with NVDEC."""

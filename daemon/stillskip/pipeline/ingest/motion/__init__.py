@@ -1,0 +1,1 @@
+"""Change detection in numpy: the detector, the background model and image stabilisation."""

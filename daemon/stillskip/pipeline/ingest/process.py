@@ -1,0 +1,102 @@
+"""The main thread of an ingest process: it does as the node says, reports back, and moves WebRTC's packets."""
+
+import asyncio
+import gc
+import socket
+
+import structlog
+
+from stillskip.errors import StillskipError
+from stillskip.pipeline.ingest.camera_run import CameraRun
+from stillskip.pipeline.ingest.compiled.library import library
+from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.sender import Sender
+from stillskip.pipeline.messages.channel import Channel
+from stillskip.pipeline.messages.device import Discard
+from stillskip.pipeline.messages.ingest import (
+    Answer,
+    Heartbeat,
+    Hold,
+    IngestToNode,
+    KeepPictures,
+    NodeToIngest,
+    Reply,
+    Request,
+    StandBy,
+    Start,
+    Stop,
+)
+from stillskip.pipeline.messages.shared import SharedMemory
+
+log = structlog.get_logger()
+
+_REPORT_S = 0.25
+_STUCK_REPORTS = 60  # counted, not timed, so that a machine that was suspended blames nobody
+
+
+class MainThread:
+    def __init__(self, node: Channel[IngestToNode, NodeToIngest], sender: Sender, turns: Turns) -> None:
+        self._node, self._sender, self._turns = node, sender, turns
+        self._runs: dict[int, CameraRun] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._report())
+            readable = asyncio.Event()
+            asyncio.get_running_loop().add_reader(self._node, readable.set)
+            while await readable.wait():
+                readable.clear()
+                for message in self._node.receive():
+                    self._obey(message, tasks)
+                    await asyncio.sleep(0)  # hundreds of cameras may start at once, and the heartbeat must go on
+
+    def _obey(self, message: NodeToIngest, tasks: asyncio.TaskGroup) -> None:
+        run = self._runs.get(message.run)
+        match message:
+            case Start():
+                whole = CameraRun(message, self._node, self._sender, self._turns)
+                self._runs |= {message.run: whole} | whole.zones
+            case Request():
+                tasks.create_task(self._answer(run, message))
+            case Stop() if run:
+                tasks.create_task(run.stop(message.reason))
+            case Discard() if run:
+                run.queue.discard("shutdown")
+            case StandBy() if run:
+                run.stand_by(message.until_ns)
+            case KeepPictures() if run:
+                run.album.wanted = message.wanted
+            case Hold() if run:
+                run.queue.hold(message.held)
+
+    async def _answer(self, run: CameraRun | None, request: Request) -> None:
+        body: bytes | Answer | bool | StillskipError | None
+        try:
+            body = await run.answer(request.body) if run else None
+        except StillskipError as error:
+            body = error
+        except Exception as error:  # a stranger's offer must not take other cameras down
+            log.exception("a request failed unexpectedly")
+            body = StillskipError(f"internal error: {type(error).__name__}")
+        self._node.send(Reply(request.run, request.number, body))
+
+    async def _report(self) -> None:
+        while True:
+            over = [number for number, run in self._runs.items() if run.over]
+            for number in over:
+                self._runs.pop(number).leave()
+            for run in self._runs.values():
+                run.check(_REPORT_S)
+            reports = [report for run in self._runs.values() for report in run.report()]
+            self._node.send(Heartbeat(self._turns.stuck(_STUCK_REPORTS)), *reports)
+            if over:
+                gc.collect()  # a run's parts refer to each other, and hold frames that the collector does not weigh
+            await asyncio.sleep(_REPORT_S)
+
+
+def serve(node: Channel[IngestToNode, NodeToIngest], descriptors: list[int]) -> None:
+    link, memory = descriptors
+    library()  # now, since a camera that waited for the compiler would count as stuck
+    turns = Turns()
+    sender = Sender(Channel(socket.socket(fileno=link)), SharedMemory(memory), turns)
+    asyncio.new_event_loop().run_until_complete(MainThread(node, sender, turns).run())

@@ -1,0 +1,158 @@
+"""Opens a camera or file with the options that FFmpeg needs, and words its errors without their secrets."""
+
+import errno
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import av
+import av.container
+
+from stillskip import limits
+from stillskip.config import Camera
+from stillskip.errors import LoginRefused, SourceError, TransportRefused
+from stillskip.pipeline.ingest.decode import nvdec
+from stillskip.pipeline.ingest.sources import rtsp, srt
+from stillskip.pipeline.ingest.sources.ffmpeg_log import FfmpegLog
+
+# A server may redirect, or hand over a playlist. Neither can lead FFmpeg to a local file or another protocol.
+_PROTOCOLS = {
+    "rtsp": "rtsp,rtp,udp,tcp",
+    "rtsps": "rtsps,rtp,udp,tcp,tls,srtp",
+    "http": "http,https,tcp,tls,crypto",
+    "https": "https,tcp,tls,crypto",
+    "rtmp": "rtmp,tcp",
+    "rtmps": "rtmps,tcp,tls",
+    "srt": "srt,udp,pipe",
+    "file": "file,crypto",
+}
+# These are lists of other things to open, and not video.
+_POINTERS = {"concat", "dash", "imf", "image2", "lavfi", "rtp", "rtsp", "sap", "sdp", "vobsub"}
+_WEB_FORMATS = ",".join(sorted(av.formats_available - _POINTERS))
+DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
+NOT_FOUND = "the server has no stream at this path (404)"
+UNTRUSTED = "its TLS certificate is not trusted (see ca_file and tls_verify)"
+
+
+def ca_file(camera: Camera) -> str:
+    """Whether FFmpeg finds the system's authorities depends on its build, so it is always told."""
+    if camera.ca_file is None:
+        import certifi
+
+        return ssl.get_default_verify_paths().cafile or certifi.where()
+    if not os.access(camera.ca_file, os.R_OK):
+        raise SourceError(f"cannot read ca_file {camera.ca_file}")
+    return str(camera.ca_file)
+
+
+def options(camera: Camera, transport: str = "tcp") -> dict[str, str]:
+    if (kind := camera.kind) == "webcam":
+        return {}
+    # Without `correct_ts_overflow=0`, a step back in time is taken for a 32-bit wrap.
+    chosen = {"protocol_whitelist": _PROTOCOLS[kind], "correct_ts_overflow": "0" if "rtsp" in kind else "1"}
+    if "rtsp" in kind:
+        # Discarded audio would restart the read timer for ever. A long probe only delays the first picture.
+        chosen |= {"rtsp_transport": transport, "allowed_media_types": "video", "buffer_size": "4194304"}
+        chosen |= {"timeout": str(int(camera.timeout * 1e6)), "probesize": "32", "analyzeduration": "0"}
+        if transport == "tcp":  # a camera drops packets too, and FFmpeg counts them only if it has a queue
+            chosen |= {"reorder_queue_size": "2", "max_delay": "100000"}
+    elif kind in ("http", "https"):
+        chosen |= {"format_whitelist": _WEB_FORMATS, "live_start_index": "-1", "analyzeduration": "500000"}
+    elif camera.live:
+        chosen |= {"analyzeduration": "1000000"}
+    if kind in ("rtsps", "http", "https", "rtmps"):
+        chosen |= {"tls_verify": "1", "ca_file": ca_file(camera)} if camera.tls_verify else {"tls_verify": "0"}
+    return chosen
+
+
+def _explain_webcam(number: int | None) -> str:
+    return {
+        errno.ENOENT: "no such device; is the webcam plugged in?",
+        errno.EACCES: "no right to the device; add this user to the group video",
+        errno.EPERM: "no right to the device; add this user to the group video",
+        errno.EBUSY: "another program is using the webcam",
+    }.get(number or 0, "the device gives no video; a webcam has several, so try the one with the lowest number")
+
+
+def explain(error: BaseException, camera: Camera) -> str:
+    """PyAV's own message holds the whole URL, so only the error's kind is used."""
+    number = getattr(error, "errno", None)
+    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+        url = camera.url()
+        hint = " (FFmpeg cuts both off at 127 characters in all)" if len(url.user + (url.password or "")) > 100 else ""
+        return f"the server refused the user name or password{hint}"
+    if isinstance(error, av.error.HTTPNotFoundError):
+        return NOT_FOUND
+    if isinstance(error, av.error.ExitError | TimeoutError):
+        return f"no answer within the timeout of {camera.timeout:g} s"
+    if camera.kind == "webcam":
+        return _explain_webcam(number)
+    if camera.kind == "srt" and isinstance(error, av.error.InvalidDataError | EOFError):
+        return "no SRT stream: the server is away, refused the stream id or passphrase, or ffmpeg lacks SRT"
+    if isinstance(error, av.error.PatchWelcomeError | av.error.DecoderNotFoundError):
+        return "FFmpeg cannot read this kind of video; have it sent or saved as H.264 or H.265"
+    if isinstance(error, av.error.InvalidDataError | EOFError) or number == errno.EINVAL:
+        if not camera.live:
+            return "not a video file, or damaged"
+        if number == errno.EINVAL:
+            return "what the server offers is not video, or leads to another protocol; give the stream's own URL"
+        return "no valid answer: the server is silent, or does not send video"
+    if number == errno.EIO and camera.live:
+        tls = f"{UNTRUSTED}, or " if camera.kind.endswith("s") and camera.tls_verify else ""
+        return f"cannot connect: {tls}the host is unknown or closed the connection"
+    return str(getattr(error, "strerror", None) or type(error).__name__).lower()
+
+
+def _refusal(error: BaseException, camera: Camera, said: FfmpegLog | None) -> SourceError:
+    problem = explain(error, camera)
+    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+        unknown = rtsp.unknown_algorithm(camera.url(), camera.timeout) if "rtsp" in camera.kind else None
+        cure = f"the camera asks for {unknown} Digest, which FFmpeg lacks; set its RTSP authentication to MD5 alone"
+        return LoginRefused(cure if unknown else problem)
+    if getattr(error, "errno", None) == errno.EPROTONOSUPPORT or (said and "Nonmatching transport" in said.take()):
+        return TransportRefused("the camera refuses this transport")
+    return SourceError(problem)
+
+
+def open_target(
+    camera: Camera, target: Any, gpu: int | None, chosen: dict[str, str], said: FfmpegLog | None = None, **more: Any
+) -> av.container.InputContainer:
+    """`target` is a URL or a file object, and `more` goes to `av.open`."""
+    # Segments come seconds apart, and opening means waiting for one.
+    timeout_s = camera.timeout * (1 if "rtsp" in camera.kind else 3)
+    timeout = (2 * timeout_s, timeout_s) if camera.live else None
+    accelerator = None if gpu is None else nvdec.accelerator(gpu)
+    try:
+        return av.open(
+            target, "r", options=chosen, timeout=timeout, hwaccel=accelerator, metadata_errors="ignore", **more
+        )
+    except (av.FFmpegError, OSError, ValueError) as error:
+        problem = _refusal(error, camera, said)
+    except RuntimeError:  # the GPU has no decoder for this codec
+        if accelerator is None:
+            raise
+        return open_target(camera, target, None, chosen, said, **more)
+    raise problem  # outside the handler, so that the original is not chained
+
+
+def open_file(camera: Camera, path: Path, gpu: int | None = None) -> av.container.InputContainer:
+    if not path.exists():
+        raise SourceError("no such file")
+    return open_target(camera, f"file:{path}", gpu, options(camera))
+
+
+@contextmanager
+def open_stream(
+    camera: Camera, gpu: int | None, transport: str = "tcp", said: FfmpegLog | None = None
+) -> Iterator[av.container.InputContainer]:
+    with ExitStack() as stack:
+        if camera.kind == "webcam":
+            yield stack.enter_context(open_target(camera, str(camera.path), gpu, {}, format="v4l2"))
+            return
+        target = camera.url().reveal()
+        if camera.kind == "srt" and not srt.built_in():
+            target = stack.enter_context(srt.relayed(target, 3 * camera.timeout))
+        yield stack.enter_context(open_target(camera, target, gpu, options(camera, transport), said))

@@ -1,0 +1,56 @@
+"""How a child of the node begins and ends."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import structlog
+
+from stillskip.pipeline import messages
+from stillskip.pipeline.messages.channel import Channel, Closed
+from stillskip.runtime import logs
+from stillskip.runtime.process import die_with_parent, tune_process
+
+log = structlog.get_logger()
+
+
+def arguments(descriptors: list[int]) -> list[str]:
+    """For `run_child`. The first descriptor is the channel to the node."""
+    log_level = logging.getLevelName(logging.getLogger().level)
+    return [str(part) for part in (messages.VERSION, os.getpid(), log_level, *descriptors)]
+
+
+def _fail(failure: BaseException | None) -> NoReturn:
+    """A process with a dead thread is of no use, and the node replaces it."""
+    if isinstance(failure, BaseExceptionGroup):  # a task group wraps whatever ends it
+        _, failure = failure.split(Closed)
+    if failure is not None and not isinstance(failure, Closed):
+        log.error("a process failed", exc_info=failure)
+    os._exit(1)
+
+
+def run_child(serve: Callable[[Channel[Any, Any], list[int]], None]) -> NoReturn:
+    """`serve` gets the channel to the node, and the other descriptors."""
+    # systemd signals every process of a service. The node alone decides the order of stopping.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    version, parent, log_level, *descriptors = sys.argv[1:]
+    die_with_parent(int(parent))
+    tune_process()
+    logs.configure(log_level)
+    if int(version) != messages.VERSION:
+        log.error("stillskip was upgraded while it ran; restart the daemon")
+        os._exit(1)
+    threading.excepthook = lambda failure: _fail(failure.exc_value)
+    node: Channel[Any, Any] = Channel(socket.socket(fileno=int(descriptors[0])))
+    try:
+        serve(node, [int(each) for each in descriptors[1:]])
+    except BaseException as failure:
+        _fail(failure)
+    node.close(flush_s=5)
+    os._exit(0)

@@ -1,0 +1,108 @@
+"""Between an ingest process and the device. A run's messages keep their order, from `Begin` to `End`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillskip.pipeline.messages.shared import SharedBlock
+from stillskip.records.events import Event, Gap
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """When a sampled frame was taken."""
+
+    epoch: int
+    pts: float
+    time_ns: int
+    by_camera: bool = False  # `time_ns` is by the camera's clock, and not by ours
+    seen: bool = True  # False if it was never decoded, and a keyframe stands in for it
+    resumed: bool = False  # frames before it were lost, or never came
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The camera's settings that the device needs, as they were when a step was taken."""
+
+    steps: int
+    mode: str
+    ratio: float
+    adaptive_threshold: float
+    reuse: bool
+    max_error: float
+    geometry: str = ""  # the device only passes it on. A clip ends where it changes.
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Both masks are bool `[h, w]`."""
+
+    recompute: np.ndarray
+    changed: np.ndarray  # those among them whose rows should say something new
+    fresh: bool = False  # nothing earlier may be used: a new epoch began, or a region changed
+    restless: bool = False  # the background moves, so a row that is only refreshed may differ by any amount
+
+    def after(self, dropped: "Change") -> "Change":
+        """This change, with that of the step before it, which will never be encoded."""
+        if self.fresh:
+            return self
+        return Change(self.recompute | dropped.recompute, self.changed | dropped.changed, dropped.fresh, self.restless)
+
+
+@dataclass(frozen=True, slots=True)
+class Begin:
+    run: int
+    camera: str
+    live: bool
+    watched: bool = False  # from its first step, which a `Watched` could come too late for
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """An unchanged step has neither `change` nor `picture`.
+
+    The picture is whole, as `[cells, patches in a cell, values in a patch]`, so the device may always encode more.
+    Cells that were not chosen may be as they last were.
+    """
+
+    run: int
+    stamps: tuple[Stamp, ...]
+    rules: Rules
+    change: Change | None = None
+    picture: SharedBlock | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Announce:
+    """An event, which the device passes on to the node in its place among the clips."""
+
+    run: int
+    event: Event
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    run: int
+
+
+@dataclass(frozen=True, slots=True)
+class Taken:
+    """The device has begun on a step, so another may be sent."""
+
+    run: int
+    with_picture: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Free:
+    """The device keeps a run's latest picture, so that it can always start again from it. This one it is done with."""
+
+    picture: SharedBlock
+
+
+IngestToDevice = Begin | Step | Announce | End
+DeviceToIngest = Taken | Free
+
+
+def frames_lost(cause: str, stamps: tuple[Stamp, ...]) -> Gap:
+    return Gap(cause, stamps[0].time_ns, stamps[-1].time_ns, frames=len(stamps), epoch=stamps[0].epoch)

@@ -1,0 +1,74 @@
+"""The last message written for a camera, kept in Redis beside its streams and written with them.
+
+Comparing the next message with it answers everything at once. The same number means that a reply was
+lost, so the message is not sent again. A number out of turn means that something in between is gone,
+whether from a full spool, a crash or a failover, and a gap event says so.
+"""
+
+import json
+from dataclasses import dataclass, fields, replace
+
+from stillskip.pipeline.publish.message import Message
+from stillskip.records.events import Gap, Place
+
+
+@dataclass(frozen=True)
+class Cursor:
+    run: str = ""
+    serial: int = -1
+    final: bool = True
+    epoch: int | None = None  # with `seq`: the last record
+    seq: int = -1
+    until_ns: int = 0  # the account is settled up to here
+    full_id: str = ""  # the last record with rows
+    full_hash: str = ""
+    count: int = 0  # of all messages ever, so that an older snapshot shows
+    began_ns: int = 0  # the first message's time
+    recorded_ns: int = 0  # the end of the last record
+    offline: bool = False
+    owner: str = ""  # of the lease that it was written under
+
+    def dump(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Cursor":
+        try:
+            values = json.loads(text)
+            cursor = cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+        except (ValueError, TypeError, RecursionError):
+            return cls()
+        usual = cls(epoch=None if cursor.epoch is None else 0)
+        return cursor if list(map(type, vars(cursor).values())) == list(map(type, vars(usual).values())) else cls()
+
+    def older_than(self, written: "Cursor") -> bool:
+        """The first release's daemons keep no count, but move the time on."""
+        return self.count < written.count and self.until_ns <= written.until_ns
+
+    def covers(self, message: Message) -> bool:
+        return message.run == self.run and message.serial <= self.serial
+
+    def gap_before(self, message: Message, loss: str | None = None, owner: str = "") -> Gap | None:
+        """`loss` is the cause, if something is known to be gone. `owner` is who writes the message."""
+        if message.run == self.run:
+            return None if message.serial == self.serial + 1 else self.gap(loss or "spool_full", message)
+        if loss or (self.final and message.serial):
+            return self.gap(loss or "spool_full", message)
+        if self.final:
+            return None
+        gap = self.gap("restart" if self.owner in ("", owner) else "takeover", message)
+        # A camera that was offline when its daemon died stays so in the account.
+        return replace(gap, since_ns=gap.until_ns) if self.offline and not message.serial else gap
+
+    def gap(self, cause: str, message: Message) -> Gap:
+        """Every clip after the last record and before `message` is missing."""
+        after = None if self.epoch is None else Place(epoch=self.epoch, seq=self.seq)
+        before = Place(epoch=message.epoch, seq=message.seq)
+        gap = Gap(cause, min(self.until_ns, message.time_ns), message.time_ns, after=after, before=before)
+        if missed := self.missed(message):
+            return replace(gap, epoch=message.epoch, first_seq=message.seq - missed, last_seq=message.seq - 1)
+        return gap
+
+    def missed(self, message: Message) -> int:
+        """Clips of the message's own epoch that are missing right before it."""
+        return max(0, message.seq - (self.seq + 1 if message.epoch == self.epoch else 0))

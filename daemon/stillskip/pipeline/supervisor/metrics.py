@@ -1,0 +1,120 @@
+"""The daemon's Prometheus metrics, read from the cameras' health when somebody asks.
+
+The cameras' series are written directly: the client library takes seconds over those of hundreds of cameras.
+A camera's name holds nothing that would need escaping.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.supervisor.camera_health import BUCKETS_S, Health, Timings
+from stillskip.pipeline.supervisor.processes import Pipeline
+
+DROP_CAUSES: tuple[str, ...] = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
+DROP_CAUSES += ("no_picture", "undecodable", "takeover")
+STAGES = ("decode", "detect", "scale", "encode", "prune", "publish", "picture")
+_COUNTERS = {
+    "frames": "Frames sampled.",
+    "frames_undecoded": "Those of them that lazy decoding passed over.",
+    "frames_idle": "Those of them in which nothing had changed, so that they were not scaled or uploaded.",
+    "cells": "Cells in the steps that were processed.",
+    "cells_recomputed": "Cells that went through the tower.",
+    "clips": "Records written to Redis.",
+    "tokens_in": "Tokens before pruning, in the records written to Redis.",
+    "tokens_out": "Tokens retained in the records written to Redis.",
+    "bytes": "Bytes of the records written to Redis.",
+    "repair_bytes": "Those of them that are repair rows.",
+    "reconnects": "Times the source was lost, or could not be reached.",
+    "pictures": "JPEGs written to Redis.",
+    "pictures_lost": "JPEGs that could not wait for Redis.",
+}
+_BOUNDS = [*(str(float(bound)) for bound in BUCKETS_S), "+Inf"]
+_NO_TIMINGS = Timings()
+
+
+def _heading(name: str, kind: str, text: str) -> str:
+    return f"# HELP stillskip_{name} {text}\n# TYPE stillskip_{name} {kind}\n"
+
+
+def _histogram(name: str, before: str, after: str, timings: Timings) -> str:
+    """`before` and `after` are the labels on either side of `le`."""
+    counts = list(accumulate(timings.buckets))
+    start = f'stillskip_{name}_bucket{{{before},le="'
+    lines = [f'{start}{bound}"{after}}} {count}.0\n' for bound, count in zip(_BOUNDS, counts, strict=True)]
+    lines.append(f"stillskip_{name}_count{{{before}{after}}} {counts[-1]}.0\n")
+    lines.append(f"stillskip_{name}_sum{{{before}{after}}} {timings.total_s}\n")
+    return "".join(lines)
+
+
+def _camera_lines(cameras: Mapping[str, Health]) -> Iterator[str]:
+    labelled = [(f'camera="{name}"', health) for name, health in cameras.items()]
+    for name, text in _COUNTERS.items():
+        yield _heading(f"{name}_total", "counter", text)
+        yield from (f"stillskip_{name}_total{{{label}}} {health.counts[name]}.0\n" for label, health in labelled)
+    yield _heading("dropped_frames_total", "counter", "Sampled frames that never reached Redis.")
+    for label, health in labelled:
+        for cause in DROP_CAUSES:
+            yield f'stillskip_dropped_frames_total{{{label},cause="{cause}"}} {health.drops[cause]}.0\n'
+    yield _heading("stage_seconds", "histogram", "Time in each stage.")
+    for label, health in labelled:
+        for stage in STAGES:
+            yield _histogram("stage_seconds", label, f',stage="{stage}"', health.timings.get(stage, _NO_TIMINGS))
+    yield _heading("publish_latency_seconds", "histogram", "From a clip's last frame to Redis.")
+    for label, health in labelled:
+        yield _histogram("publish_latency_seconds", label, "", health.timings.get("latency", _NO_TIMINGS))
+    for name, text, read in (
+        ("camera_online", "1 while the camera gives pictures.", lambda health: health.state is State.ONLINE),
+        ("camera_publishing", "1 while its pictures also reach Redis.", lambda health: health.publishing),
+        ("camera_failed", "1 once it is not tried again.", lambda health: health.state is State.FAILED),
+        ("camera_isolated", "1 if it keeps crashing its ingest process.", lambda health: health.isolated),
+        ("spool_bytes", "Records and events waiting for Redis.", lambda health: health.spool_bytes),
+    ):
+        yield _heading(name, "gauge", text)
+        yield from (f"stillskip_{name}{{{label}}} {float(read(health))}\n" for label, health in labelled)
+
+
+@dataclass(eq=False)
+class _DaemonCollector:
+    pipeline: Pipeline
+    redis_up: bool
+    lags: Mapping[str, Mapping[str, float]]
+
+    def collect(self) -> Iterator[Metric]:
+        pipeline = self.pipeline
+        lag = GaugeMetricFamily(
+            "stillskip_consumer_lag_seconds",
+            "Video time that a consumer group has yet to finish.",
+            labels=["camera", "group"],
+        )
+        for camera, groups in self.lags.items():
+            for group, seconds in groups.items():
+                lag.add_metric([camera, group], seconds)
+        memory = GaugeMetricFamily("stillskip_device_memory_bytes", "Memory held on the device.", labels=["device"])
+        if pipeline.model:
+            memory.add_metric([pipeline.model.device], pipeline.report.memory_bytes)
+        restarts = CounterMetricFamily("stillskip_process_restarts", "Processes that crashed or hung.", labels=["role"])
+        cpu = GaugeMetricFamily("stillskip_process_cpu_seconds", "CPU time of the running processes.", labels=["role"])
+        resident = GaugeMetricFamily("stillskip_process_memory_bytes", "Their resident memory.", labels=["role"])
+        for role, children in pipeline.children().items():
+            restarts.add_metric([role], pipeline.restarts[role])
+            cpu.add_metric([role], sum(child.cpu_s() for child in children))
+            resident.add_metric([role], sum(child.resident_bytes() for child in children))
+        yield from (lag, memory, restarts, cpu, resident)
+        yield GaugeMetricFamily("stillskip_redis_up", "1 while Redis takes writes.", self.redis_up)
+        yield GaugeMetricFamily(
+            "stillskip_cache_bytes", "Memory in cameras' key and value caches.", pipeline.report.cache_bytes
+        )
+
+
+def exposition(
+    cameras: Mapping[str, Health], pipeline: Pipeline, redis_up: bool, lags: Mapping[str, Mapping[str, float]]
+) -> bytes:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_DaemonCollector(pipeline, redis_up, {name: lags[name] for name in lags.keys() & cameras.keys()}))
+    return generate_latest(registry) + "".join(_camera_lines(cameras)).encode()

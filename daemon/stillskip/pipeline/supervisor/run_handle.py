@@ -1,0 +1,147 @@
+"""The node's handle on one run of a camera."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stillskip.errors import StillskipError
+from stillskip.pipeline.messages.device import (
+    Clip,
+    DeviceToNode,
+    Discard,
+    ForgetBase,
+    GaveUp,
+    Glimpse,
+    Loaded,
+    NodeToDevice,
+    Watched,
+)
+from stillskip.pipeline.messages.ingest import (
+    ChangeDecoder,
+    HangUp,
+    Hold,
+    IngestToNode,
+    KeepPictures,
+    Kept,
+    NodeToIngest,
+    Offer,
+    Progress,
+    Reply,
+    Request,
+    Retune,
+    SessionOver,
+    Snapshot,
+    SourceOver,
+    StandBy,
+    StateChange,
+    Stop,
+)
+from stillskip.pipeline.messages.steps import Announce, End
+from stillskip.pipeline.supervisor.child import Child
+from stillskip.pipeline.usage import Usage
+
+RunMessage = StateChange | SessionOver | Progress | Kept | Clip | Glimpse | Announce | GaveUp | Usage
+IngestChild = Child[NodeToIngest, IngestToNode]
+DeviceChild = Child[NodeToDevice, DeviceToNode]
+
+_REPLY_S = 10.0
+_request_numbers = itertools.count()
+
+
+class Owner(Protocol):
+    def receive(self, run: "RunHandle", message: RunMessage) -> None: ...
+
+
+@dataclass(frozen=True)
+class Crash:
+    reason: str
+    delay_s: float = 0  # before the camera is started again
+    isolated: bool = False
+    count: int = 0  # of recent crashes that it is suspected of
+
+
+class RunHandle:
+    def __init__(
+        self, number: int, camera: str, owner: Owner, model: Loaded, ingest: IngestChild, device: DeviceChild
+    ) -> None:
+        self.number, self.camera, self.model, self.ingest = number, camera, model, ingest
+        self.gpu: int | None = None  # that it may decode on
+        self._owner, self._device = owner, device
+        self.over: asyncio.Future[Crash | ChangeDecoder | None] = asyncio.get_running_loop().create_future()
+        self._change: ChangeDecoder | None = None
+        self._awaited: set[type] = {SourceOver, End}  # the last word of each process
+        self._replies: dict[int, asyncio.Future[Any]] = {}
+        self._held = self.watched = self._on_device = self.standing_by = self.pictures = False
+
+    def receive(self, message: RunMessage | ChangeDecoder | SourceOver | End | Reply) -> None:
+        if self.over.done():
+            return
+        self._on_device |= isinstance(message, Announce)  # a run's first event comes before its first step
+        if isinstance(message, Reply):
+            if (reply := self._replies.get(message.number)) and not reply.done():
+                reply.set_result(message.body)
+        elif isinstance(message, ChangeDecoder):
+            self._change = message
+        elif isinstance(message, SourceOver | End):
+            self._awaited.discard(type(message))
+            if not self._awaited:
+                self.end(None)
+        else:
+            self._owner.receive(self, message)
+
+    def end(self, crash: Crash | None) -> None:
+        """Whatever still comes for it is passed over."""
+        if not self.over.done():
+            self.over.set_result(crash or self._change)
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_result(None)
+
+    def stop(self, reason: str) -> None:
+        self.ingest.send(Stop(self.number, reason))
+
+    def discard(self) -> None:
+        self.ingest.send(Discard(self.number))
+        self._device.send(Discard(self.number))
+
+    def hold(self, held: bool) -> None:
+        if held != self._held:
+            self._held = held
+            self.ingest.send(Hold(self.number, held))
+
+    def stand_by(self, until_ns: int | None) -> None:
+        """None for as long as another daemon has the camera, and then how far that one got."""
+        if (until_ns is None) != self.standing_by:
+            self.standing_by = until_ns is None
+            self.ingest.send(StandBy(self.number, until_ns))
+
+    def keep_pictures(self, wanted: bool) -> None:
+        if wanted != self.pictures:
+            self.pictures = wanted
+            self.ingest.send(KeepPictures(self.number, wanted))
+
+    def watch(self, watched: bool) -> None:
+        if watched != self.watched and self._on_device:
+            self.watched = watched
+            self._device.send(Watched(self.number, watched))
+
+    def forget_base(self) -> None:
+        self._device.send(ForgetBase(self.number))
+
+    async def ask(self, body: Retune | Snapshot | Offer | HangUp) -> Any:
+        """None if the run is over first."""
+        if self.over.done():
+            return None
+        number = next(_request_numbers)
+        self._replies[number] = asyncio.get_running_loop().create_future()
+        self.ingest.send(Request(self.number, number, body))
+        try:
+            reply = await asyncio.wait_for(self._replies[number], _REPLY_S)
+        except TimeoutError:
+            raise StillskipError(f"the ingest process of camera {self.camera} does not answer") from None
+        finally:
+            del self._replies[number]
+        if isinstance(reply, StillskipError):
+            raise reply
+        return reply

@@ -1,0 +1,1 @@
+"""The places that a `Reader` reads from: Redis, an export, and Redis with an archive behind it."""

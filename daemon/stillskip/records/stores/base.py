@@ -1,0 +1,49 @@
+"""What a `Reader` asks of the place where records are kept."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stillskip.records.absences import Period
+from stillskip.records.jpegs import Jpeg
+from stillskip.records.scores import Span
+
+if TYPE_CHECKING:
+    from stillskip.records.stores.consumer import Membership
+
+Entry = tuple[str, dict[bytes, bytes]]
+"""An id, and the fields that `codec.decode` reads."""
+
+
+class Store(Protocol):
+    """Ids and bounds are written as Redis writes them."""
+
+    growing: bool
+    """More entries may come."""
+
+    def cameras(self) -> list[str]: ...
+
+    def newest(self, camera: str, at_most: str = "+") -> str | None: ...
+
+    def entries(self, camera: str, first: str, last: str) -> Iterator[Entry]: ...
+
+    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]: ...
+
+    def picture(self, camera: str, time_ns: int) -> Jpeg | None:
+        """The one that was current then."""
+
+    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]: ...
+
+    def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
+        """To the millisecond."""
+
+    def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
+        """The next few entries after each camera's id. A growing store waits briefly if there are none."""
+
+    def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]: ...
+
+    def spans(self, camera: str, stream: str) -> list[Span]: ...
+
+    def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> "Membership":
+        """Raises `ConfigError` if the store has no consumer groups."""
+
+    def close(self) -> None: ...

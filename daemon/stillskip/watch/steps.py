@@ -1,0 +1,126 @@
+"""Turns a camera's records into steps, where those that hold nothing new share the picture of the step before."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from stillskip.llm.scoring import Question
+from stillskip.records.frames import distances, single_frame
+from stillskip.records.record import Record
+from stillskip.records.repairs import ANY_ERROR
+from stillskip.records.scores import Reading
+
+_SAME = 0.02  # a cosine distance that no cell of a picture has passed
+_UNREPORTED = 0.25  # a mean distance that makes a picture new, whatever the detector said
+
+
+@dataclass(eq=False)
+class Picture:
+    record: Record
+    step: int
+    onset: bool = True  # it comes after a step that held nothing new
+    readings: dict[Question, Reading | None] = field(default_factory=dict)
+    scorer: str = ""
+    failed: bool = False
+
+    def frame(self) -> Record:
+        return single_frame(self.record, self.step)
+
+    def _kind(self) -> tuple[object, ...]:
+        return self.record.model, self.record.meta["revision"], self.record.grid[1:], self.record.rows.shape[1]
+
+    def distances(self, other: "Picture") -> tuple[float, float]:
+        """The greatest between two of their cells, and the mean."""
+        if self._kind() != other._kind():
+            return 2, 2
+        apart = distances(self.record.frame(self.step), other.record.frame(other.step))
+        return float(apart.max()), float(apart.mean())
+
+    def take_readings(self, other: "Picture") -> None:
+        self.readings, self.scorer, self.failed = dict(other.readings), other.scorer, other.failed
+
+
+@dataclass(frozen=True)
+class Step:
+    entry: str  # of the record that holds it, or will
+    epoch: int
+    pts: float
+    time_ns: int
+    picture: Picture
+
+
+class Steps:
+    def __init__(self, resolve: Callable[[Record], Record]) -> None:
+        """`resolve` fetches what a still record repeats."""
+        self._resolve = resolve
+        self.last: Step | None = None
+        self._moved = False  # the last step had a picture of its own
+        self._owed = True  # something new may be unseen: steps were skipped, or pruned without repairs
+        self._base: str | None = None
+        self._glimpsed = False
+
+    def _picture(self, record: Record, step: int, reported: bool) -> Picture:
+        candidate = Picture(record, step, onset=not self._moved)
+        if self.last is None:
+            return candidate
+        current = self.last.picture
+        greatest, mean = candidate.distances(current)
+        return candidate if (reported and greatest > _SAME) or mean > _UNREPORTED else current
+
+    def _step(self, entry: str, epoch: int, pts: float, time_ns: int, picture: Picture) -> Step:
+        self._moved = self.last is not None and picture is not self.last.picture
+        self.last = Step(entry, epoch, pts, time_ns, picture)
+        return self.last
+
+    def _had(self, epoch: int, pts: float, time_ns: int) -> bool:
+        """A glimpse came before the record."""
+        if not self._glimpsed or self.last is None:
+            return False
+        return pts <= self.last.pts if epoch == self.last.epoch else time_ns < self.last.time_ns
+
+    def skip(self) -> None:
+        """Some steps will not be given."""
+        self._owed, self._moved, self._base = True, False, None
+
+    def of_record(self, record: Record, first: int = 0) -> list[Step]:
+        steps, changed = [], record.meta.get("changed", record.counts)
+        is_true = record.meta.get("max_error", ANY_ERROR) < ANY_ERROR
+        if record.meta.get("missed"):
+            self.skip()
+        for number in range(first, record.grid[0]):
+            when = record.epoch, record.pts[number], record.time_ns[number]
+            if self._had(*when):
+                continue
+            if record.still and self.last and (self._base == record.same_as or self._glimpsed):
+                picture = self.last.picture
+            elif record.still:
+                base = self._resolve(record)
+                picture = self._picture(base, base.grid[0] - 1, reported=True)
+            else:
+                picture = self._picture(record, number, changed[number] > 0 or (self._owed and number == first))
+            self._owed = number > 0 and not (record.still or is_true) and (self._owed or changed[number] > 0)
+            self._base, self._glimpsed = record.same_as or record.id, False
+            steps.append(self._step(record.id, *when, picture))
+        return steps
+
+    def follows(self, glimpse: Record, all_read: bool) -> bool:
+        """Whether it comes right after the last step. `all_read` says that no record waits."""
+        if "after" not in glimpse.meta:  # it begins an epoch
+            return all_read and not self.is_past(glimpse)
+        last = self.last
+        return last is not None and glimpse.epoch == last.epoch and glimpse.meta["after"] <= last.pts < glimpse.pts[0]
+
+    def is_past(self, glimpse: Record) -> bool:
+        if self.last is None:
+            return False
+        if glimpse.epoch == self.last.epoch:
+            return glimpse.pts[0] <= self.last.pts
+        return glimpse.time_ns[0] <= self.last.time_ns
+
+    def of_glimpse(self, glimpse: Record) -> list[Step]:
+        entry, steps = glimpse.meta["entry"], []
+        for pts, time_ns in glimpse.meta["unchanged"]:
+            if self.last and self.last.epoch == glimpse.epoch and pts > self.last.pts:
+                steps.append(self._step(entry, glimpse.epoch, pts, time_ns, self.last.picture))
+        picture = self._picture(glimpse, 0, glimpse.meta["changed"][0] > 0 or self._owed)
+        self._owed, self._glimpsed = False, True
+        return [*steps, self._step(entry, glimpse.epoch, glimpse.pts[0], glimpse.time_ns[0], picture)]

@@ -1,0 +1,1 @@
+"""`stillskip watch`: the process that runs watches, notifications and questions."""

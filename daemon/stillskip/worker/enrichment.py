@@ -1,0 +1,71 @@
+"""Gives each incident its sentence and its clip, after its alert has gone out. Any worker does that for any other."""
+
+import threading
+import time
+from contextlib import suppress
+
+import structlog
+
+from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
+from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
+from stillskip.llm.grounding import grounded
+from stillskip.records.frames import single_frame
+from stillskip.units import NS
+from stillskip.watch.job import Context
+
+log = structlog.get_logger()
+
+_QUESTION = "Describe this image in one short sentence."
+_TOKENS = 40
+_RECORD_WAIT_S, _ENGINE_WAIT_S = 120, 3600
+
+
+def _describe(context: Context, incident: Incident) -> bool:
+    """False if its clip has not closed yet."""
+    reader = context.reader
+    if (record := reader.get(incident.source, incident.entry)) is None:
+        return False
+    whole = reader.resolve(record)
+    if context.register.masks().withhold_record(whole):
+        return True
+    frame = single_frame(whole, record.nearest_step(incident.time_ns) if whole is record else whole.grid[0] - 1)
+    sentence = next(grounded(context.backends.for_record(frame), [frame], _QUESTION, _TOKENS), "")
+    context.register.book.amend(incident.id, sentence=" ".join(sentence.split()), geometry=whole.meta.get("geometry"))
+    return True
+
+
+def _film(context: Context, incident: Incident) -> None:
+    from stillskip.incidents.clips import clip_to_keep
+
+    since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
+    if clip := clip_to_keep(context.reader.store, incident.source, since_ns, until_ns, context.register.masks()):
+        context.register.book.keep(f"clip {incident.id}", clip)
+
+
+def do_chore(context: Context, chore: str) -> float | None:
+    """Returns how long to wait before trying it again, if that is worth it."""
+    kind, _, identity = chore.partition(" ")
+    if (incident := context.register.book.get(identity)) is None:
+        return None
+    age_s = (time.time_ns() - incident.time_ns) / NS
+    try:
+        if kind == "clip":
+            _film(context, incident)
+        elif not _describe(context, incident) and age_s < _RECORD_WAIT_S:
+            return 1
+    except RedisUnavailable:
+        raise
+    except EngineUnavailable:
+        return 30 if age_s < _ENGINE_WAIT_S else None
+    except Exception as error:  # whatever it is, the next incident deserves its turn
+        cause = str(error) if isinstance(error, StillskipError) else type(error).__name__
+        log.warning(f"an incident gets no {kind}", camera=incident.camera, incident=identity, error=cause)
+    return None
+
+
+def finish_incidents(context: Context, stopping: threading.Event) -> None:
+    book = context.register.book
+    while not stopping.wait(0.5):
+        with suppress(RedisUnavailable):
+            while not stopping.is_set() and (chore := book.take_chore()):
+                book.plan(chore, do_chore(context, chore))

@@ -1,0 +1,233 @@
+"""The console in headless Chromium, in a network namespace of the test's own."""
+
+import time
+
+import pytest
+from playwright.sync_api import expect
+from rig.basics import until
+from rig.browser import colour_at, press, sign_in
+from rig.fleet import store
+from rig.product import TOKEN, Console
+from rig.servers import Web, certificate
+from stillskip.config import Settings
+from stillskip.coord.connection import Connection
+from stillskip.incidents.incident import Incident
+from stillskip.incidents.store import Book
+
+MARKUP = "<img src=x onerror=window.hacked=1>"
+BREAK_REPLIES = """() => {
+    const start = (body) => body.error(new TypeError("network error"));
+    window.fetch = async () => new Response(new ReadableStream({ start }));
+}"""
+VIEWS = ("cameras", "add", "watches", "watches/new", "incidents", "timeline", "search", "ask", "system", "users")
+
+
+def enter(page, daemon, view=""):
+    page.goto(f"{daemon.url}/#/sign-in?next=%23/{view}")
+    sign_in(page, TOKEN)
+    expect(page.locator("#who")).to_contain_text("owner")
+
+
+def at(locator, x, y):
+    box = locator.bounding_box()
+    return {"x": box["x"] + box["width"] * x, "y": box["y"] + box["height"] * y}
+
+
+def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, mediamtx, reader, tmp_path):
+    cameras = {"a-gate": mediamtx.url(), "z-broken": str(tmp_path / MARKUP)} | {f"b{n:02}": "whip" for n in range(30)}
+    daemon, requests = start(cameras), []
+    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
+    page.goto(daemon.url)
+    sign_in(page, "not the token")
+    expect(page.locator("main").get_by_role("alert")).to_have_text("That is not the token")
+    sign_in(page, TOKEN)
+    tiles, gate = page.locator("article"), page.locator("article[data-name=a-gate]")
+    expect(tiles.first.locator(".error")).to_contain_text(MARKUP)
+    expect(gate.locator(".state")).to_have_text("online")
+    until(lambda: (colour_at(gate.locator("img"), 0.5, 0.02) or [0] * 3)[2] > 200, what="the sky")
+    press(page, "Next")
+    expect(tiles).to_have_count(8)
+
+    page.goto(f"{daemon.url}/#/cameras/a-gate")
+    stage = page.locator(".stage")
+
+    def stored(key):
+        return daemon.get("/api/cameras/a-gate")[key]
+
+    press(page, "Draw mask")
+    page.mouse.move(**at(stage, 0.1, 0.2))
+    page.mouse.down()
+    page.mouse.move(**at(stage, 0.4, 0.7))
+    page.mouse.up()
+    press(page, "Save mask")
+    until(lambda: stored("privacy") == [pytest.approx([0.1, 0.2, 0.4, 0.7], abs=0.01)])
+    until(lambda: sum(colour_at(stage.locator("img"), 0.2, 0.3) or [255]) < 20, what="black")
+
+    # Ctrl-Z ends a drawing, and asks before it takes a saved mask away.
+    press(page, "Draw mask")
+    page.keyboard.press("Control+z")
+    expect(page.get_by_role("button", name="Save mask")).to_have_count(0)
+    press(page, "Undo")
+    press(page, "Cancel")
+    for _ in range(2):  # the second is the same box again, which leaves nothing to undo
+        press(page, "Draw mask")
+        page.get_by_label("From now on only").check()
+        with page.expect_request("**/privacy") as saved:
+            press(page, "Save mask")
+        expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert (saved.value.post_data_json["past"], len(stored("privacy"))) == (False, 2)
+    press(page, "Undo")
+    press(page, "Uncover")
+    until(lambda: stored("privacy") == [pytest.approx([0.1, 0.2, 0.4, 0.7], abs=0.01)])
+    expect(page.get_by_role("button", name="Remove mask 2")).to_have_count(0)
+
+    press(page, "Draw zone")
+    touch = page.context.new_cdp_session(page)
+    for kind, points in (("Start", [at(stage, 0.5, 0.1)]), ("Move", [at(stage, 0.9, 0.9)]), ("End", [])):
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    page.get_by_label("Zone name").fill("door")
+    press(page, "Save zone")
+    until(lambda: stored("zones") == {"door": pytest.approx([0.5, 0.1, 0.9, 0.9], abs=0.01)})
+
+    page.get_by_role("button", name="Draw ignored region").press("Enter")
+    for key in ("ArrowLeft", "Shift+ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Remove ignored region 1")).to_be_visible()
+    assert stored("ignore") == [[0.28, 0.3, 0.68, 0.72]]
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    page.keyboard.press("Control+z")
+    until(lambda: stored("ignore") == [])
+
+    page.get_by_role("button", name="Remove mask 1").dblclick()
+    press(page, "Uncover")
+    expect(page.get_by_role("button", name="Remove mask 1")).to_have_count(0)
+    press(page, "Undo")
+    until(lambda: len(stored("privacy")) == 1)
+    page.get_by_label("Pruning ratio").fill("0.25")
+    press(page, "Save")
+    until(lambda: (record := reader.latest("a-gate")) and record.meta["ratio"] == 0.25)
+
+    page.get_by_role("navigation").get_by_role("link", name="Cameras").click()
+    expect(gate.locator(".state")).to_have_text("online")
+    daemon.freeze()
+    expect(page.locator("[data-load=stale] article[data-name=a-gate]")).to_be_visible()
+    expect(page.locator("#problem")).to_contain_text("does not answer")
+    daemon.thaw()
+    expect(page.locator("[data-load=fresh] article[data-name=a-gate]")).to_be_visible()
+    assert page.evaluate("window.hacked") is None
+    assert all(url.startswith(daemon.url) for url in requests)
+
+    page.goto(own(Web(lambda *_: (200, b"<p>elsewhere", {"Content-Type": "text/html"}))).url)
+    load = "src => Object.assign(new Image(), {src}).decode().then(() => true, () => false)"
+    assert page.evaluate(load, f"{daemon.url}/api/cameras/a-gate/picture.jpg") is False
+
+
+def test_the_browsers_camera_outlasts_a_restart_ends_at_sign_out_and_can_be_deleted(page, start, reader):
+    daemon = start({})
+    enter(page, daemon, "add")
+    press(page, "Use this device's camera")
+    state = page.locator("article .state")
+    expect(state).to_have_text("online")
+    (name,) = reader.cameras()
+    daemon.http("POST", f"/api/cameras/{name}/privacy", {"region": [0, 0, 0.5, 0.5]})
+    daemon.stop()
+    daemon.start()
+    daemon.more_clips(name)
+    assert reader.latest(name).tokens == 128
+    press(page, "Stop this device's camera")
+    expect(state).to_have_text("offline")
+    assert daemon.get(f"/api/cameras/{name}")["privacy"] == [[0, 0, 0.5, 0.5]]
+
+    page.goto(f"{daemon.url}/#/add")
+    press(page, "Use this device's camera")
+    expect(state).to_have_text("online")
+    press(page, "Sign out")
+    until(lambda: daemon.status(name)["state"] == "offline")
+    sign_in(page, TOKEN)
+    expect(page.locator("#who")).to_contain_text("owner")
+    expect(page.locator("#publishing")).to_be_hidden()
+
+    page.goto(f"{daemon.url}/#/cameras/{name}")
+    press(page, "Remove camera")
+    press(page, "Remove")
+    press(page.get_by_role("row", name=name), "Delete history")
+    press(page, "Delete")
+    expect(page.get_by_role("heading", name="Removed cameras")).to_have_count(0)
+    assert (reader.cameras(), reader.latest(name)) == ([], None)
+
+
+def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_path):
+    watch = {"name": MARKUP, "question": f"Is there {MARKUP}?"}
+    store(tmp_path, redis.url, {"cameras": {"gate": {"source": "whip", "watch": [watch]}}})
+    book, day_ns, now_ns = Book(Connection(redis.url), Settings()), 86400 * 10**9, time.time_ns()
+    old = Incident("a" * 32, "gate", now_ns - 3 * day_ns, score=0.9, sentence=MARKUP, **watch)
+    newer = [Incident(f"{n:032x}", "yard", now_ns - n * 10**9, "Anybody?", 0.8, ended_ns=now_ns) for n in range(30)]
+    for incident in (old, *newer):
+        book.change(incident.id, lambda _, incident=incident: incident)
+    cert, key = certificate(tmp_path, host := "10.199.0.1")
+    console = own(Console(tmp_path, "serve", host=host, redis=redis.url, fleet="f", http_cert=cert, http_key=key))
+
+    page.goto(f"{console.url}/#/users")
+    sign_in(page, TOKEN)
+    page.get_by_role("heading", name="Add a user").wait_for()
+
+    def add(name, password):
+        page.get_by_label("Name").fill(name)
+        page.get_by_label("Password").fill(password)
+        press(page, "Save user")
+
+    page.get_by_label("Role").select_option("admin")
+    for name, role in (("admin1", "admin"), ("viewer1", "viewer")):  # the role is not left over
+        add(name, "long enough")
+        expect(page.get_by_role("row", name=name).get_by_role("cell").nth(1)).to_have_text(role)
+    for name, password, refusal in (
+        ("Viewer1", "another one", "a user viewer1 already"),
+        ("new", "", "needs a password"),
+    ):
+        add(name, password)
+        expect(page.locator("main").get_by_role("alert")).to_contain_text(refusal)
+    press(page.get_by_role("row", name="admin1"), "Edit")
+    expect(page.get_by_label("Name")).not_to_be_editable()
+    (cookie,) = page.context.cookies()
+    assert (cookie["secure"], cookie["httpOnly"]) == (True, True)
+
+    page.goto(f"{console.url}/#/incidents")
+    first = page.locator("article").first
+    for text in ("open", "3 d ago", MARKUP):
+        expect(first).to_contain_text(text)
+    press(first, "Acknowledge")
+    expect(first).to_contain_text("acknowledged by owner")
+    press(first, "Copy link")
+    link = page.evaluate("navigator.clipboard.readText()")
+    press(page, "Older")
+    expect(page.locator("article")).to_have_count(7)
+    page.get_by_label("Camera").fill("gate")
+    expect(page.locator("article")).to_have_count(1)
+    page.get_by_label("State").select_option("Wrong")
+    expect(page.get_by_text("No incident matches.")).to_be_visible()
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    for view in (*VIEWS, "changes", "cameras/gate", "watches/new?camera=gate", "moments/gate/1700000000000"):
+        page.goto(f"{console.url}/#/{view}")
+        expect(page.locator("h1")).to_be_visible()
+        expect(page.locator("[data-load]:not([data-load=fresh])")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
+    page.goto(f"{console.url}/#/cameras/none")
+    expect(page.locator("[data-load=error]")).to_contain_text("there is no camera none")
+
+    press(page, "Sign out")
+    page.get_by_role("heading", name="Sign in").wait_for()
+    page.goto(link)
+    page.wait_for_url("**/#/sign-in?next=*")
+    sign_in(page, "long enough", "viewer1")
+    expect(page.locator("article")).to_contain_text("acknowledged by owner")
+    expect(page.get_by_role("button", name="Mark wrong")).to_have_count(0)
+    assert page.evaluate("window.hacked") is None
+
+    page.goto(f"{console.url}/#/ask")
+    page.get_by_label("Question").fill("Who came?")
+    page.evaluate(BREAK_REPLIES)
+    press(page, "Ask")
+    expect(page.locator("form")).to_contain_text("The answer was cut off")
+    page.goto(f"{console.url}/#/system")
+    expect(page.locator("[data-load=error]").first).to_contain_text("the answer was cut off")

@@ -1,0 +1,217 @@
+"""The integer kernels against float32."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import cache, partial
+
+import numpy as np
+import pytest
+import torch
+from rig.made import relative_error, step
+from stillskip.models import Checkpoint, precision
+from stillskip.pipeline.device.encoder import Encoder
+from stillskip_kernels import attention, int8, x86
+
+pytestmark = pytest.mark.skipif(not int8.available(), reason="needs an x86 processor with AVX2")
+ZEN_3 = " ".join(x86.AVX2.features)
+ICE_LAKE = " ".join(x86.AVX512.features)
+
+
+def require(target):
+    if target and not set(precision.cpu_info("flags").split()).issuperset(target.features):
+        pytest.skip(f"needs a processor with {target.name}")
+    return target
+
+
+@pytest.fixture(params=[x86.AVX2, x86.AVX512], ids=lambda target: target.name)
+def target(request):
+    return require(request.param)
+
+
+@pytest.fixture(params=[x86.AVX2, x86.AVX512, None], ids=["avx2", "avx512", "onednn"])
+def kernel(request):
+    return partial(x86.Product, request.param) if require(request.param) else int8.OneDnnProduct
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_outlier_channels_do_not_drown_the_rest(kernel):
+    x, weight, bias = torch.randn(400, 256), torch.randn(96, 256), torch.randn(96)
+    x[:, 7], weight[:, 7] = x[:, 7] * 80 + 300, weight[:, 7] / 80
+    assert relative_error(int8.calibrate(kernel, weight, bias, x[:200])(x[200:]), x[200:] @ weight.T + bias) < 0.02
+
+
+def test_any_shape(kernel):
+    random = np.random.default_rng(0)
+    for rows, inputs, outputs in [
+        (1, 8, 64),
+        (260, 1664, 144),
+        *random.integers(3, [300, 1800, 300], (20, 3)).tolist(),
+    ]:
+        x, weight, bias = torch.randn(rows, 2 * inputs)[:, ::2], torch.randn(outputs, inputs), torch.randn(outputs)
+        layer = int8.calibrate(kernel, weight, bias, torch.randn(64, inputs))
+        assert relative_error(layer(x), x @ weight.T + bias) < 0.025
+
+
+@pytest.mark.parametrize("filled", [1, 2, 3, 4, 5, 8, 16, 32, 64])
+def test_sums_hold_when_an_input_lines_up_with_a_weight(target, filled):
+    """Equal magnitudes after the rotation give the largest sums that rounded values can."""
+    rotated = torch.randn(32, 64).sign() * (torch.arange(64) < filled)
+    weight = int8.rotate(rotated, 64)
+    x = torch.cat([weight, -weight, torch.zeros(1, 64)])
+    layer = x86.Product(target, weight, torch.zeros(32), torch.ones(64), torch.zeros(64))
+    assert (layer(x) - x @ weight.T).abs().max() < 0.04 * filled
+
+
+def both_attentions(target, qkv, cache, slots, spans):
+    results = []
+    for packed in (partial(x86.PackedAttention, target), attention.PackedAttention):
+        own = torch.stack([cache.flip(2), cache])
+        out = packed([attention.Part(0, len(qkv), own, spans)], slots)(qkv, 1)
+        results.append((own, out))
+    assert torch.equal(results[0][0].view(torch.int16), results[1][0].view(torch.int16))
+    return results[0][1], results[1][1]
+
+
+@pytest.mark.parametrize("dim", [8, 12, 64, 72, 80, 128])
+def test_attention_over_any_spans(target, dim):
+    random = np.random.default_rng(dim)
+    for size in (1, 2, 127, 128, 129, 700):
+        count, heads = int(random.integers(1, min(size, 70) + 1)), int(random.integers(1, 4))
+        cache = torch.randn(2, heads, size + 5, dim).half()
+        cache[:, :, size:] = float("nan")  # slots that nothing has written
+        cut, low = int(random.integers(count)), int(random.integers(size))
+        spans = [(0, cut, low, int(random.integers(low, size)) + 1), (cut, count, 0, size)]
+        qkv = torch.randn(count, 3, heads, dim) * 2
+        assert relative_error(*both_attentions(target, qkv, cache, torch.randperm(size)[:count], spans)) < 0.004
+
+
+def test_cameras_of_different_sizes_share_one_call(target):
+    qkv, slots = torch.randn(50, 3, 2, 16), torch.cat([torch.randperm(300)[:43], torch.randperm(9)[:7]])
+    caches, outs = [torch.randn(2, 2, 2, size, 16).half() for size in (300, 9)], []
+    for packed in (partial(x86.PackedAttention, target), attention.PackedAttention):
+        large, small = (cache.clone() for cache in caches)
+        parts = [attention.Part(0, 43, large, [(0, 43, 0, 300)]), attention.Part(43, 50, small, [(0, 7, 0, 9)])]
+        outs.append(packed(parts, slots)(qkv, 1))
+    assert relative_error(*outs) < 0.004
+
+
+@pytest.mark.parametrize("size", [0, 1e-3, 1, 300])
+def test_attention_sums_hold_when_every_level_is_at_its_limit(target, size):
+    qkv, cache = torch.full((16, 3, 1, 128), float(size)), torch.full((2, 1, 300, 128), size).half()
+    ours, _ = both_attentions(target, qkv, cache, torch.arange(16), [(0, 16, 0, 300)])
+    assert torch.allclose(ours, qkv[:, 2], rtol=1e-3, atol=0)
+
+
+def test_many_faint_keys_count_beside_a_strong_one(target):
+    qkv, cache = torch.zeros(1, 3, 1, 64), torch.zeros(2, 1, 1024, 64).half()
+    qkv[0, :2, 0, 0], cache[1] = 8, 1  # one key has a weight of e^8, and the only values of 0
+    ours, _ = both_attentions(target, qkv, cache, torch.tensor([500]), [(0, 1, 0, 1024)])
+    assert float(ours.mean()) == pytest.approx(1023 / (1023 + np.exp(8)), rel=0.002)
+
+
+def test_results_depend_neither_on_threads_nor_on_other_rows(target):
+    """So a camera's hashes do not change with whoever shares its batch."""
+    x, qkv, cache = torch.randn(150, 192), torch.randn(150, 3, 2, 64), torch.randn(2, 2, 200, 64).half()
+    layer, results = int8.calibrate(partial(x86.Product, target), torch.randn(200, 192), None, x), []
+    for threads in (1, 5):
+        torch.set_num_threads(threads)
+        results.append((layer(x), both_attentions(target, qkv, cache, torch.arange(150), [(0, 150, 0, 200)])[0]))
+    assert all(torch.equal(one, five) for one, five in zip(*results, strict=True))
+    assert torch.equal(layer(x[33:40]), results[0][0][33:40])
+
+
+def test_wrong_shapes_never_reach_the_c_code(target):
+    with pytest.raises(ValueError, match="rows of 64"):
+        int8.calibrate(partial(x86.Product, target), torch.randn(16, 64), None, torch.randn(8, 64))(torch.randn(4, 32))
+    with pytest.raises(ValueError, match="outside"):
+        both_attentions(
+            target, torch.randn(4, 3, 1, 8), torch.randn(2, 1, 8, 8).half(), torch.arange(4), [(0, 4, 0, 9)]
+        )
+
+
+@pytest.mark.parametrize("model_type", ["smolvlm", "qwen2_5_vl", "qwen3_vl", "nemotron_h_omni"])
+@pytest.mark.parametrize(
+    ("flags", "compiled", "onednn"),
+    [
+        (ZEN_3, x86.AVX2, False),
+        (f"{ZEN_3} avx_vnni", x86.AVX2, True),
+        (f"{ZEN_3} avx_vnni bf16", None, True),
+        (ICE_LAKE, x86.AVX512, False),
+        (f"{ICE_LAKE} avx_vnni avx512_bf16", x86.AVX512, False),
+    ],
+    ids=["avx2", "avx-vnni", "other-bfloat16", "avx512", "avx512-bfloat16"],
+)
+def test_towers_on_each_kind_of_cpu(tiny, monkeypatch, model_type, flags, compiled, onednn):
+    require(compiled)
+    monkeypatch.setattr(precision, "cpu_info", lambda key: flags)
+    rows = []
+    for dtype in ("float32", "int8"):
+        encoder = Encoder(Checkpoint(tiny(model_type)), "cpu", dtype)
+        side = 8 * encoder.family.cell
+        steps = np.random.default_rng(0).integers(0, 256, (2, encoder.family.frames_per_step, side, side, 3), np.uint8)
+        track = encoder.track((8, 8))
+        step(encoder, track, steps[0])
+        rows.append(step(encoder, track, steps[1], cells=[0, 9, 63]))
+    assert (encoder.precision.compiled, encoder.precision.int8 is int8.OneDnnProduct) == (compiled, onednn)
+    assert relative_error(rows[1], rows[0]) < 0.03
+
+
+def test_the_avx512_kernels_compile_on_any_machine():
+    built = x86.library(x86.AVX512)
+    assert hasattr(built, "linear") and hasattr(built, "attention")
+
+
+def test_a_compiler_set_for_a_wider_cpu_keeps_the_layout(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", "cc -march=native")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(x86.build, "library", cache(x86.library.__wrapped__))
+    x, weight = torch.randn(20, 128), torch.randn(40, 128)
+    assert relative_error(int8.calibrate(partial(x86.Product, x86.AVX2), weight, None, x)(x), x @ weight.T) < 0.025
+
+
+CHOOSE = """
+import json, os, torch
+from stillskip import logs
+from stillskip.models import precision
+logs.configure()
+precision.cpu_info = lambda key: os.environ.get("FLAGS", "avx2 fma f16c")
+chosen = precision.choose_precision(torch.device("cpu"), "int8", None, "float32")
+print(json.dumps([getattr(chosen.int8, "func", chosen.int8).__name__, chosen.compiled and chosen.compiled.name]))
+"""
+
+
+def choose(**variables):
+    done = subprocess.run([sys.executable, "-c", CHOOSE], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_working_compiler_onednn_takes_over_with_one_warning(tmp_path, compiler):
+    chosen, logged = choose(CC=compiler, XDG_CACHE_HOME=str(tmp_path))
+    assert chosen == ["OneDnnProduct", None]
+    assert [compiler in line for line in logged.splitlines()] == [True]
+
+
+def test_torchs_limit_on_instructions_holds_for_our_kernels_too():
+    assert choose(FLAGS=ICE_LAKE, ATEN_CPU_CAPABILITY="avx2") == (["Product", "avx2"], "")
+
+
+@pytest.mark.long
+def test_the_build_is_kept_mended_and_not_needed(tmp_path):
+    assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", "avx2"], "")
+    (built,) = (tmp_path / "stillskip").iterdir()
+    assert choose(XDG_CACHE_HOME=str(tmp_path), PATH="") == (["Product", "avx2"], "")
+    built.write_bytes(b"")
+    assert choose(XDG_CACHE_HOME=str(tmp_path)) == (["Product", "avx2"], "")
+    assert built.stat().st_size
+    assert choose(XDG_CACHE_HOME=str(built)) == (["Product", "avx2"], "")  # not a folder
