@@ -7,17 +7,17 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install up demo test test-long lint test-quality test-gpu gpu-kit test-vllm test-chart test-lowest fuzz soak soak-leaks
 
-install: .venv/.demo
+install: .venv/.daemon
 
-.venv/.demo .venv/.dev: .venv/.%: pyproject.toml constraints.txt
+.venv/.daemon .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@
 
-up: .venv/.demo
+up: .venv/.daemon
 	exec $(BIN)/stillskip up $(if $(value SOURCE),"$$SOURCE") $(ARGS)
 
-demo: .venv/.demo
+demo: .venv/.daemon
 	$(BIN)/stillskip demo $(if $(value SOURCE),"$$SOURCE")
 
 test: .venv/.dev

@@ -16,12 +16,12 @@ from stillskip.bench.evaluation import resolved, watched
 from stillskip.bench.labels import label_of, read_labels
 from stillskip.bench.player import Player
 from stillskip.config import load
+from stillskip.config.watch import RAISE_AT
 from stillskip.llm import scoring
 from stillskip.llm.backends.routing import Backends
 from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.codec import encode
 from stillskip.records.frames import distances, single_frame
-from stillskip.watch.alert_state import RAISE_AT
 
 CLEAR_MARGIN = 0.1  # of a score, on each side of the threshold
 

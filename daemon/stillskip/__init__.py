@@ -4,6 +4,7 @@ from stillskip.errors import RecordError, RedisUnavailable, StillskipError
 from stillskip.records import AsyncReader, Damaged, Hole, Period, Problem, Reader, Trimmed
 from stillskip.records.record import Record
 
+__version__ = "0.3.0"
 __all__ = [
     "AsyncReader",
     "Damaged",

@@ -85,6 +85,11 @@ def parse_time(text: str, now_ns: int, after_ns: int | None = None) -> int:
     return to_ns(moment) or 0
 
 
+def clamped_ns(time_ns: int) -> int:
+    """Within the times that can be stored: from 1970 to 2116."""
+    return min(max(0, time_ns), 2**62)
+
+
 def parse_range(
     last: str | None, since: str | None, until: str | None, now_ns: int | None = None
 ) -> tuple[int | None, int | None]:
@@ -98,4 +103,4 @@ def parse_range(
     end = parse_time(until, now_ns, start) if until else None
     if start is not None and end is not None and end <= start:
         raise ConfigError(f"--until ({format_time(end)}) must be after --since ({format_time(start)})")
-    return start, end
+    return start and clamped_ns(start), end and clamped_ns(end)

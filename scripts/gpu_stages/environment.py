@@ -41,7 +41,7 @@ def compiler() -> dict[str, Any]:
 def card() -> dict[str, Any]:
     from stillskip.bench.measure import product_rate
     from stillskip.models import family_named, precision
-    from stillskip.pipeline.ingest.decode.nvdec import nvdec_problem
+    from stillskip.pipeline.ingest.nvdec import nvdec_problem
 
     device = precision.choose_device(DEVICE)
     chosen = precision.choose_precision(device, "auto", family_named("smolvlm"), "bfloat16")

@@ -10,6 +10,7 @@ from stillskip.llm.backends.transformers_decoder import StockDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device
 from stillskip.models.prompt import Prompter
+from stillskip.models.registry import family_of
 from stillskip.records.frames import single_frame
 
 from gpu_stages import DEVICE, REHEARSAL, emit, model
@@ -18,7 +19,7 @@ PASSES = 3 if REHEARSAL else 12
 
 if __name__ == "__main__":
     checkpoint, device = Checkpoint(model("smolvlm")), choose_device(DEVICE)
-    prompter, decoder = Prompter(checkpoint), StockDecoder(checkpoint, "smolvlm", device, "bfloat16")
+    prompter, decoder = Prompter(checkpoint), StockDecoder(checkpoint, family_of(checkpoint), device, "bfloat16")
     frame = single_frame(make_record(grid=(1, 8, 8), width=prompter.family.width), 0)
     passes = [[[prompter.build([frame], "Who?" + "?" * length)]] * 4 for length in range(1 + 2 * PASSES)]
     with torch.inference_mode():

@@ -3,7 +3,7 @@
 from stillskip.bench import scenes
 from stillskip.bench.player import Player
 from stillskip.config import Camera, Settings
-from stillskip.pipeline.ingest.decode.nvdec import nvdec_problem
+from stillskip.pipeline.ingest.nvdec import nvdec_problem
 from stillskip.pipeline.messages.device import Load
 
 from gpu_stages import DEVICE, REHEARSAL, emit, model, scratch

@@ -58,7 +58,7 @@ def measure(redis, cameras, members):
     edits = [cpu_ms(editor.edit, f"cam{n}", lambda each: each.patch({"fps": 1}, False)) for n in range(20)]
     figures |= {"edit_ms": statistics.median(edits), "follow_20_edits_ms": cpu_ms(fleets[1].sync)}
     leaver = seats.pop()
-    leaver.presence.members.leave(leaver.presence.name)
+    leaver.members.leave(leaver.name)
     figures["plan_ms"] = cpu_ms(seats[0].beat, MEMBER)
     figures["moved"] = sum(seat is not before[camera] for camera, seat in settle().items())
     return figures | {"of_the_leaver": len(leaver.share), "redis_bytes": redis.client.info("memory")["used_memory"]}

@@ -28,13 +28,13 @@ from stillskip.errors import ArchiveError, ConfigError, NotFound
 from stillskip.incidents.incident import Incident
 from stillskip.incidents.store import picture_name
 from stillskip.llm.backends.routing import Backends
+from stillskip.llm.captions import shown_captions
 from stillskip.llm.questions import Answerer
 from stillskip.notify.digest import compose
 from stillskip.records.archive.tables import Archive
 from stillskip.records.geometry import Geometry
-from stillskip.runtime import service
 from stillskip.runtime.programs import find_program
-from stillskip.watch.caption_job import shown_captions
+from stillskip.runtime.service import Service
 
 BUSY = [[1, -1, 1, -1]] * 12
 
@@ -50,15 +50,14 @@ def variables(env, folder, tiny_search):
 
 
 @pytest.fixture
-def archive_now(redis, folder, tiny_search, monkeypatch):
+def archive_now(redis, folder, tiny_search):
     """In this process, which has its libraries loaded. Returns what it wrote."""
-    monkeypatch.setattr(service.signal, "signal", lambda *_: None)
 
     def run(**settings):
         written, given = [], {"redis": redis.url, "archive": str(folder), "search_model": tiny_search}
         config = load(None, given)
         unchecked = config.settings.model_copy(update=settings)  # a test's archive is below the least size
-        Archiver(replace(config, settings=unchecked), written.append, replay=True).replay(captions=False)
+        Archiver(Service(), replace(config, settings=unchecked), written.append, replay=True).replay(captions=False)
         return written
 
     return run

@@ -17,10 +17,10 @@ from PIL import Image
 from rig.made import make_record
 from stillskip import Reader
 from stillskip.config import Camera
+from stillskip.config.checks import warnings
 from stillskip.config.fields import validate
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.checks import warnings
 from stillskip.pipeline.ingest.sources.mjpeg import Splitter
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import Message

@@ -12,7 +12,7 @@ from stillskip.bench import scenes
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.models import Checkpoint
 from stillskip.pipeline.device.encoder import Encoder
-from stillskip.pipeline.ingest.decode import nvdec
+from stillskip.pipeline.ingest import nvdec
 from stillskip.pipeline.ingest.sources import ffmpeg
 from stillskip.records.hashing import record_hash
 

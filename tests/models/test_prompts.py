@@ -14,11 +14,11 @@ from rig.made import camera, make_record, play, repaired
 from rig.product import cli, lines, toml
 from stillskip import RecordError
 from stillskip.bench.baseline import reference_rows
+from stillskip.llm import adapters
 from stillskip.llm.backends.base import CUT_SHORT
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
-from stillskip.workers import adapters
 
 QUESTION = "Who is there?"
 

@@ -12,6 +12,8 @@ from rig.product import cli, lines
 from rig.release import RELEASES, Release, within
 from stillskip import Reader
 
+REMOVED_FLAGS = ["eval --redis"]
+
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
@@ -31,6 +33,10 @@ def test_names_arguments_flags_and_settings_remain(release):
     assert {"stillskip.Reader.follow", "run --no-reuse", "Camera.source"} <= {
         key for kind in old.values() for key in kind
     }
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    for flag in REMOVED_FLAGS:
+        assert flag in changelog
+        old["flags"].pop(flag, None)
     for kind in ("flags", "settings"):
         assert {name: new[kind].get(name) for name in old[kind]} == old[kind]
     assert old["names"].keys() - new["names"].keys() == set()

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.made import make_record, repaired
 from stillskip import RecordError
-from stillskip.coord.keys import next_id, parse_id
 from stillskip.records.codec import decode, encode
 from stillskip.records.hashing import record_hash, repair_hash
+from stillskip.records.ids import next_id, parse_id
 
 RECORD = make_record()
 REPAIRED = repaired(RECORD)

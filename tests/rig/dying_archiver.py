@@ -17,6 +17,7 @@ from stillskip.archive.archiver import Archiver
 from stillskip.cli.common import configure
 from stillskip.records.archive.files import Files
 from stillskip.records.archive.tables import Archive
+from stillskip.runtime.service import Service
 
 
 def archive(fatal_write, delay_s):
@@ -34,7 +35,7 @@ def archive(fatal_write, delay_s):
         doomed, (Files.write, Files.remove, Archive.add, Archive.delete)
     )
     segmenter._MOST_RECORDS = 2
-    Archiver(configure(None, {}, quiet=True), lambda note: None, replay=True).replay(captions=False)
+    Archiver(Service(), configure(None, {}, quiet=True), lambda note: None, replay=True).replay(captions=False)
 
 
 chance, client = random.Random(int(sys.argv[1])), redis.Redis.from_url(os.environ["STILLSKIP_REDIS"])

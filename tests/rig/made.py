@@ -14,10 +14,10 @@ from stillskip.coord.connection import Connection
 from stillskip.models.cells import write_cells
 from stillskip.pipeline.device.encoder import Update
 from stillskip.pipeline.ingest import reconnect
-from stillskip.pipeline.ingest.decode.nvdec import Nvdec
 from stillskip.pipeline.ingest.feed import Feed
+from stillskip.pipeline.ingest.nvdec import Nvdec
 from stillskip.pipeline.ingest.picture import Scaler
-from stillskip.pipeline.ingest.sources.file import pull
+from stillskip.pipeline.ingest.sources.registry import source_for
 from stillskip.pipeline.messages.device import Load
 from stillskip.pipeline.publish import Publisher
 from stillskip.pipeline.supervisor.camera_health import Health
@@ -165,7 +165,9 @@ class Screen:
         return [(g.cause, *(round((at - self.start_ns) / 1e9, 1) for at in (g.since_ns, g.until_ns))) for g in gaps]
 
     def supervised(self):
-        self._thread = threading.Thread(target=reconnect.supervise, args=(pull, self.feed), daemon=True)
+        self._thread = threading.Thread(
+            target=reconnect.supervise, args=(source_for(self.feed.camera, ()), self.feed), daemon=True
+        )
         self._thread.start()
         return self
 
@@ -182,7 +184,7 @@ class Screen:
 def play(settings, gpu=None, **options):
     screen = Screen(settings, **options)
     screen.feed.nvdec = Nvdec(settings, gpu)
-    pull(screen.feed)
+    source_for(screen.feed.camera, ())(screen.feed)
     return screen
 
 

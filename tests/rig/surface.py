@@ -1,7 +1,9 @@
 """Prints what programs may be written against in the stillskip that it imports: names, arguments, flags, settings."""
 
+import contextlib
 import dataclasses
 import importlib
+import importlib.util
 import inspect
 import json
 
@@ -13,7 +15,7 @@ MODULES = [
     "stillskip",
     "stillskip.models.prompt",
     "stillskip.models.budget",
-    "stillskip.workers.adapters",
+    "stillskip.llm.adapters",
     "stillskip_kernels",
 ]
 
@@ -42,9 +44,15 @@ def members(path, thing):
             yield f"{path}.{name}", arguments(member) if inspect.isfunction(member) else []
 
 
+def is_there(name):
+    """The first release has its adapters elsewhere."""
+    with contextlib.suppress(ModuleNotFoundError):
+        return importlib.util.find_spec(name)
+
+
 def names():
     found = {}
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, filter(is_there, MODULES)):
         own = [name for name, thing in vars(module).items() if getattr(thing, "__module__", "") == module.__name__]
         for name in getattr(module, "__all__", own):
             if not name.startswith("_"):

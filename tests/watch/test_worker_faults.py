@@ -46,7 +46,7 @@ def test_killing_the_worker_that_has_a_camera_loses_and_repeats_nothing(worker, 
     writer.put(*visits)
     until(lambda: engine.requests)
     signed = redis.client.hgetall("stillskip:{cam}:watchers")
-    (holder,) = [name.decode() for name, entry in signed.items() if name != b"positions" and b'"watch-' in entry]
+    (holder,) = [name.decode() for name, entry in signed.items() if json.loads(entry)["positions"]]
     next(each for each in workers if f"-{each.process.pid}-" in holder).kill()
     engine.open.set()
     until(lambda: len(reader.alerts("cam")) >= 4)
@@ -196,7 +196,6 @@ def test_what_the_first_release_stored_is_taken_up(worker, writer, tiny, redis, 
     now_ns, identity, client = time.time_ns() + 60 * 10**9, digest(QUESTION, None), redis.client
     writer.put(scene(tiny(), 0, [1] * 4, start_ns=now_ns))
     entry, alerts = reader.latest("cam").id, "stillskip:{cam}:alerts"
-    client.xgroup_create("stillskip:{cam}:clips", "watch", "$")
     client.hset(
         "stillskip:{cam}:states", f"watch:{identity}", json.dumps({"raised": True, "raised_ns": now_ns, "entry": entry})
     )
@@ -207,7 +206,6 @@ def test_what_the_first_release_stored_is_taken_up(worker, writer, tiny, redis, 
     writer.put(scene(tiny(), 1, [-1] * 4, start_ns=now_ns))
     worker("--config", config(tmp_path / "c.toml", {"cam": [{"question": QUESTION, "webhook": hook.url}]}))
     until(lambda: summary(hook.taken) == [("raised", 0), ("cleared", 2.5)])
-    assert client.xinfo_groups("stillskip:{cam}:clips") == []
 
 
 def test_a_reload_changes_the_watches_and_health_is_served(worker, writer, tiny, engine, reader, tmp_path):

@@ -1,7 +1,7 @@
 """`stillskip archive`: the process that moves each camera's past from Redis into the archive."""
 
+import asyncio
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,27 +14,32 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from stillskip.archive.captions import caption_episodes
 from stillskip.archive.embedder import Embedder
 from stillskip.archive.incident_copier import IncidentCopier
-from stillskip.archive.locks import TIDYING, Busy, locked
+from stillskip.archive.locks import TIDYING, locked
 from stillskip.archive.novelty import novel_pictures
-from stillskip.archive.queue import Part, Service
 from stillskip.archive.retention import Tidier
 from stillskip.archive.scheduler import Pacer
 from stillskip.archive.segmenter import Segment, gather
 from stillskip.archive.writer import position_of, remove_unfinished, write_segment
 from stillskip.config import Config
+from stillskip.config.http_access import health_token
+from stillskip.coord.lease import LeaseHeld
+from stillskip.coord.request_pool import RequestPool
+from stillskip.coord.rpc import Payload
 from stillskip.errors import ArchiveError, ConfigError, RedisUnavailable
 from stillskip.fleet.placement.peers import Crew
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.incidents.store import Book
 from stillskip.llm.questions import Questions
 from stillskip.records import Reader
-from stillskip.records.archive import is_archive
+from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.archive.tables import Archive
 from stillskip.records.stores.redis import RedisStore
-from stillskip.runtime import health
+from stillskip.runtime.health import Probes, metrics_of, serving_health
 from stillskip.runtime.machine import usable_cores
-from stillskip.runtime.service import Threads, wait_while
+from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify
+from stillskip.runtime.threads import wait_while
 
 log = structlog.get_logger()
 
@@ -51,11 +56,11 @@ _FAILING = Gauge("stillskip_archive_failing", "1 while it cannot be written.", r
 
 
 class Archiver:
-    def __init__(self, config: Config, show: Callable[[dict[str, Any]], None], replay: bool) -> None:
+    def __init__(self, service: Service, config: Config, show: Callable[[dict[str, Any]], None], replay: bool) -> None:
         settings = self._settings = config.settings
         if settings.archive is None:
             raise ConfigError("give the archive's folder or URL, with --archive or the setting archive")
-        self._store, self._show, self._replay = RedisStore(settings.redis_url()), show, replay
+        self._store, self._show = RedisStore(settings.redis_url()), show
         self._store.connection.ping()
         self._cores = settings.worker_threads or max(1, usable_cores() // (1 if replay else 4))
         self._embedder = Embedder(settings.search_model, settings.device, self._cores)
@@ -69,23 +74,24 @@ class Archiver:
                 )
             self._embedder = Embedder(archive.search_model, settings.device, self._cores)
         self._embedder.fetch()
-        self._crew = Crew(Fleet.followed(config, self._store.connection), "archiver", joins=not replay)
+        self._crew = Crew(Fleet.followed(config, self._store.connection), "archiver")
         self._tidier, self._pacer = Tidier(archive, settings), Pacer(self._store)
         self._incidents = IncidentCopier(archive, Book(self._store.connection, settings))
-        self._threads, reader = Threads(), Reader(settings.redis_url(), archive=settings.archive)
-        self._questions = Questions(self._crew.fleet, reader, threads=self._cores, on_failure=self._threads.fail)
-        self._problem: str | None = None
-        self._turned_at, self._tidied_at, self._untidy_bytes = time.monotonic(), -_TIDY_S, 0
+        self._service, reader = service, Reader(settings.redis_url(), archive=settings.archive)
+        self._questions = Questions(self._crew.fleet, reader, threads=self._cores, on_failure=self._service.fail)
+        self._retry = Retry(Backoff(_RETRY_S, _RETRY_S), service.stopping)
+        self._started_at = self._turned_at = time.monotonic()
+        self._tidied_at, self._untidy_bytes = -_TIDY_S, 0
 
     def _segment(self, camera: str, final: bool) -> Segment | None:
         archive = self._archive
-        with locked(self._store.connection, archive.location, camera) as check_lock:
+        with locked(self._store.connection, archive.location, camera) as lease:
             remove_unfinished(archive, camera, position := position_of(archive, camera))
             if (segment := gather(self._store, camera, position, final)) is None:
                 return None
             novel = novel_pictures(segment.pictures, segment.position)
             vectors = self._embedder.of_pictures([picture.data for picture in novel])
-            row = write_segment(archive, segment, list(zip(novel, vectors, strict=True)), check_lock)
+            row = write_segment(archive, segment, list(zip(novel, vectors, strict=True)), lease.check)
         size = row["token_bytes"] + row["picture_bytes"]
         self._turned_at, self._untidy_bytes = time.monotonic(), self._untidy_bytes + size
         _WRITTEN.labels(camera).inc(size)
@@ -103,29 +109,27 @@ class Archiver:
         crowded = self._untidy_bytes > self._settings.archive_bytes / 20
         every_s = min(_TIDY_S, self._settings.archive_age / 4, self._settings.archive_token_age / 4 + 1)
         if now or crowded or time.monotonic() - self._tidied_at > every_s:
-            with suppress(Busy), locked(self._store.connection, self._archive.location, TIDYING):
+            with suppress(LeaseHeld), locked(self._store.connection, self._archive.location, TIDYING):
                 self._tidied_at, self._untidy_bytes = time.monotonic(), 0
                 holdings = self._tidier.tidy()
                 _HELD.set(holdings.bytes)
-                self._crew.figures = asdict(holdings) | {
-                    "bytes": holdings.bytes,
-                    "most_bytes": self._settings.archive_bytes,
-                }
+                limit = {"bytes": holdings.bytes, "most_bytes": self._settings.archive_bytes}
+                self._crew.stats = asdict(holdings) | limit
 
     def _copy_incidents(self) -> None:
-        with suppress(Busy):
+        with suppress(LeaseHeld):
             if self._incidents.behind():
                 with locked(self._store.connection, self._archive.location, TIDYING):
                     self._incidents.copy()
 
     def replay(self, captions: bool) -> None:
-        stopping = self._threads.stopping
+        stopping = self._service.stopping
         for camera in self._store.cameras():
             while not stopping.is_set():
                 try:
                     segment = self._segment(camera, final=True)
-                except Busy:
-                    stopping.wait(0.5)
+                except LeaseHeld:
+                    time.sleep(0.5)
                     continue
                 self._tidy()
                 if segment is None or not segment.full:
@@ -139,25 +143,24 @@ class Archiver:
         self._tidy()  # first, for a full disk
         self._copy_incidents()
         for camera in self._pacer.due([name for name in self._store.cameras() if self._crew.may_take(name)]):
-            with suppress(Busy):
-                if self._threads.stopping.is_set():
+            with suppress(LeaseHeld):
+                if self._service.stopping.is_set():
                     return
                 if (segment := self._segment(camera, final=False)) is None or not segment.full:
                     position = segment.position if segment else position_of(self._archive, camera)
                     self._pacer.done(camera, unfinished=bool(position.episode))
 
+    @property
+    def _problem(self) -> str | None:
+        return str(error) if (error := self._retry.error) else None
+
     def _keep_up(self) -> None:
         os.nice(_NICENESS)  # of this thread: live video cannot wait for the CPU, and nor should a search
-        while not self._threads.stopping.is_set():
-            problem, self._turned_at = None, time.monotonic()
-            try:
+        while not self._service.stopping.is_set():
+            self._turned_at = time.monotonic()
+            with self._retry.attempt((ArchiveError, RedisUnavailable)):
                 self._turn()
-            except (ArchiveError, RedisUnavailable) as error:
-                if (problem := str(error)) != self._problem:
-                    log.error(f"{problem}; trying again")
-            self._problem = problem
-            _FAILING.set(problem is not None)
-            self._threads.stopping.wait(_RETRY_S if problem else _TURN_S)
+            self._service.stopping.wait(_TURN_S)
         with suppress(ArchiveError, RedisUnavailable):
             self._take_the_rest()
 
@@ -165,38 +168,39 @@ class Archiver:
         """Of cameras that have stopped too. Redis may have trimmed it by the time that an archiver runs again."""
         self._copy_incidents()
         for camera in filter(self._crew.may_take, self._store.cameras()):
-            with suppress(Busy):
+            with suppress(LeaseHeld):
                 if not self._store.extent(camera).leased:
                     self._segment(camera, final=True)
 
-    def _keep_captioning(self) -> None:
-        started_at = time.monotonic()
-        while not self._threads.stopping.wait(_RETRY_S):
-            # A fleet has workers, and a worker that starts with this process deserves its time.
-            may_load = self._crew.fleet.alone and time.monotonic() - started_at > 2 * _RETRY_S
-            with suppress(ArchiveError, RedisUnavailable):
-                stopping = self._threads.stopping
-                caption_episodes(self._archive, self._store, self._questions, self._show, stopping, may_load)
+    def _caption(self) -> None:
+        # A fleet has workers, and a worker that starts with this process deserves its time.
+        may_load = self._crew.fleet.alone and time.monotonic() - self._started_at > 2 * _RETRY_S
+        caption_episodes(self._archive, self._store, self._questions, self._show, self._service.stopping, may_load)
 
-    def _embed(self, words: str) -> Iterator[Part]:
+    def _beat(self) -> None:
+        self._crew.beat(self._problem)
+        notify(status=self._problem or "Working")
+
+    def _embed(self, words: str) -> Iterator[Payload]:
         yield {"vector": self._embedder.of_words(words).tolist()}
 
     def _unhealthy(self) -> str | None:
         return "the archiver has stalled" if time.monotonic() - self._turned_at > _STALLED_S else None
 
-    def follow(self, captions: bool) -> None:
-        stopping = self._threads.stopping
-        health.serve(self._settings, REGISTRY, self._unhealthy, lambda: self._problem and "it cannot archive")
-        self._threads.start(self._keep_up)
-        service = Service(self._store.connection, "archiver", self._archive.location, {"embed": self._embed})
-        for chore in (lambda: service.run(stopping), *[self._keep_captioning] * captions):
-            threading.Thread(target=chore, name="archiver", daemon=True).start()
-        self._crew.beat()
-        log.info("archiving", archive=self._archive.location)
-        notify(ready=1)
-        while not stopping.wait(_TURN_S):
-            self._crew.beat(self._problem)
-            notify(status=self._problem or "Working")
-        wait_while(lambda: self._threads.busy, 8)  # what is not written by then waits in Redis
+    async def follow(self, captions: bool) -> None:
+        service, settings = self._service, self._settings
+        _FAILING.set_function(lambda: self._problem is not None)
+        probes = Probes(metrics_of(REGISTRY), lambda: self._problem and "it cannot archive", self._unhealthy)
+        pool = RequestPool(self._store.connection, "archiver", archive_name(self._archive.location))
+        async with serving_health(probes, settings.worker_http, health_token(settings)):
+            service.start_thread("archiver", self._keep_up)
+            pool.serve({"embed": self._embed}, service)
+            if captions:
+                service.repeat("captions", self._caption, _RETRY_S, (ArchiveError, RedisUnavailable))
+            await asyncio.to_thread(self._beat)
+            service.repeat("heartbeat", self._beat, _TURN_S)
+            service.ready("archiving", archive=self._archive.location)
+            await service.stopped()
+        pool.leave()
+        wait_while(lambda: service.busy, 8)  # what is not written by then waits in Redis
         self._crew.leave()
-        self._threads.raise_failure()

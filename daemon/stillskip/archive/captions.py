@@ -5,19 +5,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from stillskip.archive.locks import Busy, locked
+from stillskip.archive.locks import locked
+from stillskip.coord.lease import LeaseHeld
 from stillskip.errors import ConfigError, DeviceFailed, NotFound, RecordError, RequestRefused, StillskipError
+from stillskip.llm import captions
 from stillskip.llm.questions import Questions
 from stillskip.records.archive.tables import Archive, Row, quoted
 from stillskip.records.stores.redis import RedisStore
-from stillskip.watch import caption_job
 
 _WITHOUT = "caption = ''"
 
 
 def _text(episode: Row, store: RedisStore, questions: Questions, may_load: bool) -> str:
     """A worker that keeps captions may have written it already."""
-    for note in store.notes(episode["camera"], caption_job.STREAM, episode["since_ns"]):
+    for note in store.notes(episode["camera"], captions.STREAM, episode["since_ns"]):
         if note.get("since_ns") == episode["since_ns"] and note.get("text"):
             return str(note["text"])
     try:
@@ -38,7 +39,7 @@ def caption_episodes(
     may_load: bool = True,
 ) -> None:
     """It returns early if no LLM answers."""
-    with suppress(Busy), locked(store.connection, archive.location, "-captions"):
+    with suppress(LeaseHeld), locked(store.connection, archive.location, "-captions"):
         columns, newest_first = ["camera", "since_ns", "until_ns", "entry"], [("since_ns", "desc")]
         while not stopping.is_set() and (episodes := archive.rows("episodes", _WITHOUT, columns, newest_first, 1)):
             episode = episodes[0]

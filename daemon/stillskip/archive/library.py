@@ -1,14 +1,16 @@
 """All that is stored of the past, for a process that shows it: Redis, the archive behind it, and the incidents."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from stillskip.config import Config, Settings
+from stillskip.coord.request_pool import RequestPool
 from stillskip.errors import Conflict
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.masks import WITHHELD
 from stillskip.incidents.service import Register
 from stillskip.records import Reader
+from stillskip.records.archive import archive_name
 from stillskip.records.stores.redis import RedisStore
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ class Library:
     def open(cls, config: Config) -> "Library":
         redis = RedisStore(config.settings.redis_url())
         return cls.of(config.settings, redis, Fleet.followed(config, redis.connection))
+
+    def pool(self, role: Literal["worker", "archiver"]) -> RequestPool:
+        return RequestPool(self.redis.connection, role, archive_name(self.settings.archive))
 
     def needed_archive(self) -> "Archive":
         if self.settings.archive is None:

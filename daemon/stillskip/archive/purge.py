@@ -12,7 +12,7 @@ from stillskip.fleet.store.documents import FORGOTTEN, Draft
 from stillskip.incidents.incident import Incident, Wanted
 from stillskip.notify.sinks.registry import Sinks
 from stillskip.records.geometry import parse_geometry
-from stillskip.runtime.service import wait_while
+from stillskip.runtime.threads import wait_while
 
 _WAIT_S, _LAST_CLIP_S = 90.0, 5.0
 # Keys: state, the two lists of sizes, and then streams. Those keep their last ids, which the daemon counts on.

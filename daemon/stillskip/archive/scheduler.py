@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from stillskip.archive.segmenter import MOST_BYTES
 from stillskip.coord.connection import script
 from stillskip.coord.keys import key
+from stillskip.coord.lease import LEASE_LUA
 from stillskip.records.stores.redis import RedisStore
 
 _SOON_S, _QUIET_S = 15.0, 300.0
 
 # Keys: sizes, picture_sizes, events, alerts, state, archivers. Argument: the last line of `sizes` that was archived.
 # Returns that list's last line, a mark that any other news changes, the bytes that wait, and the stream's bounds.
-# The last key has the daemon keep pictures.
-_LOOK = """#!lua flags=allow-oom
-redis.call('SET', KEYS[6], 1, 'PX', 60000)
+# All archivers hold the last key's lease under one name, which has the daemon keep pictures.
+_LOOK = f"""#!lua flags=allow-oom
+{LEASE_LUA}
+take_lease(KEYS[6], '1', 60000)
 local waiting, mark = 0, redis.call('LINDEX', KEYS[2], -1) or ''
 for back = 1, 256 do
   local line = redis.call('LINDEX', KEYS[1], -back)
@@ -27,7 +29,7 @@ for n = 3, 4 do
   mark = mark .. ' ' .. (newest and newest[1] or '')
 end
 local bounds = redis.call('HMGET', KEYS[5], 'max_bytes', 'max_age')
-return {redis.call('LINDEX', KEYS[1], -1) or '', mark, waiting, bounds[1] or '1e12', bounds[2] or '1e9'}
+return {{redis.call('LINDEX', KEYS[1], -1) or '', mark, waiting, bounds[1] or '1e12', bounds[2] or '1e9'}}
 """
 _PARTS = ("sizes", "picture_sizes", "events", "alerts", "state", "archivers")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stillskip import limits
-from stillskip.archive.queue import Part, request
-from stillskip.coord.connection import Connection
+from stillskip.coord.request_pool import RequestPool
+from stillskip.coord.rpc import Payload
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.masks import Masks
 from stillskip.llm.scoring import THERE_FROM
@@ -37,8 +37,8 @@ def check_words(words: str) -> str:
     return " ".join(words.split())
 
 
-def vector_from_archiver(connection: Connection, archive: Archive, words: str) -> np.ndarray:
-    (part,) = filter(None, request(connection, "archiver", archive.location, "embed", words=words))
+def vector_from_archiver(archivers: RequestPool, words: str) -> np.ndarray:
+    (part,) = filter(None, archivers.request("embed", words=words))
     return np.array(part["vector"], np.float32)
 
 
@@ -107,7 +107,7 @@ def search(
         count *= 4
 
 
-def checked(found: Sequence[Found], words: str, put: Callable[..., Iterable[Part]]) -> list[Found]:
+def checked(found: Sequence[Found], words: str, put: Callable[..., Iterable[Payload]]) -> list[Found]:
     """Of the best few, those that the VLM agrees with come first, and those that it denies last."""
 
     def judged(moment: Found) -> Found:

@@ -1,35 +1,35 @@
 """Takes what Redis has of a camera since the archive's last segment, and makes the next segment of it."""
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stillskip.coord.keys import parse_id
+from stillskip.llm import captions
 from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.coverage import account, joined
 from stillskip.records.frames import busiest_step, changed_cells
+from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import log_problem, verified
 from stillskip.records.record import Record
-from stillskip.records.stores.base import Entry
 from stillskip.records.stores.joined import unlinked
 from stillskip.records.stores.redis import RedisStore
+from stillskip.stored_json import StoredJson
 from stillskip.units import NS
-from stillskip.watch import caption_job
 
 MOST_BYTES = 32 * 10**6  # of records in one segment, and again of pictures
 _MOST_RECORDS = 256
 _SAMPLE_NS = 3600 * NS  # a quiet camera keeps one record in this time
 _SILENCE_S = 60  # an episode whose camera went away ends after this
 
-Note = dict[str, Any]
+StreamEntry = dict[str, Any]
+"""An event or an alert, which the archive stores as it is."""
 
 
 @dataclass
-class Position:
+class Position(StoredJson):
     """How far a camera is archived. It is stored with each segment, so the two cannot differ."""
 
     segment: int = 0
@@ -42,16 +42,9 @@ class Position:
     outline: list[Any] | None = None  # the last record's epoch, seq, last frame and interval
     kept: str = "0-0"  # the last record with rows that was kept
     owed: bool = True  # the next record shows how some activity ended
-    episode: caption_job.Period = field(default_factory=dict)
+    episode: captions.Episode = field(default_factory=captions.Episode)
     indexed_ns: int = 0
     indexed: str = ""  # the thumbnail of the last picture that search knows
-
-    @classmethod
-    def parse(cls, text: str) -> "Position":
-        return cls(**{key: value for key, value in json.loads(text).items() if key in cls.__dataclass_fields__})
-
-    def dump(self) -> str:
-        return json.dumps(vars(self))
 
 
 @dataclass
@@ -60,9 +53,9 @@ class Segment:
     position: Position  # after it
     records: list[Entry] = field(default_factory=list)
     pictures: list[Jpeg] = field(default_factory=list)
-    episodes: list[caption_job.Period] = field(default_factory=list)
-    events: list[Note] = field(default_factory=list)
-    alerts: list[Note] = field(default_factory=list)
+    episodes: list[captions.Episode] = field(default_factory=list)
+    events: list[StreamEntry] = field(default_factory=list)
+    alerts: list[StreamEntry] = field(default_factory=list)
     periods: list[Period] = field(default_factory=list)
     tail: list[Period] = field(default_factory=list)  # after the last record; the next segment says it anew
     full: bool = False  # Redis may have more
@@ -77,25 +70,21 @@ def _take_record(segment: Segment, record: Record, fields: dict[bytes, bytes]) -
         segment.records.append((record.id, unlinked(fields)))
         position.kept = position.kept if record.still else record.id
     position.owed = active
-    ended, position.episode = caption_job.extended(position.episode, record)
+    ended, position.episode = captions.extended(position.episode, record)
     if position.episode.get("entry") == record.id:
-        about = {
-            "picture_ns": record.time_ns[busiest_step(record)],
-            "model": record.model,
-            "revision": record.meta["revision"],
-        }
-        position.episode |= about
+        position.episode["picture_ns"] = record.time_ns[busiest_step(record)]
+        position.episode |= {"model": record.model, "revision": record.meta["revision"]}
     segment.episodes += [ended] if ended else []
 
 
-def _lost(cause: str, since_ns: int | None, until_ns: int) -> list[Note]:
+def _lost(cause: str, since_ns: int | None, until_ns: int) -> list[StreamEntry]:
     """As an event. The camera's own, which begin later, explain what they can of that time."""
     if since_ns is None:
         return []
     return [{"type": "gap", "cause": cause, "time_ns": since_ns, "since_ns": since_ns - 1, "until_ns": until_ns - 1}]
 
 
-def _read_records(store: RedisStore, segment: Segment, extent: Extent) -> tuple[list[Outline], list[Note]]:
+def _read_records(store: RedisStore, segment: Segment, extent: Extent) -> tuple[list[Outline], list[StreamEntry]]:
     """Their outlines, after that of the last one archived, and the losses between them."""
     position, size = segment.position, 0
     outlines, losses = [], []
@@ -144,7 +133,7 @@ def _read_pictures(store: RedisStore, segment: Segment) -> None:
             return
 
 
-def _settle(segment: Segment, outlines: Sequence[Outline], events: Sequence[Note], extent: Extent) -> None:
+def _settle(segment: Segment, outlines: Sequence[Outline], events: Sequence[StreamEntry], extent: Extent) -> None:
     position = segment.position
     periods = account(outlines, events, extent, position.settled_ns)
     recorded_ns = [period.until_ns for period in periods if period.kind == "recorded"]

@@ -12,8 +12,9 @@ from stillskip.config import Config, Watch
 from stillskip.llm import scoring
 from stillskip.llm.backends.routing import Backends
 from stillskip.pipeline.supervisor.processes import load_request
+from stillskip.records.notes import AlertEvent
 from stillskip.records.record import Record
-from stillskip.watch.alert_state import Note, Standing
+from stillskip.watch.alert_state import Standing
 from stillskip.watch.plan import posts
 from stillskip.watch.replay import track
 from stillskip.watch.steps import Picture, Steps
@@ -37,7 +38,7 @@ class Tally:
         return counts | {"found": len(self.delays_s), "median_delay_s": median}
 
 
-def tally(alerts: Sequence[Note], events: Sequence[Times], unsure: Sequence[Times], tolerance_s: float) -> Tally:
+def tally(alerts: Sequence[AlertEvent], events: Sequence[Times], unsure: Sequence[Times], tolerance_s: float) -> Tally:
     """An event is found if an incident is open in it. A raise is false if it lies in no event and no unsure time."""
     times = [alert["pts"] for alert in alerts]
     incidents = list(zip(times[::2], [*times[1::2], math.inf], strict=False))

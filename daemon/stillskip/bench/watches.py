@@ -25,7 +25,7 @@ class WatchBench:
         self._backends, self._prompter = Backends(settings, threads=threads), Prompter(checkpoint)
         self._fps, device = settings.fps, choose_device(settings.device)
         dtype = "bfloat16" if native_bfloat16(device) else "float32"
-        self._stock = StockDecoder(checkpoint, self._prompter.family.name, device, dtype)
+        self._stock = StockDecoder(checkpoint, self._prompter.family, device, dtype)
 
     @torch.inference_mode()
     def _stock_seconds(self, frame: Record, question: str) -> float:

@@ -3,16 +3,16 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
+from stillskip import __version__
 from stillskip.cli import answers, archive, console, daemon, fleet, incidents, records, sizing, watches
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
-
-_EXTRA = {"aiohttp", "aiortc", "apprise", "argon2", "av", "cryptography", "httpx2", "huggingface_hub", "lancedb"}
-_EXTRA |= {"num2words", "onvif", "paho", "PIL", "platformdirs", "prometheus_client", "psutil", "pyarrow", "pydantic"}
-_EXTRA |= {"pydantic_settings", "structlog", "tokenizers", "tomli_w", "tqdm", "torch", "transformers", "wsdiscovery"}
+from stillskip.runtime.process import tune_process
 
 app = typer.Typer(
     help="Turns live cameras into LLM-ready video tokens, and spends nothing on what did not change.",
@@ -21,14 +21,43 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
     rich_markup_mode=None,
 )
-for command in (
-    *(console.up, console.serve, console.sign_in),
-    *(daemon.run, daemon.demo, records.tail, sizing.probe, daemon.check, daemon.status, daemon.reload),
-    *(sizing.bench, sizing.tokens, records.export, answers.ask, watches.watch, watches.scores, daemon.systemd),
-    *(fleet.apply, fleet.fleet, archive.archive, archive.find, incidents.incidents, incidents.test_sinks),
-):
-    app.command()(command)
-app.command("eval")(watches.evaluate)
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "daemon": [console.up, console.serve, daemon.demo, archive.archive, archive.find, sizing.bench, watches.evaluate],
+    "ingest": [daemon.run, daemon.check, daemon.status, sizing.probe],
+    "worker": [watches.watch, answers.ask, incidents.test_sinks],
+    "": [
+        *(records.tail, records.export, watches.scores, incidents.incidents, fleet.fleet, fleet.apply),
+        *(sizing.tokens, console.sign_in, daemon.reload, daemon.systemd),
+    ],
+}
+"""By the extra that each needs."""
+
+
+def _name(command: Callable[..., None]) -> str:
+    return "eval" if command is watches.evaluate else command.__name__.replace("_", "-")
+
+
+for commands in _COMMANDS.values():
+    for command in commands:
+        app.command(_name(command))(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stillskip {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _extra_for(name: str) -> str:
+    """A command that needs none may still have options that do."""
+    return next((extra for extra, commands in _COMMANDS.items() if name in map(_name, commands)), "") or "daemon"
 
 
 def _run() -> tuple[int, str]:
@@ -41,9 +70,8 @@ def _run() -> tuple[int, str]:
     except BrokenPipeError:
         return 0, ""
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA:
-            raise
-        return (2, f"this command needs the extra stillskip[daemon]: pip install '.[daemon]' (no {error.name})")
+        extra = _extra_for(sys.argv[1])
+        return 2, f"this command needs the extra stillskip[{extra}]: pip install '.[{extra}]' (no {error.name})"
     except Exception as error:
         if not hasattr(error, "format_message"):  # a usage error, from whichever click typer has
             raise
@@ -51,8 +79,6 @@ def _run() -> tuple[int, str]:
 
 
 def main() -> None:
-    from stillskip.runtime.process import tune_process
-
     tune_process()
     try:
         code, problem = _run()

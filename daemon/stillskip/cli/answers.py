@@ -6,28 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from stillskip import limits
-from stillskip.cli.common import (
-    ArchivePlace,
-    ConfigFile,
-    Device,
-    Dtype,
-    Json,
-    Last,
-    Model,
-    Redis,
-    Since,
-    Until,
-    configure,
-    printable,
-    report,
-    text,
-)
-from stillskip.cli.fleet import FleetName
+from stillskip.cli import options
+from stillskip.cli.common import configure, printable, report, settings_among
 from stillskip.errors import ConfigError
 from stillskip.units import format_time, iso_time, parse_range
-
-Engine = Annotated[str | None, text("A vLLM server. Default: transformers, in this process.", "URL")]
-EngineModel = Annotated[str | None, text("The server's name for the records' model, where it cannot be told.", "NAME")]
 
 
 def _paragraph_of(piece: dict[str, Any]) -> tuple[str, str | None, int, int, str]:
@@ -38,40 +20,30 @@ def _paragraph_of(piece: dict[str, Any]) -> tuple[str, str | None, int, int, str
 def ask(
     camera: Annotated[str, typer.Argument(help="One, several parted by commas, or * for all.")],
     question: str,
-    last: Last = None,
-    since: Since = None,
-    until: Until = None,
+    last: options.Last = None,
+    since: options.Since = None,
+    until: options.Until = None,
     budget: Annotated[int, typer.Option(min=1, help="Video tokens to spend.")] = 2048,
     max_tokens: Annotated[int, typer.Option(min=1, help="Length of the answer.")] = 128,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    model: Model = None,
-    engine: Engine = None,
-    engine_model: EngineModel = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    as_json: Json = False,
-    archive: ArchivePlace = None,
-    fleet: FleetName = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    model: options.Model = None,
+    engine: options.Engine = None,
+    engine_model: options.EngineModel = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    as_json: options.Json = False,
+    archive: options.ArchivePlace = None,
+    fleet: options.FleetName = None,
 ) -> None:
     """Answer a question about a time range, by default all that is stored. A running worker does the work."""
-    flags = {
-        "redis": redis,
-        "model": model,
-        "engine": engine,
-        "engine_model": engine_model,
-        "device": device,
-        "dtype": dtype,
-        "archive": archive,
-    }
-    loaded = configure(config, flags | {"fleet": fleet}, quiet=True)
+    loaded = configure(config, settings_among(locals()), quiet=True)
     if not question.strip() or len(question) > limits.QUESTION_LENGTH:
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
     from stillskip.fleet.store.masks import fleet_for_masks
-    from stillskip.llm.questions import Questions
-    from stillskip.worker.process import open_reader
+    from stillskip.llm.questions import Questions, open_reader
 
     # Whoever names a model or an engine wants that one, and not a worker's.
     only_here = any((model, engine, engine_model, device, dtype))

@@ -7,11 +7,11 @@ from typing import Any
 import redis
 
 from stillskip.config import Config
-from stillskip.console.auth.access import check_exposure, tls_context
+from stillskip.config.checks import check_cameras, ice_warning, warnings
+from stillskip.config.http_access import check_exposure, tls_context
 from stillskip.coord.connection import Connection
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.fleet.store.apply import File
-from stillskip.fleet.store.checks import check_cameras, ice_warning, warnings
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.disk import Disk
 from stillskip.pipeline.device.process import load_encoder

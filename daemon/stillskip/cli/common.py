@@ -1,16 +1,13 @@
-"""Options and output that several commands share. An option left at None falls to variables and the file."""
+"""What all commands share: loading the configuration, and printing."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stillskip.config import Config
@@ -18,35 +15,7 @@ if TYPE_CHECKING:
 _PRINTING = threading.Lock()  # `print` writes a line and its end separately, and a worker's threads all report
 
 
-def text(help: str, metavar: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=False)
-
-
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file.", metavar="FILE")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
-Redis = Annotated[str | None, text("Default: redis://localhost:6379.", "URL")]
-ArchivePlace = Annotated[str | None, text("A folder, or s3://BUCKET/PATH.", "FOLDER_OR_URL")]
-Model = Annotated[str | None, text("A hub name or a folder.", "NAME")]
-Device = Annotated[str | None, text("auto (the default), cpu, cuda or cuda:N.", "NAME")]
-Dtype = Annotated[str | None, text("auto (the default), float32, bfloat16, float16 or int8.", "NAME")]
-Fps = Annotated[str | None, text("Sampled frames per second of source time. Default: 2.", "NUMBER")]
-Steps = Annotated[str | None, text("Steps per clip. Default: 8.", "NUMBER")]
-Ratio = Annotated[str | None, text("Share of tokens dropped, in [0, 1). Default: 0.75.", "NUMBER")]
-MaxError = Annotated[str | None, text("How far a stored step may be from the unpruned one. Default: 0.15.", "NUMBER")]
-Mode = Annotated[str | None, text("ratio (the default) or adaptive.", "NAME")]
-Decode = Annotated[str | None, text("all (the default), or lazy: only keyframes while the scene is quiet.", "NAME")]
-Background = Annotated[
-    bool | None, typer.Option("--background/--no-background", help="Learn usual movement, and skip it. Default: on.")
-]
-MaxPixels = Annotated[str | None, text("Pixel budget, for models that keep a picture's aspect.", "NUMBER")]
-Threads = Annotated[str | None, text("CPU threads for the tower.", "NUMBER")]
-LogLevel = Annotated[str | None, text("debug, info (the default), warning or error.", "NAME")]
-Last = Annotated[str | None, text("The latest stretch of time, such as 30s or 2h.", "DURATION")]
-Since = Annotated[str | None, text("A local time, such as 2am, 'yesterday 22:00' or 2026-03-01T14:30.", "TIME")]
-Until = Annotated[str | None, text("A local time.", "TIME")]
-
-
-def configure(path: Path | None, flags: dict[str, Any], sources: Sequence[str] = (), quiet: bool = False) -> Config:
+def configure(path: Path | None, flags: Mapping[str, Any], sources: Sequence[str] = (), quiet: bool = False) -> Config:
     """Loads the configuration and starts logging."""
     from stillskip.config import load
     from stillskip.runtime import logs
@@ -57,13 +26,17 @@ def configure(path: Path | None, flags: dict[str, Any], sources: Sequence[str] =
     return config
 
 
-def redis_url(flag: str | None, path: Path | None) -> str:
-    """Without a file this needs only the base install."""
-    if path or os.environ.keys() & {"STILLSKIP_CONFIG", "STILLSKIP_REDIS_PASSWORD_FILE"}:
-        from stillskip.config import load
+def settings_among(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
+    """Those of a command's arguments that are called like a setting, but for `others`, which mean something else."""
+    from stillskip.config import Settings
 
-        return load(path, {"redis": flag}).settings.redis_url()
-    return flag or os.environ.get("STILLSKIP_REDIS") or "redis://localhost:6379"
+    return {key: value for key, value in arguments.items() if key in Settings.model_fields and key not in others}
+
+
+def redis_url(flag: str | None, path: Path | None) -> str:
+    from stillskip.config import load
+
+    return load(path, {"redis": flag}).settings.redis_url()
 
 
 def printable(line: str) -> str:

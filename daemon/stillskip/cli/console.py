@@ -1,77 +1,67 @@
 """Commands that serve the console."""
 
-import asyncio
 import os
 from typing import Annotated
 
-from stillskip.cli.answers import Engine
-from stillskip.cli.common import (
-    ArchivePlace,
-    ConfigFile,
-    Device,
-    Dtype,
-    Fps,
-    Json,
-    LogLevel,
-    Model,
-    Redis,
-    configure,
-    report,
-    text,
-)
-from stillskip.cli.daemon import Sources, StateDir
-from stillskip.cli.fleet import FleetName
+from stillskip.cli import options
+from stillskip.cli.common import configure, report, settings_among
+from stillskip.cli.options import text
 from stillskip.errors import ConfigError
-
-Http = Annotated[str | None, text("HOST:PORT. Default: 127.0.0.1:8787.", "ADDRESS")]
+from stillskip.runtime.service import Service
 
 
 def up(
-    sources: Sources = None,
-    http: Http = None,
-    config: ConfigFile = None,
+    sources: options.Sources = None,
+    http: options.Http = None,
+    config: options.ConfigFile = None,
     redis: Annotated[str | None, text("Default: a durable one of its own.", "URL")] = None,
-    state_dir: StateDir = None,
-    archive: ArchivePlace = None,
-    model: Model = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    fps: Fps = None,
-    engine: Engine = None,
-    fleet: FleetName = None,
-    log_level: LogLevel = None,
+    state_dir: options.StateDir = None,
+    archive: options.ArchivePlace = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    fps: options.Fps = None,
+    engine: options.Engine = None,
+    fleet: options.FleetName = None,
+    log_level: options.LogLevel = None,
 ) -> None:
     """Run everything on this machine: Redis, the daemon, a worker, the archiver and the console."""
-    flags = {key: value for key, value in locals().items() if key not in ("sources", "config") and value is not None}
+    flags = {key: value for key, value in settings_among(locals()).items() if value is not None}
     from stillskip.config.load import name_sources
     from stillskip.up.launcher import Up
 
     # As variables they reach the other processes too.
     os.environ.update({f"STILLSKIP_{key.upper()}": value for key, value in flags.items()})
-    everything = Up(lambda: configure(config, {}), name_sources(sources or ()))
-    asyncio.new_event_loop().run_until_complete(everything.run())
+    with Service() as service:
+        service.run(Up(service, lambda: configure(config, {}), name_sources(sources or ())).run())
 
 
 def serve(
-    http: Http = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    fleet: FleetName = None,
-    archive: ArchivePlace = None,
-    state_dir: StateDir = None,
-    log_level: LogLevel = None,
+    http: options.Http = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    fleet: options.FleetName = None,
+    archive: options.ArchivePlace = None,
+    state_dir: options.StateDir = None,
+    log_level: options.LogLevel = None,
 ) -> None:
     """Serve the console alone, for a whole fleet. It loads no model."""
-    flags = {key: value for key, value in locals().items() if key != "config"}
-    from stillskip.console.standalone import run_console
+    flags = settings_among(locals())
+    from stillskip.console.standalone import Console
 
-    asyncio.new_event_loop().run_until_complete(run_console(configure(config, flags)))
+    with Service() as service:
+        service.run(Console(configure(config, flags)).serve(service))
 
 
-def sign_in(http: Http = None, config: ConfigFile = None, state_dir: StateDir = None, as_json: Json = False) -> None:
+def sign_in(
+    http: options.Http = None,
+    config: options.ConfigFile = None,
+    state_dir: options.StateDir = None,
+    as_json: options.Json = False,
+) -> None:
     """Print a link that signs the owner in to the console. It works once, within an hour."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
-    from stillskip.console.auth.access import known_tokens
+    from stillskip.config.http_access import known_tokens
     from stillskip.console.auth.sessions import Tickets
 
     if not (tokens := known_tokens(settings)):

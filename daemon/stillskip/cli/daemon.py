@@ -1,6 +1,6 @@
 """Commands that run, check and look at the daemon."""
 
-import asyncio
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,91 +9,71 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from stillskip.cli.common import (
-    ArchivePlace,
-    Background,
-    ConfigFile,
-    Decode,
-    Device,
-    Dtype,
-    Fps,
-    Json,
-    LogLevel,
-    MaxError,
-    MaxPixels,
-    Mode,
-    Model,
-    Ratio,
-    Redis,
-    Steps,
-    Threads,
-    configure,
-    printable,
-    report,
-    text,
-)
-from stillskip.cli.fleet import FleetName
+from stillskip.cli import options
+from stillskip.cli.common import configure, printable, report, settings_among
+from stillskip.cli.options import text
 from stillskip.errors import ConfigError, StillskipError
-
-Http = Annotated[str | None, text("HOST:PORT, or off. Default: 127.0.0.1:8787.", "ADDRESS")]
-Shard = Annotated[str | None, text("Run share I of N of the cameras, counting from 0.", "I/N")]
-Sources = Annotated[
-    list[str] | None, typer.Argument(metavar="[[NAME=]SOURCE]...", help="Files, folders, URLs, webcams, or whip.")
-]
-StateDir = Annotated[str | None, text("Holds the spool, the API's token and the cameras.", "FOLDER")]
+from stillskip.runtime.service import Service
 
 
 def run(
-    sources: Sources = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    model: Model = None,
-    fps: Fps = None,
-    steps: Steps = None,
-    ratio: Ratio = None,
-    mode: Mode = None,
-    max_error: MaxError = None,
+    sources: options.Sources = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    model: options.Model = None,
+    fps: options.Fps = None,
+    steps: options.Steps = None,
+    ratio: options.Ratio = None,
+    mode: options.Mode = None,
+    max_error: options.MaxError = None,
     reuse: Annotated[
         bool | None, typer.Option("--reuse/--no-reuse", help="Recompute only changed cells. Default: on.")
     ] = None,
-    max_pixels: MaxPixels = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    threads: Threads = None,
-    http: Http = None,
-    shard: Shard = None,
-    state_dir: StateDir = None,
-    log_level: LogLevel = None,
-    decode: Decode = None,
-    background: Background = None,
+    max_pixels: options.MaxPixels = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    threads: options.Threads = None,
+    http: options.Http = None,
+    shard: options.Shard = None,
+    state_dir: options.StateDir = None,
+    log_level: options.LogLevel = None,
+    decode: options.Decode = None,
+    background: options.Background = None,
     rotate: Annotated[str | None, text("Turn pictures clockwise: 90, 180 or 270.", "DEGREES")] = None,
     track: Annotated[str | None, text("Which video track or HLS rendition, from 0.", "NUMBER")] = None,
     start_time: Annotated[str | None, text("When a recording began, such as '2026-03-01 22:00'.", "TIME")] = None,
-    fleet: FleetName = None,
+    fleet: options.FleetName = None,
     capacity: Annotated[str | None, text("The most of a fleet's cameras to run here.", "NUMBER")] = None,
     pictures: Annotated[
         bool | None,
         typer.Option("--pictures/--no-pictures", help="Keep JPEGs of change. Default: with a watch or an archive."),
     ] = None,
-    archive: ArchivePlace = None,
+    archive: options.ArchivePlace = None,
 ) -> None:
     """Publish cameras and files to Redis."""
-    flags = {key: value for key, value in locals().items() if key not in ("sources", "config")}
-    from stillskip.pipeline.supervisor.daemon import Daemon
+    flags = settings_among(locals())
+    with Service() as service:
+        from stillskip.fleet.placement.provider import FleetProvider
+        from stillskip.pipeline.supervisor.daemon import Daemon
 
-    daemon = Daemon(lambda: configure(config, flags, sources or ()))
-    # Not `asyncio.run`, which would wait at exit for threads that a frozen Redis holds.
-    asyncio.new_event_loop().run_until_complete(daemon.run())
+        daemon, app = Daemon(service, lambda: configure(config, flags, sources or ()), FleetProvider), None
+        if daemon.settings.http != "off" and importlib.util.find_spec("argon2"):  # the console is installed
+            from stillskip.console.context import Control
+            from stillskip.console.server import console_app
+
+            site, probes = daemon.provider.site, daemon.probes
+            app = console_app(Control(daemon.settings, daemon.store, site, probes, daemon.about, daemon.publishing))
+        service.run(daemon.run(app))
 
 
 def demo(
     source: Annotated[str | None, typer.Argument(help="A file or URL. Default: a drawn scene.")] = None,
-    model: Model = None,
-    ratio: Ratio = None,
-    device: Device = None,
+    model: options.Model = None,
+    ratio: options.Ratio = None,
+    device: options.Device = None,
     picture: Annotated[Path, typer.Option(help="Where the picture of kept cells goes.")] = Path("stillskip-demo.png"),
     describe: Annotated[bool, typer.Option(help="End with the LLM's description.")] = True,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Run the whole pipeline on one video, with a private Redis."""
     config = configure(None, {"model": model, "ratio": ratio, "device": device, "http": "off"}, quiet=True)
@@ -112,31 +92,23 @@ def demo(
 
 
 def check(
-    sources: Sources = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    model: Model = None,
-    device: Device = None,
-    shard: Shard = None,
-    as_json: Json = False,
-    fleet: FleetName = None,
+    sources: options.Sources = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    shard: options.Shard = None,
+    as_json: options.Json = False,
+    fleet: options.FleetName = None,
 ) -> None:
     """Validate a configuration, its model and its Redis."""
-    loaded = configure(
-        config,
-        {"redis": redis, "model": model, "device": device, "shard": shard, "fleet": fleet},
-        sources or (),
-        quiet=True,
-    )
+    loaded = configure(config, settings_among(locals()), sources or (), quiet=True)
     from stillskip.cli.checks import check as findings
 
     code = 0
     for each in findings(loaded):
-        report(
-            as_json,
-            {"subject": each.subject, "level": each.level, "text": each.text},
-            f"{each.level:8}{each.subject}: {each.text}",
-        )
+        values = {"subject": each.subject, "level": each.level, "text": each.text}
+        report(as_json, values, f"{each.level:8}{each.subject}: {each.text}")
         code = max(code, each.exit_code)
     raise typer.Exit(code)
 
@@ -155,7 +127,12 @@ def _status_row(camera: dict[str, Any]) -> list[str]:
     ]
 
 
-def status(config: ConfigFile = None, http: Http = None, state_dir: StateDir = None, as_json: Json = False) -> None:
+def status(
+    config: options.ConfigFile = None,
+    http: options.Http = None,
+    state_dir: options.StateDir = None,
+    as_json: options.Json = False,
+) -> None:
     """Show what a running daemon's cameras are doing."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
     from stillskip.cli.status_client import fetch_status

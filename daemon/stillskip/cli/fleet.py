@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from stillskip.cli.common import ConfigFile, Json, Redis, configure, report, text
+from stillskip.cli import options
+from stillskip.cli.common import configure, report
 from stillskip.errors import ConfigError
 
 if TYPE_CHECKING:
     from stillskip.config import Config
     from stillskip.fleet.store.config_store import Fleet
 
-FleetName = Annotated[str | None, text("The fleet whose stored cameras and watches to use.", "NAME")]
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "kept": "="}
 
 
@@ -39,14 +39,14 @@ def _line(change: dict[str, Any]) -> str:
 
 def apply(
     file: Annotated[Path, typer.Argument(help="A configuration file.")],
-    fleet: FleetName = None,
+    fleet: options.FleetName = None,
     origin: Annotated[
         str | None, typer.Option("--as", help="Which earlier file it replaces. Default: its own name.", metavar="NAME")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what would change.")] = False,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    as_json: Json = False,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
 ) -> None:
     """Store a file's cameras and watches in a fleet, and print what changed."""
     from dataclasses import replace
@@ -70,9 +70,9 @@ def fleet(
     name: Annotated[str | None, typer.Argument(help="Default: the setting fleet.")] = None,
     as_toml: Annotated[bool, typer.Option("--toml", help="Print the stored cameras as a file for apply.")] = False,
     secrets: Annotated[bool, typer.Option("--secrets", help="With --toml: include secrets, as plain text.")] = False,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    as_json: Json = False,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show a fleet's members, and who runs which camera."""
     from stillskip.fleet.placement.members import Members

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from stillskip import limits
-from stillskip.cli.common import ArchivePlace, ConfigFile, Json, Last, Redis, Since, Until, configure, report, text
-from stillskip.cli.fleet import FleetName
+from stillskip.cli import options
+from stillskip.cli.common import configure, report
+from stillskip.cli.options import text
 from stillskip.errors import ConfigError
 from stillskip.units import format_time, parse_range
 
@@ -22,18 +23,18 @@ def _line(shown: dict[str, Any]) -> str:
 def incidents(
     camera: Annotated[str | None, text("Only this one.", "NAME")] = None,
     state: Annotated[str | None, text("Only those that are open, new, acknowledged or wrong.", "NAME")] = None,
-    last: Last = None,
-    since: Since = None,
-    until: Until = None,
+    last: options.Last = None,
+    since: options.Since = None,
+    until: options.Until = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
     acknowledge: Annotated[str | None, text("Say that this one has been seen.", "ID")] = None,
     wrong: Annotated[str | None, text("Mark it wrong: its watch stays quiet for scenes like it.", "ID")] = None,
     undo: Annotated[str | None, text("Take --wrong back.", "ID")] = None,
-    archive: ArchivePlace = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    fleet: FleetName = None,
-    as_json: Json = False,
+    archive: options.ArchivePlace = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    fleet: options.FleetName = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the incidents of all cameras, newest first, or act on one."""
     loaded = configure(config, {"archive": archive, "redis": redis, "fleet": fleet}, quiet=True)
@@ -56,10 +57,10 @@ def test_sinks(
     addresses: Annotated[
         list[str] | None, typer.Argument(metavar="[ADDRESS]...", help="Default: all in --config or the fleet.")
     ] = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    fleet: FleetName = None,
-    as_json: Json = False,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    fleet: options.FleetName = None,
+    as_json: options.Json = False,
 ) -> None:
     """Send a test, with a picture, to each place where alerts go."""
     loaded = configure(config, {"redis": redis, "fleet": fleet}, quiet=True)

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from stillskip.cli.common import ConfigFile, Json, Last, Redis, Since, Until, printable, redis_url, report
+from stillskip.cli import options
+from stillskip.cli.common import printable, redis_url, report
 from stillskip.errors import StillskipError
 from stillskip.records import Problem, Reader
 from stillskip.records.stores.export import write_export
@@ -21,11 +22,11 @@ def _complain(problem: Problem) -> None:
 
 def tail(
     cameras: Annotated[list[str] | None, typer.Argument(metavar="[CAMERA]...", help="Default: all.")] = None,
-    redis: Redis = None,
-    config: ConfigFile = None,
+    redis: options.Redis = None,
+    config: options.ConfigFile = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin with what is stored.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help="Exit after this many records.")] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Print records as they come. Holes, trimmed entries and damaged records go to stderr."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -50,12 +51,12 @@ def tail(
 def export(
     camera: str,
     folder: Annotated[Path | None, typer.Argument(help="A new or empty folder. Default: CAMERA-export.")] = None,
-    last: Last = None,
-    since: Since = None,
-    until: Until = None,
-    redis: Redis = None,
-    config: ConfigFile = None,
-    as_json: Json = False,
+    last: options.Last = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    redis: options.Redis = None,
+    config: options.ConfigFile = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write a camera's time range to safetensors files with a JSON Lines index."""
     since_ns, until_ns = parse_range(last, since, until)

@@ -7,59 +7,34 @@ from typing import Annotated, Any
 
 import typer
 
-from stillskip.cli.common import (
-    Background,
-    ConfigFile,
-    Decode,
-    Device,
-    Dtype,
-    Fps,
-    Json,
-    LogLevel,
-    MaxError,
-    MaxPixels,
-    Mode,
-    Model,
-    Ratio,
-    Steps,
-    Threads,
-    configure,
-    report,
-    text,
-)
+from stillskip.cli import options
+from stillskip.cli.common import configure, report, settings_among
+from stillskip.cli.options import text
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_named, family_of
 from stillskip.models.budget import Mllama, clip_cost, token_lengths
+from stillskip.models.registry import FAMILIES
 from stillskip.records.repairs import DEFAULT_MAX_ERROR
 
 
 def probe(
     source: Annotated[str, typer.Argument(help="A file, a URL, or the name of a camera in --config.")],
-    config: ConfigFile = None,
-    model: Model = None,
-    fps: Fps = None,
-    steps: Steps = None,
-    ratio: Ratio = None,
-    max_error: MaxError = None,
-    max_pixels: MaxPixels = None,
+    config: options.ConfigFile = None,
+    model: options.Model = None,
+    fps: options.Fps = None,
+    steps: options.Steps = None,
+    ratio: options.Ratio = None,
+    max_error: options.MaxError = None,
+    max_pixels: options.MaxPixels = None,
     seconds: Annotated[float, typer.Option(min=1, help="The longest to watch it, from its first picture.")] = 10,
-    log_level: LogLevel = None,
-    as_json: Json = False,
+    log_level: options.LogLevel = None,
+    as_json: options.Json = False,
 ) -> None:
     """Say what a camera sends and will cost, or why it cannot be read."""
-    flags = {
-        "model": model,
-        "fps": fps,
-        "steps": steps,
-        "ratio": ratio,
-        "max_error": max_error,
-        "max_pixels": max_pixels,
-        "log_level": log_level,
-    }
-    loaded = configure(config, flags, quiet=True)
-    from stillskip.config.camera import PULL_SCHEMES
+    loaded = configure(config, settings_among(locals()), quiet=True)
     from stillskip.config.load import name_sources
     from stillskip.config.settings import DEFAULT_MODEL
+    from stillskip.config.sources import PULL_SCHEMES
     from stillskip.pipeline.ingest.probe import probe as observe
 
     settings = loaded.settings
@@ -90,8 +65,8 @@ def probe(
 def tokens(
     size: Annotated[str, typer.Option(metavar="WxH", help="The camera's picture, such as 1920x1080.")] = "1920x1080",
     frames: Annotated[int | None, typer.Option(help="Frames per clip. Default: 8, or 1 for mllama.")] = None,
-    model: Model = None,
-    family: Annotated[str | None, text("smolvlm, qwen2-vl, qwen2.5-vl, qwen3-vl, nemotron or mllama.", "NAME")] = None,
+    model: options.Model = None,
+    family: Annotated[str | None, text(f"{', '.join(FAMILIES)} or mllama.", "NAME")] = None,
     ratio: Annotated[float, typer.Option(envvar="STILLSKIP_RATIO", help="Share of tokens dropped.")] = 0.75,
     max_pixels: Annotated[
         int | None, typer.Option(min=1024, help="Pixel budget, for models that keep a picture's aspect.")
@@ -101,7 +76,7 @@ def tokens(
         float, typer.Option(envvar="STILLSKIP_MAX_ERROR", help="How far a stored step may be from the unpruned one.")
     ] = DEFAULT_MAX_ERROR,
     tile: Annotated[int, typer.Option(help="Tile size, for mllama.")] = 560,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Count tokens and bytes from sizes alone."""
     if (model is None) == (family is None):
@@ -146,56 +121,39 @@ def bench(
     random_weights: Annotated[
         str | None, text("Time this family's full-size tower with random weights, offline.", "FAMILY")
     ] = None,
-    model: Model = None,
-    fps: Fps = None,
-    steps: Steps = None,
-    ratio: Ratio = None,
-    mode: Mode = None,
-    max_error: MaxError = None,
-    max_pixels: MaxPixels = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    threads: Threads = None,
-    as_json: Json = False,
-    decode: Decode = None,
-    background: Background = None,
+    model: options.Model = None,
+    fps: options.Fps = None,
+    steps: options.Steps = None,
+    ratio: options.Ratio = None,
+    mode: options.Mode = None,
+    max_error: options.MaxError = None,
+    max_pixels: options.MaxPixels = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    decode: options.Decode = None,
+    background: options.Background = None,
     hd: Annotated[bool, typer.Option(help="Include a quiet 1080p camera, decoded whole and lazily.")] = True,
     openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 tower too.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Add watched cameras per machine, LLM included.")] = False,
 ) -> None:
     """Measure stillskip against encoding every frame, on still scenes and on each FILE."""
-    flags: dict[str, Any] = {
-        "model": model,
-        "fps": fps,
-        "steps": steps,
-        "ratio": ratio,
-        "mode": mode,
-        "max_error": max_error,
-        "max_pixels": max_pixels,
-    }
-    config = configure(
-        None,
-        flags | {"device": device, "dtype": dtype, "threads": threads, "decode": decode, "background": background},
-        quiet=True,
-    )
+    config = configure(None, settings_among(locals(), "watch"), quiet=True)
     family = random_weights and family_named(random_weights).name
     from stillskip.bench.suite import Options, run_suite
 
-    options = Options(
-        files or (),
-        question or Options.questions,
-        quality,
-        answers,
-        cameras,
-        streams,
-        family,
-        baseline,
-        dense_seconds,
-        hd,
-        openvino,
-        watch,
-    )
-    for figures in run_suite(config, options):
+    parts = {
+        "quality": quality,
+        "answers": answers,
+        "baseline": baseline,
+        "hd": hd,
+        "openvino": openvino,
+        "watch": watch,
+    }
+    sizes: dict[str, Any] = {"cameras": cameras, "streams": streams, "dense_seconds": dense_seconds}
+    chosen = Options(files or (), question or Options.questions, random_weights=family, **sizes | parts)
+    for figures in run_suite(config, chosen):
         report(as_json, figures)
         if not as_json:
             print()

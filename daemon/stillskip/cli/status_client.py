@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 
 from stillskip.config import Settings
-from stillskip.console.auth.access import known_tokens
+from stillskip.config.http_access import known_tokens
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.runtime.http_client import describe_error
 
@@ -29,7 +29,11 @@ def fetch_status(settings: Settings) -> dict[str, Any]:
             if reply.status_code != 401:
                 break
         if reply.status_code != 200:
-            advice = "give its --config or --state-dir, or its token as STILLSKIP_HTTP_TOKEN"
+            advice = (
+                "it has no console; see its /metrics"
+                if reply.status_code == 404
+                else "give its --config or --state-dir, or its token as STILLSKIP_HTTP_TOKEN"
+            )
             raise StillskipError(f"the daemon at {address} answered HTTP {reply.status_code}; {advice}")
         return reply.json()
     except (httpx2.HTTPError, OSError, json.JSONDecodeError) as error:

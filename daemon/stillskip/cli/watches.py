@@ -1,32 +1,17 @@
 """Commands for watches: running them, and tuning them."""
 
-import signal
-import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from stillskip import limits
-from stillskip.cli.answers import Engine, EngineModel
-from stillskip.cli.common import (
-    ArchivePlace,
-    ConfigFile,
-    Device,
-    Dtype,
-    Json,
-    Last,
-    LogLevel,
-    Model,
-    Redis,
-    Since,
-    Until,
-    configure,
-    report,
-    text,
-)
-from stillskip.cli.fleet import FleetName
+from stillskip.cli import options
+from stillskip.cli.common import configure, report, settings_among
+from stillskip.cli.options import text
 from stillskip.errors import ConfigError, StillskipError
+from stillskip.runtime.service import Service
 from stillskip.units import format_time, parse_range
 
 Threshold = Annotated[str | None, text("Raise at this calibrated score. Default: 0.7.", "NUMBER")]
@@ -41,18 +26,16 @@ def _watches(questions: list[str] | None, presets: list[str] | None, given: dict
     from stillskip.config import Watch
     from stillskip.config.fields import validate
 
-    options = {
-        key: value.split(",") if key == "choices" else value for key, value in given.items() if value is not None
-    }
+    chosen = {key: value.split(",") if key == "choices" else value for key, value in given.items() if value is not None}
     asked = [{"question": question} for question in questions or ()] + [{"preset": preset} for preset in presets or ()]
-    if options and not asked:
-        raise ConfigError(f"--{next(iter(options))} goes with a QUESTION; a standing question has its own in the file")
-    if "name" in options and len(asked) > 1:
+    if chosen and not asked:
+        raise ConfigError(f"--{next(iter(chosen))} goes with a QUESTION; a standing question has its own in the file")
+    if "name" in chosen and len(asked) > 1:
         raise ConfigError("--name goes with one QUESTION")
-    return [validate(Watch, each | options) for each in asked]
+    return [validate(Watch, each | chosen) for each in asked]
 
 
-def _show(note: dict[str, Any], as_json: bool) -> None:
+def _show(note: Mapping[str, Any], as_json: bool) -> None:
     about = note.get("name") or note.get("question")
     match note["type"]:
         case "caption":
@@ -67,7 +50,7 @@ def _show(note: dict[str, Any], as_json: bool) -> None:
             detail = note.get("reason") or f"{note['score']:.2f}"
             what = f"{kind} ({detail}) at {note['pts']:.1f} s: {about}"
     camera = f"{note['camera']}.{note['zone']}" if note.get("zone") else note["camera"]
-    report(as_json, note, f"{format_time(note['time_ns'])}  {camera}  {what}")
+    report(as_json, dict(note), f"{format_time(note['time_ns'])}  {camera}  {what}")
 
 
 def watch(
@@ -88,51 +71,41 @@ def watch(
     zone: Zone = None,
     schedule: Annotated[str | None, text("Such as 'Mon-Fri 22:00-06:00 Europe/London'.", "TEXT")] = None,
     choices: Choices = None,
-    http: Annotated[str | None, text("Serve health checks and metrics here. Default: off.", "HOST:PORT")] = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    model: Model = None,
-    engine: Engine = None,
-    engine_model: EngineModel = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    log_level: LogLevel = None,
-    as_json: Json = False,
-    fleet: FleetName = None,
+    http: options.HealthHttp = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    model: options.Model = None,
+    engine: options.Engine = None,
+    engine_model: options.EngineModel = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    log_level: options.LogLevel = None,
+    as_json: options.Json = False,
+    fleet: options.FleetName = None,
     notify: Annotated[list[str] | None, text("Send each alert here too, such as ntfy://HOST/TOPIC.", "ADDRESS")] = None,
     confirm: Annotated[str | None, text("A server with OpenAI's API, for a second opinion.", "URL")] = None,
-    archive: ArchivePlace = None,
+    archive: options.ArchivePlace = None,
 ) -> None:
     """Raise and clear alerts on questions. Start it several times to share the cameras."""
-    reload = threading.Event()
-    signal.signal(signal.SIGHUP, lambda *_: reload.set())  # before the slow imports
-    flags = {"redis": redis, "model": model, "engine": engine, "engine_model": engine_model, "device": device}
-    flags |= {"dtype": dtype, "log_level": log_level, "worker_http": http, "fleet": fleet, "archive": archive}
-    options: dict[str, Any] = {
+    flags = settings_among(locals(), "http", "captions") | {"worker_http": http}
+    chosen: dict[str, Any] = {
         "name": name,
         "webhook": webhook,
-        "threshold": threshold,
-        "cooldown": cooldown,
-        "for": least,
+        "notify": notify or None,
+        "confirm": confirm,
+        "zone": zone,
     }
-    options |= {"notify": notify or None, "confirm": confirm}
-    watches = _watches(questions, preset, options | {"zone": zone, "schedule": schedule, "choices": choices})
+    chosen |= {"threshold": threshold, "cooldown": cooldown, "for": least, "schedule": schedule, "choices": choices}
+    watches = _watches(questions, preset, chosen)
     if watches and camera is None:
         raise ConfigError("--preset goes with a CAMERA")
-    from stillskip.llm.questions import serve_questions
-    from stillskip.watch.plan import Request
-    from stillskip.worker.process import run_worker
+    with Service() as service:  # it catches SIGHUP during the slow imports too
+        from stillskip.watch.plan import Request
+        from stillskip.worker.process import run_worker
 
-    request = Request(camera and limits.check_name(camera), watches, captions, replay)
-    only_given = replay and model is not None
-    run_worker(
-        lambda: configure(config, flags),
-        request,
-        lambda note: _show(note, as_json),
-        reload,
-        only_given,
-        serve_questions,
-    )
+        request = Request(camera and limits.check_name(camera), watches, captions, replay)
+        only_given = replay and model is not None
+        run_worker(service, lambda: configure(config, flags), request, lambda note: _show(note, as_json), only_given)
 
 
 def scores(
@@ -144,22 +117,19 @@ def scores(
     least: For = None,
     zone: Zone = None,
     choices: Choices = None,
-    last: Last = None,
-    since: Since = None,
-    until: Until = None,
-    config: ConfigFile = None,
-    redis: Redis = None,
-    as_json: Json = False,
+    last: options.Last = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show a watch's scores over time, or try another threshold on them. No model is loaded."""
-    options = {"threshold": threshold, "cooldown": cooldown, "for": least, "zone": zone, "choices": choices}
-    if len(watches := _watches([question] if question else [], preset, options)) != 1:
+    chosen = {"threshold": threshold, "cooldown": cooldown, "for": least, "zone": zone, "choices": choices}
+    if len(watches := _watches([question] if question else [], preset, chosen)) != 1:
         raise ConfigError("give one QUESTION or --preset")
-    settings, (since_ns, until_ns), (asked,) = (
-        configure(config, {"redis": redis}, quiet=True).settings,
-        parse_range(last, since, until),
-        watches,
-    )
+    settings, asked = configure(config, {"redis": redis}, quiet=True).settings, watches[0]
+    since_ns, until_ns = parse_range(last, since, until)
     from stillskip.records import Reader
     from stillskip.watch.alert_state import alerts_of
 
@@ -178,18 +148,16 @@ def scores(
 
 def evaluate(
     file: Annotated[Path, typer.Argument(help="A TOML file of watches and labelled clips.")],
-    config: ConfigFile = None,
-    redis: Annotated[str | None, text("Not used: the clips never reach Redis.", "URL")] = None,
-    model: Model = None,
-    engine: Engine = None,
-    engine_model: EngineModel = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    as_json: Json = False,
+    config: options.ConfigFile = None,
+    model: options.Model = None,
+    engine: options.Engine = None,
+    engine_model: options.EngineModel = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    as_json: options.Json = False,
 ) -> None:
     """Score watches against labelled clips: events found, false alarms and delay."""
-    flags = {"model": model, "engine": engine, "engine_model": engine_model, "device": device, "dtype": dtype}
-    loaded = configure(config, flags, quiet=True)
+    loaded = configure(config, settings_among(locals()), quiet=True)
     from stillskip.bench.labels import read_labels
 
     labels = read_labels(file, loaded)

@@ -21,11 +21,11 @@ from stillskip.config.fields import (
     ZoneName,
     read_secret,
 )
+from stillskip.config.sources import PULL_SCHEMES
+from stillskip.config.traits import Trait
 from stillskip.config.watch import Watch
 from stillskip.records.repairs import ANY_ERROR, DEFAULT_MAX_ERROR
 from stillskip.regions import within
-
-PULL_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "whep", "wheps")
 
 
 def zone_camera(camera: str, zone: str | None) -> str:
@@ -43,13 +43,13 @@ class CameraOptions(Strict):
 
     fps: Number = Field(2, gt=0, le=120, description="in (0, 120]")
     steps: Whole = Field(8, ge=1, le=limits.STEPS, description=f"in [1, {limits.STEPS}]")
-    ratio: Number = Field(0.75, ge=0, lt=1, description="in [0, 1)")
-    mode: Literal["ratio", "adaptive"] = "ratio"
-    max_error: Number = Field(DEFAULT_MAX_ERROR, ge=0, le=ANY_ERROR, description="in [0, 2]")
-    reuse: bool = True
-    background: bool = True
-    adaptive_threshold: Number = Field(0.03, gt=0, lt=1, description="in (0, 1)")
-    max_stale: Seconds = Field(30, gt=0, description="above 0s")
+    ratio: Annotated[Number, Trait.LIVE] = Field(0.75, ge=0, lt=1, description="in [0, 1)")
+    mode: Annotated[Literal["ratio", "adaptive"], Trait.LIVE, Trait.RESETS_DETECTOR] = "ratio"
+    max_error: Annotated[Number, Trait.LIVE] = Field(DEFAULT_MAX_ERROR, ge=0, le=ANY_ERROR, description="in [0, 2]")
+    reuse: Annotated[bool, Trait.LIVE, Trait.RESETS_DETECTOR] = True
+    background: Annotated[bool, Trait.LIVE, Trait.RESETS_DETECTOR] = True
+    adaptive_threshold: Annotated[Number, Trait.LIVE] = Field(0.03, gt=0, lt=1, description="in (0, 1)")
+    max_stale: Annotated[Seconds, Trait.LIVE] = Field(30, gt=0, description="above 0s")
     max_pixels: Whole | None = Field(None, ge=1024, le=2**31, description="in [1024, 2147483648]")
     decode: Literal["all", "lazy"] = "all"
     keyframes_only: bool = False
@@ -57,30 +57,30 @@ class CameraOptions(Strict):
     rotate: Annotated[Whole, AfterValidator(_quarter_turns)] = 0
     track: Whole | None = Field(None, ge=0, le=255, description="in [0, 255]")
     start_time: Moment | None = None
-    ignore: Regions = ()
-    privacy: Regions = ()
+    ignore: Annotated[Regions, Trait.LIVE, Trait.RESETS_DETECTOR] = ()
+    privacy: Annotated[Regions, Trait.LIVE, Trait.RESETS_DETECTOR] = ()
     transport: Literal["tcp", "udp"] = "tcp"
     tls_verify: bool = True
-    ca_file: Path | None = None
+    ca_file: Annotated[Path | None, Trait.FILE_ONLY] = None
     timeout: Seconds = Field(5, ge=0.5, le=300, description="from 0.5s to 300s")
     frame_timeout: Seconds = Field(90, ge=1, le=3600, description="from 1s to 1h")
-    max_bytes: Bytes = Field(256 * 10**6, ge=1000, le=2**50, description="1kB or more")
-    max_age: Seconds = Field(3600, ge=1, le=10 * 365 * 86400, description="from 1s to 3650d")
-    pictures: bool | None = None
-    picture_bytes: Bytes = Field(128 * 10**6, ge=1000, le=2**50, description="1kB or more")
-    watch: tuple[Watch, ...] = ()
-    captions: bool = False
+    max_bytes: Annotated[Bytes, Trait.LIVE] = Field(256 * 10**6, ge=1000, le=2**50, description="1kB or more")
+    max_age: Annotated[Seconds, Trait.LIVE] = Field(3600, ge=1, le=10 * 365 * 86400, description="from 1s to 3650d")
+    pictures: Annotated[bool | None, Trait.LIVE] = None
+    picture_bytes: Annotated[Bytes, Trait.LIVE] = Field(128 * 10**6, ge=1000, le=2**50, description="1kB or more")
+    watch: Annotated[tuple[Watch, ...], Trait.LIVE] = ()
+    captions: Annotated[bool, Trait.LIVE] = False
 
 
 class Camera(CameraOptions):
-    name: Annotated[str, AfterValidator(limits.check_name)]
+    name: Annotated[str, AfterValidator(limits.check_name), Trait.FILE_ONLY]
     source: SecretStr = Field(min_length=1, max_length=limits.URL_LENGTH, description="1 to 4096 characters")
-    username: str | None = None
-    password: Secret | None = None
-    password_env: str | None = None
-    password_file: Path | None = None
-    token: Secret | None = None
-    token_file: Path | None = None
+    username: Annotated[str | None, Trait.CREDENTIAL, Trait.SECRET] = None
+    password: Annotated[Secret | None, Trait.CREDENTIAL] = None
+    password_env: Annotated[str | None, Trait.CREDENTIAL, Trait.FILE_ONLY] = None
+    password_file: Annotated[Path | None, Trait.CREDENTIAL, Trait.FILE_ONLY] = None
+    token: Annotated[Secret | None, Trait.CREDENTIAL] = None
+    token_file: Annotated[Path | None, Trait.CREDENTIAL, Trait.FILE_ONLY] = None
     paused: bool = False
     zones: dict[ZoneName, CheckedRegion] = Field({}, max_length=limits.ZONES, description=f"at most {limits.ZONES}")
 

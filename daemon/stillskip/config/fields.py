@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from stillskip import limits, redact
+from stillskip.config.traits import Trait, has_trait
 from stillskip.errors import ConfigError
 from stillskip.regions import Region
 from stillskip.units import NS, parse_duration, parse_time
@@ -139,9 +140,6 @@ def read_secret(key: str, value: SecretStr | None, file: Path | None, variable: 
 
 
 Model = TypeVar("Model", bound=Strict)
-_NEVER_QUOTED = re.compile(
-    "source|password|token|key|redis|engines?$|webhook|ice_servers|notify|confirm$|mqtt|archive$"
-)
 
 
 def _fields(kind: Any) -> dict[str, Any]:
@@ -167,7 +165,12 @@ def validate(kind: type[Model], values: dict[str, Any], where: str = "") -> Mode
         raise ConfigError(f"{key} is required")
     if problem["type"] == "value_error":
         raise ConfigError(f"{key.rstrip('.')}: {problem['ctx']['error']}".removeprefix(": "))
-    allowed = fields[names[-1]].description if names and names[-1] in fields else None
-    rule = f" must be {allowed}" if allowed else f": {problem['msg'].replace('Input should', 'must')}"
-    plain = isinstance(problem["input"], str | int | float) and not _NEVER_QUOTED.search(names[-1] if names else "")
+    field = fields.get(names[-1]) if names else None
+    rule = (
+        f" must be {field.description}"
+        if field and field.description
+        else f": {problem['msg'].replace('Input should', 'must')}"
+    )
+    may_quote = field and not has_trait(field, Trait.SECRET) and not has_trait(field, Trait.CREDENTIAL)
+    plain = may_quote and isinstance(problem["input"], str | int | float)
     raise ConfigError(key + rule + (f", got {redact.scrub(repr(problem['input']))[:60]}" if plain else ""))

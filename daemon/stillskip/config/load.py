@@ -7,24 +7,24 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
-
-from blake3 import blake3
 
 from stillskip import limits
 from stillskip.config.camera import Camera, CameraOptions, zone_camera
 from stillskip.config.fields import validate
 from stillskip.config.settings import Settings
+from stillskip.coord.assignment import ranked
 from stillskip.errors import ConfigError
 from stillskip.redact import Url
 
 Table = dict[str, Any]
 
 
+@lru_cache(2 * limits.CAMERAS)
 def shard_of(name: str, shards: int) -> int:
-    """Rendezvous hashing: going from N to N+1 shards moves only the cameras that the new shard wins."""
-    return max(range(shards), key=lambda shard: blake3(f"{shard}/{name}".encode()).digest())
+    return ranked(range(shards), name)[0] if shards > 1 else 0
 
 
 def check_zone_names(cameras: Mapping[str, Camera]) -> None:

@@ -1,29 +1,18 @@
-"""Settings that only workers read."""
+"""A watch's settings, and the presets."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stillskip import limits
-from stillskip.config.fields import (
-    ADDRESS,
-    Bytes,
-    Moment,
-    Number,
-    Seconds,
-    Secret,
-    SinkAddresses,
-    Strict,
-    WebUrl,
-    Whole,
-    ZoneName,
-)
+from stillskip.config.fields import Moment, Number, Seconds, Secret, SinkAddresses, Strict, WebUrl, ZoneName
 from stillskip.config.schedule import parse_schedule
-from stillskip.redact import Url
+from stillskip.config.traits import Trait
 from stillskip.units import NS
 
+RAISE_AT = 0.7
+"""The threshold of a watch that names none."""
 PRESETS = {
     "person": "Is there a person in this image?",
     "vehicle": "Is there a vehicle in this image?",
@@ -57,15 +46,8 @@ def _headers(table: Any) -> Any:
     return [(name, value.strip()) for name, value in table.items()]
 
 
-def _broker(address: SecretStr) -> SecretStr:
-    url = Url.parse(address.get_secret_value())
-    if url.scheme not in ("mqtt", "mqtts") or not re.fullmatch(r"(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?", url.host):
-        raise ValueError("must look like mqtt://USER:PASSWORD@HOST:PORT, or mqtts:// for TLS")
-    return address
-
-
 _Choice = Annotated[str, BeforeValidator(lambda value: str(value).strip() if type(value) in (int, str) else value)]
-_Schedule = Annotated[str, Field(max_length=1000), AfterValidator(_schedule)]
+ScheduleText = Annotated[str, Field(max_length=1000), AfterValidator(_schedule)]
 _Headers = Annotated[tuple[tuple[str, Secret], ...], BeforeValidator(_headers)]
 
 
@@ -77,13 +59,13 @@ class Watch(Strict):
     cooldown: Seconds = Field(10, ge=0, description="0s or more")
     least_s: Seconds = Field(0, alias="for", ge=0, le=86400, description="from 0s to 1d")
     zone: ZoneName | None = None
-    schedule: _Schedule | None = None
+    schedule: ScheduleText | None = None
     choices: Annotated[tuple[_Choice, ...], AfterValidator(_choices)] = ()
-    webhook: WebUrl | None = None
+    webhook: Annotated[WebUrl | None, Trait.ADDRESS] = None
     webhook_headers: _Headers = ()
     webhook_secret: Secret | None = None
-    notify: SinkAddresses = ()
-    confirm: WebUrl | None = None
+    notify: Annotated[SinkAddresses, Trait.ADDRESS] = ()
+    confirm: Annotated[WebUrl | None, Trait.ADDRESS] = None
     confirm_model: str | None = Field(None, max_length=200, description="at most 200 characters")
     confirm_key: Secret | None = None
     armed: bool = True
@@ -117,27 +99,3 @@ class Watch(Strict):
 
     def is_on(self, time_ns: int) -> bool:
         return self.why_off(time_ns) is None
-
-
-class WorkerOptions(Strict):
-    engine: WebUrl | None = None
-    more_engines: tuple[WebUrl, ...] = ()
-    engine_model: str | None = None
-    engine_key: Secret | None = None
-    engine_key_file: Path | None = None
-    engine_timeout: Seconds = Field(120, ge=0.1, description="0.1s or more")
-    engine_requests: Whole = Field(16, ge=1, le=1024, description="in [1, 1024]")
-    engine_ratio: Number | None = Field(None, ge=0, lt=1, description="in [0, 1)")
-    reclaim_after: Seconds = Field(15, ge=1, description="1s or more")
-    history_age: Seconds = Field(28 * 86400, ge=60, description="1m or more")
-    incident_bytes: Bytes = Field(256 * 10**6, ge=10**6, description="1MB or more")
-    public_url: str | None = Field(
-        None, pattern=r"^https?://[^\s@?#]+$", description="such as https://cameras.example.com"
-    )
-    mqtt: Annotated[SecretStr, AfterValidator(_broker)] | None = None
-    notify_health: SinkAddresses = ()
-    offline_after: Seconds = Field(30, ge=0, description="0s or more")
-    digest: _Schedule | None = None
-    notify_digest: SinkAddresses = ()
-    worker_http: str = Field("off", pattern=ADDRESS, description="HOST:PORT or off")
-    worker_threads: Whole | None = Field(None, ge=1, le=1024, description="in [1, 1024]")

@@ -10,8 +10,8 @@ import structlog
 from aiohttp import web
 
 from stillskip.console.context import CONTROL
+from stillskip.coord.keys import fleet_key
 from stillskip.fleet.store.config_store import Fleet
-from stillskip.fleet.store.redis_store import fleet_key
 from stillskip.redact import scrub
 from stillskip.units import iso_time
 

@@ -1,8 +1,9 @@
 """What the HTTP layer needs of the process that it runs in, and what all its routes share."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -12,38 +13,26 @@ from stillskip.errors import StaleRevision
 from stillskip.fleet.placement.cluster_client import Site
 from stillskip.fleet.store.editor import Editor
 from stillskip.records.stores.redis import RedisStore
+from stillskip.runtime.health import Probes
+from stillskip.runtime.http_server import HttpError
 
 Result = TypeVar("Result")
 
 
-class Control(Protocol):
+@dataclass(frozen=True)
+class Control:
+    """What the console needs of the process that it runs in: a daemon, `serve` or `up`."""
+
     settings: Settings
     store: RedisStore
     site: Site
-
-    def unhealthy(self) -> str | None: ...
-
-    def unready(self, cameras_count: bool = True) -> str | None: ...
-
-    def about(self) -> dict[str, Any]: ...
-
-    def publishing(self) -> list[str]:
-        """This process's own cameras and zones."""
-
-    async def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
-        """`lags` are in seconds, by camera and consumer group."""
+    probes: Probes
+    about: Callable[[], dict[str, Any]]
+    publishing: Callable[[], list[str]]  # the cameras and zones whose alerts its status shows
 
 
 CONTROL: web.AppKey[Control] = web.AppKey("control")
 BODY = "body"  # in a request: its JSON, as it came
-
-
-class HttpError(Exception):
-    """Becomes a JSON error reply."""
-
-    def __init__(self, status: int, text: str) -> None:
-        super().__init__(text)
-        self.status = status
 
 
 def named_camera(request: web.Request) -> tuple[str, str | None]:

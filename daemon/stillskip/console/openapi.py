@@ -23,8 +23,8 @@ class Operation:
     path: str
     summary: str
     replies: Mapping[int, Content]
-    body: Content
-    query: type[BaseModel] | None
+    body: Content = None
+    query: type[BaseModel] | None = None
 
 
 class Routes(web.RouteTableDef):
@@ -70,8 +70,7 @@ def description(tables: Iterable[Routes]) -> dict[str, Any]:
     for operation in (operation for table in tables for operation in table.operations):
         responses = {str(status): {"description": "Done"} | content(kind) for status, kind in operation.replies.items()}
         responses["default"] = {"description": "Refused; nothing was changed"} | content(Error)
-        # Reading needs no token on loopback.
-        security: list[Any] = [{"token": []}, {}] if operation.method == "get" else [{"token": []}]
+        security: list[Any] = [] if operation.path in ("/healthz", "/readyz") else [{"token": []}]
         described: dict[str, Any] = {"summary": operation.summary, "responses": responses, "security": security}
         if operation.query:
             described["parameters"] = _query_parameters(operation.query)

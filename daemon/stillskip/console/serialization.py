@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ConfigDict, SecretStr, create_model
 
 from stillskip.config import Camera, Watch
+from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.cluster_client import Site, Status, idle_status
 from stillskip.fleet.store.editor import API_KEYS
@@ -16,7 +17,7 @@ from stillskip.fleet.store.layers import Stored
 
 Described = dict[str, Any]
 
-_SHOWN_KEYS = set(API_KEYS) - {"source", "username", "password", "token", "watch"}
+_SHOWN_KEYS = set(API_KEYS) - settings_with(Trait.SECRET, Camera) - {"watch"}
 _FIELDS: dict[str, Any] = {
     key: (Camera.model_fields[key].rebuild_annotation() | None, None) for key in ("name", *API_KEYS)
 } | {"revision": (int | None, None)}

@@ -1,16 +1,17 @@
 """`stillskip serve`: the console in a process of its own. It keeps nothing, so any number can serve one fleet."""
 
 import asyncio
-import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import structlog
 from prometheus_client import generate_latest
 
 from stillskip.config import Config
-from stillskip.console.server import announce, serve
+from stillskip.config.http_access import tls_context
+from stillskip.console.context import Control
+from stillskip.console.server import console_app
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.fleet.placement.cluster_client import Site, Status, idle_status
 from stillskip.fleet.placement.metrics import fleet_metrics
@@ -18,7 +19,9 @@ from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.disk import Disk
 from stillskip.fleet.store.masks import Masks
 from stillskip.records.stores.redis import RedisStore
-from stillskip.runtime.systemd import notify
+from stillskip.runtime.health import Probes
+from stillskip.runtime.http_server import listening
+from stillskip.runtime.service import Service
 
 log = structlog.get_logger()
 
@@ -64,7 +67,7 @@ class RecordedSite(Site):
 
 
 class Console:
-    """A `console.control.Control`. `trouble` is what else its process knows to be wrong."""
+    """The console of `serve` and `up`. `trouble` says what else its process knows to be wrong."""
 
     def __init__(
         self, config: Config, trouble: Callable[[], str | None] = lambda: None, disk: Disk | None = None
@@ -78,48 +81,30 @@ class Console:
         fleet = Fleet.followed(config, self.store.connection, disk)
         self.site = RecordedSite(fleet, self.store) if fleet.alone else Site(fleet)
         self.site.follow()
-        self._followed_at, self._problem = time.monotonic(), ""
+        self._followed_at = time.monotonic()
 
-    def unhealthy(self) -> str | None:
-        return None
-
-    def unready(self, cameras_count: bool = True) -> str | None:
+    def unready(self) -> str | None:
         if time.monotonic() - self._followed_at > _SILENT_S:
-            return self._problem or "Redis does not answer"
+            return "Redis does not answer"
         return self._trouble() or self.site.fleet.key_problem
 
     def about(self) -> dict[str, Any]:
         return {"fleet": self.settings.fleet, "problem": self.unready()}
 
-    def publishing(self) -> list[str]:
-        return self.site.names()
-
-    async def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+    async def metrics(self) -> bytes:
         return generate_latest() + await fleet_metrics(self.site)
 
-    async def follow(self) -> None:
-        """For ever, so that a region or a sign-out that was stored elsewhere holds here too."""
-        while True:
-            try:
-                await asyncio.to_thread(self.site.follow)
-                await self.site.layout()
-                self._followed_at, self._problem = time.monotonic(), ""
-            except StillskipError as error:
-                if not self._problem:
-                    log.error("cannot follow the fleet", error=str(error))
-                self._problem = str(error)
-            await asyncio.sleep(_FOLLOW_S)
+    def _follow(self) -> None:
+        """So that a mask or a sign-out that was stored elsewhere holds here too."""
+        self.site.follow()
+        self._followed_at = time.monotonic()
 
-
-async def run_console(config: Config) -> None:
-    console, stopping = Console(config), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with serve(console, needed=True):
-        following = asyncio.create_task(console.follow())
-        announce(console)
-        log.info("ready", **{key: value for key, value in console.about().items() if value})
-        notify(ready=1)
-        done, _ = await asyncio.wait([following, asyncio.create_task(stopping.wait())], return_when="FIRST_COMPLETED")
-        following.cancel()
-        await done.pop()
+    async def serve(self, service: Service, on_ready: Callable[[], object] = lambda: None) -> None:
+        """Until the service stops."""
+        settings, probes = self.settings, Probes(self.metrics, self.unready)
+        app = console_app(Control(settings, self.store, self.site, probes, self.about, self.site.names))
+        async with listening(app, settings.http, tls_context(settings), settings.console_path):
+            service.repeat("fleet", self._follow, _FOLLOW_S, StillskipError)
+            on_ready()
+            service.ready("ready", **self.about())
+            await service.stopped()

@@ -162,8 +162,11 @@ class Connection:
             client.ping()
 
     def run(self, text: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        return self.execute(script(text, keys, arguments))
+
+    def execute(self, command: Command) -> Any:
         with self.use() as client:
-            return client.execute_command(*script(text, keys, arguments))
+            return client.execute_command(*command)
 
     def node_of(self, key: str) -> str:
         """The name of the Cluster node that is believed to hold `key`. Empty without a Cluster, or if none does."""

@@ -1,39 +1,76 @@
-"""Redis key names and stream ids."""
+"""Every key that stillskip has in Redis. A key that is not listed here cannot be made.
 
-from stillskip.errors import ConfigError
+Braces make a Cluster keep the keys of one camera, fleet or subject on one node, so that one script can use them.
+`NAME:*` stands for a family of keys. No camera's name has a colon, so the three kinds cannot collide.
+"""
 
 CAMERAS = "stillskip:cameras"
+"""The set of all cameras' names."""
 
-Id = tuple[int, int]
+ALONE = "-"
+"""In place of a fleet's name, for processes that are in none."""
+
+CAMERA_KEYS = {
+    "clips": "stream of records",
+    "events": "stream of online, offline and gap events",
+    "glimpses": "stream of early frames",
+    "pictures": "stream of JPEGs",
+    "sizes": "list: each record's id, bytes and time of writing",
+    "picture_sizes": "list: the same for pictures",
+    "state": "hash: the publisher's cursor, and the streams' bounds",
+    "owner": "lease of the daemon that publishes it",
+    "alerts": "stream of alerts and notices",
+    "captions": "stream of captions",
+    "scores:*": "stream of one question's scores",
+    "states": "hash: the state of each watch, and each dispatcher's position",
+    "noted": "sorted set: the keys of recent alerts, so that none is written twice",
+    "watchers": "membership: the workers that have tasks on it",
+    "watcher_deadlines": "their deadlines",
+    "webhook:*": "lease of the dispatcher for one watch and sink",
+    "archivers": "lease that all archivers share. While it lasts, the daemon keeps pictures",
+    "archiving:*": "lease on its part of one archive",
+}
+FLEET_KEYS = {
+    "documents": "hash: the stored settings",
+    "log": "stream: which documents were written",
+    "changes": "stream: the console's audit log",
+    "members": "membership: daemons, workers and archivers",
+    "deadlines": "their deadlines",
+    "figures": "hash: their statistics",
+    "state": "hash: the versions of the membership and of the plan",
+    "plan": "hash: each daemon's cameras",
+    "turn": "lease of the daemon that makes the next plan",
+    "inbox:*": "list: RPC messages for one process",
+}
+COMMON_KEYS = {
+    "incidents": {
+        "entries": "hash: incidents by id",
+        "index": "sorted set: by camera, state and watch",
+        "changed": "sorted set: by time of change",
+        "media": "hash: pictures, clips and scenes",
+        "sizes": "list: their sizes, oldest first",
+        "chores": "sorted set: sentences and clips to make, by when each is due",
+        "task:*": "lease on one of those",
+    },
+    "health": {"notice:*": "lease of the camera that reports a fault for all"},
+    "questions": {"servers:*": "membership: those of a role that answer requests", "deadlines:*": "their deadlines"},
+}
+
+
+def _listed(part: str, listing: dict[str, str]) -> str:
+    family, colon, _ = part.partition(":")
+    if (f"{family}:*" if colon else part) not in listing:
+        raise ValueError(f"{part[:80]!r} is not listed in {__name__}")
+    return part
 
 
 def key(camera: str, part: str) -> str:
-    """The braces make a Cluster keep all of a camera's keys on one node, so that one script can use them."""
-    return f"stillskip:{{{camera}}}:{part}"
+    return f"stillskip:{{{camera}}}:{_listed(part, CAMERA_KEYS)}"
+
+
+def fleet_key(fleet: str, part: str) -> str:
+    return f"stillskip:{{fleet:{fleet}}}:{_listed(part, FLEET_KEYS)}"
 
 
 def common_key(subject: str, part: str) -> str:
-    """Of no one camera. No camera's name has a colon."""
-    return f"stillskip:{{all:{subject}}}:{part}"
-
-
-def parse_id(entry: str | bytes) -> Id:
-    text = entry.decode() if isinstance(entry, bytes) else entry
-    milliseconds, _, serial = text.partition("-")
-    if not (milliseconds + serial).isascii() or not milliseconds.isdigit() or not (serial or "0").isdigit():
-        raise ConfigError(f"{text[:40]!r} is not a stream id such as 1700000000000-0")
-    return int(milliseconds), int(serial or 0)
-
-
-def bound(text: str, end: bool) -> Id:
-    """The first or the last id that one end of a range includes."""
-    if text in ("-", "+"):
-        return (2**64, 0) if text == "+" else (0, 0)
-    milliseconds, serial = parse_id(text.lstrip("("))
-    return milliseconds, 2**64 if end and "-" not in text else serial + text.startswith("(")
-
-
-def next_id(time_ns: int, top: str) -> str:
-    """The id for a record captured at `time_ns`. If the clock went back, ids hold still until it catches up."""
-    milliseconds, serial = parse_id(top)
-    return "{}-{}".format(*max((time_ns // 10**6, 0), (milliseconds, serial + 1)))
+    return f"stillskip:{{all:{subject}}}:{_listed(part, COMMON_KEYS[subject])}"

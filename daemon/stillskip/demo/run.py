@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,60 +11,43 @@ from pydantic import SecretStr
 
 from stillskip.bench import scenes
 from stillskip.config import Config
-from stillskip.coord.connection import Connection
 from stillskip.demo.sheet import draw_sheet
-from stillskip.errors import RedisUnavailable, SourceError, StillskipError
+from stillskip.errors import SourceError, StillskipError
+from stillskip.fleet.placement.provider import FleetProvider
 from stillskip.llm.backends.routing import Backends
 from stillskip.pipeline.messages.ingest import View
 from stillskip.pipeline.supervisor.daemon import Daemon
 from stillskip.records import Reader
 from stillskip.records.frames import activity
 from stillskip.records.record import Record
+from stillskip.runtime.children import ChildProcess
 from stillskip.runtime.process import child_environment
-from stillskip.runtime.programs import find_program
+from stillskip.runtime.programs import redis_command
+from stillskip.runtime.service import Service
+from stillskip.runtime.threads import wait_while
 
 _LIVE_S = 20.0
 
 
 @contextlib.contextmanager
 def private_redis(folder: Path) -> Iterator[str]:
-    """On a socket in `folder`, with no port and nothing saved."""
-    socket = folder / "redis.sock"
-    command = [
-        find_program("redis-server"),
-        "--port",
-        "0",
-        "--unixsocket",
-        str(socket),
-        "--save",
-        "",
-        "--dir",
-        str(folder),
-    ]
-    # Its own session, so that Ctrl-C reaches only us, and Redis is still there for the last clip.
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, env=child_environment(), start_new_session=True
-    ) as server:
-        try:
-            for _ in range(100):
-                with contextlib.suppress(RedisUnavailable):
-                    Connection(f"unix://{socket}").ping()
-                    break
-                time.sleep(0.05)
-            yield f"unix://{socket}"
-        finally:
-            server.kill()
+    """Its URL. It listens on a socket in `folder`."""
+    server = ChildProcess(redis_command(socket := folder / "redis.sock", folder), child_environment(), quiet=True)
+    try:
+        wait_while(lambda: not socket.exists(), 5)
+        yield f"unix://{socket}"
+    finally:
+        server.kill()
 
 
-async def _run(daemon: Daemon, pictures: dict[float, View]) -> None:
-    """Keeps the first steps with their pictures, and stops a live camera after a while."""
-    daemon.cameras.on_picture = lambda view: pictures.setdefault(view.pts, view)
+async def _run(daemon: Daemon[FleetProvider], service: Service) -> None:
+    """Stops a live camera after a while."""
     running = asyncio.create_task(daemon.run())
-    while daemon.unready() and not running.done():
+    while daemon.problem and not running.done():
         await asyncio.wait([running], timeout=0.2)
-    if daemon.cameras.wanted["demo"].live:
+    if daemon.provider.wanted["demo"].live:
         await asyncio.wait([running], timeout=_LIVE_S)
-        daemon.stop()
+        service.stopping.set()
     await running
 
 
@@ -78,9 +59,11 @@ def demo(source: str | None, given: Config, picture: Path, describe: bool) -> It
         private = {"redis": SecretStr(url), "redis_password_file": None, "state_dir": Path(name), "shard": None}
         private["fleet"] = None
         config = Config(given.settings.model_copy(update=private), {"demo": {"source": source}}, given.overrides)
-        daemon = Daemon(lambda: config)
-        pictures: dict[float, View] = {}
-        asyncio.run(_run(daemon, pictures))
+        pictures: dict[float, View] = {}  # of the first steps
+        with Service() as service:
+            daemon = Daemon(service, lambda: config, FleetProvider)
+            daemon.cameras.on_picture = lambda view: pictures.setdefault(view.pts, view)
+            service.run(_run(daemon, service))
         records = list(Reader(url).range("demo"))
     health = daemon.cameras.running["demo"].health if daemon.cameras.running else None
     if health is None or not records:

@@ -1,12 +1,12 @@
 """One raise of a watch, how it ended, and what people made of it."""
 
-import json
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stillskip.config.camera import zone_camera
 from stillskip.errors import ConfigError, NotFound
+from stillskip.stored_json import StoredJson
 from stillskip.units import NS, iso_time
 
 STATES = ("open", "new", "acknowledged", "wrong")
@@ -27,7 +27,7 @@ def check_state(state: str | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Incident:
+class Incident(StoredJson):
     id: str
     camera: str
     time_ns: int
@@ -62,17 +62,6 @@ class Incident:
     @property
     def words(self) -> str:
         return f"{self.name or ''} {self.question}".lower()
-
-    def dump(self) -> str:
-        return json.dumps(vars(self))
-
-    @classmethod
-    def of(cls, values: dict[str, Any]) -> "Incident":
-        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
-
-    @classmethod
-    def parse(cls, text: str | bytes) -> "Incident":
-        return cls.of(json.loads(text))
 
     def shown(self, address: str = "") -> dict[str, Any]:
         """`address` is the console's."""

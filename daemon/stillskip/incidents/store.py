@@ -12,12 +12,13 @@ from blake3 import blake3
 from stillskip.config import Settings
 from stillskip.coord.connection import Connection
 from stillskip.coord.keys import common_key
+from stillskip.coord.lease import Lease
 from stillskip.incidents.incident import Incident, Wanted
 
 KEPT = 200_000
 _PAGE = 200
 _MOST_MERGED = 50  # lists; words that match more watches are soon found in the list of all
-_CHORE_MS = 120_000  # then another worker may take it
+_CHORE_LEASE_S = 120  # then another worker may take it
 _ENTRIES, _INDEX, _CHANGED, _MEDIA, _SIZES, _CHORES = (
     common_key("incidents", part) for part in ("entries", "index", "changed", "media", "sizes", "chores")
 )
@@ -54,12 +55,6 @@ while held > tonumber(ARGV[3]) and redis.call('LLEN', KEYS[2]) > 1 do
 end
 """
 
-# Keys: chores. Arguments: the time, and until when the first that is due is taken.
-_TAKE = """#!lua flags=allow-oom
-local chore = redis.call('ZRANGE', KEYS[1], '-inf', ARGV[1], 'BYSCORE', 'LIMIT', 0, 1)[1]
-if chore then redis.call('ZADD', KEYS[1], ARGV[2], chore) end
-return chore
-"""
 
 # Keys: the index. Returns the id of one incident from each watch's list.
 _ONE_OF_EACH_WATCH = """#!lua flags=no-writes
@@ -187,7 +182,15 @@ class Book:
             else:
                 client.zadd(_CHORES, {chore: round((time.time() + wait_s) * 1000)})
 
-    def take_chore(self) -> str | None:
-        now_ms = round(time.time() * 1000)
-        chore = self._connection.run(_TAKE, [_CHORES], [now_ms, now_ms + _CHORE_MS])
-        return chore and chore.decode()
+    def due_chores(self) -> Iterator[str]:
+        """The first few. Each is leased to the caller until it asks for the next."""
+        with self._connection.use() as client:
+            due = client.zrange(_CHORES, "-inf", time.time() * 1000, byscore=True, offset=0, num=_PAGE, withscores=True)
+        for chore, due_ms in due:
+            lease = Lease(self._connection, common_key("incidents", f"task:{chore.decode()}"), _CHORE_LEASE_S)
+            if lease.take():
+                with self._connection.use() as client:
+                    is_still_due = client.zscore(_CHORES, chore) == due_ms  # or another worker has just done it
+                if is_still_due:
+                    yield chore.decode()
+                lease.release()

@@ -15,7 +15,6 @@ from blake3 import blake3
 from stillskip.errors import RecordError
 from stillskip.models import Family
 from stillskip.models.prompt import Prompt
-from stillskip.models.qwen3 import Qwen3VL, step_timestamps
 from stillskip.records.record import Record, as_tensor
 
 
@@ -64,10 +63,7 @@ def vllm_video_part(record: Record, family: Family, rows: np.ndarray | None = No
         "video_embeds": _packed(as_tensor(rows)),
         "video_grid_thw": _packed(torch.tensor(_grid_thw(record, family))),
     }
-    if isinstance(family, Qwen3VL):
-        data["timestamps"] = _packed(torch.tensor(step_timestamps(record), dtype=torch.float64))
-    elif family.name == "qwen2.5-vl":
-        data["second_per_grid_ts"] = _packed(torch.tensor(record.second_per_grid_t))
+    data |= {name: _packed(torch.from_numpy(value)) for name, value in family.vllm_video_fields(record).items()}
     return {"type": "video_embeds", "uuid": vllm_hash(record.hash), "video_embeds": data}
 
 
@@ -93,13 +89,8 @@ def _split_runs(places: np.ndarray) -> list[np.ndarray]:
 
 def sglang_request(prompt: Prompt, family: Family) -> dict[str, Any]:
     """Keyword arguments for `sglang.Engine.generate`. It takes one such item per request, so clips are joined."""
-    if family.name == "smolvlm":
-        raise RecordError("SGLang has no SmolVLM model; use vLLM or the in-process back end")
-    if family.name == "nemotron":
-        raise RecordError(
-            "SGLang's Nemotron processor decodes every video item as a file, and takes no embeddings; "
-            "use vLLM or the in-process back end"
-        )
+    if family.sglang_problem:
+        raise RecordError(f"{family.sglang_problem}; use vLLM or the in-process back end")
     item = {
         "format": "processor_output",
         "modality": "VIDEO",

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from stillskip import limits
 from stillskip.errors import ConfigError, RecordError, StillskipError
 from stillskip.fleet.store.masks import WITHHELD, Masks
+from stillskip.llm import captions
 from stillskip.llm.backends.base import CUT_SHORT, Backend
 from stillskip.llm.backends.routing import Backends
 from stillskip.llm.grounding import checked, claims, grounded, true_frames
@@ -15,7 +16,6 @@ from stillskip.records import Period, Reader
 from stillskip.records.frames import activity, busiest_step, changed_cells, frames_worth, steps_within, whole_steps
 from stillskip.records.record import Record
 from stillskip.units import NS, format_time
-from stillskip.watch import caption_job
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
@@ -151,7 +151,7 @@ class Inquiry:
         periods = reader.coverage(camera, since_ns, until_ns)
         # A caption may tell of what lies outside the range, so it stands in only for video that is gone.
         start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
-        history = [] if start_is_stored else caption_job.shown_captions(reader, self._masks, camera, since_ns)
+        history = [] if start_is_stored else captions.shown_captions(reader, self._masks, camera, since_ns)
         if not (periods or history or camera in reader.cameras()):
             raise StillskipError(
                 f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"

@@ -1,6 +1,5 @@
 """What an LLM is asked about stored video: by a worker for others, or here if no worker is running."""
 
-import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -8,22 +7,24 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any
 
-from stillskip.archive.queue import Handler, NobodyListens, Part, Service, request
-from stillskip.config import Watch
-from stillskip.config.fields import validate
+import structlog
+
+from stillskip.config import Settings
 from stillskip.coord.connection import Connection
-from stillskip.errors import DeviceFailed, NotFound, RecordError
+from stillskip.coord.request_pool import Handlers, NobodyListens, RequestPool
+from stillskip.coord.rpc import Payload
+from stillskip.errors import DeviceFailed, NotFound, RecordError, RedisUnavailable
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.masks import WITHHELD, Masks
-from stillskip.llm import scoring
+from stillskip.llm import captions, scoring
 from stillskip.llm.ask import Inquiry
 from stillskip.llm.backends.routing import Backends
 from stillskip.records import Reader
+from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.frames import single_frame
-from stillskip.watch import caption_job
-from stillskip.watch.job import Context
-from stillskip.watch.plan import posts
-from stillskip.watch.replay import Replay
+from stillskip.records.stores.redis import RedisStore
+
+log = structlog.get_logger()
 
 
 class Answerer:
@@ -33,7 +34,7 @@ class Answerer:
         self._reader, self._backends, self._masks = reader, backends, masks
 
     @property
-    def handlers(self) -> dict[str, Handler]:
+    def handlers(self) -> Handlers:
         return {"ask": self._ask, "caption": self._caption, "check": self._check}
 
     def _ask(
@@ -44,18 +45,18 @@ class Answerer:
         until_ns: int | None,
         budget: int,
         max_tokens: int,
-    ) -> Iterator[Part]:
+    ) -> Iterator[Payload]:
         inquiry = Inquiry(self._reader, self._backends, self._masks(), question, max_tokens)
         return map(asdict, inquiry.answer(cameras, since_ns, until_ns, budget))
 
-    def _caption(self, camera: str, entry: str) -> Iterator[Part]:
+    def _caption(self, camera: str, entry: str) -> Iterator[Payload]:
         if (record := self._reader.get(camera, entry)) is None:
             raise NotFound("its clips expired first")
         if self._masks().withhold_record(record):
             raise NotFound(WITHHELD)
-        yield {"text": caption_job.describe(self._backends.for_record(record), record)}
+        yield {"text": captions.describe(self._backends.for_record(record), record)}
 
-    def _check(self, words: str, camera: str, time_ns: int) -> Iterator[Part]:
+    def _check(self, words: str, camera: str, time_ns: int) -> Iterator[Payload]:
         """How surely the words are true of that moment. None if its tokens have expired, or are withheld."""
         question, score = scoring.Question(f"Is there {words} in this image?"), None
         records = self._reader.range(camera, time_ns - 10**6, time_ns + 10**6)
@@ -65,17 +66,6 @@ class Answerer:
                 step = whole.grid[0] - 1 if record.still else record.nearest_step(time_ns)
                 score = scoring.read(self._backends.for_record(whole), single_frame(whole, step), [question])[question]
         yield {"score": score}
-
-
-def serve_questions(context: Context, stopping: threading.Event) -> None:
-    """In a worker."""
-
-    def try_watch(camera: str, watch: dict[str, Any], since_ns: int, until_ns: int) -> Iterator[Part]:
-        (post,) = posts(camera, [validate(Watch, watch)])
-        return ({"reached_ns": reached_ns} for reached_ns in Replay(context, post).trial(since_ns, until_ns))
-
-    handlers = Answerer(context.reader, context.backends, context.register.masks).handlers | {"try": try_watch}
-    Service(context.store.connection, "worker", context.settings.archive, handlers).run(stopping)
 
 
 class Questions:
@@ -91,20 +81,33 @@ class Questions:
     ) -> None:
         self._fleet, self._reader, self._threads, self._on_failure = fleet, reader, threads, on_failure
         settings = self._settings = fleet.config.settings
-        self._connection = Connection(settings.redis_url()) if reader.store.growing and not only_here else None
+        self._workers = None
+        if reader.store.growing and not only_here:
+            self._workers = RequestPool(Connection(settings.redis_url()), "worker", archive_name(settings.archive))
 
     @cached_property
     def _here(self) -> Answerer:
         backends = Backends(self._settings, threads=self._threads, on_failure=self._on_failure)
         return Answerer(self._reader, backends, partial(Masks.latest, self._fleet))
 
-    def put(self, kind: str, may_load: bool = True, **arguments: Any) -> Generator[Part, None, None]:
+    def put(self, kind: str, may_load: bool = True, **arguments: Any) -> Generator[Payload, None, None]:
         """Without `may_load`, it raises `NobodyListens` where it would load a model."""
         try:
-            if self._connection is None:
+            if self._workers is None:
                 raise NobodyListens("no worker can be reached")
-            yield from filter(None, request(self._connection, "worker", self._settings.archive, kind, **arguments))
+            yield from filter(None, self._workers.request(kind, **arguments))
         except NobodyListens:
             if not may_load:
                 raise
             yield from self._here.handlers[kind](**arguments)
+
+
+def open_reader(settings: Settings, may_lack_redis: bool) -> Reader:
+    try:
+        RedisStore(settings.redis_url()).connection.ping()
+    except RedisUnavailable as error:
+        if not (may_lack_redis and settings.archive and is_archive(settings.archive)):
+            raise
+        log.warning(f"{error}; reading the archive alone")
+        return Reader(settings.archive)
+    return Reader(settings.redis_url(), archive=settings.archive)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.records.record import Record
 
@@ -70,13 +72,14 @@ class Steps:
 @dataclass(frozen=True, kw_only=True)
 class Family(ABC):
     name: ClassVar[str]
+    title: ClassVar[str]  # the models that it covers, for people
     model_types: ClassVar[tuple[str, ...]]
     placeholder: ClassVar[str]
     markers: ClassVar[Mapping[str, str]]  # the special tokens of the layout, and the config key of each one's id
     resample: ClassVar[str] = "bicubic"
     int8_checked: ClassVar[bool] = False  # int8 holds the fidelity bars with this family's real weights
     mrope: ClassVar[bool] = False
-
+    sglang_problem: ClassVar[str | None] = None  # why SGLang cannot take its embeddings
     patch: int
     merge: int
     hidden: int  # of the language model
@@ -120,6 +123,14 @@ class Family(ABC):
     def time_stride(self, record: Record) -> float:
         """mRoPE time positions per step."""
         return 1
+
+    def vllm_video_fields(self, record: Record) -> dict[str, np.ndarray]:
+        """What vLLM needs beside a clip's `video_embeds` and their grid."""
+        return {}
+
+    def wrapped_language_model(self, config: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        """If transformers cannot load the whole model: the class and config of the `language_model` inside."""
+        return None
 
 
 def mean_and_std(settings: dict[str, Any], kind: type[Family]) -> dict[str, Any]:

@@ -48,6 +48,8 @@ def merge_size(side: int, patch: int, downsample_ratio: float) -> int:
 @dataclass(frozen=True, kw_only=True)
 class Nemotron(Family):
     name = "nemotron"
+    title = "Nemotron Nano VL"
+    sglang_problem = "SGLang's Nemotron processor decodes every video item as a file, and takes no embeddings"
     model_types = ("NemotronH_Nano_VL_V2", "nemotron_h_omni", "NemotronH_Nano_Omni_Reasoning_V3")
     placeholder = "<image>"
     markers = MappingProxyType({"<img>": "", "</img>": "", "<image>": "img_context_token_id"})
@@ -141,6 +143,9 @@ class Nemotron(Family):
             attention_heads=heads,
             activation=vision.get("hidden_act", "gelu"),
         )
+
+    def wrapped_language_model(self, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        return "NemotronHForCausalLM", text_config(config)
 
     def layout(self, record: Record) -> list[str | Steps]:
         parts: list[str | Steps] = []

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from stillskip.errors import ConfigError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import (
@@ -50,6 +52,7 @@ def _budget(settings: dict[str, Any], default: tuple[int, int]) -> tuple[int, in
 @dataclass(frozen=True, kw_only=True)
 class Qwen2VL(Family):
     name = "qwen2-vl"
+    title = "Qwen2-VL"
     model_types: ClassVar[tuple[str, ...]] = ("qwen2_vl",)
     placeholder = "<|video_pad|>"
     markers = MappingProxyType(
@@ -149,6 +152,7 @@ def qwen_block(layer: int, up: tuple[str, ...], down: str, rms: bool = False, wi
 @dataclass(frozen=True, kw_only=True)
 class Qwen25VL(Qwen2VL):
     name = "qwen2.5-vl"
+    title = "Qwen2.5-VL"
     model_types = ("qwen2_5_vl",)
 
     def block(self, vision: dict[str, Any], layer: int) -> BlockSpec:
@@ -161,3 +165,6 @@ class Qwen25VL(Qwen2VL):
 
     def time_stride(self, record: Record) -> float:
         return self.tokens_per_second * record.second_per_grid_t
+
+    def vllm_video_fields(self, record: Record) -> dict[str, np.ndarray]:
+        return {"second_per_grid_ts": np.array(record.second_per_grid_t, np.float32)}

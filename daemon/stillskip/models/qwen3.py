@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec, Steps
 from stillskip.models.qwen2 import VISION_END, VISION_START, Qwen2VL, qwen_block
 from stillskip.records.record import Record
@@ -17,6 +19,7 @@ def step_timestamps(record: Record) -> list[float]:
 @dataclass(frozen=True, kw_only=True)
 class Qwen3VL(Qwen2VL):
     name = "qwen3-vl"
+    title = "Qwen3-VL (also MoE and Qwen3.5)"
     model_types = ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 
     patch: int = 16
@@ -55,6 +58,9 @@ class Qwen3VL(Qwen2VL):
 
     def tower_options(self, vision: dict[str, Any]) -> dict[str, Any]:
         return {"activation": vision.get("hidden_act", "gelu_pytorch_tanh"), "positions": "visual.pos_embed.weight"}
+
+    def vllm_video_fields(self, record: Record) -> dict[str, np.ndarray]:
+        return {"timestamps": np.array(step_timestamps(record), np.float64)}
 
     def layout(self, record: Record) -> list[str | Steps]:
         parts: list[str | Steps] = []

@@ -9,7 +9,6 @@ from stillskip.models.qwen3 import Qwen3VL
 from stillskip.models.smolvlm import SmolVLM
 
 FAMILIES: dict[str, Family] = {f.name: f for f in (SmolVLM(), Qwen2VL(), Qwen25VL(), Qwen3VL(), Nemotron())}
-_SUPPORTED = "SmolVLM2 (256M, 500M), Qwen2-VL, Qwen2.5-VL, Qwen3-VL (also MoE and Qwen3.5), Nemotron Nano VL"
 
 
 def family_named(name: str) -> Family:
@@ -32,4 +31,5 @@ def family_of(checkpoint: Checkpoint) -> Family:
                 reason = f"its config lacks {missing}"
             except (ValueError, TypeError, AttributeError) as error:
                 reason = str(error)
-    raise ConfigError(f"unsupported model {checkpoint.name}: {reason}. Supported: {_SUPPORTED}")
+    supported = ", ".join(family.title for family in FAMILIES.values())
+    raise ConfigError(f"unsupported model {checkpoint.name}: {reason}. Supported: {supported}")

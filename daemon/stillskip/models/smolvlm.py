@@ -16,6 +16,8 @@ FRAME_START, FRAME_END = "<fake_token_around_image><global-img>", "<fake_token_a
 @dataclass(frozen=True, kw_only=True)
 class SmolVLM(Family):
     name = "smolvlm"
+    title = "SmolVLM2 (256M, 500M)"
+    sglang_problem = "SGLang has no SmolVLM model"
     model_types = ("smolvlm",)
     placeholder = "<image>"
     markers = MappingProxyType({"<fake_token_around_image>": "", "<global-img>": "", "<image>": "image_token_id"})

@@ -8,14 +8,14 @@ from datetime import datetime
 from stillskip.config.schedule import Schedule, parse_schedule
 from stillskip.incidents.incident import Wanted
 from stillskip.incidents.service import Register
+from stillskip.llm.captions import shown_captions
 from stillskip.notify.dispatcher import Courier
 from stillskip.notify.sinks import Message, Sink
 from stillskip.records import Reader
+from stillskip.records.notes import AlertEvent
 from stillskip.units import NS, iso_time
-from stillskip.watch.alert_state import Note, digest
-from stillskip.watch.caption_job import shown_captions
+from stillskip.watch.alert_state import digest
 from stillskip.watch.job import Context, Job
-from stillskip.watch.notices import Notices
 from stillskip.watch.state_store import Ledger
 
 SOURCE = "-digest"  # no camera has this name
@@ -42,7 +42,7 @@ def _some(lines: Sequence[str], heading: str) -> Iterator[str]:
         yield f"and {len(lines) - _LINES} more"
 
 
-def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: int, until_ns: int) -> Note:
+def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: int, until_ns: int) -> AlertEvent:
     """Its words."""
 
     def when(time_ns: int) -> str:
@@ -70,27 +70,27 @@ def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: in
         *_some([t for _, t in sorted(captions)], "Activity"),
     ]
     title = {0: "No incidents", 1: "1 incident"}.get(len(incidents), f"{len(incidents)} incidents")
-    return {"title": f"Digest: {title}", "text": "\n".join(lines), "incidents": len(incidents)}
+    return AlertEvent(type="digest", title=f"Digest: {title}", text="\n".join(lines), incidents=len(incidents))
 
 
-def _due(since_ns: int, until_ns: int) -> Note:
+def _due(since_ns: int, until_ns: int) -> AlertEvent:
     """It is stored without its words, which a mask or a deletion could not reach there."""
-    times = {"since_ns": since_ns, "time_ns": until_ns, "time": iso_time(until_ns)}
-    return {"type": "digest", "key": digest(_TASK, until_ns)} | times
+    note = AlertEvent(type="digest", key=digest(_TASK, until_ns))
+    return note | {"since_ns": since_ns, "time_ns": until_ns, "time": iso_time(until_ns)}
 
 
 class Digest(Job):
-    tasks = frozenset({_TASK})
+    kind, tasks = _TASK, frozenset({_TASK})
 
     def __init__(self, context: Context, sinks: Sequence[Sink]) -> None:
-        super().__init__(context, SOURCE, _TASK, Notices(context.store.connection, SOURCE, context.show))
+        super().__init__(context, SOURCE)
         self._ledger = Ledger(context.store.connection, SOURCE, context.settings.history_age)
-        self.couriers = [Courier(context, SOURCE, sink, _TASK, lambda note: True) for sink in sinks]
+        self.couriers = couriers = [Courier(context, SOURCE, sink, _TASK, lambda note: True) for sink in sinks]
         self._composed: tuple[object, Message] | None = None  # with what it rests on
-        for courier in self.couriers:
+        for courier in couriers:
             courier.message_of = self._message
 
-    def _message(self, note: Note) -> Message:
+    def _message(self, note: AlertEvent) -> Message:
         context, register = self.context, self.context.register
         register.fleet.sync()
         basis = note["key"], register.fleet.version
@@ -99,10 +99,6 @@ class Digest(Job):
             words = compose(context.reader, register, schedule, note["since_ns"], note["time_ns"])
             composed = self._composed = basis, Message(note | words)
         return composed[1]
-
-    def begin(self) -> None:
-        for courier in self.couriers:
-            courier.begin()
 
     def spell(self, owned: frozenset[str]) -> None:
         schedule = parse_schedule(self.context.settings.digest or "")

@@ -6,31 +6,36 @@ to deliver, and shares it with no other, so a sink that fails for one camera del
 
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import cast
 
 import structlog
 from blake3 import blake3
 
+from stillskip.config.camera import zone_camera
 from stillskip.coord.keys import key
-from stillskip.errors import RedisUnavailable
+from stillskip.coord.lease import LEASE_LUA, Lease
+from stillskip.errors import NotFound, RedisUnavailable
+from stillskip.incidents.service import as_shown
 from stillskip.notify.sinks import TIMEOUT_S, Message, Sink
 from stillskip.notify.sinks.incidents import Clerk
+from stillskip.records.notes import AlertEvent
 from stillskip.records.stores.redis import parse_note
-from stillskip.records.waiting import Waiting
-from stillskip.runtime.retry import Backoff
+from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime.threads import start_thread
 from stillskip.watch import metrics
-from stillskip.watch.alert_state import Note, digest
+from stillskip.watch.alert_state import digest
 from stillskip.watch.job import Context
-from stillskip.watch.notices import note_for_operator
+from stillskip.watch.notices import write_notice
 
 log = structlog.get_logger()
 
-Chooser = Callable[[Note], bool]
+Chooser = Callable[[AlertEvent], bool]
 _GIVE_UP_S, _REFUSED_S = 86400.0, 2.0
 _BACKOFF = Backoff(0.5, 8.0)
-_TURN_MS = int((TIMEOUT_S + 2) * 1000)
+_LEASE_S = TIMEOUT_S + 2  # it outlasts one attempt
 
 # Keys: states, alerts. Arguments: the place's name, and the consumer group that held the place in the first release.
 _BEGIN = """#!lua
@@ -49,15 +54,31 @@ end
 redis.call('HSET', KEYS[1], ARGV[1], last and last[1] or '0-0')
 """
 
-# Keys: states, the turn. Arguments: the place's name, the courier, the place that it has got to (or none).
-# Returns the place, or nothing if it is another courier's turn. A turn outlasts one attempt.
-_TAKE_TURN = f"""#!lua flags=allow-oom
-if (redis.call('GET', KEYS[2]) or ARGV[2]) ~= ARGV[2] then return false end
-redis.call('SET', KEYS[2], ARGV[2], 'PX', {_TURN_MS})
-if ARGV[3] ~= '' then redis.call('HSET', KEYS[1], ARGV[1], ARGV[3]) end
-return redis.call('HGET', KEYS[1], ARGV[1]) or '0-0'
+# Keys: states, the lease. Arguments: its holder and milliseconds, the position's name, its new value (or none).
+# Returns the position, or nothing if another dispatcher has the lease.
+_ADVANCE = f"""#!lua flags=allow-oom
+{LEASE_LUA}
+if take_lease(KEYS[2], ARGV[1], ARGV[2]) then return false end
+if ARGV[4] ~= '' then redis.call('HSET', KEYS[1], ARGV[3], ARGV[4]) end
+return redis.call('HGET', KEYS[1], ARGV[3]) or '0-0'
 """
-_END_TURN = "#!lua flags=allow-oom\nif redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+def message_for(context: Context, note: AlertEvent) -> Message:
+    """With its picture and its incident's sentence. It is for one attempt: a mask may be drawn before the next."""
+    register = context.register
+    if note["type"] != "raised" and (identity := note.get("incident")):
+        with suppress(RedisUnavailable):
+            if (incident := register.book.get(identity)) and incident.sentence:
+                sentence = as_shown(incident, register.masks()).sentence
+                note = note | {"sentence": sentence} if sentence else note
+
+    def picture() -> bytes | None:
+        with suppress(NotFound):
+            return register.picture_at(zone_camera(note["camera"], note.get("zone")), note["time_ns"])
+        return None
+
+    return Message(note, picture) if note.get("picture") else Message(note)
 
 
 class Courier:
@@ -68,9 +89,9 @@ class Courier:
         self._context, self._store, self._camera = context, context.store, camera
         self.sink, self.identity, self._wanted = sink, identity, wanted
         self._place, self._old_group = f"webhook:{digest(sink.address, identity, replay)}", ""
-        self._name, self._turn = uuid.uuid4().hex, key(camera, self._place)
+        self._lease = Lease(context.store.connection, key(camera, self._place), _LEASE_S)
         self.stopping = threading.Event()
-        self.message_of: Callable[[Note], Message] = context.message
+        self.message_of: Callable[[AlertEvent], Message] = partial(message_for, context)
         self._thread: threading.Thread | None = None
         self._rung, self._lock = False, threading.Lock()
 
@@ -78,7 +99,7 @@ class Courier:
     def of_watch(
         cls, context: Context, camera: str, sink: Sink, identity: str, question: str, replay: bool
     ) -> "Courier":
-        def wanted(note: Note) -> bool:
+        def wanted(note: AlertEvent) -> bool:
             return note["type"] in sink.alerts and note.get("watch") == identity and bool(note.get("replay")) == replay
 
         courier = cls(context, camera, sink, identity, wanted, replay)
@@ -95,36 +116,33 @@ class Courier:
         with self._lock:
             self._rung = True
             if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
-                self._thread.start()
+                self._thread = start_thread("dispatcher", self._run)
 
     @property
     def busy(self) -> bool:
         return self._thread is not None
 
     def _run(self) -> None:
-        waiting = Waiting()
+        retry = Retry(_BACKOFF, self.stopping, self._camera)
         while True:
             with self._lock:
                 if not self._rung or self.stopping.is_set():
                     self._thread = None
                     return
                 self._rung = done = False
-            try:
-                with waiting.through_outage():
+            with retry.attempt(Exception):  # a surprise must not end deliveries for good
+                try:
                     done = self._deliver_all()
-            except Exception:  # a surprise must not end deliveries for good
-                log.exception("a delivery failed unexpectedly; trying again", camera=self._camera)
-                self.stopping.wait(_BACKOFF.delay_s(10))
-            with suppress(RedisUnavailable):
-                self._store.connection.run(_END_TURN, [self._turn], [self._name])
+                finally:
+                    self._lease.release()
             if not done:
                 self._rung = True
                 self.stopping.wait(0.5)
 
     def _take_turn(self, reached: str = "") -> str | None:
-        keys = [key(self._camera, "states"), self._turn]
-        place = self._store.connection.run(_TAKE_TURN, keys, [self._place, self._name, reached])
+        """Takes or renews the lease, and stores the position that it has `reached`. Returns the stored one."""
+        keys, lease = [key(self._camera, "states"), self._lease.key], self._lease
+        place = self._store.connection.run(_ADVANCE, keys, [lease.holder, lease.duration_ms, self._place, reached])
         return place and place.decode()
 
     def _deliver_all(self) -> bool:
@@ -132,34 +150,23 @@ class Courier:
         if (place := self._take_turn()) is None:
             return False
         for entry in self._store.entries(self._camera, f"({place}", "+", "alerts", page=200):
-            place = entry[0]
-            if (
-                (note := parse_note(entry))
-                and self._wanted(note)
-                and not (self._deliver(note) and self._take_turn(place))
-            ):
+            place, note = entry[0], cast(AlertEvent | None, parse_note(entry))
+            if note and self._wanted(note) and not (self._deliver(note) and self._take_turn(place)):
                 return False
         return self._take_turn(place) is not None
 
-    def _deliver(self, note: Note) -> bool:
-        started, failures, about = time.monotonic(), 0, {"camera": self._camera, "sink": self.sink.shown}
+    def _deliver(self, note: AlertEvent) -> bool:
+        started, retry = time.monotonic(), Retry(_BACKOFF, self.stopping)
+        about = {"camera": self._camera, "sink": self.sink.shown}
         while failure := self.sink.send(self.message_of(note)):
-            failures += 1
             metrics.DELIVERIES.labels(self._camera, "failed").inc()
             if time.monotonic() - started > (_GIVE_UP_S if failure.may_pass else _REFUSED_S):
                 log.error("giving up on a delivery", **about, error=failure.problem)
-                connection = self._store.connection
-                note_for_operator(
-                    connection,
-                    self._camera,
-                    "webhook_failed",
-                    alert=note.get("key"),
-                    error=failure.problem,
-                    sink=self.sink.shown,
-                )
+                notice = AlertEvent(type="webhook_failed", alert=note.get("key"), sink=self.sink.shown)
+                write_notice(self._store.connection, self._camera, notice | {"error": failure.problem})
                 return True
             log.warning("a delivery failed; trying again", **about, error=failure.problem)
-            if self.stopping.wait(_BACKOFF.delay_s(failures)) or not self._take_turn():
+            if not retry.wait() or not self._take_turn():
                 return False
         if not isinstance(self.sink, Clerk):
             metrics.DELIVERIES.labels(self._camera, "delivered").inc()

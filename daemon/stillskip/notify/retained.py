@@ -3,11 +3,14 @@
 import json
 import time
 from collections.abc import Mapping
+from typing import cast
 
 from stillskip.fleet.store.documents import FORGOTTEN, body_of
 from stillskip.fleet.store.masks import Masks
+from stillskip.notify.dispatcher import message_for
 from stillskip.notify.sinks import ALERTS, TIMEOUT_S
 from stillskip.notify.sinks.mqtt import PICTURED, Broker
+from stillskip.records.notes import AlertEvent
 from stillskip.watch.job import Context
 
 
@@ -22,11 +25,11 @@ class Retained:
 
     def _renew(self, topic: str, camera: str, identity: str) -> bool:
         context = self._context
-        stored = context.store.notes(camera, "alerts")
+        stored = cast(list[AlertEvent], context.store.notes(camera, "alerts"))
         alerts = [n for n in stored if n.get("watch") == identity and n["type"] in ALERTS and not n.get("replay")]
         pictured = [alert for alert in alerts if alert["type"] in PICTURED and alert.get("picture")]
-        picture = context.message(pictured[-1]).picture if pictured else None
-        attributes = json.dumps(context.message(alerts[-1]).note) if alerts else ""
+        picture = message_for(context, pictured[-1]).picture if pictured else None
+        attributes = json.dumps(message_for(context, alerts[-1]).note) if alerts else ""
         messages = {f"{topic}/picture": picture or b"", f"{topic}/attributes": attributes.encode()}
         return not self._broker.publish([(name, payload, True) for name, payload in messages.items()])
 

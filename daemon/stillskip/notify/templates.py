@@ -3,15 +3,15 @@
 from datetime import datetime
 
 from stillskip.config.camera import zone_camera
+from stillskip.records.notes import AlertEvent
 from stillskip.units import NS
-from stillskip.watch.alert_state import Note
 
 
 def readable_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns / NS).astimezone().strftime("%a %d %b %Y %H:%M:%S %Z")
 
 
-def title(note: Note) -> str:
+def title(note: AlertEvent) -> str:
     camera, watch = zone_camera(note.get("camera", ""), note.get("zone")), note.get("name") or note.get("question")
     titles = {
         "raised": f"{watch} on {camera}" + " (unconfirmed)" * (note.get("confirmed") is False),
@@ -27,7 +27,7 @@ def title(note: Note) -> str:
     return " ".join(str(note.get("title") or titles.get(note["type"], note["type"])).split())[:200]
 
 
-def text(note: Note) -> str:
+def text(note: AlertEvent) -> str:
     if "text" in note:
         return str(note["text"])
     score = f"Score {note['score']:.2f}: {note['question']}" if note["type"] == "raised" else None

@@ -3,6 +3,11 @@
 import threading
 from dataclasses import dataclass, field
 
+COUNTERS = (
+    *("frames", "frames_idle", "frames_undecoded", "cells", "cells_recomputed", "clips", "tokens_in", "tokens_out"),
+    *("bytes", "repair_bytes", "reconnects", "pictures", "pictures_lost"),
+)
+
 
 @dataclass(slots=True)
 class Usage:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol
 
-from stillskip.coord.keys import parse_id
 from stillskip.records.absences import FOR_EVER, Absences, Period, declared
+from stillskip.records.ids import parse_id
 from stillskip.records.outline import Extent, Outline
 from stillskip.units import NS
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from stillskip.coord.keys import parse_id
+from stillskip.records.ids import Entry, parse_id
 from stillskip.records.problems import Report, Trimmed, report_missed, verified
 from stillskip.records.record import Record
-from stillskip.records.stores.base import Entry
-from stillskip.records.stores.consumer import Membership
+from stillskip.records.stores.consumer import Consumer
 from stillskip.records.stores.streams import newest_id
 from stillskip.records.waiting import Waiting
 
@@ -14,16 +13,16 @@ from stillskip.records.waiting import Waiting
 class Group:
     """Iterate over it, and `ack` each record when its work is done."""
 
-    def __init__(self, membership: Membership, cameras: Callable[[], list[str]], report: Report) -> None:
-        self.membership, self._cameras, self._report = membership, cameras, report
+    def __init__(self, group_consumer: Consumer, cameras: Callable[[], list[str]], report: Report) -> None:
+        self.group_consumer, self._cameras, self._report = group_consumer, cameras, report
         self._positions: dict[str, str] = {}  # per camera: the group is known to have got this far
-        self.membership.join(self._listed())
+        self.group_consumer.join(self._listed())
 
     def _listed(self) -> list[str]:
         cameras = self._cameras()
         for camera in (camera for camera in cameras if camera not in self._positions):
-            self.membership.join([camera])
-            self._positions[camera] = self.membership.position(camera) or "0"
+            self.group_consumer.join([camera])
+            self._positions[camera] = self.group_consumer.position(camera) or "0"
         return cameras
 
     def __iter__(self) -> Iterator[Record]:
@@ -38,7 +37,7 @@ class Group:
         waiting = Waiting(idle_s)
         while not waiting.timed_out:
             records = []
-            with waiting.through_outage():
+            with waiting.attempt():
                 records = self.read()
             for record in records:
                 yield record
@@ -49,15 +48,15 @@ class Group:
         """At most one record per camera. Waits briefly if there is none."""
         cameras = self._listed()
         if len(cameras) <= 16:  # beyond that, asking each time would cost more than it tells
-            self._positions |= {camera: self.membership.position(camera) or "0" for camera in cameras}
-        return self._checked(self.membership.read(cameras, self._trimmed))
+            self._positions |= {camera: self.group_consumer.position(camera) or "0" for camera in cameras}
+        return self._checked(self.group_consumer.read(cameras, self._trimmed))
 
     def reclaim(self) -> list[Record]:
         """Takes over records that were not acknowledged in time. Iterating does this by itself."""
         found: dict[tuple[str, str], tuple[str, Entry]] = {}
         for camera in self._listed():
             while len(found) < 64:
-                entries, trimmed = self.membership.reclaim(camera)
+                entries, trimmed = self.group_consumer.reclaim(camera)
                 for entry in trimmed:
                     self._trimmed(camera, entry)
                 if not entries or (camera, entries[0][0]) in found:
@@ -74,20 +73,20 @@ class Group:
             position = self._positions[camera]
             self._positions[camera] = max(position, entry, key=parse_id)
             if (record := verified(camera, entry, fields, self._report)) is None:
-                self.membership.ack(camera, entry)
+                self.group_consumer.ack(camera, entry)
                 continue
             # The entry before this one was handed to nobody if the group had not got to it and it is gone.
             previous = record.meta.get("previous", "0")
             skipped = parse_id(previous) > parse_id(position)
-            if skipped and not newest_id(self.membership.connection, camera, previous, previous):
+            if skipped and not newest_id(self.group_consumer.connection, camera, previous, previous):
                 self._trimmed(camera, previous)
             report_missed(record, record.meta.get("missed", 0), self._report)
             records.append(record)
         return records
 
     def ack(self, record: Record) -> None:
-        self.membership.ack(record.camera, record.id)
+        self.group_consumer.ack(record.camera, record.id)
 
     def hold(self, record: Record) -> None:
         """Restarts the record's reclaim timer, for work that takes long."""
-        self.membership.hold(record.camera, record.id)
+        self.group_consumer.hold(record.camera, record.id)

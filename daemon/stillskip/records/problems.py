@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from stillskip.coord.keys import parse_id
 from stillskip.errors import RecordError
 from stillskip.records.codec import decode
+from stillskip.records.ids import parse_id
 from stillskip.records.record import Record
 
 

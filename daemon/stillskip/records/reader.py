@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import Any, Self
 
 from stillskip import limits
-from stillskip.coord.keys import parse_id
 from stillskip.errors import RecordError
 from stillskip.records.absences import Period
 from stillskip.records.archive import is_archive
 from stillskip.records.group import Group
+from stillskip.records.ids import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
 from stillskip.records.record import Record
 from stillskip.records.scores import Span, scores_stream
@@ -110,7 +110,7 @@ class Reader:
         waiting, listed_at = Waiting(idle_s if self.store.growing else None), time.monotonic()
         while not waiting.timed_out:
             entries = []
-            with waiting.through_outage():
+            with waiting.attempt():
                 if time.monotonic() - listed_at > 1:
                     for camera in set(chosen()) - set(followed):
                         followed[camera], positions[camera] = Continuity(camera, later, self._report), later
@@ -133,8 +133,8 @@ class Reader:
         reclaim_after_s: float = 60,
     ) -> Group:
         """Joins a consumer group, creating it at `start` if it is new."""
-        membership = self.store.membership(name, consumer, start, reclaim_after_s)
-        return Group(membership, self._chosen(cameras), self._report)
+        group_consumer = self.store.group_consumer(name, consumer, start, reclaim_after_s)
+        return Group(group_consumer, self._chosen(cameras), self._report)
 
     def get(self, camera: str, entry: str) -> Record | None:
         found = next(self.store.entries(limits.check_name(camera), entry, entry), None)

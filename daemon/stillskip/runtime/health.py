@@ -1,66 +1,85 @@
-"""A worker's or an archiver's health checks and metrics over HTTP."""
+"""The one health server: `/healthz`, `/readyz` and `/metrics`, for every role."""
 
-import hmac
-import ipaddress
+import asyncio
 import os
-import socket
-import threading
-from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
 
+from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from stillskip.config import Settings
-from stillskip.config.fields import read_secret
-from stillskip.config.settings import host_and_port
-from stillskip.errors import StillskipError
+from stillskip.addresses import host_and_port, is_loopback
+from stillskip.runtime.http_server import HttpError, guarded_app, listening, presents
 
-PART_OF_UP = "STILLSKIP_PART_OF_UP"  # a variable
+PART_OF_UP = "STILLSKIP_PART_OF_UP"  # a variable. In a process that has it, metrics always need the token.
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 Check = Callable[[], str | None]
-"""What is wrong, if anything."""
+"""Says what is wrong, if anything."""
 
 
-def serve(settings: Settings, registry: CollectorRegistry, unhealthy: Check, unready: Check) -> None:
-    """Until the process ends. Metrics name cameras, so beyond loopback, and under `up`, they need the token."""
-    if settings.worker_http == "off":
-        return
-    host, port = host_and_port(settings.worker_http)
-    token = read_secret("http_token", settings.http_token, settings.http_token_file)
+@dataclass(frozen=True)
+class Probes:
+    """What a process tells its health server."""
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
+    metrics: Callable[[], Awaitable[bytes]]
+    unready: Check
+    unhealthy: Check = lambda: None  # only a restart helps
+    broken_cameras: Check = lambda: None  # `/readyz?cameras=ignore` leaves this one out
 
-        def _may_read(self) -> bool:
-            given = self.headers.get("Authorization", "").encode(errors="replace")
-            on_loopback = ipaddress.ip_address(str(server.server_address[0])).is_loopback
-            is_open = on_loopback and PART_OF_UP not in os.environ
-            return is_open or (token is not None and hmac.compare_digest(given, f"Bearer {token}".encode()))
 
-        def _answer(self) -> tuple[int, bytes]:
-            path = self.path.partition("?")[0]
-            if check := {"/healthz": unhealthy, "/readyz": unready}.get(path):
-                return (503, problem.encode()) if (problem := check()) else (200, b"ok")
-            if path != "/metrics":
-                return 404, b"there are /healthz, /readyz and /metrics"
-            return (200, generate_latest(registry)) if self._may_read() else (401, b"give http_token")
+def metrics_of(registry: CollectorRegistry) -> Callable[[], Awaitable[bytes]]:
+    return lambda: asyncio.to_thread(generate_latest, registry)
 
-        def do_GET(self) -> None:
-            status, body = self._answer()
-            self.send_response(status)
-            self.send_header("Content-Type", CONTENT_TYPE_LATEST)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
 
-        def log_message(self, *arguments: Any) -> None:
-            """A request may hold a token."""
+def _verdict(problem: str | None) -> web.Response:
+    # These need no token, so they keep addresses and other details to themselves.
+    return web.Response(status=503, text=problem.partition(" at ")[0]) if problem else web.Response(text="ok")
 
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
+def health_routes(probes: Probes) -> list[web.RouteDef]:
+    async def healthz(request: web.Request) -> web.Response:
+        return _verdict(probes.unhealthy())
+
+    async def readyz(request: web.Request) -> web.Response:
+        cameras_count = request.query.get("cameras") != "ignore"
+        return _verdict(probes.unready() or (probes.broken_cameras() if cameras_count else None))
+
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(body=await probes.metrics(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+
+
+def _names_this_machine(request: web.Request) -> bool:
     try:
-        server = Server((host, port), Handler)
-    except OSError as error:
-        raise StillskipError(f"cannot listen on {settings.worker_http}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+        return is_loopback(urlsplit(f"//{request.host}").hostname or "")
+    except ValueError:
+        return False
+
+
+def is_local_scrape(request: web.Request, address: str) -> bool:
+    """Metrics name cameras, so only a scraper on this machine may do without the token. We listen at `address`."""
+    is_local = is_loopback(host_and_port(address)[0]) and _names_this_machine(request)
+    is_proxied = any(name in request.headers for name in _PROXY_HEADERS)
+    return request.path == "/metrics" and is_local and not is_proxied and PART_OF_UP not in os.environ
+
+
+def health_app(probes: Probes, address: str, token: str | None) -> web.Application:
+    """For a process without the console."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path == "/metrics" and not (presents(request, token) or is_local_scrape(request, address)):
+            raise HttpError(401, "this needs http_token, as Authorization: Bearer TOKEN")
+        return await handler(request)
+
+    app = guarded_app(guard)
+    app.add_routes(health_routes(probes))
+    return app
+
+
+def serving_health(probes: Probes, address: str, token: str | None) -> AbstractAsyncContextManager[None]:
+    return listening(health_app(probes, address, token), address)

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import threading
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -60,7 +59,7 @@ def configure(level: str = "info") -> None:
     handler = _Stderr()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=shared,
+            foreign_pre_chain=[*shared, structlog.stdlib.ExtraAdder(["camera"])],
             processors=[
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 _scrub,
@@ -76,4 +75,3 @@ def configure(level: str = "info") -> None:
         processors=[structlog.stdlib.filter_by_level, *shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
-    threading.excepthook = lambda failure: structlog.get_logger().error("a thread failed", exc_info=failure.exc_value)

@@ -67,18 +67,16 @@ def release_memory() -> None:
         _libc.malloc_trim(0)
 
 
-def die_with_parent(parent: int) -> None:
-    """The kernel kills this process when the thread that started it ends, even if it is frozen or stuck then."""
-    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
-
-
 def bound(command: list[str]) -> list[str]:
-    """`command`, made to `die_with_parent`. A `preexec_fn` could deadlock in a process that has threads."""
+    """`command`, made to be killed by the kernel when the thread that starts it ends, even if it is frozen then.
+
+    A `preexec_fn` could deadlock in a process that has threads, so this file runs first, and then becomes `command`.
+    """
     return [sys.executable, "-I", "-S", __file__, str(os.getpid()), *command]
 
 
 if __name__ == "__main__":
-    die_with_parent(int(sys.argv[1]))
+    _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != int(sys.argv[1]):  # the parent has died already
+        os._exit(1)
     os.execv(sys.argv[2], sys.argv[2:])

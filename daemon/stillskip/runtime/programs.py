@@ -1,14 +1,15 @@
 """Finds a server program on PATH, or installs conda-forge's build of it in the user's cache. Needs no conda."""
 
 import asyncio
-import fcntl
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from stillskip.errors import StillskipError
+from stillskip.runtime.files import lock_file
 
 
 async def _install(package: str, folder: Path) -> None:
@@ -25,9 +26,7 @@ def find_program(name: str, package: str | None = None) -> str:
     package = package or name
     cache = user_cache_path("stillskip") / "programs"
     folder = cache / "".join(letter if letter.isalnum() else "-" for letter in package)
-    cache.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_file(folder.with_suffix(".lock"), wait=True) or nullcontext():
         if not (folder / "complete").exists():
             print(f"Fetching {package} from conda-forge", file=sys.stderr)
             try:
@@ -41,3 +40,9 @@ def find_program(name: str, package: str | None = None) -> str:
                 ) from None
             (folder / "complete").touch()
     return str(folder / "bin" / name)
+
+
+def redis_command(socket: Path, folder: Path) -> list[str]:
+    """For a private Redis, which has no port and makes no snapshots."""
+    place = ["--unixsocket", str(socket), "--unixsocketperm", "700", "--dir", str(folder)]
+    return [find_program("redis-server"), "--port", "0", "--save", "", *place]

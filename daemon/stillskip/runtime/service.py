@@ -1,54 +1,127 @@
-"""A worker's threads."""
+"""The one runner of long-lived processes: the daemon, a worker, the archiver, the console and `up`."""
 
-import queue
+import asyncio
 import signal
 import threading
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self
 
-from stillskip.watch.llm_client import Stopped
+import structlog
+
+from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.runtime.process import allow_many_files
+from stillskip.runtime.retry import Backoff, Errors, Retry
+from stillskip.runtime.systemd import notify, report_reload
+from stillskip.runtime.threads import end_on_dead_thread, start_thread
+
+log = structlog.get_logger()
+_POLL_S = 0.1  # signals and threads only set flags, which the event loop looks at this often
+_MAX_RETRY_S = 5.0
 
 
-class Threads:
-    """The first error of any is raised on the main thread."""
+class Service:
+    """A process's tasks and threads, and the signals that stop or reload it.
+
+    Inside `with`, SIGTERM and SIGINT stop it, and so does the first task or thread that fails. That error is raised at
+    the end of the block, so that the role can shut down in order first.
+    """
 
     def __init__(self) -> None:
         self.stopping = threading.Event()
-        self._running: list[threading.Thread] = []
-        self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.stopping.set())
+        self.failure: BaseException | None = None
+        self._reload_asked = False
+        self._tasks: list[asyncio.Task[None]] = []
+        self._threads: list[threading.Thread] = []
+
+    def __enter__(self) -> Self:
+        numbers = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+        self._earlier_handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
+        end_on_dead_thread(self.fail)
+        allow_many_files()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        for number, handler in self._earlier_handlers.items():
+            signal.signal(number, handler)
+        if self.failure and error_type is None:
+            raise self.failure
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if number == signal.SIGHUP:
+            self._reload_asked = True
+        elif not self.stopping.is_set():
+            self.stopping.set()
 
     def fail(self, error: BaseException) -> None:
-        """Stops them all. Any thread may call it."""
-        self._failures.put(error)
+        """Any thread may call it."""
+        self.failure = self.failure or error
         self.stopping.set()
 
-    def start(self, run: Callable[[], None]) -> None:
-        def guarded() -> None:
-            try:
-                with suppress(Stopped):
-                    run()
-            except BaseException as error:
-                self.fail(error)
+    def run(self, main: Coroutine[Any, Any, None]) -> None:
+        # Not `asyncio.run`, which would wait at its end for threads that a frozen Redis holds.
+        asyncio.new_event_loop().run_until_complete(main)
 
-        self._running = [
-            *filter(threading.Thread.is_alive, self._running),
-            threading.Thread(target=guarded, daemon=True),
-        ]
-        self._running[-1].start()
+    def ready(self, event: str, **about: object) -> None:
+        """Tells the log, and systemd."""
+        log.info(event, **{key: value for key, value in about.items() if value is not None})
+        notify(ready=1)
+
+    async def stopped(self) -> None:
+        """Returns when it is time to shut down."""
+        while not self.stopping.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_S)
+        notify(stopping=1)
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.append(task := asyncio.create_task(work))
+        task.add_done_callback(self._task_ended)
+        return task
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
+
+    def cancel_tasks(self, spared: asyncio.Task[None] | None = None) -> None:
+        for task in self._tasks:
+            if task is not spared:
+                task.cancel()
+
+    def on_reload(self, apply: Callable[[], Awaitable[None]]) -> None:
+        """Calls `apply` after each SIGHUP, even an earlier one, and tells `stillskip reload` how that went."""
+
+        async def serve() -> None:
+            while not self.stopping.is_set():
+                await asyncio.sleep(_POLL_S)
+                if self._reload_asked:
+                    self._reload_asked = False
+                    try:
+                        await apply()
+                        report_reload(None)
+                    except StillskipError as error:
+                        report_reload(error)
+
+        self.start_task(serve())
+
+    def start_thread(self, name: str, run: Callable[..., object], *arguments: object) -> None:
+        """It counts towards `busy`."""
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), start_thread(name, run, *arguments)]
 
     @property
     def busy(self) -> bool:
-        return any(thread.is_alive() for thread in self._running)
+        return any(thread.is_alive() for thread in self._threads)
 
-    def raise_failure(self) -> None:
-        if not self._failures.empty():
-            raise self._failures.get()
+    def repeat(
+        self, name: str, work: Callable[[], object], every_s: float, retryable: Errors = RedisUnavailable
+    ) -> Retry:
+        """Calls `work` on a thread of its own, now and until the service stops. The result has its last error."""
+        retry = Retry(Backoff(min(every_s, _MAX_RETRY_S), min(4 * every_s, _MAX_RETRY_S)), self.stopping)
 
+        def loop() -> None:
+            while not self.stopping.is_set():
+                with retry.attempt(retryable):
+                    work()
+                if retry.error is None:
+                    self.stopping.wait(every_s)
 
-def wait_while(condition: Callable[[], object], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
+        start_thread(name, loop)
+        return retry

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from stillskip.errors import ModelError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.redact import scrub
-from stillskip.runtime.retry import Backoff
+from stillskip.runtime.retry import Backoff, Retry
 from stillskip.units import format_size
 
 log = structlog.get_logger()
@@ -51,13 +51,13 @@ class Download:
 
     async def fetch(self, wanted: Callable[[Checkpoint], object]) -> None:
         """It tries until the hub answers. A model that does not exist is an error."""
-        failures = 0
+        retry = Retry(_BACKOFF)
         while True:
             try:
                 await asyncio.to_thread(lambda: wanted(Checkpoint(self._model, self._revision, bar=self._bar())))
                 self.state = None
                 return
             except ModelError as error:
-                failures, self.state = failures + 1, f"{scrub(str(error))}; trying again"
+                self.state = f"{scrub(str(error))}; trying again"
                 log.error(self.state)
-                await asyncio.sleep(_BACKOFF.delay_s(failures))
+                await asyncio.sleep(retry.failed())

@@ -1,20 +1,18 @@
 """The state folder of `up`: its lock, its secrets, and the settings that all its processes share."""
 
-import fcntl
 import os
-import secrets
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 from urllib.parse import quote
 
 import tomli_w
 
 from stillskip.config import Settings
-from stillskip.console.auth.access import TOKEN_FILE, configured_token, generated_token
+from stillskip.config.http_access import TOKEN_FILE, configured_token
 from stillskip.errors import StillskipError
-from stillskip.fleet.store.disk import write_private
+from stillskip.fleet.store.config_store import KEY_FILE
+from stillskip.runtime.files import generated_secret, lock_file, write_private
 
 SETTINGS_FILE = "up.toml"
 _SOCKET_PATH_BYTES = 100  # the kernel's limit, and a little room
@@ -26,22 +24,15 @@ class Home:
         self.folder = settings.state_path.resolve()
         self.socket: Path | None = None  # of its own Redis
         self._temporary: Path | None = None
+        if (lock := lock_file(self.folder / "up.lock")) is None:
+            raise StillskipError(f"stillskip up is running already with the state folder {self.folder}")
+        self._lock = lock
         try:
-            self._lock = self._locked()
             self.shared = self._shared(settings)
         except OSError as error:
             raise StillskipError(
                 f"cannot use the state folder {self.folder}: {error.strerror}; set state_dir"
             ) from None
-
-    def _locked(self) -> IO[str]:
-        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        lock = (self.folder / "up.lock").open("w")
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StillskipError(f"stillskip up is running already with the state folder {self.folder}") from None
-        return lock
 
     def _shared(self, settings: Settings) -> dict[str, str]:
         """What `settings` leave open."""
@@ -49,12 +40,11 @@ class Home:
         shared["archive"] = settings.archive or str(self.folder / "archive")
         shared["public_url"] = settings.console_url  # the worker has an `http` of its own
         if configured_token(settings) is None:
-            generated_token(settings)
+            generated_secret(self.folder / TOKEN_FILE)
             shared["http_token_file"] = str(self.folder / TOKEN_FILE)
         if settings.fleet_secret() is None:
-            if not (key_file := self.folder / "fleet-key").exists():
-                write_private(key_file, secrets.token_urlsafe(32))
-            shared["fleet_key_file"] = str(key_file)
+            generated_secret(self.folder / KEY_FILE)
+            shared["fleet_key_file"] = str(self.folder / KEY_FILE)
         if "redis" not in settings.model_fields_set:
             (self.folder / "redis").mkdir(exist_ok=True, mode=0o700)
             self.socket = self.folder / "redis/socket"

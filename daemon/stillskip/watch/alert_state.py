@@ -1,23 +1,21 @@
 """When readings become alerts: hysteresis, a least duration and a cool-down, in the video's own time. Pure logic."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from blake3 import blake3
 
 from stillskip.config import Watch
+from stillskip.config.watch import RAISE_AT
+from stillskip.records.notes import AlertEvent, AlertType
 from stillskip.records.scores import Reading, Span
+from stillskip.stored_json import StoredJson
 from stillskip.units import NS, iso_time
 
-RAISE_AT = 0.7
 _CLEAR_SHARE = 0.7  # of the raising threshold
 _STEADY_S = 0.45  # at two steps a second, one step alone neither clears nor changes a value
 _JITTER_S = 0.05
-
-Note = dict[str, Any]
-"""Has a `type`, and a `key` that is the same whenever the same thing is noted."""
 
 
 def digest(*parts: object) -> str:
@@ -40,7 +38,7 @@ class Seen(NamedTuple):
 
 
 @dataclass
-class Standing:
+class Standing(StoredJson):
     """Where a watch stands on a camera. It is stored as JSON."""
 
     entry: str = "0-0"  # the last record that it is through with
@@ -54,16 +52,6 @@ class Standing:
     incident: str | None = None
     value: str | None = None
     candidate: Seen | None = None  # the first step of a run that has yet to last long enough
-
-    @classmethod
-    def parse(cls, text: str | bytes) -> "Standing":
-        stored = json.loads(text)
-        standing = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
-        standing.candidate = standing.candidate and Seen(*standing.candidate)
-        return standing
-
-    def dump(self) -> str:
-        return json.dumps({name: value for name, value in vars(self).items() if value is not None})
 
 
 def _lasted(since_ns: int, until_ns: int, seconds: float) -> bool:
@@ -80,18 +68,21 @@ class Alerter:
     def clears_below(self) -> float:
         return (self.watch.threshold or RAISE_AT) * _CLEAR_SHARE
 
-    def _note(self, kind: str, seen: Seen, **more: Any) -> Note:
+    def _note(self, kind: AlertType, seen: Seen) -> AlertEvent:
         watch = self.watch
         plain = self.identity == digest(watch.question, watch.threshold)
         about = (watch.question, watch.threshold) if plain else (self.identity,)
-        time = iso_time(seen.time_ns)
-        note = {"type": kind, "camera": self.camera, "name": watch.name, "question": watch.question}
-        note |= {"zone": watch.zone} if watch.zone else {}
-        reading = {"value": seen.reading} if isinstance(seen.reading, str) else {"score": seen.reading}
-        place = {"pts": seen.pts, "time_ns": seen.time_ns, "time": time, "entry": seen.entry, "watch": self.identity}
-        return note | reading | place | {"key": digest(self.camera, *about, kind, seen.time_ns)} | more
+        note = AlertEvent(type=kind, camera=self.camera, name=watch.name, question=watch.question)
+        if watch.zone:
+            note["zone"] = watch.zone
+        if isinstance(seen.reading, str):
+            note["value"] = seen.reading
+        else:
+            note["score"] = seen.reading
+        note |= {"pts": seen.pts, "time_ns": seen.time_ns, "time": iso_time(seen.time_ns), "entry": seen.entry}
+        return note | {"watch": self.identity, "key": digest(self.camera, *about, kind, seen.time_ns)}
 
-    def observe(self, seen: Seen) -> Note | None:
+    def observe(self, seen: Seen) -> AlertEvent | None:
         if isinstance(seen.reading, str):
             return self._observe_value(seen)
         standing, threshold = self.standing, self.watch.threshold or RAISE_AT
@@ -107,15 +98,11 @@ class Alerter:
         if not _lasted(first.time_ns, seen.time_ns, self.watch.least_s - _JITTER_S):
             return None
         note = self._note("raised", first)
-        standing.raised, standing.raised_ns, standing.incident, standing.candidate = (
-            True,
-            first.time_ns,
-            note["key"],
-            None,
-        )
+        standing.raised, standing.raised_ns = True, first.time_ns
+        standing.incident, standing.candidate = note["key"], None
         return note | {"incident": standing.incident}
 
-    def _observe_value(self, seen: Seen) -> Note | None:
+    def _observe_value(self, seen: Seen) -> AlertEvent | None:
         standing = self.standing
         if seen.reading == standing.value:
             standing.candidate = None
@@ -126,21 +113,23 @@ class Alerter:
         if not _lasted(first.time_ns, seen.time_ns, max(_STEADY_S, self.watch.least_s - _JITTER_S)):
             return None
         previous, standing.value, standing.candidate = standing.value, str(seen.reading), None
-        return self._note("changed", first, previous=previous)
+        return self._note("changed", first) | {"previous": previous}
 
-    def interrupt(self, kind: str, reason: str, time_ns: int) -> Note | None:
+    def interrupt(self, kind: AlertType, reason: str, time_ns: int) -> AlertEvent | None:
         """Ends the incident for a reason other than a score."""
         return self.end(kind, Seen(self.standing.entry, self.standing.pts, time_ns, 0.0), reason=reason)
 
-    def end(self, kind: str, seen: Seen, **more: Any) -> Note | None:
+    def end(self, kind: AlertType, seen: Seen, reason: str | None = None) -> AlertEvent | None:
         """Of the incident, if there is one."""
         standing = self.standing
-        note = self._note(kind, seen, incident=standing.incident, **more) if standing.raised else None
+        note = self._note(kind, seen) | {"incident": standing.incident} if standing.raised else None
+        if note and reason:
+            note["reason"] = reason
         standing.raised, standing.incident, standing.candidate, standing.low_ns = False, None, None, None
         return note
 
 
-def alerts_of(camera: str, watch: Watch, spans: Sequence[Span]) -> Iterator[Note]:
+def alerts_of(camera: str, watch: Watch, spans: Sequence[Span]) -> Iterator[AlertEvent]:
     """Those that the watch would have given, from stored readings alone."""
     alerter, reached_ns = Alerter(camera, watch_id(watch), watch, Standing()), -1
     for span in spans:

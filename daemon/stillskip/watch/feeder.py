@@ -3,8 +3,8 @@
 import math
 import time
 
-from stillskip.coord.keys import parse_id
 from stillskip.errors import RecordError
+from stillskip.records.ids import parse_id
 from stillskip.records.record import Record
 from stillskip.units import NS
 from stillskip.watch import metrics
@@ -27,13 +27,8 @@ def _most_silence_s(latest: Record | None) -> float:
 
 class Feeder:
     def __init__(self, context: Context, source: str, tail: Tail, tracker: Tracker, notices: Notices) -> None:
-        self._store, self._source, self._tail, self._tracker, self._notices = (
-            context.store,
-            source,
-            tail,
-            tracker,
-            notices,
-        )
+        self._store, self._source, self._notices = context.store, source, notices
+        self._tail, self._tracker = tail, tracker
         self._steps = Steps(context.reader.resolve)
         self.at_clip_end = False  # the last step came in a record, so the next is a whole clip away
         self._busy_s, self._done = 0.0, 2.0  # lately: the LLM's time, and the steps that it was for

@@ -1,19 +1,20 @@
 """Watches on one live camera: where they start, what they are fed, and what is skipped when they fall behind."""
 
 import json
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from stillskip.config.camera import zone_camera
-from stillskip.coord.keys import parse_id
 from stillskip.errors import RedisUnavailable
-from stillskip.notify.routes import couriers_of
+from stillskip.records.ids import parse_id
+from stillskip.records.notes import AlertEvent
 from stillskip.records.scores import Span
 from stillskip.watch import metrics
-from stillskip.watch.alert_state import Alerter, Note, Standing
+from stillskip.watch.alert_state import Alerter, Standing
 from stillskip.watch.feeder import Feeder
-from stillskip.watch.job import Context, Job
+from stillskip.watch.job import Context, Delivery, Job
 from stillskip.watch.llm_client import Stopped
 from stillskip.watch.notices import Notices
 from stillskip.watch.plan import Post
@@ -25,7 +26,6 @@ STALE_MS = 10_000  # a watch that nobody kept for longer starts again from now
 _ATTEMPTS = 5  # a record that this many workers died on has probably been killing them
 _MOST_READ, _SLOW_ROUND_S = 8, 1.0
 _QUIET_S = 1.0  # then no later step is waited for
-_TIDY_EVERY_S = 60.0
 
 
 def _state_name(identity: str) -> str:
@@ -33,23 +33,23 @@ def _state_name(identity: str) -> str:
 
 
 class LiveWatches(Job):
-    def __init__(self, context: Context, post: Post, group: str, from_start: bool) -> None:
+    kind = "watch"
+
+    def __init__(self, context: Context, post: Post, couriers: Sequence[Delivery], from_start: bool) -> None:
         """`from_start` is for a camera that began to publish after the worker did."""
-        about = {"zone": post.zone} if post.zone else {}
-        notices = Notices(context.store.connection, post.camera, context.show, **about)
-        super().__init__(context, zone_camera(post.camera, post.zone), group, notices)
+        notices = Notices(context.store.connection, post.camera, context.show, post.zone)
+        super().__init__(context, zone_camera(post.camera, post.zone), notices)
         self.post, self.tasks, self._from_start = post, frozenset(post.watches), from_start
         self._counted = False  # this worker is among the `attempts`
         self.removed: frozenset[str] = frozenset()  # set it before stopping: no worker has these any more
         self._ledger = Ledger(context.store.connection, post.camera, context.settings.history_age)
-        self.couriers = couriers_of(context, post, named=True, replay=False)
+        self.couriers = couriers
 
     def _now_ms(self) -> int:
         return self.context.roster.share(self.source).now_ms or time.time_ns() // 10**6
 
     def begin(self) -> None:
-        for courier in self.couriers:
-            courier.begin()
+        super().begin()
         start = None if self._from_start else self.context.store.newest(self.source)
         for identity in self.tasks:
             with suppress(TakenOver):
@@ -85,7 +85,7 @@ class LiveWatches(Job):
     def _save(
         self,
         standings: Mapping[str, Standing],
-        notes: Sequence[Note] = (),
+        notes: Sequence[AlertEvent] = (),
         spans: Sequence[tuple[str, Span]] = (),
         growing: Mapping[str, Span] | None = None,
     ) -> None:
@@ -119,10 +119,8 @@ class LiveWatches(Job):
         self._save(standings, spans=self._abandoned_spans(owned))
         self._ring(standings)
         after = min((standing.entry for standing in standings.values()), key=parse_id)
-        watches, vetting = (
-            {each: self.post.watches[each] for each in owned},
-            self.context.vetting(self.post.camera, self.source),
-        )
+        watches = {each: self.post.watches[each] for each in owned}
+        vetting = self.context.vetting(self.post.camera, self.source)
         tracker = Tracker(self.post.camera, watches, standings, self.asker.read, vetting=vetting)
         tail = Tail(self.context.store, self.source, after, self.notices, since_ms)
         if max(standing.attempts for standing in standings.values()) > _ATTEMPTS:
@@ -145,12 +143,9 @@ class LiveWatches(Job):
 
     def _follow(self, owned: frozenset[str], standings: dict[str, Standing], tracker: Tracker, tail: Tail) -> None:
         feeder, most = Feeder(self.context, self.source, tail, tracker, self.notices), 1
-        tidied_at = fed_at = -_TIDY_EVERY_S
+        fed_at = -math.inf
         while self.owned() == owned:
-            self.report_position(min((standing.entry for standing in standings.values()), key=parse_id))
-            if time.monotonic() - tidied_at > _TIDY_EVERY_S:
-                tidied_at = time.monotonic()
-                self.left_group_position()
+            self.position = min((standing.entry for standing in standings.values()), key=parse_id)
             self.notices.flush()
             if feeder.feed(most):
                 fed_at = time.monotonic()

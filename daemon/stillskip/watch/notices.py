@@ -1,22 +1,23 @@
 """Tells the operator what became of a camera's video, in the log and on the alerts stream."""
 
 import json
+import logging
 import math
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import structlog
 
 from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key, parse_id
+from stillskip.coord.keys import key
 from stillskip.errors import RedisUnavailable
 from stillskip.records import Damaged, Problem, Trimmed
+from stillskip.records.ids import parse_id
+from stillskip.records.notes import AlertEvent
 from stillskip.watch import metrics
-from stillskip.watch.alert_state import Note
 
 log = structlog.get_logger()
 
@@ -26,41 +27,54 @@ _BURST, _JOIN_S = 10, 60.0
 _ENTRIES_REMEMBERED = 64  # the steps of several records are asked about at once, in any order
 
 
-def note_for_operator(connection: Connection, camera: str, kind: str, **data: Any) -> Note:
-    note = {"type": kind, "camera": camera, "time_ns": time.time_ns(), **data}
-    metrics.NOTES.labels(camera, kind).inc()
+def write_notice(connection: Connection, camera: str, notice: AlertEvent) -> AlertEvent:
+    """Returns it as it was written."""
+    notice = notice | {"camera": camera, "time_ns": time.time_ns()}
+    metrics.NOTES.labels(camera, notice["type"]).inc()
     with connection.use() as client:
-        client.xadd(key(camera, "alerts"), {"type": kind, "data": json.dumps(note)}, maxlen=ALERTS_KEPT)
-    return note
+        client.xadd(key(camera, "alerts"), {"type": notice["type"], "data": json.dumps(notice)}, maxlen=ALERTS_KEPT)
+    return notice
 
 
 class Notices:
-    def __init__(self, connection: Connection, camera: str, show: Callable[[Note], None], **about: Any) -> None:
-        """`about` goes into every note."""
-        self.camera, self._connection, self._show, self._about = camera, connection, show, about
+    """The writer of one job's notices."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        camera: str,
+        show: Callable[[AlertEvent], None],
+        zone: str | None = None,
+        replay: bool = False,
+    ) -> None:
+        self.camera, self._connection, self._show, self._zone, self._replay = camera, connection, show, zone, replay
         self._counts: Counter[str] = Counter()
-        self._joined: dict[str, dict[str, Any]] = {}
+        self._joined: dict[str, AlertEvent] = {}
         self._flushed_at = -math.inf
         self._set_aside: deque[str] = deque(maxlen=_ENTRIES_REMEMBERED)
         self._lock = threading.Lock()
 
-    def _write(self, kind: str, **data: Any) -> None:
+    def _write(self, level: int, message: str, notice: AlertEvent) -> None:
+        log.log(level, message, camera=self.camera, **notice)
+        if self._zone:
+            notice["zone"] = self._zone
+        if self._replay:
+            notice["replay"] = True
         with suppress(RedisUnavailable):  # the log has it
-            note = note_for_operator(self._connection, self.camera, kind, **self._about, **data)
-            if kind == "skipped":
-                self._show(note)
+            written = write_notice(self._connection, self.camera, notice)
+            if written["type"] == "skipped":
+                self._show(written)
 
-    def _note(self, kind: str, message: str, **data: Any) -> None:
+    def _write_or_join(self, message: str, notice: AlertEvent) -> None:
         self.flush()
         with self._lock:
-            self._counts[kind] += 1
-            if self._counts[kind] > _BURST:
-                earlier = self._joined.get(kind, data | {"count": 0})
-                last = {"until_ns": data["until_ns"]} if "until_ns" in data else {"last_entry": data["entry"]}
-                self._joined[kind] = earlier | last | {"count": earlier["count"] + 1}
+            self._counts[notice["type"]] += 1
+            if self._counts[notice["type"]] > _BURST:
+                joined = self._joined.setdefault(notice["type"], notice)
+                joined["count"] = joined.get("count", 0) + 1
+                joined |= {"until_ns": notice["until_ns"]} if "until_ns" in notice else {"last_entry": notice["entry"]}
                 return
-        log.warning(message, camera=self.camera, **data)
-        self._write(kind, **data)
+        self._write(logging.WARNING, message, notice)
 
     def flush(self, now: bool = False) -> None:
         with self._lock:
@@ -68,19 +82,19 @@ class Notices:
                 return
             joined, self._joined, self._flushed_at = self._joined, {}, time.monotonic()
             self._counts = Counter(dict.fromkeys(joined, _BURST))
-        for kind, data in joined.items():
-            log.warning("more of the same", type=kind, camera=self.camera, **data)
-            self._write(kind, **data)
+        for notice in joined.values():
+            self._write(logging.WARNING, "more of the same", notice)
 
     def set_aside(self, entry: str, error: str) -> None:
         with self._lock:
             if entry in self._set_aside:
                 return
             self._set_aside.append(entry)
-        self._note("set_aside", "a record is set aside", entry=entry, error=error)
+        self._write_or_join("a record is dead-lettered", AlertEvent(type="set_aside", entry=entry, error=error))
 
     def skipped(self, since_ns: int, until_ns: int, reason: str) -> None:
-        self._note("skipped", "video was not watched", since_ns=since_ns, until_ns=until_ns, reason=reason)
+        notice = AlertEvent(type="skipped", since_ns=since_ns, until_ns=until_ns, reason=reason)
+        self._write_or_join("video was not watched", notice)
 
     def problem(self, problem: Problem, after: str) -> None:
         """`after` is the last record that was read."""
@@ -92,9 +106,7 @@ class Notices:
             log.warning(str(problem))
 
     def engine_down(self, error: str) -> None:
-        log.error("the engine is down; work waits", camera=self.camera, error=error)
-        self._write("engine_down", error=error)
+        self._write(logging.ERROR, "the engine is down; work waits", AlertEvent(type="engine_down", error=error))
 
     def engine_up(self) -> None:
-        log.info("the engine is back", camera=self.camera)
-        self._write("engine_up")
+        self._write(logging.INFO, "the engine is back", AlertEvent(type="engine_up"))

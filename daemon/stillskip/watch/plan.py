@@ -88,8 +88,6 @@ class Assignment:
             raise ConfigError(
                 'nothing to do: give CAMERA "QUESTION", --fleet, or --config with standing questions or captions'
             )
-        asked = sorted({digest(watch.question, watch.threshold) for watch in request.watches})
-        self.group = f"watch-{digest(asked)[:12]}" if asked else "watch"
 
     def _has_work(self) -> bool:
         unnamed = ["a camera that nothing names"] if self.takes_all else []

@@ -6,12 +6,13 @@ The step is refused if a state is no longer the one that was read, which means t
 import json
 import time
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from stillskip.coord.connection import Connection
 from stillskip.coord.keys import key
+from stillskip.records.notes import AlertEvent, Caption
 from stillskip.records.scores import SPANS_KEPT, Span
 from stillskip.watch import metrics
-from stillskip.watch.alert_state import Note
 from stillskip.watch.notices import ALERTS_KEPT
 
 # Keys: states, the keys of recent notes, the notes' stream, then streams of scores. Argument: a JSON map.
@@ -41,18 +42,17 @@ return written
 """
 
 
+Written = TypeVar("Written", AlertEvent, Caption)
+
+
 class TakenOver(Exception):
     """Another worker has changed a state."""
 
 
 class Ledger:
     def __init__(self, connection: Connection, camera: str, history_age_s: float, stream: str = "alerts") -> None:
-        self._connection, self._camera, self._stream, self._age_ms = (
-            connection,
-            camera,
-            stream,
-            int(history_age_s * 1000),
-        )
+        self._connection, self._camera, self._stream = connection, camera, stream
+        self._age_ms = int(history_age_s * 1000)
         self._expected: dict[str, str] = {}
 
     def load(self, names: Sequence[str]) -> dict[str, str]:
@@ -63,10 +63,11 @@ class Ledger:
         return dict(self._expected)
 
     def commit(
-        self, states: Mapping[str, str], notes: Sequence[Note] = (), spans: Sequence[tuple[str, Span]] = ()
-    ) -> list[Note]:
+        self, states: Mapping[str, str], notes: Sequence[Written] = (), spans: Sequence[tuple[str, Span]] = ()
+    ) -> list[Written]:
         """Returns the notes that had not been written before. A replay's do not keep a live worker from its own."""
-        now_ms, streams = time.time_ns() // 10**6, list(dict.fromkeys(stream for stream, _ in spans))
+        now_ms = time.time_ns() // 10**6
+        streams: list[str] = list(dict.fromkeys(stream for stream, _ in spans))
         oldest = str(max(0, now_ms - self._age_ms))
         commit = {
             "expected": self._expected,

@@ -1,16 +1,17 @@
-"""Takes one camera's steps in order, and gives its watches' alerts and score spans. It does no I/O of its own."""
+"""Takes one camera's steps in order, and gives its watches' alerts and score spans. Its callbacks do all the I/O."""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stillskip.config import Watch
-from stillskip.coord.keys import parse_id
 from stillskip.incidents.false_positives import Scene
 from stillskip.llm.scoring import Question
+from stillskip.records.ids import parse_id
+from stillskip.records.notes import AlertEvent
 from stillskip.records.scores import Reading, Span, scores_stream
 from stillskip.units import NS
-from stillskip.watch.alert_state import Alerter, Note, Seen, Standing
+from stillskip.watch.alert_state import Alerter, Seen, Standing
 from stillskip.watch.frame_selection import Looking, Showing
 from stillskip.watch.steps import Picture, Step
 from stillskip.watch.suppression import Vetting
@@ -37,7 +38,7 @@ class Passed:
 
 @dataclass
 class Outcome:
-    notes: list[Note] = field(default_factory=list)
+    notes: list[AlertEvent] = field(default_factory=list)
     spans: list[tuple[str, Span]] = field(default_factory=list)  # those that ended, each with its stream
     scenes: dict[str, Scene] = field(default_factory=dict)  # by the incident that each raised
     steps: int = 0
@@ -142,7 +143,7 @@ class Tracker:
         self._last = step
         outcome.steps += 1
 
-    def _judge(self, alerter: Alerter, step: Step, reading: Reading, outcome: Outcome) -> Note | None:
+    def _judge(self, alerter: Alerter, step: Step, reading: Reading, outcome: Outcome) -> AlertEvent | None:
         watch, standing, vetting = alerter.watch, alerter.standing, self._vetting
         if (
             not isinstance(reading, str)
@@ -156,15 +157,11 @@ class Tracker:
             return note
         if watch.confirm:
             if (opinion := vetting.opinion(watch, step)).agrees is False:
-                standing.raised, standing.incident, standing.raised_ns, standing.candidate = (
-                    False,
-                    None,
-                    raised_ns,
-                    candidate,
-                )
+                standing.raised, standing.incident = False, None
+                standing.raised_ns, standing.candidate = raised_ns, candidate
                 return None
             note |= {"confirmed": True} if opinion.agrees else {"confirmed": False, "unconfirmed": opinion.problem}
-        outcome.scenes[note["incident"]] = vetting.scene(step.picture)
+        outcome.scenes[note["key"]] = vetting.scene(step.picture)
         return note
 
     def _extend_spans(self, step: Step, readings: dict[str, Reading], outcome: Outcome) -> None:
@@ -182,7 +179,7 @@ class Tracker:
         spans, self.growing = list(self.growing.items()), {}
         return spans
 
-    def _go_offline(self, outage: Outage) -> list[Note]:
+    def _go_offline(self, outage: Outage) -> list[AlertEvent]:
         """It ends the incidents that had begun by then. A camera's clock may be some seconds from ours."""
         begun = [each for each in self.alerters if (each.standing.raised_ns or 0) <= outage.time_ns + 5 * NS]
         return [note for each in begun if (note := each.interrupt("offline", outage.reason, outage.time_ns))]

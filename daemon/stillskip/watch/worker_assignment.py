@@ -5,45 +5,19 @@ camera's tasks stay together, a new watch has an owner from its first moment, an
 its own share. Two may briefly think that they own a task: the ledger lets only one of them act.
 """
 
-import json
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import structlog
 
-from stillskip.coord.connection import script
-from stillskip.coord.keys import key
-from stillskip.fleet.placement.peers import rank
-from stillskip.records.stores.redis import RedisStore
+from stillskip.coord.assignment import ranked
+from stillskip.coord.connection import Command
+from stillskip.coord.membership import parse_members
+from stillskip.records.stores.redis import RedisStore, watchers_of
 
 log = structlog.get_logger()
-
-# Keys: watchers. Arguments: worker, its entry (none to leave), milliseconds. Returns the time, and the live entries.
-# The field `positions` is no entry: it is written anew each time, for the lag metric.
-_SIGN = """#!lua flags=allow-oom
-local time = redis.call('TIME')
-local now, live = time[1] * 1000 + math.floor(time[2] / 1000), {}
-if ARGV[2] == '' then
-  redis.call('HDEL', KEYS[1], ARGV[1])
-else
-  redis.call('HSET', KEYS[1], ARGV[1], string.format('%.0f %s', now + ARGV[3], ARGV[2]))
-  if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[3]) then redis.call('PEXPIRE', KEYS[1], ARGV[3]) end
-end
-local entries = redis.call('HGETALL', KEYS[1])
-for n = 1, #entries, 2 do
-  local ends, entry = string.match(entries[n + 1], '^(%d+) (.*)$')
-  if not ends or tonumber(ends) < now then
-    redis.call('HDEL', KEYS[1], entries[n])
-  else
-    table.insert(live, {entries[n], entry})
-  end
-end
-local positions = {}
-for n, worker in ipairs(live) do positions[n] = cjson.decode(worker[2]).groups end
-if #live > 0 then redis.call('HSET', KEYS[1], 'positions', cjson.encode(positions)) end
-return {now, live}
-"""
 
 
 @dataclass(frozen=True)
@@ -58,27 +32,19 @@ class Share:
 
 class Roster:
     def __init__(self, store: RedisStore, reclaim_after_s: float, name: str) -> None:
-        self._store, self._ms = store, int(reclaim_after_s * 1000)
+        self._store, self._alive_s = store, reclaim_after_s
         self._name = name
         self.shares: dict[str, Share] = {}
-        self.positions: dict[str, dict[str, str]] = {}  # per camera and group: the last record done, for the lag metric
         self.answered = True  # the last time, for every camera
         self._lock = threading.Lock()
 
     def share(self, camera: str) -> Share:
         return self.shares.get(camera, Share())
 
-    def _entry(self, camera: str, tasks: frozenset[str]) -> str:
-        if not tasks:
-            return ""
-        since_ms = self.share(camera).since_ms
-        entry = {"tasks": {task: since_ms.get(task) for task in tasks}, "groups": dict(self.positions.get(camera, {}))}
-        return json.dumps(entry)
-
-    def _conclude(self, camera: str, tasks: frozenset[str], now_ms: int, entries: list[list[bytes]]) -> Share:
-        signed = {name.decode(): json.loads(entry)["tasks"] for name, entry in entries}
-        ranked = sorted(signed, key=lambda name: rank(name, camera), reverse=True)
-        workers = {task: [name for name in ranked if task in signed[name]] for task in tasks}
+    def _conclude(self, camera: str, tasks: frozenset[str], reply: list[Any]) -> Share:
+        now_ms, entries = parse_members(reply)
+        signed = {name: entry["tasks"] for name, entry in entries.items()}
+        workers = {task: [name for name in ranked(signed, camera) if task in signed[name]] for task in tasks}
         return Share(
             frozenset(task for task, names in workers.items() if names[:1] == [self._name]),
             frozenset(task for name, own in signed.items() if name != self._name for task in own),
@@ -86,20 +52,23 @@ class Roster:
             now_ms,
         )
 
-    def sign(self, tasks: Mapping[str, frozenset[str]]) -> None:
-        """By camera. It leaves those that are no longer named. Where Redis does not answer, all stays as it was."""
+    def sign(self, tasks: Mapping[str, frozenset[str]], positions: Mapping[str, dict[str, str]]) -> None:
+        """Both are by camera: the tasks, and for the lag metric how far each kind of job has read.
+
+        It leaves the cameras that are no longer named. Where Redis does not answer, all stays as it was.
+        """
+
+        def heartbeat(camera: str) -> Command:
+            since_ms = {task: self.share(camera).since_ms.get(task) for task in tasks.get(camera, ())}
+            entry = {"tasks": since_ms, "positions": positions.get(camera, {})} if since_ms else None
+            return watchers_of(camera).heartbeat(self._name, entry, self._alive_s)
+
         with self._lock:
             wanted = dict.fromkeys(self.shares, frozenset[str]()) | dict(tasks)
             errors: list[Exception] = []
-            replies = self._store.ask_each(
-                list(wanted),
-                lambda camera: script(
-                    _SIGN, [key(camera, "watchers")], [self._name, self._entry(camera, wanted[camera]), self._ms]
-                ),
-                errors.append,
-            )
+            replies = self._store.ask_each(list(wanted), heartbeat, errors.append)
             if errors and self.answered:
                 log.error("cannot sign up for cameras; trying again", cameras=len(errors), error=str(errors[0]))
             self.answered = not errors
-            shares = self.shares | {name: self._conclude(name, wanted[name], *reply) for name, reply in replies.items()}
+            shares = self.shares | {name: self._conclude(name, wanted[name], reply) for name, reply in replies.items()}
             self.shares = {camera: share for camera, share in shares.items() if camera in tasks}

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import suppress
 
 import structlog
 
@@ -63,9 +62,8 @@ def do_chore(context: Context, chore: str) -> float | None:
     return None
 
 
-def finish_incidents(context: Context, stopping: threading.Event) -> None:
-    book = context.register.book
-    while not stopping.wait(0.5):
-        with suppress(RedisUnavailable):
-            while not stopping.is_set() and (chore := book.take_chore()):
-                book.plan(chore, do_chore(context, chore))
+def do_due_chores(context: Context, stopping: threading.Event) -> None:
+    for chore in context.register.book.due_chores():
+        context.register.book.plan(chore, do_chore(context, chore))
+        if stopping.is_set():
+            return

@@ -1,30 +1,31 @@
 """A worker process, until a signal or the end of a replay."""
 
-import threading
+import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 
-from stillskip.config import Config, Settings
+from stillskip.config import Config
 from stillskip.config.camera import zone_camera
-from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.errors import StillskipError
 from stillskip.fleet.placement.peers import Crew
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.incidents.service import Register
 from stillskip.llm.backends.routing import Backends
+from stillskip.llm.questions import open_reader
 from stillskip.notify.routes import couriers_of
 from stillskip.notify.sinks.incidents import Clerk
 from stillskip.notify.sinks.registry import Sinks
 from stillskip.records import Reader
-from stillskip.records.archive import is_archive
+from stillskip.records.notes import AlertEvent, Caption
 from stillskip.records.stores.redis import RedisStore
 from stillskip.runtime.machine import usable_cores
-from stillskip.runtime.process import allow_many_files
-from stillskip.runtime.service import Threads, wait_while
-from stillskip.runtime.systemd import notify
-from stillskip.watch.alert_state import Note
+from stillskip.runtime.service import Service
+from stillskip.runtime.threads import wait_while
 from stillskip.watch.caption_job import CaptionsReplay
 from stillskip.watch.job import Context
+from stillskip.watch.llm_client import Stopped
 from stillskip.watch.plan import Assignment, Request
 from stillskip.watch.replay import Replay
 from stillskip.watch.worker_assignment import Roster
@@ -33,50 +34,41 @@ from stillskip.worker.live_worker import DELIVERY_WAIT_S, LiveWorker
 
 log = structlog.get_logger()
 
-Service = Callable[[Context, threading.Event], None]
-"""It runs beside the watches until the event is set."""
 
-
-def _replay(context: Context, assignment: Assignment, threads: Threads, hooks_given: bool) -> None:
+def _replay(service: Service, context: Context, assignment: Assignment, sinks: Sinks, sinks_given: bool) -> None:
     """Only the sinks on its own command line are called."""
-    listed = context.reader.cameras()
+    listed, stopping = context.reader.cameras(), service.stopping
     posts = assignment.posts(listed)
     with_redis = posts if context.reader.store.growing else ()
-    couriers = [each for post in with_redis for each in couriers_of(context, post, named=hooks_given, replay=True)]
+    couriers = [each for post in with_redis for each in couriers_of(context, sinks, post, sinks_given, replay=True)]
     for courier in couriers:
         courier.begin()
     replays: list[Replay | CaptionsReplay] = [Replay(context, post) for post in posts]
     replays += [CaptionsReplay(context, camera) for camera in assignment.captioned(listed)]
+
+    def run(replay: Replay | CaptionsReplay) -> None:
+        with suppress(Stopped):
+            replay.run()
+
     for replay in replays:
-        threads.start(replay.run)
-    log.info("watching")
-    notify(ready=1, status="Working")
-    wait_while(lambda: threads.busy and not threads.stopping.is_set(), float("inf"))
+        service.start_thread("replay", run, replay)
+    service.ready("watching")
+    wait_while(lambda: service.busy and not stopping.is_set(), math.inf)
     for replay in replays:
         replay.stopping.set()
     for courier in couriers:
         courier.ring()
-    wait_while(lambda: any(each.busy for each in couriers) and not threads.stopping.is_set(), DELIVERY_WAIT_S)
-    threads.raise_failure()
+    wait_while(lambda: any(each.busy for each in couriers) and not stopping.is_set(), DELIVERY_WAIT_S)
+    if stopping.is_set():
+        return
     if not any(replay.asker.answers for replay in replays):
         for unserved in filter(None, (replay.asker.unserved for replay in replays)):
             raise unserved
-    if any(courier.busy for courier in couriers) and not threads.stopping.is_set():
+    if any(courier.busy for courier in couriers):
         raise StillskipError("a webhook or another sink has not taken every alert; they wait in Redis for the next run")
     for identity in (each for courier in couriers if isinstance(courier.sink, Clerk) for each in courier.sink.pictured):
-        for kind in ("sentence", "clip") if not threads.stopping.is_set() else ():
+        for kind in ("sentence", "clip") if not stopping.is_set() else ():
             do_chore(context, f"{kind} {identity}")
-
-
-def open_reader(settings: Settings, may_lack_redis: bool) -> Reader:
-    try:
-        RedisStore(settings.redis_url()).connection.ping()
-    except RedisUnavailable as error:
-        if not (may_lack_redis and settings.archive and is_archive(settings.archive)):
-            raise
-        log.warning(f"{error}; reading the archive alone")
-        return Reader(settings.archive)
-    return Reader(settings.redis_url(), archive=settings.archive)
 
 
 def _check_stored(reader: Reader, request: Request) -> None:
@@ -98,18 +90,15 @@ def _check_sinks(config: Config, request: Request) -> None:
 
 
 def run_worker(
+    service: Service,
     load: Callable[[], Config],
     request: Request,
-    show: Callable[[Note], None],
-    reload: threading.Event,
+    show: Callable[[AlertEvent | Caption], None],
     only_given: bool,
-    service: Service,
 ) -> None:
-    """`load` is called again whenever `reload` is set. With `only_given`, no model but the configured one is used."""
+    """`load` is called again at each reload. With `only_given`, no model but the configured one is used."""
     config = load()
-    settings, threads = config.settings, Threads()
-    allow_many_files()
-    store = RedisStore(settings.redis_url())
+    settings, store = config.settings, RedisStore(config.settings.redis_url())
 
     def assign(loaded: Config) -> Assignment:
         if loaded.settings.fleet != settings.fleet:
@@ -118,20 +107,17 @@ def run_worker(
         return Assignment(Fleet.followed(loaded, store.connection), request)
 
     assignment = assign(config)
-    crew = Crew(assignment.fleet, "worker", joins=not assignment.given)
+    crew = Crew(assignment.fleet, "worker", pooled=not assignment.given)
     sinks = Sinks(settings, crew.name)
     reader = open_reader(settings, may_lack_redis=request.replay)
     _check_stored(reader, request)
     # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.
-    backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2), on_failure=threads.fail)
-    roster, register = (
-        Roster(store, settings.reclaim_after, crew.name),
-        Register(settings, reader.store, assignment.fleet),
+    backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2), on_failure=service.fail)
+    roster = Roster(store, settings.reclaim_after, crew.name)
+    context = Context(
+        settings, reader, store, backends, roster, show, Register(settings, reader.store, assignment.fleet)
     )
-    context = Context(settings, reader, store, backends, roster, show, register, sinks)
     if request.replay:
-        _replay(context, assignment, threads, hooks_given=bool(request.watches))
+        _replay(service, context, assignment, sinks, sinks_given=bool(request.watches))
     else:
-        threading.Thread(target=service, args=[context, threads.stopping], name="questions", daemon=True).start()
-        LiveWorker(context, assignment, crew, threads).run(reload, lambda: assign(load()))
-    threads.raise_failure()
+        service.run(LiveWorker(service, context, assignment, crew, sinks).run(lambda: assign(load())))

@@ -15,13 +15,12 @@ from rig.inside import picture_of
 from rig.made import camera
 from stillskip.models import family_named
 from stillskip.models.cells import write_cells
-from stillskip.pipeline.ingest import cell_writer
+from stillskip.pipeline.ingest import cell_writer, detection
 from stillskip.pipeline.ingest.cell_writer import CellWriter
 from stillskip.pipeline.ingest.compiled import library as loading
 from stillskip.pipeline.ingest.compiled.motion import CompiledMotion
 from stillskip.pipeline.ingest.compiled.scaler import CellScaler, can_scale_cells
-from stillskip.pipeline.ingest.motion import detection
-from stillskip.pipeline.ingest.motion.detection import ReferenceMotion
+from stillskip.pipeline.ingest.detection import ReferenceMotion
 from stillskip.pipeline.ingest.picture import Picture, Scaler, Turn, plane_array
 from stillskip.pipeline.ingest.queue import QueuedStep
 from stillskip.pipeline.messages.steps import Change, Stamp

@@ -64,7 +64,7 @@ def steps(monkeypatch):
         decoded.clear()
         stepper = Stepper(settings, model, StepQueue(0, settings, model.family, usage, drain), usage, nullcontext)
         feed = Feed(settings, stepper, usage, lambda *state: None, file_start_ns=10**18)
-        file.pull(feed)
+        file.read_file(feed)
         feed.finish(None)
         return found, sum(decoded)
 

@@ -20,8 +20,7 @@ from rig.servers import Camera
 from stillskip.bench import scenes
 from stillskip.bench.player import Player
 from stillskip.config import Settings
-from stillskip.pipeline.ingest import reconnect
-from stillskip.pipeline.ingest.decode import nvdec
+from stillskip.pipeline.ingest import nvdec, reconnect
 from stillskip.pipeline.ingest.decode.decoder import Clock, Decoding
 from stillskip.pipeline.ingest.picture import Picture, Scaler, Turn
 from stillskip.pipeline.ingest.timing.drift import Arrival
@@ -47,7 +46,7 @@ DYING_NVDEC = """
 if "stillskip.pipeline.ingest" in sys.orig_argv:
     import av, itertools
     from contextlib import contextmanager
-    from stillskip.pipeline.ingest.decode import nvdec
+    from stillskip.pipeline.ingest import nvdec
 
     calls, watched = itertools.count(), nvdec.Nvdec.watched
 

@@ -11,7 +11,7 @@ from rig.basics import ROOT, Process, until
 from rig.product import TOKEN, cli, lines
 from rig.servers import Camera, MediaMtx, Relay, certificate
 from stillskip.config import Settings
-from stillskip.fleet.store.checks import ice_warning
+from stillskip.config.checks import ice_warning
 from stillskip.pipeline.ingest.sources.webrtc import ice_server
 
 SENDER = [sys.executable, ROOT / "tests/rig/whip_sender.py"]

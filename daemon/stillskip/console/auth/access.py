@@ -4,31 +4,22 @@ Loopback earns no trust: a proxy's requests come from there too. A browser sends
 another origin is kept out by the headers that browsers add, and by one that only our own page can send.
 """
 
-import hmac
 import ipaddress
-import os
-import secrets
-import ssl
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from stillskip import redact
 from stillskip.config import Settings
-from stillskip.config.fields import read_secret
+from stillskip.config.http_access import server_token
 from stillskip.console.auth.accounts import OWNER, Accounts, Role
 from stillskip.console.auth.sessions import Session, Tickets
-from stillskip.console.context import HttpError
-from stillskip.errors import ConfigError, StillskipError
-from stillskip.fleet.store.disk import write_private
+from stillskip.pipeline.supervisor.whip_routes import allowed_origin
+from stillskip.runtime.health import is_local_scrape
+from stillskip.runtime.http_server import HttpError, presents
 
-TOKEN_FILE = "http-token"
-UNITS_STATE = Path("/var/lib")
 _PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json", "/sign-in")  # these say nothing about any camera
 _OWN_PAGE = "X-Stillskip-Page"  # another origin would have to ask first, and is not allowed to send it
-_OF_PROXIES = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
 _SESSION = "/api/session"
 _FOR_ADMINS = ("/api/users", "/api/changes")  # even to read
 _FOR_VIEWERS = ("/api/questions",)  # it changes nothing
@@ -43,92 +34,18 @@ class Visitor:
     session: Session | None = None
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def configured_token(settings: Settings) -> str | None:
-    return read_secret("http_token", settings.http_token, settings.http_token_file)
-
-
-def check_exposure(settings: Settings) -> None:
-    if settings.http != "off" and not is_loopback(settings.http_address[0]) and not configured_token(settings):
-        raise ConfigError(f"http {settings.http} is not a loopback address, so it needs http_token or http_token_file")
-
-
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if settings.http_cert is None:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.http_cert, settings.http_key)
-    except OSError as error:
-        raise ConfigError(f"cannot use http_cert and http_key: {error.strerror}") from None
-    return context
-
-
-def generated_token(settings: Settings) -> str:
-    path = settings.state_path / TOKEN_FILE
-    try:
-        if not path.exists() or not path.read_text().strip():
-            write_private(path, secrets.token_urlsafe(32) + "\n")
-        token = path.read_text().strip()
-    except OSError as error:
-        raise StillskipError(f"cannot keep the API token in {path}: {error.strerror}; set state_dir") from None
-    redact.remember(token)
-    return token
-
-
-def is_token(given: str, token: str | None) -> bool:
-    return bool(token) and hmac.compare_digest(given.strip().encode(errors="replace"), str(token).encode())
-
-
-def presents(request: web.Request, token: str | None) -> bool:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and is_token(given, token)
-
-
-def known_tokens(settings: Settings) -> list[str]:
-    """For a command beside a running console, the likeliest first. Each systemd unit has its own state folder."""
-    if configured := configured_token(settings):
-        return [configured]
-    folders = [settings.state_path]
-    if settings.state_dir is None and is_loopback(settings.http_address[0]):
-        folders += sorted(UNITS_STATE.glob("stillskip*"))
-    paths = [folder / TOKEN_FILE for folder in folders if os.access(folder / TOKEN_FILE, os.R_OK)]
-    return list(filter(None, (read_secret("http_token", None, path) for path in paths)))
-
-
 def _is_reading(request: web.Request) -> bool:
     return request.method in ("GET", "HEAD")
-
-
-def _names_this_machine(request: web.Request) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{request.host}").hostname or "")
-    except ValueError:
-        return False
 
 
 class Access:
     """Tells who a request is from, and refuses what they may not do."""
 
     def __init__(self, settings: Settings, accounts: Accounts) -> None:
-        check_exposure(settings)
         self._settings, self.accounts = settings, accounts
-        self.token = configured_token(settings) or generated_token(settings)
+        self.token = server_token(settings)
         self.tickets = Tickets(self.token)
-        self._loopback = is_loopback(settings.http_address[0])
-        self._origins = {origin.rstrip("/") for origin in settings.cors_origins}
         self._public_host = urlsplit(settings.public_url or "").netloc
-
-    def allowed_origin(self, request: web.Request) -> str | None:
-        """Configured origins may publish over WHIP, and do nothing else."""
-        origin = request.headers.get("Origin")
-        return origin if origin in self._origins and request.path.startswith("/whip/") else None
 
     def _is_from_proxy(self, request: web.Request) -> bool:
         peer = ipaddress.ip_address(request.remote) if request.remote else None
@@ -161,17 +78,16 @@ class Access:
         account = self.accounts.get(name)
         return Visitor(name[:128], account.role if account else "viewer")
 
-    def _is_open(self, request: web.Request) -> bool:
-        """Metrics, to a scraper on this machine. A daemon's name its cameras, and a console's own do not."""
-        is_local = self._loopback and _names_this_machine(request)
-        return request.path == "/metrics" and is_local and not any(name in request.headers for name in _OF_PROXIES)
-
     def visitor(self, request: web.Request) -> Visitor | None:
         if presents(request, self.token):
             return Visitor(OWNER, "admin")
-        if self.allowed_origin(request):  # another site's page never acts as whoever is signed in
+        if allowed_origin(request, self._settings):  # another site's page never acts as whoever is signed in
             return None
         return self._by_cookie(request) or self._by_proxy(request)
+
+    def is_admin(self, request: web.Request) -> bool:
+        visitor = self.visitor(request)
+        return visitor is not None and visitor.role == "admin"
 
     def _check_origin(self, request: web.Request) -> None:
         headers = request.headers
@@ -185,10 +101,14 @@ class Access:
 
     def check(self, request: web.Request) -> None:
         """WHIP checks its own tokens, which are per camera."""
-        if request.path in _PUBLIC or request.path.startswith("/static/") or self.allowed_origin(request):
+        if request.path in _PUBLIC or request.path.startswith("/static/") or allowed_origin(request, self._settings):
             return
         self._check_origin(request)
-        if request.path.startswith("/whip/") or request.path == _SESSION or self._is_open(request):
+        if (
+            request.path.startswith("/whip/")
+            or request.path == _SESSION
+            or is_local_scrape(request, self._settings.http)
+        ):
             return
         if (visitor := self.visitor(request)) is None:
             raise HttpError(401, "this needs a sign-in, or the token as Authorization: Bearer TOKEN")

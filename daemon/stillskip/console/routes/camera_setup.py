@@ -11,12 +11,13 @@ from aiohttp import web
 from pydantic import Field
 
 from stillskip.config.fields import Secret, Strict, validate
-from stillskip.console.context import CONTROL, HttpError, json_body
+from stillskip.console.context import CONTROL, json_body
 from stillskip.console.discovery import Device, Stream, discover, streams_of
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.console.serialization import GIVEN
 from stillskip.errors import SourceError
+from stillskip.runtime.http_server import HttpError
 from stillskip.runtime.process import bound, child_environment
 
 routes = Routes()

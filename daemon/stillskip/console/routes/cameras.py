@@ -3,12 +3,13 @@
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from stillskip.console.context import CONTROL, HttpError, edit, json_body, named_camera, named_revision
+from stillskip.console.context import CONTROL, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import GIVEN, SHOWN, describe
 from stillskip.errors import Conflict, NotFound
 from stillskip.fleet.store.editor import Editor
 from stillskip.regions import Region
+from stillskip.runtime.http_server import HttpError
 
 routes = Routes()
 

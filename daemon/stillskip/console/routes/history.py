@@ -8,11 +8,12 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.console.context import CONTROL, HttpError, query
+from stillskip.console.context import CONTROL, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import During, camera_of, clip_reply, jpeg_reply, picture_path, read
 from stillskip.incidents.incident import Wanted
 from stillskip.records.absences import Period
+from stillskip.runtime.http_server import HttpError
 from stillskip.units import iso_time
 
 routes = Routes()

@@ -14,9 +14,9 @@ from pydantic import Field
 from stillskip import limits
 from stillskip.archive.library import Library
 from stillskip.config.fields import Strict
-from stillskip.console.context import HttpError
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.redact import scrub
+from stillskip.runtime.http_server import HttpError
 from stillskip.units import NS, parse_range
 
 Result = TypeVar("Result")
@@ -39,8 +39,7 @@ class During(Strict):
 
     def ends_ns(self) -> tuple[int | None, int | None]:
         since_ns, until_ns = parse_range(self.last, self.since, self.until)
-        since_ns, until_ns = self.since_ns or since_ns, self.until_ns or until_ns
-        return since_ns and min(max(0, since_ns), 2**62), until_ns and min(max(0, until_ns), 2**62)
+        return self.since_ns or since_ns, self.until_ns or until_ns
 
     def closed_ns(self, usual_s: float, longest_s: float) -> tuple[int, int]:
         since_ns, until_ns = self.ends_ns()

@@ -17,11 +17,12 @@ from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.console.serialization import describe_watches, trouble
 from stillskip.errors import StillskipError
-from stillskip.fleet.placement.cluster_client import COUNTERS, Site, Status
-from stillskip.fleet.placement.figures import told
+from stillskip.fleet.placement.cluster_client import Site, Status
+from stillskip.fleet.placement.members import Members
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.documents import WATCH
 from stillskip.incidents.incident import Wanted
+from stillskip.pipeline.usage import COUNTERS
 
 routes = Routes()
 _FRESH_S, _FRESH_S_PER_CAMERA, _REDIS_S = 0.8, 0.002, 1.0
@@ -40,7 +41,11 @@ class Watching:
     def of(cls, library: Library) -> "Watching":
         book, fleet = library.register.book, library.register.fleet
         open_ones = book.page(Wanted(state="open", limit=_OPEN_LOOKED_AT))
-        return cls(book.count("open"), Counter(each.camera for each in open_ones), told(fleet.connection, fleet.name))
+        return cls(
+            book.count("open"),
+            Counter(each.camera for each in open_ones),
+            Members(fleet.connection, fleet.name).stats(),
+        )
 
 
 @dataclass(frozen=True)

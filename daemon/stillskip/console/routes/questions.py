@@ -9,12 +9,12 @@ from aiohttp import web
 from pydantic import AfterValidator, Field
 
 from stillskip import limits
-from stillskip.archive import queue
 from stillskip.archive.library import Library
 from stillskip.config.fields import validate
 from stillskip.console.context import json_body, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, During, lines_reply, picture_path, read
+from stillskip.coord.rpc import Payload
 from stillskip.units import iso_time
 
 routes = Routes()
@@ -49,15 +49,15 @@ class Moment:
         return cls(camera, time_ns, iso_time(time_ns), picture_path(camera, time_ns), score, checked)
 
 
-def to_worker(library: Library, kind: str, **arguments: Any) -> Generator[queue.Part, None, None]:
-    return queue.request(library.redis.connection, "worker", library.settings.archive, kind, **arguments)
+def to_worker(library: Library, kind: str, **arguments: Any) -> Generator[Payload, None, None]:
+    return library.pool("worker").request(kind, **arguments)
 
 
 def _find(library: Library, wanted: Search) -> list[Moment]:
     from stillskip.archive import search
 
     words, archive = search.check_words(wanted.q), library.needed_archive()
-    vector = search.vector_from_archiver(library.redis.connection, archive, words)
+    vector = search.vector_from_archiver(library.pool("archiver"), words)
     cameras, limit = [wanted.camera] if wanted.camera else [], max(wanted.limit, search.CHECKED * wanted.check)
     found = search.search(archive, library.register.masks(), vector, cameras, *wanted.ends_ns(), limit)
     if wanted.check:
@@ -71,7 +71,7 @@ async def find(request: web.Request) -> web.Response:
     return web.json_response([vars(each) for each in await read(request, lambda library: _find(library, wanted))])
 
 
-def _answer(library: Library, asked: Question) -> Generator[queue.Part, None, None]:
+def _answer(library: Library, asked: Question) -> Generator[Payload, None, None]:
     since_ns, until_ns = asked.ends_ns()
     about = asked.model_dump(include={"cameras", "question", "budget", "max_tokens"})
     with closing(to_worker(library, "ask", since_ns=since_ns, until_ns=until_ns, **about)) as pieces:

@@ -9,17 +9,16 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.archive.queue import Part
 from stillskip.config import Watch
 from stillskip.config.fields import Strict, ZoneName, validate
-from stillskip.config.watch import PRESETS
+from stillskip.config.watch import PRESETS, RAISE_AT
 from stillskip.console.context import CONTROL, json_body, named_camera, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, During, camera_of, lines_reply, read
 from stillskip.console.routes.questions import to_worker
+from stillskip.coord.rpc import Payload
 from stillskip.errors import NotFound
 from stillskip.records.scores import Span
-from stillskip.watch.alert_state import RAISE_AT
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"
@@ -56,7 +55,7 @@ async def scores(request: web.Request) -> web.Response:
     return web.json_response([vars(span) for span in spans])
 
 
-def _trial(library: Library, camera: str, scored: Scored) -> Generator[Part, None, None]:
+def _trial(library: Library, camera: str, scored: Scored) -> Generator[Payload, None, None]:
     since_ns, until_ns = scored.closed_ns(300, _TRIAL_S)
     parts = to_worker(library, "try", camera=camera, watch=scored.as_watch(), since_ns=since_ns, until_ns=until_ns)
     with closing(parts):

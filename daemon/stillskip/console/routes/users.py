@@ -13,13 +13,14 @@ from pydantic import Field, SecretStr
 
 from stillskip.config.fields import Strict, validate
 from stillskip.console.audit_log import Change, recent_changes
-from stillskip.console.auth.access import ACCESS, Visitor, is_token
+from stillskip.console.auth.access import ACCESS, Visitor
 from stillskip.console.auth.accounts import OWNER, Account, Role
 from stillskip.console.auth.rate_limit import Attempts
 from stillskip.console.auth.sessions import LINK_S
-from stillskip.console.context import CONTROL, HttpError, json_body
+from stillskip.console.context import CONTROL, json_body
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
+from stillskip.runtime.http_server import HttpError, is_token
 
 log = structlog.get_logger()
 

@@ -1,27 +1,18 @@
 """A fleet's running cameras, wherever they run, as a console or another member sees them."""
 
 import asyncio
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
-from stillskip.coord.rpc import Calls, Handler
+from stillskip.config import Camera
+from stillskip.coord.rpc import Endpoint, Payload
 from stillskip.errors import Conflict, StillskipError
 from stillskip.fleet.placement.members import Layout, Members
 from stillskip.fleet.store.config_store import Fleet
+from stillskip.pipeline.usage import COUNTERS
 
 Status = dict[str, Any]
-COUNTERS: tuple[str, ...] = (
-    "frames",
-    "cells",
-    "cells_recomputed",
-    "clips",
-    "tokens_in",
-    "tokens_out",
-    "bytes",
-    "reconnects",
-)
-COUNTERS += ("pictures", "pictures_lost", "frames_idle", "frames_undecoded", "repair_bytes")
 _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
 
 
@@ -44,10 +35,12 @@ class Site:
 
     editable = True  # a change that is stored here takes effect
 
-    def __init__(self, fleet: Fleet, own_name: str | None = None, desk: Handler | None = None) -> None:
+    def __init__(
+        self, fleet: Fleet, own_name: str | None = None, desk: Callable[[Payload], Awaitable[Any]] | None = None
+    ) -> None:
         """`desk` answers for the cameras of this process, if it is a daemon."""
         self.fleet, self._own_name, self._desk = fleet, own_name, desk
-        self.calls = Calls(fleet.connection, fleet.name, desk)
+        self.calls = Endpoint(fleet.connection, fleet.name)
         self._members, self.known_layout = Members(fleet.connection, fleet.name), Layout()
         self._looking: asyncio.Future[Layout] | None = None
         self._syncing: asyncio.Future[None] | None = None
@@ -65,8 +58,9 @@ class Site:
             )
 
     def follow(self) -> None:
-        """From a thread: learns what has been stored."""
+        """From a thread: learns what has been stored, and who the members are."""
         self.fleet.sync()
+        self.known_layout = self._members.look()
 
     async def refresh(self) -> None:
         """So that what was just written through one member can be read through another."""
@@ -151,6 +145,9 @@ class Site:
         if not self.fleet.is_active(whole):
             return None
         return await self._ask_owner(whole, {"do": "picture", "camera": camera})
+
+    def whip_camera(self, name: str) -> Camera | None:
+        return self.fleet.stored(name).camera if name in self.fleet.names and self.fleet.in_shard(name) else None
 
     async def offer(self, camera: str, sdp: str) -> tuple[str, str]:
         """A WHIP session's id, and the answer."""

@@ -11,6 +11,7 @@ from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.fleet.placement.members import BEAT_S, Member
 from stillskip.fleet.placement.share import Seat
 from stillskip.fleet.store.config_store import Fleet
+from stillskip.runtime.threads import start_thread
 
 log = structlog.get_logger()
 
@@ -25,7 +26,7 @@ class Follower:
         self._stopped, self._lock = threading.Event(), threading.Lock()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, args=[asyncio.get_running_loop()], name="fleet", daemon=True).start()
+        start_thread("fleet", self._run, asyncio.get_running_loop())
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopped.is_set():
@@ -65,5 +66,5 @@ class Follower:
     def leave(self) -> None:
         self._stopped.set()
         if self._seat:
-            with self._lock, suppress(RedisUnavailable):
-                self._seat.presence.members.leave(self._seat.presence.name)
+            with self._lock:
+                self._seat.members.leave(self._seat.name)

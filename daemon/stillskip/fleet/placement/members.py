@@ -3,14 +3,21 @@
 The plan only says who should run a camera. It is the camera's own lease that lets one member alone publish it.
 """
 
+import hashlib
 import json
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from stillskip.coord.connection import Connection
+from stillskip.coord.keys import fleet_key
+from stillskip.coord.lease import LEASE_LUA
+from stillskip.coord.membership import MEMBERSHIP_LUA
+from stillskip.errors import RedisUnavailable
 from stillskip.fleet.placement.planner import Plan
-from stillskip.fleet.store.redis_store import fleet_key
+from stillskip.stored_json import StoredJson
 
 Role = Literal["daemon", "worker", "archiver"]
 
@@ -20,41 +27,29 @@ _SILENCE_MS = 3000
 _SETTLE_MS = 1500  # after Redis lost the plan, for members to say what they have
 _TURN_MS = 5000
 
-# Keys: members, deadlines, state, plan, turn.
-_COMMON = """#!lua flags=allow-oom
+# Keys: members, deadlines, state, plan, turn, figures.
+_COMMON = f"""#!lua flags=allow-oom
+{MEMBERSHIP_LUA}{LEASE_LUA}
 local members, deadlines, state, plan = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local time = redis.call('TIME')
-local now, token = time[1] * 1000 + math.floor(time[2] / 1000), time[1] .. '.' .. time[2]
-local function whole(number) return string.format('%.0f', number) end
+local token = clock[1] .. '.' .. clock[2]
 """
 
-# Arguments: the member, what it says of itself (none to leave, = if that is as before), the cameras that it runs.
-# Returns the tokens of the members and of the plan, what the plan was made for, and a digest of what the member said.
+# Arguments: the member, its entry, the cameras that it runs, and its statistics.
+# Returns the tokens of the members and of the plan, what the plan was made for, and a digest of the member's entry.
 _BEAT = f"""{_COMMON}
-local changed, last = false, tonumber(redis.call('HGET', state, 'beat'))
-if not last then redis.call('HSET', state, 'since', whole(now)) end
-if last and now - last > {_SILENCE_MS} then
+local last = tonumber(redis.call('HGET', state, 'beat'))
+if not last then redis.call('HSET', state, 'since', whole(now_ms)) end
+if last and now_ms - last > {_SILENCE_MS} then
   -- Nobody was heard, so it may be Redis that was away.
   for _, name in ipairs(redis.call('ZRANGE', deadlines, 0, -1)) do
-    redis.call('ZADD', deadlines, whole(now + {_ALIVE_MS}), name)
+    redis.call('ZADD', deadlines, whole(now_ms + {_ALIVE_MS}), name)
   end
 end
-redis.call('HSET', state, 'beat', whole(now))
-if ARGV[2] == '' then
-  redis.call('ZADD', deadlines, 0, ARGV[1])
-else
-  if ARGV[2] ~= '=' and redis.call('HGET', members, ARGV[1]) ~= ARGV[2] then
-    redis.call('HSET', members, ARGV[1], ARGV[2])
-    changed = true
-  end
-  if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'plan') == 0 then redis.call('HSET', plan, ARGV[1], ARGV[3]) end
-  redis.call('ZADD', deadlines, whole(now + {_ALIVE_MS}), ARGV[1])
-end
-for _, name in ipairs(redis.call('ZRANGE', deadlines, '-inf', whole(now), 'BYSCORE')) do
-  redis.call('ZREM', deadlines, name)
-  redis.call('HDEL', members, name)
-  changed = true
-end
+redis.call('HSET', state, 'beat', whole(now_ms))
+if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'plan') == 0 then redis.call('HSET', plan, ARGV[1], ARGV[3]) end
+if ARGV[4] ~= '' then redis.call('HSET', KEYS[6], ARGV[1], ARGV[4]) end
+local changed, gone = heartbeat(members, deadlines, ARGV[1], ARGV[2], {_ALIVE_MS})
+for _, name in ipairs(gone) do redis.call('HDEL', KEYS[6], name) end
 if changed then redis.call('HSET', state, 'members', token) end
 local tokens = redis.call('HMGET', state, 'members', 'plan', 'made_for')
 local known = redis.call('HGET', members, ARGV[1])
@@ -64,14 +59,14 @@ return {{tokens[1] or '', tokens[2] or '', tokens[3] or '', known and redis.sha1
 # Argument: the member. Returns nothing, or the tokens, the members and the plan.
 _TAKE_TURN = f"""{_COMMON}
 local tokens = redis.call('HMGET', state, 'members', 'plan', 'since')
-if not tokens[2] and now - (tonumber(tokens[3]) or now) < {_SETTLE_MS} then return false end
-if not redis.call('SET', KEYS[5], ARGV[1], 'NX', 'PX', {_TURN_MS}) then return false end
+if not tokens[2] and now_ms - (tonumber(tokens[3]) or now_ms) < {_SETTLE_MS} then return false end
+if take_lease(KEYS[5], ARGV[1], {_TURN_MS}) then return false end
 return {{tokens[1] or '', tokens[2] or '', redis.call('HGETALL', members), redis.call('HGETALL', plan)}}
 """
 
 # Arguments: the member, the token of the plan that it read, what the new one is for, and the shares that differ.
 _PLAN = f"""{_COMMON}
-if redis.call('GET', KEYS[5]) == ARGV[1] then redis.call('DEL', KEYS[5]) end
+release_lease(KEYS[5], ARGV[1])
 if (redis.call('HGET', state, 'plan') or '') ~= ARGV[2] then return end
 local shares = cjson.decode(ARGV[4])
 for name, share in pairs(shares) do
@@ -81,19 +76,18 @@ if next(shares) or ARGV[2] == '' then redis.call('HSET', state, 'plan', token) e
 redis.call('HSET', state, 'made_for', ARGV[3])
 """
 
-_LOOK = """#!lua flags=no-writes
-local time, alive = redis.call('TIME'), {}
+_LOOK = f"""#!lua flags=no-writes
+{MEMBERSHIP_LUA}
 local tokens = redis.call('HMGET', KEYS[3], 'members', 'plan')
-local now = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000))
 local token = (tokens[1] or '') .. ' ' .. (tokens[2] or '')
-local dead = redis.call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE')
-if token == ARGV[1] then return {token, dead} end
-return {token, dead, redis.call('HGETALL', KEYS[1]), redis.call('HGETALL', KEYS[4])}
+local dead = redis.call('ZRANGE', KEYS[2], '-inf', whole(now_ms), 'BYSCORE')
+if token == ARGV[1] then return {{token, dead}} end
+return {{token, dead, redis.call('HGETALL', KEYS[1]), redis.call('HGETALL', KEYS[4])}}
 """
 
 
 @dataclass(frozen=True)
-class Member:
+class Member(StoredJson):
     """What a process says of itself."""
 
     role: Role
@@ -101,26 +95,19 @@ class Member:
     public_key: str = ""  # for calls to it
     capacity: int = 0
     leaving: bool = False
+    pooled: bool = False  # a worker or archiver that shares the cameras with the others of its role
     model: str | None = None
     device: str | None = None
     problem: str | None = None
     unfit: dict[str, str] = field(default_factory=dict)  # by camera, why it cannot run that
 
-    def dump(self) -> str:
-        return json.dumps(vars(self), sort_keys=True)
-
-    @classmethod
-    def parse(cls, text: bytes) -> "Member":
-        values = json.loads(text)
-        return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
-
 
 @dataclass(frozen=True)
 class Beat:
-    members_token: str
-    plan_token: str  # empty if there is no plan
-    made_for: str
-    own_digest: str  # of what Redis has of this member
+    members_token: str = ""
+    plan_token: str = ""  # empty if there is no plan
+    made_for: str = ""
+    own_digest: str = ""  # of what Redis has of this member
 
 
 @dataclass(frozen=True)
@@ -160,15 +147,36 @@ class Turn:
 class Members:
     def __init__(self, connection: Connection, fleet: str) -> None:
         self._connection = connection
-        self._keys = [fleet_key(fleet, part) for part in ("members", "deadlines", "state", "plan", "turn")]
+        self._keys = [fleet_key(fleet, part) for part in ("members", "deadlines", "state", "plan", "turn", "figures")]
         self._looked = "?", Layout()
+        self.last_beat = Beat()
 
-    def beat(self, name: str, about: str, running: list[str] | None = None) -> Beat:
-        reply = self._connection.run(_BEAT, self._keys, [name, about, json.dumps(running) if running else ""])
-        return Beat(*(word.decode() for word in reply))
+    def beat(self, name: str, member: Member, running: Sequence[str] = (), stats: dict[str, Any] | None = None) -> None:
+        """For one member. Its entry, and the cameras that it runs, are sent only when Redis lacks that entry."""
+        entry = member.dump()
+        digest, stats_text = hashlib.sha1(entry.encode()).hexdigest(), "" if stats is None else json.dumps(stats)
+        if digest == self.last_beat.own_digest:
+            self._send_beat(name, "=", "", stats_text)
+        if digest != self.last_beat.own_digest:
+            self._send_beat(name, entry, json.dumps(running) if running else "", stats_text)
+
+    def _send_beat(self, *arguments: str) -> None:
+        self.last_beat = Beat(*(word.decode() for word in self._connection.run(_BEAT, self._keys, arguments)))
 
     def leave(self, name: str) -> None:
-        self.beat(name, "")
+        with suppress(RedisUnavailable):  # its deadline then passes
+            self._send_beat(name, "", "", "")
+
+    def stats(self) -> dict[str, dict[str, Any]]:
+        """By name, what each worker and archiver says of its work, with its `role` and `problem`."""
+        members = self.look().members
+        with self._connection.use() as client:
+            every = {name.decode(): json.loads(text) for name, text in client.hgetall(self._keys[5]).items()}
+        return {
+            name: every[name] | {"role": each.role, "problem": each.problem}
+            for name, each in members.items()
+            if name in every
+        }
 
     def share(self, name: str) -> list[str]:
         with self._connection.use() as client:

@@ -3,24 +3,26 @@
 import asyncio
 import socket
 import time
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any
 
 import structlog
 
-from stillskip.config import CameraOptions, Config, Settings
+from stillskip.config import Camera, CameraOptions, Config, Settings
 from stillskip.coord.connection import Connection
 from stillskip.errors import StillskipError
+from stillskip.fleet.placement.assigned import AssignedCameras
 from stillskip.fleet.placement.cluster_client import Site
 from stillskip.fleet.placement.heartbeat_thread import Follower
 from stillskip.fleet.placement.members import Member
+from stillskip.fleet.placement.metrics import fleet_metrics
 from stillskip.fleet.placement.rpc_handlers import Desk
 from stillskip.fleet.placement.share import Seat, take_slot
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.disk import Disk
 from stillskip.pipeline.messages.device import Loaded
-from stillskip.pipeline.supervisor.cameras import Cameras
+from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.runtime.systemd import PartlyReloaded
 
 log = structlog.get_logger()
@@ -28,22 +30,39 @@ log = structlog.get_logger()
 _HANDOVER_S = 3.5
 _FIRST_TURN_S = 5.0
 _UNFIT_AGAIN_S = 10.0
+_CALLS_AT_ONCE = 16
 
 
-class Membership:
-    def __init__(self, config: Config, connection: Connection) -> None:
+class FleetProvider:
+    """The `CameraProvider` of the stored settings. Even a lone daemon uses it, so that no stored mask is missed."""
+
+    def __init__(self, config: Config, connection: Connection, cameras: RunningCameras) -> None:
         settings = self._settings = config.settings
         self.fleet = Fleet(config, connection, Disk(settings.state_path))
         self.fleet.start()
-        self.slot, self.name, self.seat = 0, socket.gethostname(), None
+        self.spool_slot, self.name, self.seat = 0, socket.gethostname(), None
         if not self.fleet.alone:
-            self.slot, self.name, self._slot_lock = take_slot(settings.state_path)
+            self.spool_slot, self.name, self._slot_lock = take_slot(settings.state_path)
             self.seat = Seat(self.fleet, self.name)
-        self.cameras = Cameras(self.fleet, self.seat, self._wait_for_successors)
-        self.site = Site(self.fleet, self.name, Desk(self.cameras, settings, self._catch_up).answer)
+        self._running, self.cameras = (
+            cameras,
+            AssignedCameras(self.fleet, self.seat, cameras, self._wait_for_successors),
+        )
+        self._desk = Desk(cameras, settings, self._catch_up)
+        self.site = self.whip_target = Site(self.fleet, self.name, self._desk.answer)
         self._follower = Follower(self.fleet, self.seat, self._member)
         self._model: Loaded | None = None
         self._leaving = False
+
+    @property
+    def wanted(self) -> Mapping[str, Camera]:
+        return self.cameras.wanted
+
+    def about(self) -> dict[str, Any]:
+        return {} if self.fleet.alone else {"fleet": self.fleet.name, "member": self.name}
+
+    async def metrics(self) -> bytes:
+        return await fleet_metrics(self.site)
 
     @property
     def problem(self) -> str | None:
@@ -58,21 +77,25 @@ class Membership:
             socket.gethostname(),
             self.site.calls.public_key,
             self._settings.capacity,
-            self._leaving,
-            model.model if model else None,
-            model.device if model else None,
-            self.fleet.key_problem,
-            self.cameras.unfit,
+            leaving=self._leaving,
+            model=model.model if model else None,
+            device=model.device if model else None,
+            problem=self.fleet.key_problem,
+            unfit=self.cameras.unfit,
         )
 
-    async def join(self, model: Loaded) -> None:
-        """Returns once Redis has been asked for regions that were drawn elsewhere, or has had its time."""
-        self._model = model
+    async def start(self, model: Loaded) -> None:
+        """First, Redis is asked for masks that were drawn elsewhere, or has had its time."""
+        self._model, loop = model, asyncio.get_running_loop()
         if self.seat:
-            self.site.calls.listen()
+            self.site.calls.serve(
+                lambda request: asyncio.run_coroutine_threadsafe(self._desk.answer(request), loop).result(),
+                _CALLS_AT_ONCE,
+            )
         self._follower.start()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._follower.turned.wait(), _FIRST_TURN_S)
+        await self.cameras.follow()
 
     async def _catch_up(self) -> None:
         if self.seat and self._model:
@@ -80,7 +103,6 @@ class Membership:
         await self.cameras.follow()
 
     async def follow(self) -> None:
-        """For as long as the daemon runs."""
         followed: Any = None
         while True:
             with suppress(TimeoutError):
@@ -116,7 +138,6 @@ class Membership:
                     await asyncio.sleep(0.1)
 
     async def hand_over(self) -> None:
-        """Before the cameras stop."""
         self._leaving = True
         if self.seat is None or self._model is None or self._follower.problem:
             return
@@ -126,10 +147,9 @@ class Membership:
                 while not self.seat.settled:
                     await asyncio.sleep(0.05)
                     await asyncio.to_thread(self._follower.turn)
-                publishing = {name for name, owner in self.cameras.running.items() if owner.health.publishing}
+                publishing = {name for name, owner in self._running.running.items() if owner.health.publishing}
                 await self._wait_for_successors(publishing - set(self.seat.share))
 
     async def leave(self) -> None:
-        """After they have."""
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.to_thread(self._follower.leave), 0.5)

@@ -8,7 +8,7 @@ import numpy as np
 from stillskip.config import Settings
 from stillskip.errors import Conflict, StillskipError
 from stillskip.pipeline.messages.ingest import State
-from stillskip.pipeline.supervisor.cameras import Cameras
+from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.pipeline.supervisor.owner import CameraOwner
 
 
@@ -23,7 +23,7 @@ def _status(owner: CameraOwner, with_view: bool) -> dict[str, Any]:
 
 
 class Desk:
-    def __init__(self, cameras: Cameras, settings: Settings, catch_up: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, cameras: RunningCameras, settings: Settings, catch_up: Callable[[], Awaitable[None]]) -> None:
         self._cameras, self._settings, self._catch_up = cameras, settings, catch_up
 
     def _owner(self, name: str) -> CameraOwner:

@@ -1,8 +1,5 @@
 """A daemon's place in a fleet: its name, its beat, its share of the cameras, and its turn at making the plan."""
 
-import fcntl
-import hashlib
-import itertools
 import socket
 import uuid
 from pathlib import Path
@@ -15,47 +12,23 @@ from stillskip.fleet.placement.members import Member, Members
 from stillskip.fleet.placement.planner import Offer, plan
 from stillskip.fleet.store.config_store import Fleet
 from stillskip.fleet.store.layers import is_movable
+from stillskip.runtime.files import lock_file
 
 log = structlog.get_logger()
 
 
 def take_slot(folder: Path) -> tuple[int, str, IO[str]]:
     """A number among the daemons that share a state folder, a name that outlasts a restart, and the lock on both."""
+    slot = 0
+    while (file := lock_file(folder / f"member-{slot}")) is None:
+        slot += 1
     try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        for slot in itertools.count():
-            file = (folder / f"member-{slot}").open("a+")
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                file.close()
-                continue
-            file.seek(0)
-            if not (token := file.read(6)):
-                print(token := uuid.uuid4().hex[:6], file=file, flush=True)
-            return slot, f"{socket.gethostname()}-{token}", file
+        file.seek(0)
+        if not (token := file.read(6)):
+            print(token := uuid.uuid4().hex[:6], file=file, flush=True)
     except OSError as error:
         raise StillskipError(f"cannot use the state folder {folder}: {error.strerror}; set state_dir") from None
-    raise AssertionError
-
-
-class Presence:
-    """Keeps a process among the members. What it says of itself is sent only when Redis lacks that."""
-
-    def __init__(self, members: Members, name: str) -> None:
-        self.members, self.name, self._digest = members, name, ""
-        self.members_token = self.plan_token = self.made_for = ""
-
-    def beat(self, member: Member, running: list[str] | None = None) -> None:
-        about = member.dump()
-        digest = hashlib.sha1(about.encode()).hexdigest()
-        for _ in range(2):
-            known = digest == self._digest
-            beat = self.members.beat(self.name, "=" if known else about, None if known else running)
-            self._digest = beat.own_digest
-            if digest == self._digest:
-                break
-        self.members_token, self.plan_token, self.made_for = beat.members_token, beat.plan_token, beat.made_for
+    return slot, f"{socket.gethostname()}-{token}", file
 
 
 class Seat:
@@ -63,7 +36,7 @@ class Seat:
 
     def __init__(self, fleet: Fleet, name: str) -> None:
         self._fleet, self._note = fleet, f"share {fleet.name} {name}"
-        self.presence = Presence(Members(fleet.connection, fleet.name), name)
+        self.name, self.members = name, Members(fleet.connection, fleet.name)
         self.share: list[str] = (fleet.disk and fleet.disk.recall(self._note)) or []
         self._followed = ""
 
@@ -73,19 +46,18 @@ class Seat:
     @property
     def settled(self) -> bool:
         """The plan is for the members and the cameras that there are."""
-        return self.presence.made_for == self._basis(self.presence.members_token)
+        return self.members.last_beat.made_for == self._basis(self.members.last_beat.members_token)
 
     def beat(self, member: Member) -> None:
-        presence = self.presence
-        presence.beat(member, self.share)
+        self.members.beat(self.name, member, self.share)
         if not self.settled and self._make_plan():
-            presence.beat(member, self.share)
-        if presence.plan_token not in ("", self._followed):
-            self._follow(presence.members.share(presence.name))
-            self._followed = presence.plan_token
+            self.members.beat(self.name, member, self.share)
+        if (plan_token := self.members.last_beat.plan_token) not in ("", self._followed):
+            self._follow(self.members.share(self.name))
+            self._followed = plan_token
 
     def _make_plan(self) -> bool:
-        fleet, members, name = self._fleet, self.presence.members, self.presence.name
+        fleet, members, name = self._fleet, self.members, self.name
         if (turn := members.take_turn(name)) is None:
             return False
         fleet.sync()

@@ -1,10 +1,11 @@
 """A fleet's cameras as one process sees them, and the two ways to change them: a file, and the API."""
 
 import contextlib
+import os
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypeVar
 
 import structlog
@@ -12,39 +13,38 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.config import Camera, Config, Settings
-from stillskip.config.load import Table, shard_of
+from stillskip.config.checks import check_cameras
+from stillskip.config.load import Table
 from stillskip.coord.connection import Connection
+from stillskip.coord.keys import ALONE
 from stillskip.errors import ConfigError, NotFound, RedisUnavailable, StaleRevision, StillskipError
 from stillskip.fleet.store import apply, migration
 from stillskip.fleet.store.apply import Change, File
-from stillskip.fleet.store.checks import check_cameras, check_zone_name
-from stillskip.fleet.store.disk import Disk, write_private
+from stillskip.fleet.store.disk import Disk
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, Draft, Parts
 from stillskip.fleet.store.editor import Editor
 from stillskip.fleet.store.encryption import Sealer, has_masks
 from stillskip.fleet.store.items import region_item, region_of, regions_among
-from stillskip.fleet.store.layers import Layers, Local, Stored, exists, locked_problem, revision_of
-from stillskip.fleet.store.redis_store import ALONE, Remote
+from stillskip.fleet.store.layers import Layers, Local, Stored, check_zone_name, exists, locked_problem, revision_of
+from stillskip.fleet.store.redis_store import Remote
 from stillskip.fleet.store.replica import Replica, Scope
 from stillskip.fleet.store.rotation import follow_rotation, layers_in
 from stillskip.redact import MASK
+from stillskip.runtime.files import generated_secret
 
 log = structlog.get_logger()
 
 Result = TypeVar("Result")
+KEY_FILE = "fleet-key"
 _NO_PARTS: Parts = {}
-_shard_of = lru_cache(2 * limits.CAMERAS)(shard_of)
 
 
 def _own_key(settings: Settings, disk: Disk | None) -> str:
     """A daemon without a fleet needs no `fleet_key` for what never leaves its disk."""
-    path, key = settings.state_path / "fleet-key", secrets.token_urlsafe(32)
-    try:
-        if disk and not disk.read_only and not path.exists():
-            write_private(path, key, replace=False)
-        return path.read_text().strip() if disk and path.exists() else key
-    except OSError as error:
-        raise StillskipError(f"cannot keep a key in {path}: {error.strerror}; set state_dir") from None
+    path = settings.state_path / KEY_FILE
+    return (
+        generated_secret(path) if disk and (os.path.exists(path) or not disk.read_only) else secrets.token_urlsafe(32)
+    )
 
 
 class Fleet:
@@ -127,9 +127,8 @@ class Fleet:
             raise known[1].with_traceback(None)
         return known[1]
 
-    def in_shard(self, name: str, config: Config | None = None) -> bool:
-        index, count = map(int, ((config or self.config).settings.shard or "0/1").split("/"))
-        return count == 1 or _shard_of(name, count) == index
+    def in_shard(self, name: str) -> bool:
+        return self.config.owns(name)
 
     def sync(self) -> None:
         self._replica.sync()
@@ -149,11 +148,9 @@ class Fleet:
         if added and len(self.names) + len(added) - len(self.names & touched - cameras.keys()) > limits.CAMERAS:
             raise ConfigError(f"a fleet is limited to {limits.CAMERAS} cameras")
         if self.alone:
-            check_cameras(
-                {name: each for name, each in cameras.items() if self.in_shard(name, config)}, config.settings
-            )
+            check_cameras({name: each for name, each in cameras.items() if config.owns(name)}, config.settings)
         if self.alone and (added or config is not self.config):
-            count = sum(self.in_shard(name, config) for name in self.names - touched | cameras.keys())
+            count = sum(config.owns(name) for name in self.names - touched | cameras.keys())
             if count > (most := limits.CAMERAS_PER_DAEMON):
                 raise ConfigError(f"{count} cameras are over one daemon's limit of {most}; use --shard or --fleet")
 
@@ -206,7 +203,7 @@ class Fleet:
             self._check_key()
         names = draft.cameras() if EVERY_CAMERA in touched or self.alone else touched - {EVERY_CAMERA}
         local, stored = Local.of(config), Draft(self.documents, draft.revision)
-        for name in (name for name in names if not self.alone or self.in_shard(name, config)):
+        for name in (name for name in names if not self.alone or config.owns(name)):
             if follow_rotation(draft, partial(layers_in, stored, name), name, local):
                 log.warning("its regions turn with the picture; write their new numbers into the file", camera=name)
         self._check(draft, names, config)

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +20,6 @@ _KEEP_THE_LATER = """
 INSERT INTO documents VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET revision = excluded.revision, text = excluded.text
 WHERE excluded.revision > revision
 """
-
-
-def write_private(path: Path, text: str, replace: bool = True) -> None:
-    """Makes `path` in one step, readable by its owner alone. Without `replace`, another process may be first."""
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    if replace:
-        draft.replace(path)
-        return
-    with suppress(FileExistsError):
-        os.link(draft, path)
-    draft.unlink()
 
 
 class Disk:

@@ -10,6 +10,7 @@ from stillskip import limits
 from stillskip.config import Camera, CameraOptions, Watch
 from stillskip.config.fields import validate
 from stillskip.config.load import Table
+from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import ConfigError, Conflict, NotFound
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, GIVEN_AT, WATCH, Draft, starting_with
 from stillskip.fleet.store.encryption import has_masks, masked
@@ -19,7 +20,7 @@ from stillskip.fleet.store.rotation import follow_rotation, layers_in, store_mas
 from stillskip.fleet.store.sink_rules import check_sink
 from stillskip.redact import MASK
 
-FILE_ONLY = ("ca_file", "password_env", "password_file", "token_file", "name")  # they read files or variables
+FILE_ONLY = settings_with(Trait.FILE_ONLY, Camera)
 API_KEYS = tuple(key for key in Camera.model_fields if key not in FILE_ONLY)
 
 
@@ -29,7 +30,7 @@ def _check_source(name: str, source: Any) -> None:
         raise ConfigError("source must be a network URL or whip: the API cannot open files or devices")
     if MASK in source:
         raise ConfigError(f"source holds {MASK}, which stands for a hidden part; give it in full or leave it out")
-    if camera.kind in ("rtsp", "rtsps", "srt", "rtmp", "rtmps") and re.search(r"[?&](listen|mode=(?!caller))", source):
+    if not camera.kind.startswith(("http", "whep")) and re.search(r"[?&](listen|mode=(?!caller))", source):
         raise ConfigError("source must not listen on a port; only the configuration file can do that")
 
 
@@ -172,17 +173,14 @@ class Editor:
 
     def _list_regions(self, wanted: Sequence[str], knows_state: bool) -> None:
         """A list names what it leaves out only if its sender can be known to have seen that."""
-        layers, parts = self.layers, self.draft.parts(self.name)
-        present = layers.regions()
+        present = self.layers.regions()
         added, omitted = [item for item in wanted if item not in present], [i for i in present if i not in wanted]
-        drawings = {parts[mask.part].revision for mask in layers.masks() if mask.drawn}
-        own_work = len(drawings) == 1 and all(mask.drawn for item in omitted for mask in self._masks_at(item))
-        if omitted and not added and not knows_state and not own_work:
+        if omitted and not added and not knows_state:
             raise Conflict(
                 "this would uncover regions that others may have drawn: send the camera's revision with it, "
                 "or DELETE each region"
             )
-        for item in omitted if knows_state or not added else ():
+        for item in omitted if knows_state else ():
             self._uncover(item)
         for item in added:
             self._cover(item)

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 from typing import Any
 
@@ -10,14 +9,16 @@ from blake3 import blake3
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from stillskip.config import Camera, Watch
+from stillskip.config.traits import Trait, settings_with
+from stillskip.coord.cipher import decrypt, encrypt
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import Body, Document, Key
 from stillskip.redact import MASK, Url
 
 _VERSION = 1
-_NONCE_BYTES = 12
-SECRET_KEYS = frozenset({"username", "password", "token", "webhook_headers", "webhook_secret", "confirm_key"})
-ADDRESS_KEYS = frozenset({"webhook", "notify", "confirm"})
+ADDRESS_KEYS = settings_with(Trait.ADDRESS, Camera, Watch)
+SECRET_KEYS = settings_with(Trait.SECRET, Camera, Watch) - ADDRESS_KEYS - {"source"}  # which `Url` masks
 # Any other address may be a key in itself, as a chat service's webhook is.
 _PLAIN_ADDRESS = re.compile(r"mqtt|https?://[\w.:\[\]-]+(/[a-z]{0,10}|/v\d)?/?")
 
@@ -46,15 +47,6 @@ def has_masks(value: Any, key: str = "") -> bool:
     if isinstance(value, list):
         return any(has_masks(item, key) for item in value)
     return value == MASK if key in SECRET_KEYS else key in (*ADDRESS_KEYS, "source") and MASK in str(value)
-
-
-def encrypt(cipher: AESGCM, data: bytes, purpose: bytes) -> bytes:
-    nonce = os.urandom(_NONCE_BYTES)
-    return nonce + cipher.encrypt(nonce, data, purpose)
-
-
-def decrypt(cipher: AESGCM, data: bytes, purpose: bytes) -> bytes:
-    return cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], purpose)
 
 
 def revision_of(text: str) -> int:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stillskip.config import Camera, CameraOptions, Config, Watch
+from stillskip.config.camera import zone_camera
 from stillskip.config.fields import validate
 from stillskip.config.load import Table
+from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import (
     API,
@@ -21,6 +23,7 @@ from stillskip.fleet.store.documents import (
     REGION,
     WATCH,
     WRONG,
+    Draft,
     Parts,
     body_of,
     starting_with,
@@ -36,7 +39,7 @@ from stillskip.fleet.store.items import (
 )
 from stillskip.regions import Region, turned
 
-CREDENTIALS = ("username", "password", "password_env", "password_file", "token", "token_file")
+CREDENTIALS = settings_with(Trait.CREDENTIAL, Camera)
 
 
 @dataclass(frozen=True)
@@ -212,3 +215,16 @@ class Layers:
         for zone in {watch.zone for watch in camera.watch if watch.zone} - camera.zones.keys():
             raise ConfigError(f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}")
         return Stored(camera, tuple(item.removeprefix(WATCH) for item in self.watches()), self._revision)
+
+
+def check_zone_name(camera: Camera, draft: Draft) -> None:
+    """That none of its zones is called like a camera, nor it like another's zone."""
+    pairs = [(camera.name, zone) for zone in camera.zones]
+    whole, _, zone = camera.name.rpartition(".")
+    if exists(parts := draft.parts(whole)) and zone in Layers(whole, parts, {}, NOTHING_LOCAL).settings().get(
+        "zones", ()
+    ):
+        pairs.append((whole, zone))
+    for whole, zone in pairs:
+        if exists(draft.parts(name := zone_camera(whole, zone))):
+            raise ConfigError(f"cameras.{whole}.zones.{zone} would be published as {name}, another camera")

@@ -5,14 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stillskip.coord.connection import Connection
+from stillskip.coord.keys import fleet_key
 
-ALONE = "-"  # no fleet can have this name. Daemons without one keep their regions and watches under it.
 _LOG_KEPT, _KEYS_LOGGED = 1000, 100
-
-
-def fleet_key(fleet: str, part: str) -> str:
-    """No camera's name has a colon."""
-    return f"stillskip:{{fleet:{fleet}}}:{part}"
 
 
 _COMMON = """

@@ -3,7 +3,6 @@
 import json
 import re
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from stillskip.errors import ConfigError, EngineUnavailable, ModelUnserved, Requ
 from stillskip.models import Checkpoint
 from stillskip.redact import Url, scrub_reply
 from stillskip.runtime import http_client
-from stillskip.runtime.retry import Backoff
+from stillskip.runtime.retry import Backoff, Retry
 
 _ATTEMPTS, _BACKOFF = 3, Backoff(0.4, 1.0)
 
@@ -45,9 +44,10 @@ class Engine:
     def _open(self, path: str, body: Any) -> httpx2.Response:
         address = http_client.address(replace(self.url, rest=self.url.rest + path))
         request = self._client.build_request("GET" if body is None else "POST", address, json=body)
-        for failures in range(_ATTEMPTS):
-            if failures:
-                time.sleep(_BACKOFF.delay_s(failures))
+        retry = Retry(_BACKOFF)
+        for attempt in range(_ATTEMPTS):
+            if attempt:
+                retry.wait()
             try:
                 reply = self._client.send(request, stream=True)
                 if reply.is_success:

@@ -17,6 +17,7 @@ from stillskip.llm.backends.base import CUT_SHORT, TOP_TOKENS
 from stillskip.llm.backends.decoder import Decoder, trunk_length
 from stillskip.llm.backends.faults import on_device
 from stillskip.llm.backends.llama import is_plain_llama
+from stillskip.llm.backends.routing import BackendRequest
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, choose_precision, native_bfloat16
 from stillskip.models.prompt import Prompt, Prompter
@@ -41,7 +42,7 @@ def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decod
     if dtype in ("auto", "int8"):
         half = device.type == "cuda" and native_bfloat16(device) and family.hidden != _NEEDS_FLOAT32
         dtype = "bfloat16" if half else "float32"
-    return StockDecoder(checkpoint, family.name, device, dtype)
+    return StockDecoder(checkpoint, family, device, dtype)
 
 
 @dataclass(frozen=True)
@@ -150,3 +151,8 @@ class LocalBackend:
             if not (text := self.prompter.tokenizer.decode(tokens)).endswith("\ufffd"):
                 yield text[len(said) :]
                 said = text
+
+
+def open_local(request: BackendRequest) -> LocalBackend:
+    settings = request.settings
+    return LocalBackend(request.checkpoint, settings.device, settings.dtype, request.threads, request.on_failure)

@@ -1,5 +1,6 @@
 """Which back end serves a record: always one with the model that the record names."""
 
+import pkgutil
 import threading
 import time
 from collections import OrderedDict
@@ -10,11 +11,26 @@ from pathlib import Path
 from stillskip.config import Settings
 from stillskip.errors import ConfigError, DeviceFailed, EngineUnavailable, ModelError, ModelUnserved, StillskipError
 from stillskip.llm.backends.base import Backend
+from stillskip.llm.backends.engines import Engines
 from stillskip.models import Checkpoint
 from stillskip.records.record import Record
 
+BACKENDS = {"local": "stillskip.llm.backends.local:open_local", "vllm": "stillskip.llm.backends.vllm:open_vllm"}
+"""By the setting `backend`. Each is called with a `BackendRequest`, and imported only when it is used."""
 _LOCAL_MODELS, _ENGINE_MODELS = 2, 16  # the most that are kept: during an upgrade there are two
 _RETRY_S = 30.0
+
+
+@dataclass(frozen=True)
+class BackendRequest:
+    """All that a back end is opened with."""
+
+    checkpoint: Checkpoint
+    settings: Settings
+    is_given: bool  # the settings speak of this model, so `engine_model` names it
+    engines: Engines  # shared by all models
+    threads: int | None
+    on_failure: Callable[[DeviceFailed], None] | None
 
 
 @dataclass
@@ -44,11 +60,12 @@ class Backends:
         self._given = settings.model if "model" in settings.model_fields_set else None
         self._slots: OrderedDict[tuple[str, str | None], _Slot] = OrderedDict()
         self._lock = threading.Lock()
-        self._engines = None
-        if settings.engine or settings.more_engines:
-            from stillskip.llm.backends.engines import Engines
-
-            self._engines = Engines(settings)
+        self._engines, has_engine = Engines(settings), settings.engine or settings.more_engines
+        self._kind = settings.backend or ("vllm" if has_engine else "local")
+        if self._kind not in BACKENDS:
+            raise ConfigError(f"backend must be one of {', '.join(BACKENDS)}")
+        if self._kind == "vllm" and not has_engine:
+            raise ConfigError("backend vllm needs engine, the server's URL")
 
     def for_record(self, record: Record) -> Backend:
         return self.for_model(record.model, record.meta["revision"])
@@ -80,18 +97,15 @@ class Backends:
         with self._lock:
             loaded = [key for key, slot in self._slots.items() if slot.backend]
             failed = [key for key, slot in self._slots.items() if slot.failure and not slot.backend]
-            for key in loaded[: -(_ENGINE_MODELS if self._engines else _LOCAL_MODELS)] + failed[:-_ENGINE_MODELS]:
+            for key in (
+                loaded[: -(_LOCAL_MODELS if self._kind == "local" else _ENGINE_MODELS)] + failed[:-_ENGINE_MODELS]
+            ):
                 del self._slots[key]
 
     def _open(self, model: str, revision: str | None) -> Backend:
         checkpoint, is_given = self._checkpoint(model, revision)
-        if self._engines:
-            from stillskip.llm.backends.vllm import VllmBackend
-
-            return VllmBackend(checkpoint, self._settings, self._engines, is_given)
-        from stillskip.llm.backends.local import LocalBackend
-
-        return LocalBackend(checkpoint, self._settings.device, self._settings.dtype, self._threads, self._on_failure)
+        request = BackendRequest(checkpoint, self._settings, is_given, self._engines, self._threads, self._on_failure)
+        return pkgutil.resolve_name(BACKENDS[self._kind])(request)
 
     def _checkpoint(self, model: str, revision: str | None) -> tuple[Checkpoint, bool]:
         """And whether the settings speak of this one."""

@@ -11,19 +11,20 @@ import transformers
 
 from stillskip.llm.backends.decoder import lay_out, trunk_length
 from stillskip.models import Checkpoint
-from stillskip.models.nemotron import text_config
+from stillskip.models.family import Family
 from stillskip.models.prompt import Prompt
 
 
-def _load(checkpoint: Checkpoint, family: str, dtype: torch.dtype) -> tuple[Any, Any]:
+def _load(checkpoint: Checkpoint, family: Family, dtype: torch.dtype) -> tuple[Any, Any]:
     """The decoder and its output layer. No code is fetched from the hub, be it the model's own or a kernel."""
     checkpoint.shards()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if family == "nemotron":
+    if wrapped := family.wrapped_language_model(checkpoint.config):
         # Its own wrapper is code in the model's repository, but the language model inside is a stock one.
-        config = transformers.NemotronHConfig(**text_config(checkpoint.config))
-        model = transformers.NemotronHForCausalLM.from_pretrained(
+        model_class = getattr(transformers, wrapped[0])
+        config = model_class.config_class(**wrapped[1])
+        model = model_class.from_pretrained(
             checkpoint.folder, config=config, dtype=dtype, use_kernels=False, key_mapping={r"^language_model\.": ""}
         )
     else:
@@ -36,7 +37,7 @@ def _load(checkpoint: Checkpoint, family: str, dtype: torch.dtype) -> tuple[Any,
 class StockDecoder:
     """transformers' decoder in the given precision, with its output layer in float32."""
 
-    def __init__(self, checkpoint: Checkpoint, family: str, device: torch.device, precision: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, family: Family, device: torch.device, precision: str) -> None:
         self.precision, self._device, self._dtype = precision, device, getattr(torch, precision)
         if device.type == "cuda":  # cuDNN's attention builds a plan for every new length, and ours are all new
             torch.backends.cuda.enable_cudnn_sdp(False)
@@ -51,7 +52,7 @@ class StockDecoder:
         )
         # A recurrent layer has one state for all that came before, so no mask can keep branches apart.
         kinds = set(getattr(self._decoder.config, "layer_types", None) or ["full_attention"])
-        self._masks_work = family != "nemotron" and kinds == {"full_attention"}
+        self._masks_work = not family.wrapped_language_model(checkpoint.config) and kinds == {"full_attention"}
 
     def _run(
         self, pieces: Sequence[tuple[Prompt, slice]], cache: Any = None, **options: Any

@@ -14,6 +14,7 @@ from stillskip.errors import EngineUnavailable
 from stillskip.llm.adapters import vllm_messages
 from stillskip.llm.backends.base import CUT_SHORT, TOP_TOKENS
 from stillskip.llm.backends.engines import Engine, Engines, Route
+from stillskip.llm.backends.routing import BackendRequest
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.records.record import Record
@@ -93,3 +94,7 @@ class VllmBackend:
                     if choice.get("finish_reason") == "length":
                         yield CUT_SHORT
             raise EngineUnavailable("the engine's answer broke off")
+
+
+def open_vllm(request: BackendRequest) -> VllmBackend:
+    return VllmBackend(request.checkpoint, request.settings, request.engines, request.is_given)

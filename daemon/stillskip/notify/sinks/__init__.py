@@ -1,11 +1,11 @@
-"""Where alerts go. A sink is one file with a `Sink`; `choosing` says which addresses it serves."""
+"""Where alerts go. A sink is one file with a `Sink`, and one line in `registry.SINKS`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from stillskip.watch.alert_state import Note
+from stillskip.records.notes import AlertEvent
 
 TIMEOUT_S = 10.0  # for one attempt
 ALERTS = frozenset({"raised", "cleared", "changed", "offline"})
@@ -19,7 +19,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Message:
-    note: Note
+    note: AlertEvent
     fetch_picture: Callable[[], bytes | None] = lambda: None
 
     @cached_property

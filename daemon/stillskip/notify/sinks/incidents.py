@@ -19,12 +19,11 @@ class Clerk:
 
     def send(self, message: Message) -> Failure | None:
         note, book = message.note, self._book
-        if (identity := note.get("incident")) is None:  # the first release raised it
-            return None
+        identity = str(note.get("incident"))
         if note["type"] != "raised":
             book.amend(identity, ended_ns=note["time_ns"], end_reason=note.get("reason"))
             return None
-        incident = replace(Incident.of(note | {"id": identity}), has_picture=message.picture is not None)
+        incident = replace(Incident.of({**note, "id": identity}), has_picture=message.picture is not None)
         if book.get(identity) is None and message.picture is not None:
             book.keep(picture_name(incident.source, incident.time_ns), message.picture)
             if incident.replay:

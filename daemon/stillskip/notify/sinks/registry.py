@@ -1,5 +1,6 @@
-"""From addresses to sinks."""
+"""The registry of sinks: which one serves an address, and sending each a test."""
 
+import pkgutil
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,19 @@ from stillskip.config import Settings, Watch
 from stillskip.errors import ConfigError
 from stillskip.notify.sinks import Message, Sink
 from stillskip.notify.sinks.webhook import Webhook
+from stillskip.records.notes import AlertEvent
 from stillskip.records.preview import encode
 from stillskip.units import iso_time
 
 if TYPE_CHECKING:
     from stillskip.notify.sinks.mqtt import Broker
+
+
+SINKS = {
+    ("http://", "https://"): "stillskip.notify.sinks.webhook:Webhook",
+    ("",): "stillskip.notify.sinks.apprise:Notifier",
+}
+"""By how an address begins; the first match wins. Each is imported when it is used, and called with the address."""
 
 
 @dataclass
@@ -42,11 +51,7 @@ class Sinks:
             from stillskip.notify.sinks.mqtt import Topic
 
             return Topic(self.broker)
-        if address.startswith(("http://", "https://")):
-            return Webhook(address)
-        from stillskip.notify.sinks.apprise import Notifier
-
-        return Notifier(address)
+        return pkgutil.resolve_name(next(sink for starts, sink in SINKS.items() if address.startswith(starts)))(address)
 
     def all_at(self, addresses: Sequence[SecretStr]) -> list[Sink]:
         return [self.at(address.get_secret_value()) for address in addresses]
@@ -62,9 +67,9 @@ class Sinks:
 
 def _send_test(sink: Sink) -> dict[str, Any]:
     now_ns, bars = time.time_ns(), np.array([[[255, 190, 0], [0, 170, 255], [60, 200, 120]]], np.uint8)
-    note = {"type": "test", "key": uuid.uuid4().hex, "time_ns": now_ns, "time": iso_time(now_ns)}
-    words = {"title": "A test from stillskip", "text": "Alerts can reach you here."}
-    failure = sink.send(Message(note | words, lambda: encode(bars.repeat(180, 0).repeat(107, 1))))
+    note = AlertEvent(type="test", key=uuid.uuid4().hex, time_ns=now_ns, time=iso_time(now_ns))
+    note |= {"title": "A test from stillskip", "text": "Alerts can reach you here."}
+    failure = sink.send(Message(note, lambda: encode(bars.repeat(180, 0).repeat(107, 1))))
     return {"sink": sink.shown, "delivered": failure is None, "error": failure.problem if failure else None}
 
 

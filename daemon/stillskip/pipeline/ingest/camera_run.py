@@ -1,7 +1,6 @@
 """One run of a camera in an ingest process: its source's thread, its detection, and its queue."""
 
 import asyncio
-import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,9 +8,9 @@ import numpy as np
 
 from stillskip.errors import SourceError
 from stillskip.pipeline.ingest import reconnect
-from stillskip.pipeline.ingest.decode.nvdec import Nvdec, NvdecFailed, WantsNvdec
 from stillskip.pipeline.ingest.feed import Feed, Sink
 from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.nvdec import Nvdec, NvdecFailed, WantsNvdec
 from stillskip.pipeline.ingest.picture import Picture, Scaler
 from stillskip.pipeline.ingest.queue import StepQueue
 from stillskip.pipeline.ingest.sender import Sender
@@ -39,6 +38,7 @@ from stillskip.pipeline.messages.ingest import (
 )
 from stillskip.pipeline.usage import Usage, UsageLog
 from stillskip.records.preview import jpeg
+from stillskip.runtime.threads import start_thread
 
 if TYPE_CHECKING:
     from stillskip.pipeline.ingest.sources.whip import WhipSource
@@ -81,7 +81,7 @@ class CameraRun:
         if start.standing_by:
             self._feed.stand_by(None)
         self._source = source_for(start.camera, start.ice_servers, self._session_over)
-        threading.Thread(target=self._read, name=start.camera.name, daemon=True).start()
+        start_thread(start.camera.name, self._read)
 
     def _read(self) -> None:
         if (cause := reconnect.supervise(self._source, self._feed)) is None:

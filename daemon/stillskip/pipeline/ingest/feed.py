@@ -13,9 +13,9 @@ import av
 import structlog
 
 from stillskip.config import Camera
-from stillskip.pipeline.ingest.decode.nvdec import Nvdec
-from stillskip.pipeline.ingest.decode.thermal import Levels, is_deep_grey
+from stillskip.pipeline.ingest.nvdec import Nvdec
 from stillskip.pipeline.ingest.picture import Picture, Turn, check_frame_size, display_size, orientation
+from stillskip.pipeline.ingest.thermal import Levels, is_deep_grey
 from stillskip.pipeline.ingest.timing.drift import Arrival
 from stillskip.pipeline.ingest.timing.timeline import Timeline
 from stillskip.pipeline.messages.ingest import State

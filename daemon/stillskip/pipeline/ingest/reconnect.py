@@ -7,9 +7,9 @@ import structlog
 
 from stillskip.config import Camera
 from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
-from stillskip.pipeline.ingest.decode.nvdec import NvdecFailed, WantsNvdec
 from stillskip.pipeline.ingest.feed import Feed
-from stillskip.runtime.retry import Backoff
+from stillskip.pipeline.ingest.nvdec import NvdecFailed, WantsNvdec
+from stillskip.runtime.retry import Backoff, Retry
 
 log = structlog.get_logger()
 
@@ -48,7 +48,7 @@ def _run_once(source: Source, feed: Feed) -> StillskipError | None:
 
 def supervise(source: Source, feed: Feed) -> WantsNvdec | NvdecFailed | None:
     """A file runs once. A live source runs until `feed.stopping`. Either may return that it needs another decoder."""
-    failures, refusals, login = 0, 0, None
+    retry, refusals, login = Retry(BACKOFF, feed.stopping), 0, None
     while not feed.stopping.is_set():
         started, earlier, login = time.monotonic(), login, _login(feed.camera) if feed.camera.live else None
         problem = _run_once(source, feed)
@@ -63,13 +63,12 @@ def supervise(source: Source, feed: Feed) -> WantsNvdec | NvdecFailed | None:
             feed.finish(f"cannot read {feed.camera.shown_source}: {problem}" if problem else None)
             break
         if feed.online and time.monotonic() - started > _STEADY_S:
-            failures = 0
-        failures += 1
+            retry.succeeded()
         refusals = 0 if feed.online or login != earlier else refusals
         feed.lost(str(problem or "the stream ended"))
         if isinstance(problem, LoginRefused) and login:
             _wait_for_another_login(feed, login, LOGIN_DELAYS_S[min(refusals, len(LOGIN_DELAYS_S) - 1)])
             refusals += 1
         elif feed.camera.kind != "whip":  # there, the publisher decides when to come back
-            feed.stopping.wait(BACKOFF.delay_s(failures))
+            retry.wait()
     return None

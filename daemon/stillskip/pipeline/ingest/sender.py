@@ -13,6 +13,7 @@ from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.messages.channel import Channel, Closed
 from stillskip.pipeline.messages.shared import SharedBlock, SharedMemory
 from stillskip.pipeline.messages.steps import Begin, DeviceToIngest, End, Free, IngestToDevice, Step
+from stillskip.runtime.threads import start_thread
 
 
 class Sender:
@@ -23,7 +24,7 @@ class Sender:
         self._woken: dict[StepQueue, None] = {}  # in the order of their turns
         self._lock = threading.Lock()
         self._bell = os.eventfd(0, os.EFD_NONBLOCK)
-        threading.Thread(target=self._run, name="sender", daemon=True).start()
+        start_thread("sender", self._run)
 
     def wake(self, queue: StepQueue) -> None:
         """It may have something to send."""

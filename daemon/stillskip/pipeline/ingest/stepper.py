@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from stillskip.config import Camera
+from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import CameraUnfit
 from stillskip.models import Family
 from stillskip.models.budget import check_clip_size
-from stillskip.pipeline.ingest.motion.detection import motion_for
+from stillskip.pipeline.ingest.detection import motion_for
 from stillskip.pipeline.ingest.picture import Picture
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.ingest.snapshots import Album
@@ -23,14 +24,13 @@ from stillskip.records.events import Event, Offline
 from stillskip.records.geometry import Geometry
 from stillskip.records.record import DTYPES
 
-# Every cached row has attended to what a new privacy region hides, so a change to one of these starts afresh.
-_FRESH_AFTER = ("privacy", "ignore", "reuse", "mode", "background")
+_RESETTING_SETTINGS = settings_with(Trait.RESETS_DETECTOR, Camera)
 # Of the cells. A codec makes a few of them change around every keyframe, and the scene is quiet all the same.
 _FLICKER_SHARE = 0.125
 
 
 class Comparison:
-    """What a camera's steps are compared with, until the epoch, the geometry or a setting in `_FRESH_AFTER` changes."""
+    """What a camera's steps are compared with, until the epoch, the geometry or a resetting setting changes."""
 
     def __init__(self, camera: Camera, family: Family, size: tuple[int, int], epoch: int, geometry: Geometry) -> None:
         self._camera, self._epoch, self.geometry = camera, epoch, geometry
@@ -42,7 +42,7 @@ class Comparison:
 
     def serves(self, camera: Camera, epoch: int) -> bool:
         alike = camera is self._camera or all(
-            getattr(camera, key) == getattr(self._camera, key) for key in _FRESH_AFTER
+            getattr(camera, key) == getattr(self._camera, key) for key in _RESETTING_SETTINGS
         )
         return alike and epoch == self._epoch
 

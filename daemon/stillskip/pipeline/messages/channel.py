@@ -3,8 +3,9 @@
 import pickle
 import queue
 import socket
-import threading
 from typing import Any, Generic, TypeVar
+
+from stillskip.runtime.threads import start_thread
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
@@ -27,8 +28,7 @@ class Channel(Generic[Sent, Received]):
         self._outgoing: queue.SimpleQueue[tuple[Sent, ...] | None] = queue.SimpleQueue()
         self._frame, self._filled, self._in_header = bytearray(_HEADER), 0, True
         self._closed = False
-        self._writer = threading.Thread(target=self._write, name="channel", daemon=True)
-        self._writer.start()
+        self._writer = start_thread("channel", self._write)
 
     def fileno(self) -> int:
         return self._socket.fileno()

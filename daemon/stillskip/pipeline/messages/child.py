@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,7 +13,8 @@ import structlog
 from stillskip.pipeline import messages
 from stillskip.pipeline.messages.channel import Channel, Closed
 from stillskip.runtime import logs
-from stillskip.runtime.process import die_with_parent, tune_process
+from stillskip.runtime.process import tune_process
+from stillskip.runtime.threads import end_on_dead_thread
 
 log = structlog.get_logger()
 
@@ -22,11 +22,11 @@ log = structlog.get_logger()
 def arguments(descriptors: list[int]) -> list[str]:
     """For `run_child`. The first descriptor is the channel to the node."""
     log_level = logging.getLevelName(logging.getLogger().level)
-    return [str(part) for part in (messages.VERSION, os.getpid(), log_level, *descriptors)]
+    return [str(part) for part in (messages.VERSION, log_level, *descriptors)]
 
 
 def _fail(failure: BaseException | None) -> NoReturn:
-    """A process with a dead thread is of no use, and the node replaces it."""
+    """Exits, for the node to replace it. That the node has gone is no news."""
     if isinstance(failure, BaseExceptionGroup):  # a task group wraps whatever ends it
         _, failure = failure.split(Closed)
     if failure is not None and not isinstance(failure, Closed):
@@ -39,14 +39,13 @@ def run_child(serve: Callable[[Channel[Any, Any], list[int]], None]) -> NoReturn
     # systemd signals every process of a service. The node alone decides the order of stopping.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    version, parent, log_level, *descriptors = sys.argv[1:]
-    die_with_parent(int(parent))
+    version, log_level, *descriptors = sys.argv[1:]
     tune_process()
     logs.configure(log_level)
     if int(version) != messages.VERSION:
         log.error("stillskip was upgraded while it ran; restart the daemon")
         os._exit(1)
-    threading.excepthook = lambda failure: _fail(failure.exc_value)
+    end_on_dead_thread(_fail)
     node: Channel[Any, Any] = Channel(socket.socket(fileno=int(descriptors[0])))
     try:
         serve(node, [int(each) for each in descriptors[1:]])

@@ -1,13 +1,12 @@
 """Keeps this daemon's cameras in the set of names. In a Cluster that set has its own node, so it is written apart."""
 
-import math
 import threading
-import time
 from typing import Any
 
 from stillskip.coord.connection import REDIS_BACKOFF, Command
 from stillskip.coord.keys import CAMERAS
 from stillskip.errors import StillskipError
+from stillskip.runtime.retry import Retry
 
 
 class Listing:
@@ -19,17 +18,17 @@ class Listing:
         self.ended = threading.Event()
         self._waiting: set[str] = set()
         self._sent: set[str] = set()
-        self._failures, self._retry_at = 0, -math.inf
+        self._retry = Retry(REDIS_BACKOFF)
 
     @property
     def pending(self) -> bool:
-        return bool(self._waiting) and not self._failures
+        return bool(self._waiting) and not self._retry.failures
 
     def add(self, camera: str) -> None:
         self._waiting.add(camera)
 
     def due(self, now_s: float) -> bool:
-        return bool(self._waiting) and now_s >= self._retry_at
+        return bool(self._waiting) and now_s >= self._retry.due_at_s
 
     def command(self) -> Command:
         self._sent = self._waiting.copy()
@@ -37,8 +36,7 @@ class Listing:
 
     def settle(self, reply: Any) -> None:
         if isinstance(reply, StillskipError):  # the cameras' own writes report that
-            self._failures += 1
-            self._retry_at = time.monotonic() + REDIS_BACKOFF.delay_s(self._failures)
+            self._retry.failed()
         else:
             self._waiting -= self._sent
-            self._failures = 0
+            self._retry.succeeded()

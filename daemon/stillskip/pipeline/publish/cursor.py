@@ -5,15 +5,15 @@ lost, so the message is not sent again. A number out of turn means that somethin
 whether from a full spool, a crash or a failover, and a gap event says so.
 """
 
-import json
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from stillskip.pipeline.publish.message import Message
 from stillskip.records.events import Gap, Place
+from stillskip.stored_json import StoredJson
 
 
 @dataclass(frozen=True)
-class Cursor:
+class Cursor(StoredJson):
     run: str = ""
     serial: int = -1
     final: bool = True
@@ -28,22 +28,13 @@ class Cursor:
     offline: bool = False
     owner: str = ""  # of the lease that it was written under
 
-    def dump(self) -> bytes:
-        return json.dumps(vars(self)).encode()
-
     @classmethod
-    def parse(cls, text: bytes) -> "Cursor":
+    def parse(cls, text: str | bytes) -> "Cursor":
+        """One that is missing or damaged counts as the beginning."""
         try:
-            values = json.loads(text)
-            cursor = cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
-        except (ValueError, TypeError, RecursionError):
+            return super().parse(text)
+        except (ValueError, RecursionError):
             return cls()
-        usual = cls(epoch=None if cursor.epoch is None else 0)
-        return cursor if list(map(type, vars(cursor).values())) == list(map(type, vars(usual).values())) else cls()
-
-    def older_than(self, written: "Cursor") -> bool:
-        """The first release's daemons keep no count, but move the time on."""
-        return self.count < written.count and self.until_ns <= written.until_ns
 
     def covers(self, message: Message) -> bool:
         return message.run == self.run and message.serial <= self.serial

@@ -29,6 +29,7 @@ from stillskip.records.events import Event, Gap, Offline, event_data
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.meta import Meta, end_ns
 from stillskip.records.record import Record
+from stillskip.runtime.retry import Retry
 from stillskip.units import NS
 
 log = structlog.get_logger()
@@ -62,8 +63,8 @@ class Outbox:
         self._offline: Offline | None = None  # the last event, if it is that
         self._unreadable = 0
         self._run_id, self._serial, self._position = uuid.uuid4().hex, 0, (0, 0)
-        self._losses = self._losses_reported = self._failures = 0
-        self._renew_at = self._retry_at = -math.inf
+        self._losses = self._losses_reported = 0
+        self._renew_at, self._retry = -math.inf, Retry(REDIS_BACKOFF)
         self._on_reply: Callable[[Any], None] = self._claimed
         self._closing = self._leaving = False
         self._asides = Asides(self.usage)
@@ -157,7 +158,7 @@ class Outbox:
     def due(self, now_s: float) -> bool:
         if self._closing and not self.waiting:
             return True
-        return now_s >= self._retry_at and (self.waiting > 0 or bool(self._asides) or now_s >= self._renew_at)
+        return now_s >= self._retry.due_at_s and (self.waiting > 0 or bool(self._asides) or now_s >= self._renew_at)
 
     def command(self) -> Command | None:
         if self._leave():
@@ -218,10 +219,10 @@ class Outbox:
             on_reply(reply)
         except StillskipError as error:
             self._sequencer.doubt()
-            self._failures += 1
-            self._renew_at, self._retry_at = -math.inf, time.monotonic() + REDIS_BACKOFF.delay_s(self._failures)
+            self._retry.failed()
+            self._renew_at = -math.inf
             if isinstance(error, CameraTaken):
-                self._retry_at, self._failures = time.monotonic() + _ASK_AGAIN_S, 0
+                self._retry.failures, self._retry.due_at_s = 0, time.monotonic() + _ASK_AGAIN_S
                 while (head := self.spool.head()) and self._give_way(*head, refused=True):
                     continue
             self._note(error)
@@ -284,4 +285,4 @@ class Outbox:
                 log.error("cannot publish; records wait in the spool", camera=self.name, error=str(problem))
         self.problem = problem
         if problem is None:
-            self._failures = 0
+            self._retry.succeeded()

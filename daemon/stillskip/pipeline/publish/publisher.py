@@ -19,6 +19,7 @@ from stillskip.pipeline.publish.outbox import Outbox
 from stillskip.pipeline.publish.sequencer import script_keys
 from stillskip.pipeline.publish.spool import GRACE_S
 from stillskip.pipeline.publish.writers import Writers
+from stillskip.runtime.threads import start_thread
 
 log = structlog.get_logger()
 
@@ -34,8 +35,7 @@ class Publisher:
         self._writers, self._listing = Writers(connection), Listing()
         self._writers.add(self._listing)
         self._stopped = threading.Event()
-        self._keeper = threading.Thread(target=self._keep_spools, name="spool", daemon=True)
-        self._keeper.start()
+        self._keeper = start_thread("spool", self._keep_spools)
 
     def open(self, camera: Camera) -> Outbox | None:
         """None while the camera's last outbox has yet to let go of the name."""

@@ -7,12 +7,12 @@ import numpy as np
 import structlog
 
 from stillskip.config import Camera
-from stillskip.coord.keys import next_id
 from stillskip.errors import StillskipError
 from stillskip.pipeline.messages.device import Clip, Glimpse, Loaded
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
 from stillskip.records.hashing import record_hash
+from stillskip.records.ids import next_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.meta import Meta
 from stillskip.records.record import DTYPES, Record

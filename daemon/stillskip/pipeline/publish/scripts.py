@@ -4,11 +4,13 @@
 does so for pictures. Age counts from the write, so a record that was spooled still gets read.
 """
 
+from stillskip.coord.lease import LEASE_LUA
+
 KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses", "pictures", "picture_sizes", "archivers")
 LEASE_MS = 10_000
 EVENTS_KEPT = 100_000
 
-_COMMON = f"""
+_COMMON = f"""{LEASE_LUA}
 local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local time = redis.call('TIME')
 local now = tonumber(time[1])
@@ -39,16 +41,12 @@ local function trim()
   trim_stream(KEYS[8], KEYS[9], 'picture_bytes')
 end
 
-local function take_lease()
-  local holder = redis.call('GET', owner)
-  if holder and holder ~= ARGV[1] then return holder end
-  redis.call('SET', owner, ARGV[1], 'PX', {LEASE_MS})
+local function claim()
+  local holder = take_lease(owner, ARGV[1], {LEASE_MS})
+  if holder then return holder end
   -- An evicted or deleted stream takes its bookkeeping along, so that the loss is noticed. A consumer group may have
-  -- made it anew. The first release's rights lack XLEN.
-  local gone = redis.call('EXISTS', clips) == 0
-  if not gone and redis.acl_check_cmd('XLEN', clips) then
-    gone = redis.call('XLEN', clips) == 0 and redis.call('LLEN', sizes) > 0
-  end
+  -- made it anew.
+  local gone = redis.call('EXISTS', clips) == 0 or (redis.call('XLEN', clips) == 0 and redis.call('LLEN', sizes) > 0)
   if gone and redis.call('HEXISTS', state, 'bytes') == 1 then
     local pictures = redis.call('HMGET', state, 'picture_bytes', 'max_picture_bytes')
     redis.call('DEL', state, sizes)
@@ -61,7 +59,7 @@ _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 # Arguments: owner, expected cursor, the longest open clip (of a live camera). Returns {holder, cursor}, or
 # {'', 1 if it is watched + 2 if it is archived}, and if the cursor is another, it and the newest id.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
-local holder = take_lease()
+local holder = claim()
 if holder then return {{holder, redis.call('HGET', state, 'cursor') or ''}} end
 if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'added_ms') == 0 then
   redis.call('HSET', state, 'added_ms', string.format('%.0f', now * 1000 + math.floor(time[2] / 1000)))
@@ -87,7 +85,7 @@ GLIMPSE = "#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARG
 # clock has gone back, ids hold still as the records' do.
 PICTURE = f"""#!lua
 {_COMMON}
-if take_lease() then return 0 end
+if claim() then return 0 end
 local id = redis.pcall('XADD', KEYS[8], ARGV[2] .. '-0', unpack(ARGV, 6))
 if type(id) == 'table' then
   local about = redis.call('XINFO', 'STREAM', KEYS[8])
@@ -106,13 +104,12 @@ return 1
 
 TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"
 
-RELEASE = f"{_EVEN_WHEN_FULL}if redis.call('GET', KEYS[5]) == ARGV[1] then redis.call('DEL', KEYS[5]) end"
 
 # Arguments: owner, expected cursor, new cursor, gap, id (none for an event), size, max bytes and max age (or none),
 # fields. Returns 1, or 0 if the lease or the cursor is not what the caller believes. A full Redis refuses it whole.
 PUBLISH = f"""#!lua
 {_COMMON}
-if take_lease() or (redis.call('HGET', state, 'cursor') or '') ~= ARGV[2] then return 0 end
+if claim() or (redis.call('HGET', state, 'cursor') or '') ~= ARGV[2] then return 0 end
 if ARGV[5] ~= '' then
   redis.call('XADD', clips, ARGV[5], unpack(ARGV, 9))
   redis.call('RPUSH', sizes, ARGV[5] .. ' ' .. ARGV[6] .. ' ' .. now)

@@ -9,13 +9,15 @@ import msgpack
 import structlog
 
 from stillskip.coord.connection import Command, script
-from stillskip.coord.keys import key, next_id
+from stillskip.coord.keys import key
+from stillskip.coord.lease import RELEASE
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish import scripts
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import Message
 from stillskip.records.codec import Fields
 from stillskip.records.events import Gap, event_data
+from stillskip.records.ids import next_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.meta import Meta, end_ns
 from stillskip.units import NS
@@ -87,7 +89,7 @@ class Sequencer:
             self.cursor = Cursor.parse(self._stored)
             if has_video or self.covered_until_ns:
                 self._note_rival(self.cursor)
-            if self.cursor.older_than(self.receipt):
+            if self.cursor.count < self.receipt.count:
                 began_ns = self.cursor.began_ns or self.receipt.began_ns
                 self.cursor = replace(self.cursor, began_ns=began_ns, until_ns=self.cursor.until_ns or began_ns)
                 self.loss = "redis_lost"
@@ -95,7 +97,7 @@ class Sequencer:
                 self.receipt = self.cursor
 
     def release(self) -> Command:
-        return script(scripts.RELEASE, self._keys, [self._owner])
+        return script(RELEASE, [key(self._camera, "owner")], [self._owner])
 
     def glimpse(self, fields: Fields, kept: int) -> Command:
         parts = [part for pair in fields.items() for part in pair]
@@ -152,7 +154,7 @@ class Sequencer:
 
     def written(self, write: Write) -> None:
         self.cursor = self.receipt = write.cursor
-        self._stored, self.loss = write.cursor.dump(), None
+        self._stored, self.loss = write.cursor.dump().encode(), None
         self._top = write.entry or self._top
         if write.gap:
             self.gaps += 1

@@ -6,7 +6,6 @@ file, so the disk is written only during an outage. The folder is locked while i
 
 import contextlib
 import errno
-import fcntl
 import os
 import re
 import socket
@@ -21,9 +20,10 @@ from pathlib import Path
 
 import structlog
 
-from stillskip.errors import CameraTaken, StillskipError
+from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import Message
+from stillskip.runtime.files import lock_file
 
 log = structlog.get_logger()
 
@@ -73,16 +73,9 @@ def _most_expendable(entries: Sequence[Spooled]) -> Spooled:
 class Spool:
     def __init__(self, folder: Path, on_drop: Callable[[Spooled], None]) -> None:
         self._folder, self._on_drop = folder, on_drop
-        try:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._lock_file = (folder / _LOCK).open("a")
-        except OSError as error:
-            raise StillskipError(f"cannot use the spool folder {folder}: {error.strerror}; set state_dir") from None
-        try:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            self._lock_file.close()
-            raise CameraTaken(f"camera {folder.name} is already published by another daemon on this machine") from None
+        if (locked := lock_file(folder / _LOCK)) is None:
+            raise CameraTaken(f"camera {folder.name} is already published by another daemon on this machine")
+        self._lock_file = locked
         # The same after a crash, so that a restarted daemon need not wait out its own lease.
         lock = os.fstat(self._lock_file.fileno())
         place = f"{folder.resolve()} {lock.st_ino} {lock.st_mtime_ns}"
@@ -106,7 +99,7 @@ class Spool:
 
     def keep_receipt(self, cursor: Cursor) -> None:
         with contextlib.suppress(OSError):  # a full disk is reported when it matters more
-            (self._folder / _RECEIPT).write_bytes(cursor.dump())
+            (self._folder / _RECEIPT).write_text(cursor.dump())
 
     def _path(self, entry: Spooled) -> Path:
         return self._folder / f"{entry.number:016d}.msg"

@@ -11,6 +11,7 @@ import structlog
 
 from stillskip.coord.connection import Command, Connection
 from stillskip.errors import StillskipError
+from stillskip.runtime.threads import start_thread
 
 log = structlog.get_logger()
 
@@ -46,7 +47,7 @@ class Writers:
             self._nodes[conversation] = node
             if node not in self._bells:
                 self._bells[node] = threading.Event()
-                threading.Thread(target=self._run, args=(node,), name=f"publish {node}", daemon=True).start()
+                start_thread(f"publish {node}", self._run, node)
             self._bells[node].set()
 
     def wake(self, conversation: Conversation) -> None:

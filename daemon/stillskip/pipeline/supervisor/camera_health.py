@@ -7,9 +7,8 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from stillskip.fleet.placement.cluster_client import COUNTERS
 from stillskip.pipeline.messages.ingest import State, View
-from stillskip.pipeline.usage import Usage
+from stillskip.pipeline.usage import COUNTERS, Usage
 from stillskip.redact import scrub
 
 _RUNNING = {State.ONLINE, State.OFFLINE, State.FINISHED, State.FAILED}

@@ -2,24 +2,21 @@
 
 import asyncio
 import os
-import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from typing import Generic
 
-import psutil
-
 from stillskip.pipeline.messages.channel import Channel, Closed, Received, Sent
 from stillskip.pipeline.messages.child import arguments
+from stillskip.runtime.children import ChildProcess
 
 TICK_S = 0.25
 """How often the node checks on things. Silence is counted in ticks, so a node that was itself frozen blames nobody."""
 
 
-class Child(Generic[Sent, Received]):
-    """Start it on the main thread: it dies with the thread that started it."""
+class Child(ChildProcess, Generic[Sent, Received]):
+    """The device process or an ingest process, with the channel to it."""
 
     def __init__(
         self,
@@ -31,20 +28,12 @@ class Child(Generic[Sent, Received]):
         ours, theirs = socket.socketpair()
         passed = [theirs.fileno(), *descriptors]
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, *arguments(passed)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=passed,
-                env=environment | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                process_group=0,  # so that Ctrl-C reaches only the node
-            )
-        self.pid = self._process.pid
-        self._stats = psutil.Process(self.pid)
+            command = [sys.executable, "-P", "-m", module, *arguments(passed)]
+            super().__init__(command, environment | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}, passed)
         self.heard = False
         self.silent_s = 0.0
         self._channel: Channel[Sent, Received] = Channel(ours)
         self._on_message = on_message
-        self._verdict = ""
         self._hung_up = asyncio.Event()
         asyncio.get_running_loop().add_reader(self._channel, self._read)
 
@@ -65,30 +54,10 @@ class Child(Generic[Sent, Received]):
 
     @property
     def alive(self) -> bool:
-        return not self._verdict and not self._hung_up.is_set()
-
-    def cpu_s(self) -> float:
-        try:
-            return sum(self._stats.cpu_times()[:2])
-        except psutil.Error:
-            return 0.0
-
-    def resident_bytes(self) -> int:
-        try:
-            return self._stats.memory_info().rss
-        except psutil.Error:
-            return 0
-
-    def kill(self, verdict: str = "was ended") -> None:
-        self._verdict = self._verdict or verdict
-        self._process.kill()
+        return not self._killed_because and not self._hung_up.is_set()
 
     async def gone(self) -> str:
         """Returns what became of it, once all that it sent has been handled."""
         await self._hung_up.wait()
         self._process.kill()
-        while (code := self._process.poll()) is None:  # noqa: ASYNC110 (it has only to be torn down)
-            await asyncio.sleep(0.01)
-        return self._verdict or (
-            f"crashed ({signal.Signals(-code).name})" if code < 0 else f"exited with status {code}"
-        )
+        return await self.ended(poll_s=0.01)

@@ -1,174 +1,158 @@
 """`stillskip run`: start-up, the loop that keeps watch, and the order of shutdown."""
 
 import asyncio
-import contextlib
-import signal
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import structlog
+from aiohttp import web
 
 from stillskip.config import Config
-from stillskip.console.server import announce, serve
+from stillskip.config.checks import ice_warning
+from stillskip.config.http_access import server_token, tls_context
+from stillskip.coord.connection import Connection
 from stillskip.errors import CameraTaken, ConfigError, SourceError, StillskipError
-from stillskip.fleet.placement.metrics import fleet_metrics
-from stillskip.fleet.placement.provider import Membership
-from stillskip.fleet.store.checks import ice_warning
 from stillskip.pipeline.messages.ingest import State
 from stillskip.pipeline.publish import Publisher
+from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.pipeline.supervisor.child import TICK_S
 from stillskip.pipeline.supervisor.metrics import exposition
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import STALLED_S, Pipeline
 from stillskip.pipeline.supervisor.progress import FileProgress
+from stillskip.pipeline.supervisor.provider import CameraProvider
+from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.records.stores.redis import RedisStore
-from stillskip.runtime.process import allow_many_files
-from stillskip.runtime.systemd import notify, report_reload, watchdog_interval_s
+from stillskip.runtime.health import Probes, health_app
+from stillskip.runtime.http_server import listening, presents
+from stillskip.runtime.polled import Lookup
+from stillskip.runtime.service import Service
+from stillskip.runtime.systemd import notify, watchdog_interval_s
 
 log = structlog.get_logger()
 
 _FILES_WAIT_FOR_REDIS_S = 30.0
+Provider = TypeVar("Provider", bound=CameraProvider)
 _TRIM_EVERY_S = 300.0
 _DELIVER_S = 2.0  # when stopping
 
 
-class Daemon:
-    """Also the `console.control.Control`. `load` reads the configuration, at the start and at every SIGHUP."""
+class Daemon(Generic[Provider]):
+    """The daemon's main process: it supervises the device and ingest processes, and publishes their records."""
 
-    def __init__(self, load: Callable[[], Config]) -> None:
-        self._load = load
-        config = load()
+    def __init__(
+        self,
+        service: Service,
+        load: Callable[[], Config],
+        make_provider: Callable[[Config, Connection, RunningCameras], Provider],
+    ) -> None:
+        """`load` reads the configuration, now and at every SIGHUP."""
+        self._service, self._load, config = service, load, load()
         self.settings = settings = config.settings
-        self.store = RedisStore(settings.redis_url())
-        self._membership = Membership(config, self.store.connection)
-        self.cameras, self.site, self._alone = self._membership.cameras, self._membership.site, settings.fleet is None
-        wanted, asked_for = self.cameras.wanted, config.path or config.entries or "http" in settings.model_fields_set
+        self.store, self.cameras, self._alone = RedisStore(settings.redis_url()), RunningCameras(), not settings.fleet
+        self.provider = make_provider(config, self.store.connection, self.cameras)
+        wanted, asked_for = self.provider.wanted, config.path or config.entries or "http" in settings.model_fields_set
         if self._alone and not wanted and not asked_for:
             raise ConfigError("no cameras: give a SOURCE, --config FILE or --fleet NAME")
         self._files_only = self._alone and bool(wanted) and not any(camera.live for camera in wanted.values())
-        self._pipeline = Pipeline(settings)
+        self.probes = Probes(self._metrics, self._unready, self._unhealthy, self._broken_cameras)
+        self._pipeline, self._progress = Pipeline(settings), FileProgress()
+        self._lags = Lookup(self.publishing, self.store.group_lags)
         self._publisher: Publisher | None = None
-        self._stopping = asyncio.Event()
-        self._reload = asyncio.Event()
-        self._progress = FileProgress()
-        self._refused: set[str] = set()
         self._supervision: asyncio.Task[None] | None = None
-        self._dead_thread: str | None = None
+        self._refused: set[str] = set()
 
-    def _thread_failed(self, failure: threading.ExceptHookArgs) -> None:
-        """Each does a job that nothing else will, so the daemon stops in order, for its supervisor to restart."""
-        log.error("a thread failed", exc_info=failure.exc_value)
-        self._dead_thread = f"the thread {failure.thread and failure.thread.name} failed: {failure.exc_type.__name__}"
-
-    def unhealthy(self) -> str | None:
+    def _unhealthy(self) -> str | None:
         heartbeat_s = self._pipeline.heartbeat_s
-        stalled = heartbeat_s and time.monotonic() - heartbeat_s > STALLED_S
-        return "the device has stalled" if stalled else self._dead_thread
+        return "the device has stalled" if heartbeat_s and time.monotonic() - heartbeat_s > STALLED_S else None
 
-    def unready(self, cameras_count: bool = True) -> str | None:
-        if self._stopping.is_set():
+    def _unready(self) -> str | None:
+        if self._service.stopping.is_set():
             return "stopping"
         if self._publisher is None or self._pipeline.model is None:
             return "loading the model"
-        if problem := self.unhealthy() or self._publisher.problem or self._membership.problem:
-            return str(problem)
+        problem = self._unhealthy() or self._publisher.problem or self.provider.problem
+        return str(problem) if problem else None
+
+    def _broken_cameras(self) -> str | None:
         broken = sum(owner.health.broken for owner in self.cameras.with_zones.values())
-        return f"{broken} of the cameras failed or crashed" if broken and cameras_count else None
+        return f"{broken} of the cameras failed or crashed" if broken else None
+
+    @property
+    def problem(self) -> str | None:
+        return self._unready() or self._broken_cameras()
 
     def about(self) -> dict[str, Any]:
         model = self._pipeline.model
         device = {"device": model.device, "dtype": model.precision} if model else {}
-        member = {} if self._alone else {"fleet": self.settings.fleet, "member": self._membership.name}
-        return {"model": self.settings.model, "problem": self.unready(), **device, **member}
+        return {"model": self.settings.model, "problem": self.problem} | device | self.provider.about()
 
     def publishing(self) -> list[str]:
+        """The cameras and zones that run here."""
         return list(self.cameras.with_zones)
 
-    async def metrics(self, lags: Mapping[str, Mapping[str, float]]) -> bytes:
+    async def _metrics(self) -> bytes:
+        lags = await self._lags.get()
         for owner in self.cameras.with_zones.values():
             owner.tick()  # so that the figures agree with what is in Redis by now
         healths = {name: owner.health for name, owner in self.cameras.with_zones.items()}
         redis_up = self._publisher is not None and self._publisher.problem is None
-        return exposition(healths, self._pipeline, redis_up, lags) + await fleet_metrics(self.site)
+        return exposition(healths, self._pipeline, redis_up, lags) + await self.provider.metrics()
 
-    def stop(self) -> None:
-        self._stopping.set()
+    def _core_app(self) -> web.Application:
+        token = None if self.settings.http == "off" else server_token(self.settings)
+        app = health_app(self.probes, self.settings.http, token)
+        add_whip(app, self.provider.whip_target, self.settings, lambda request: presents(request, token))
+        return app
 
-    async def run(self) -> None:
-        allow_many_files()
-        threading.excepthook = self._thread_failed
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self.stop)
-        loop.add_signal_handler(signal.SIGHUP, self._reload.set)
-        async with serve(self):
-            work, stop = asyncio.create_task(self._work()), asyncio.create_task(self._stopping.wait())
-            await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
-            self._stopping.set()
-            notify(stopping=1)
-            if not work.done():
-                await self._membership.hand_over()
-            work.cancel()
-            left = await self._shut_down()
-        if left:
-            log.warning("messages wait in the spool for the next start", messages=left)
-        with contextlib.suppress(asyncio.CancelledError):
-            await work
+    async def run(self, app: web.Application | None = None) -> None:
+        """Without an `app`, it serves health checks, metrics and WHIP."""
+        settings, service = self.settings, self._service
+        app = self._core_app() if app is None else app
+        required = "http" in settings.model_fields_set
+        async with listening(app, settings.http, tls_context(settings), settings.console_path, required):
+            service.start_task(self._start())
+            await service.stopped()
+            if service.failure is None:
+                await self.provider.hand_over()
+            service.cancel_tasks(spared=self._supervision)
+            if left := await self._shut_down():
+                log.warning("messages wait in the spool for the next start", messages=left)
 
     def _preflight(self) -> None:
         """With only files, there is no point in loading the model if nothing can be read or written."""
         from stillskip.pipeline.ingest.sources.file import check_file
 
-        problems = [problem for camera in self.cameras.wanted.values() if (problem := check_file(camera))]
-        if len(problems) == len(self.cameras.wanted):
+        problems = [problem for camera in self.provider.wanted.values() if (problem := check_file(camera))]
+        if len(problems) == len(self.provider.wanted):
             raise SourceError("; ".join(problems))
         self.store.connection.ping()
 
-    async def _work(self) -> None:
+    async def _start(self) -> None:
+        service = self._service
         if self._files_only:
             await asyncio.to_thread(self._preflight)
         if warning := ice_warning(self.settings):
             log.warning(warning)
         notify(status="Loading the model")
-        self._supervision = asyncio.create_task(self._pipeline.run(len(self.cameras.wanted)))
-        serving = asyncio.create_task(self._serve_cameras())
-        try:
-            done, _ = await asyncio.wait([self._supervision, serving], return_when=asyncio.FIRST_COMPLETED)
-            await done.pop()
-        finally:
-            serving.cancel()
-
-    async def _serve_cameras(self) -> None:
+        self._supervision = service.start_task(self._pipeline.run(len(self.provider.wanted)))
         model = await self._pipeline.ready()
-        self._publisher = publisher = Publisher(self.store.connection, self.settings, self._membership.slot)
-        await self._membership.join(model)
-        await self.cameras.start(self._pipeline, publisher)
+        self._publisher = publisher = Publisher(self.store.connection, self.settings, self.provider.spool_slot)
+        self.cameras.start(self._pipeline, publisher)
+        await self.provider.start(model)
         while State.STARTING in self._states():  # noqa: ASYNC110 (no one event)
             await asyncio.sleep(0.02)
         healths = [owner.health for owner in self.cameras.with_zones.values()]
         if self._alone and healths and all(health.state in (State.REFUSED, State.FAILED) for health in healths):
             raise (CameraTaken if healths[0].state is State.REFUSED else StillskipError)(healths[0].error)
         publisher.deliver_leftovers()
-        about = {key: value for key, value in self.about().items() if value}
-        log.info("ready", cameras=len(healths), threads=model.threads, **about)
-        announce(self)
-        notify(ready=1)
-        chores = (
-            self._keep_watch(publisher),
-            self._reload_on_signal(),
-            self._trim(publisher),
-            self._membership.follow(),
-        )
-        tasks = [asyncio.create_task(chore) for chore in chores]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            await done.pop()
-        finally:
-            for task in tasks:
-                task.cancel()
+        service.ready("ready", cameras=len(healths), threads=model.threads, **self.about())
+        service.start_task(self._keep_watch(publisher))
+        service.start_task(self.provider.follow())
+        service.on_reload(self._reload)
+        service.repeat("trim", publisher.trim_idle_streams, _TRIM_EVERY_S)
 
     def _states(self) -> Counter[State]:
         return Counter(owner.health.state for owner in self.cameras.with_zones.values())
@@ -176,8 +160,6 @@ class Daemon:
     async def _keep_watch(self, publisher: Publisher) -> None:
         heartbeat_s, pinged_at, redis_seen = None, 0.0, time.monotonic()
         while True:
-            if self._dead_thread:
-                raise StillskipError(self._dead_thread)
             owners = list(self.cameras.with_zones.values())
             done = all(self._done(owner) for owner in owners)
             for owner in owners:
@@ -199,7 +181,8 @@ class Daemon:
                 elif time.monotonic() - redis_seen > _FILES_WAIT_FOR_REDIS_S:
                     raise problem
                 if done:
-                    return self._conclude(owners)
+                    self._conclude(owners)
+                    return self._service.stopping.set()
             await asyncio.sleep(TICK_S)
 
     @staticmethod
@@ -221,24 +204,11 @@ class Daemon:
 
     def _status(self) -> str:
         text = ", ".join(f"{count} {state}" for state, count in self._states().most_common()) or "none"
-        return f"Cameras: {text}. {self.unready() or ''}"
+        return f"Cameras: {text}. {self.problem or ''}"
 
-    async def _reload_on_signal(self) -> None:
-        while True:
-            await self._reload.wait()
-            self._reload.clear()
-            try:
-                await self._membership.reload(await asyncio.to_thread(self._load))
-                log.info("configuration reloaded", cameras=len(self.cameras.running))
-                report_reload(None)
-            except StillskipError as error:
-                report_reload(error)
-
-    async def _trim(self, publisher: Publisher) -> None:
-        while True:
-            with contextlib.suppress(StillskipError):  # the outboxes report that
-                await asyncio.to_thread(publisher.trim_idle_streams)
-            await asyncio.sleep(_TRIM_EVERY_S)
+    async def _reload(self) -> None:
+        await self.provider.reload(await asyncio.to_thread(self._load))
+        log.info("configuration reloaded", cameras=len(self.cameras.running))
 
     async def _shut_down(self) -> int:
         """Cameras, then the other processes, then Redis, in under 10 s. Returns the messages left in the spool."""
@@ -248,7 +218,7 @@ class Daemon:
             self._supervision.cancel()
             await asyncio.wait([self._supervision], timeout=1)
         left = await asyncio.to_thread(self._publisher.close, _DELIVER_S) if self._publisher else 0
-        await self._membership.leave()
+        await self.provider.leave()
         for owner in self.cameras.with_zones.values():
             owner.tick()
         return left

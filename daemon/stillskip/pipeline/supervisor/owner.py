@@ -9,6 +9,7 @@ import numpy as np
 import structlog
 
 from stillskip.config import Camera, Settings
+from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import StillskipError
 from stillskip.pipeline.messages.device import Clip, GaveUp, Glimpse
 from stillskip.pipeline.messages.ingest import (
@@ -36,11 +37,7 @@ from stillskip.units import to_ns
 
 log = structlog.get_logger()
 
-# These take effect at the next step. A change to any other restarts the camera, and starts a new epoch.
-LIVE_SETTINGS = frozenset(
-    {"ratio", "mode", "reuse", "adaptive_threshold", "max_stale", "ignore", "privacy", "max_bytes", "max_age"}
-    | {"max_error", "background", "watch", "captions", "pictures", "picture_bytes"}
-)
+_RESTARTING_SETTINGS = Camera.model_fields.keys() - settings_with(Trait.LIVE, Camera)
 _ZONES_S = 15.0
 _ENCODE_S, _FLUSH_S = 3.0, 2.5  # when stopping: for the steps that are queued, and then for the open clip
 _FILE_CRASHES = 3  # then a file that is known to be the cause is given up
@@ -288,8 +285,7 @@ class CameraOwner:
 
     def takes_live(self, camera: Camera) -> bool:
         """Whether `camera` can be applied without a break."""
-        fixed = Camera.model_fields.keys() - LIVE_SETTINGS
-        return camera == self.camera or all(getattr(camera, key) == getattr(self.camera, key) for key in fixed)
+        return all(getattr(camera, key) == getattr(self.camera, key) for key in _RESTARTING_SETTINGS)
 
     async def retune(self, camera: Camera) -> None:
         """Once this returns, no picture leaves the ingest process without the new privacy regions."""

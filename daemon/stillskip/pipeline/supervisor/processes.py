@@ -5,7 +5,7 @@ import itertools
 import os
 import socket
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -32,6 +32,7 @@ from stillskip.pipeline.supervisor.decoder_budget import surface_bytes
 from stillskip.pipeline.supervisor.ingest_pool import Ingests, default_processes
 from stillskip.pipeline.supervisor.isolation import Isolation
 from stillskip.pipeline.supervisor.run_handle import DeviceChild, Owner, RunHandle
+from stillskip.runtime.children import keep_running
 from stillskip.runtime.process import child_environment, download_secrets
 
 log = structlog.get_logger()
@@ -85,19 +86,21 @@ class Pipeline:
 
     async def run(self, cameras: int = 0) -> None:
         """Until it is cancelled, or raises why it cannot go on. Either way it leaves no process behind."""
-        crashed_at: list[float] = []
-        while True:
+        crashed_at: deque[float] = deque(maxlen=_CRASHES)
+
+        async def run_once() -> str:
             fate = await self._run_device(cameras)
             if self._error:
                 raise self._error
-            now = time.monotonic()
-            crashed_at = [now, *(earlier for earlier in crashed_at if now - earlier < _CRASHES_WITHIN_S)]
             if self.heartbeat_s is None:
                 raise StillskipError(f"the device process {fate} while it loaded the model")
-            if len(crashed_at) >= _CRASHES:
+            crashed_at.append(time.monotonic())
+            if len(crashed_at) == _CRASHES and crashed_at[-1] - crashed_at[0] < _CRASHES_WITHIN_S:
                 raise StillskipError(f"the device process keeps failing: it {fate}")
-            log.error(f"the device process {fate}, and is replaced")
             self.restarts["device"] += 1
+            return fate
+
+        await keep_running("device process", run_once)
 
     async def _run_device(self, cameras: int) -> str:
         settings, fate = self._settings, "was ended"

@@ -1,58 +1,82 @@
 """WHIP (RFC 9725): cameras and browsers publish to `/whip/NAME`."""
 
+from collections.abc import Callable
+from typing import Protocol
 from urllib.parse import quote
 
 from aiohttp import web
 
-from stillskip.console.auth.access import ACCESS, presents
-from stillskip.console.context import CONTROL, HttpError
-from stillskip.console.openapi import Routes
+from stillskip.config import Camera, Settings
+from stillskip.runtime.http_server import HttpError, presents
 
-_SDP = "application/sdp"
-routes = Routes()
-
-
-def _authorised(request: web.Request) -> str:
-    """The camera's name."""
-    name, fleet = request.match_info["name"], request.app[CONTROL].site.fleet
-    camera = fleet.stored(name).camera if name in fleet.names and fleet.in_shard(name) else None
-    # The token comes first, so that a stranger learns no camera names.
-    visitor = request.app[ACCESS].visitor(request)
-    if not (visitor and visitor.role == "admin") and not presents(request, camera.bearer() if camera else None):
-        raise HttpError(401, "this needs the camera's token, as Authorization: Bearer TOKEN")
-    if camera is None or camera.kind != "whip":
-        raise HttpError(404, "there is no camera of this name with source whip")
-    if camera.paused:
-        raise HttpError(409, "the camera is paused")
-    return name
+SDP = "application/sdp"
+_CORS = {
+    "Access-Control-Allow-Methods": "POST, DELETE, OPTIONS",
+    "Access-Control-Allow-Headers": "Authorization, Content-Type",
+    "Access-Control-Expose-Headers": "Location",
+    "Vary": "Origin",
+}
 
 
-@routes.options("/whip/{name}")
-@routes.options("/whip/{name}/{session}")
-async def preflight(request: web.Request) -> web.Response:
-    return web.Response(status=204, headers={"Accept-Post": _SDP})
+class WhipTarget(Protocol):
+    """Takes offers to whichever daemon runs the camera."""
+
+    def whip_camera(self, name: str) -> Camera | None: ...
+
+    async def offer(self, camera: str, sdp: str) -> tuple[str, str]:
+        """The session's id, and the answer."""
+
+    async def hang_up(self, camera: str, session: str) -> bool:
+        """False if there is no such session."""
 
 
-@routes.get("/whip/{name}")
-@routes.get("/whip/{name}/{session}")
-async def nothing_to_get(request: web.Request) -> web.Response:
-    _authorised(request)
-    return web.Response(status=204)
+def allowed_origin(request: web.Request, settings: Settings) -> str | None:
+    """Pages from `cors_origins` may publish over WHIP, and do nothing else."""
+    origin, allowed = request.headers.get("Origin"), {each.rstrip("/") for each in settings.cors_origins}
+    return origin if request.path.startswith("/whip/") and origin in allowed else None
 
 
-@routes.described("post", "/whip/{name}", "Publish over WHIP", {201: _SDP}, _SDP)
-async def publish(request: web.Request) -> web.Response:
-    name = _authorised(request)
-    if request.content_type != _SDP:
-        raise HttpError(415, "the offer must have Content-Type application/sdp")
-    offer = (await request.read()).decode(errors="replace")
-    session, answer = await request.app[CONTROL].site.offer(name, offer)
-    location = f"{request.app[CONTROL].settings.console_path}/whip/{quote(name)}/{session}"
-    return web.Response(status=201, body=answer.encode(), content_type=_SDP, headers={"Location": location})
+def add_whip(
+    app: web.Application, target: WhipTarget, settings: Settings, is_admin: Callable[[web.Request], bool]
+) -> None:
+    """An admin may publish as any camera. Anybody else needs that camera's token."""
 
+    def authorised(request: web.Request) -> str:
+        camera = target.whip_camera(request.match_info["name"])
+        # The token comes first, so that a stranger learns no camera names.
+        if not is_admin(request) and not presents(request, camera.bearer() if camera else None):
+            raise HttpError(401, "this needs the camera's token, as Authorization: Bearer TOKEN")
+        if camera is None or camera.kind != "whip":
+            raise HttpError(404, "there is no camera of this name with source whip")
+        if camera.paused:
+            raise HttpError(409, "the camera is paused")
+        return camera.name
 
-@routes.described("delete", "/whip/{name}/{session}", "End a WHIP session", {200: None})
-async def stop_publishing(request: web.Request) -> web.Response:
-    if not await request.app[CONTROL].site.hang_up(_authorised(request), request.match_info["session"]):
-        raise HttpError(404, "there is no such session")
-    return web.Response(status=200)
+    async def preflight(request: web.Request) -> web.Response:
+        return web.Response(status=204, headers={"Accept-Post": SDP})
+
+    async def nothing_to_get(request: web.Request) -> web.Response:
+        authorised(request)
+        return web.Response(status=204)
+
+    async def publish(request: web.Request) -> web.Response:
+        name = authorised(request)
+        if request.content_type != SDP:
+            raise HttpError(415, "the offer must have Content-Type application/sdp")
+        session, answer = await target.offer(name, (await request.read()).decode(errors="replace"))
+        location = f"{settings.console_path}/whip/{quote(name)}/{session}"
+        return web.Response(status=201, body=answer.encode(), content_type=SDP, headers={"Location": location})
+
+    async def stop_publishing(request: web.Request) -> web.Response:
+        if not await target.hang_up(authorised(request), request.match_info["session"]):
+            raise HttpError(404, "there is no such session")
+        return web.Response(status=200)
+
+    async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
+        if origin := allowed_origin(request, settings):
+            response.headers.update(_CORS | {"Access-Control-Allow-Origin": origin})
+
+    for path in ("/whip/{name}", "/whip/{name}/{session}"):
+        app.add_routes([web.options(path, preflight), web.get(path, nothing_to_get)])
+    app.add_routes([web.post("/whip/{name}", publish), web.delete("/whip/{name}/{session}", stop_publishing)])
+    app.on_response_prepare.append(add_cors)

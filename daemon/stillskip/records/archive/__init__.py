@@ -17,6 +17,6 @@ def whole_location(location: str | os.PathLike[str]) -> str:
     return text.rstrip("/") if text.startswith("s3://") else str(Path(text).expanduser().resolve())
 
 
-def archive_name(location: str | None) -> str:
-    """For the Redis keys of the processes that share it."""
-    return blake3(whole_location(location).encode()).hexdigest(6) if location else "-"
+def archive_name(location: str | None) -> str | None:
+    """What the processes that share it call it in Redis."""
+    return blake3(whole_location(location).encode()).hexdigest(6) if location else None

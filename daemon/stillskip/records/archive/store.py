@@ -7,15 +7,14 @@ from typing import Any, NoReturn
 
 import msgpack
 
-from stillskip.coord.keys import bound, parse_id
 from stillskip.errors import ConfigError
 from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.archive.tables import Archive, Row, overlapping, quoted
 from stillskip.records.coverage import joined
+from stillskip.records.ids import Entry, bound, parse_id
 from stillskip.records.jpegs import CURRENT_NS, Jpeg
 from stillskip.records.problems import Damaged, Report
 from stillskip.records.scores import Span
-from stillskip.records.stores.base import Entry
 
 TOKENS, PICTURES = "tokens", "pictures"  # files in a segment's folder
 _OLDEST_FIRST = [("since_ns", "asc"), ("segment", "asc")]
@@ -130,7 +129,7 @@ class ArchiveStore:
         """An archive holds no scores."""
         return []
 
-    def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> NoReturn:
+    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> NoReturn:
         raise ConfigError("consumer groups need Redis; read an archive with range() or follow()")
 
     def close(self) -> None:

@@ -1,17 +1,13 @@
 """What a `Reader` asks of the place where records are kept."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from stillskip.records.absences import Period
+from stillskip.records.ids import Entry
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.scores import Span
-
-if TYPE_CHECKING:
-    from stillskip.records.stores.consumer import Membership
-
-Entry = tuple[str, dict[bytes, bytes]]
-"""An id, and the fields that `codec.decode` reads."""
+from stillskip.records.stores.consumer import Consumer
 
 
 class Store(Protocol):
@@ -43,7 +39,7 @@ class Store(Protocol):
 
     def spans(self, camera: str, stream: str) -> list[Span]: ...
 
-    def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> "Membership":
+    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Consumer:
         """Raises `ConfigError` if the store has no consumer groups."""
 
     def close(self) -> None: ...

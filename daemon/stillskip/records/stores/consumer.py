@@ -9,13 +9,13 @@ from collections.abc import Callable
 import redis
 
 from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key, parse_id
+from stillskip.coord.keys import key
 from stillskip.errors import RedisUnavailable
-from stillskip.records.stores.base import Entry
+from stillskip.records.ids import Entry, parse_id
 from stillskip.records.stores.streams import read_streams
 
 
-class Membership:
+class Consumer:
     def __init__(
         self, connection: Connection, name: str, consumer: str | None, start: str, reclaim_after_s: float
     ) -> None:

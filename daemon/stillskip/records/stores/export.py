@@ -15,20 +15,19 @@ from safetensors import SafetensorError, deserialize
 from safetensors.numpy import save
 
 from stillskip import limits
-from stillskip.coord.keys import Id, bound, parse_id
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.records.absences import Period
 from stillskip.records.codec import encode_repairs
 from stillskip.records.coverage import account_of
 from stillskip.records.events import is_note
 from stillskip.records.hashing import VERSION
+from stillskip.records.ids import Entry, Id, bound, parse_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import Damaged, Report, verified
 from stillskip.records.record import Record
 from stillskip.records.repairs import INDEX_DTYPE
 from stillskip.records.scores import Span
-from stillskip.records.stores.base import Entry
 
 INDEX, EVENTS, SUMMARY = "index.jsonl", "events.jsonl", "summary.json"
 _TEXT_FIELDS = ("v", "hash", "tokens")
@@ -198,7 +197,7 @@ class ExportStore:
                 return [(camera, entry)]
         return []
 
-    def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> NoReturn:
+    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> NoReturn:
         raise ConfigError("consumer groups need Redis; read an export with range() or follow()")
 
     def _fields(self, line: dict[str, Any]) -> dict[bytes, bytes]:

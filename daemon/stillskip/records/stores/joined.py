@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from stillskip.coord.keys import parse_id
 from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.archive import MARKER, whole_location
 from stillskip.records.coverage import joined
+from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.problems import Report
 from stillskip.records.scores import Span
-from stillskip.records.stores.base import Entry
-from stillskip.records.stores.consumer import Membership
+from stillskip.records.stores.consumer import Consumer
 from stillskip.records.stores.redis import RedisStore
 
 if TYPE_CHECKING:
@@ -109,8 +108,8 @@ class JoinedStore:
     def spans(self, camera: str, stream: str) -> list[Span]:
         return self.redis.spans(camera, stream)
 
-    def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Membership:
-        return self.redis.membership(group, consumer, start, reclaim_after_s)
+    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Consumer:
+        return self.redis.group_consumer(group, consumer, start, reclaim_after_s)
 
     def close(self) -> None:
         self.redis.close()

@@ -7,41 +7,41 @@ from typing import Any
 
 from stillskip import limits
 from stillskip.coord.connection import Command, Connection, script
-from stillskip.coord.keys import CAMERAS, key, parse_id
+from stillskip.coord.keys import CAMERAS, key
+from stillskip.coord.membership import MEMBERSHIP_LUA, Membership
 from stillskip.records.absences import Period
 from stillskip.records.codec import decode_meta
 from stillskip.records.coverage import account_of
 from stillskip.records.events import is_note
+from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.scores import Span
-from stillskip.records.stores.base import Entry
-from stillskip.records.stores.consumer import Membership
+from stillskip.records.stores.consumer import Consumer
 from stillskip.records.stores.streams import newest_id, read_streams
 
 PAGE = 4  # records are large, and Redis buffers a whole reply
 
-# Returns {name, oldest unfinished id, newest id} for each group, and for the workers that are signed up.
-# Redis's own `lag` miscounts.
-_GROUP_SPANS = """#!lua flags=no-writes
-local clips, spans = KEYS[1], {}
-local groups = redis.call('EXISTS', clips) == 1 and redis.call('XINFO', 'GROUPS', clips) or {}
-local workers = cjson.decode(redis.call('HGET', KEYS[2], 'positions') or '{}')
-local newest = (#groups > 0 or next(workers)) and redis.call('XREVRANGE', clips, '+', '-', 'COUNT', 1)[1]
-for _, fields in ipairs(newest and groups or {}) do
-  local group = {}
+# Keys: clips, and the watchers' two. Returns {name, oldest unfinished id, newest id} for each consumer group, and for
+# each kind of job that a worker has on the camera. Redis's own `lag` miscounts.
+_GROUP_SPANS = f"""#!lua flags=no-writes
+{MEMBERSHIP_LUA}
+local clips, spans = KEYS[1], {{}}
+for _, fields in ipairs(redis.call('EXISTS', clips) == 1 and redis.call('XINFO', 'GROUPS', clips) or {{}}) do
+  local group = {{}}
   for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
   local oldest = group.pending > 0 and redis.call('XPENDING', clips, group.name)[2] or group['last-delivered-id']
-  if oldest == '0-0' then oldest = redis.call('XRANGE', clips, '-', '+', 'COUNT', 1)[1][1] end
-  table.insert(spans, {group.name, oldest, newest[1]})
+  table.insert(spans, {{group.name, oldest}})
 end
-for _, worker in ipairs(newest and workers or {}) do
-  for name, entry in pairs(worker) do
-    if entry == '0-0' then entry = redis.call('XRANGE', clips, '-', '+', 'COUNT', 1)[1][1] end
-    table.insert(spans, {name, entry, newest[1]})
-  end
+for _, worker in ipairs(living(KEYS[2], KEYS[3])) do
+  for kind, entry in pairs(cjson.decode(worker[2]).positions) do table.insert(spans, {{kind, entry}}) end
 end
-return spans
+local newest = #spans > 0 and redis.call('XREVRANGE', clips, '+', '-', 'COUNT', 1)[1]
+for _, span in ipairs(newest and spans or {{}}) do
+  if span[2] == '0-0' then span[2] = redis.call('XRANGE', clips, '-', '+', 'COUNT', 1)[1][1] end
+  span[3] = newest[1]
+end
+return newest and spans or {{}}
 """
 
 # Keys: clips. Arguments: first id, last id. Returns {id, tokens, meta} for a page of entries.
@@ -66,6 +66,11 @@ local event = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
 local state = redis.call('HMGET', KEYS[3], 'cursor', 'added_ms', 'open_ms')
 return {time[1], time[2], redis.call('EXISTS', KEYS[4]), top, event and event[1] or '0-0', unpack(state)}
 """
+
+
+def watchers_of(camera: str) -> Membership:
+    """The workers that have tasks on it. While there are any, its daemon sends early frames and keeps pictures."""
+    return Membership(key(camera, "watchers"), key(camera, "watcher_deadlines"))
 
 
 class RedisStore:
@@ -128,8 +133,8 @@ class RedisStore:
             self.connection, positions, lambda client, streams, **wait: client.xread(streams, PAGE, **wait)
         )
 
-    def membership(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Membership:
-        return Membership(self.connection, group, consumer, start, reclaim_after_s)
+    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Consumer:
+        return Consumer(self.connection, group, consumer, start, reclaim_after_s)
 
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         """A stream of `type` and `data` entries, oldest first. Entries of any other shape are passed over."""
@@ -168,7 +173,7 @@ class RedisStore:
     def group_lags(self, cameras: Sequence[str]) -> dict[str, dict[str, float]]:
         """Per camera and consumer group, seconds from its oldest unfinished record to the newest."""
         found = self.ask_each(
-            cameras, lambda camera: script(_GROUP_SPANS, [key(camera, "clips"), key(camera, "watchers")])
+            cameras, lambda camera: script(_GROUP_SPANS, [key(camera, "clips"), *watchers_of(camera)])
         )
         return {
             camera: {

@@ -6,7 +6,7 @@ from typing import Any
 
 from stillskip.coord.connection import Connection
 from stillskip.coord.keys import key
-from stillskip.records.stores.base import Entry
+from stillskip.records.ids import Entry
 
 BLOCK_S = 0.5
 

@@ -1,1 +1,1 @@
-"""Decoding: packets to frames, in software, lazily, or with NVDEC."""
+"""Decoding: packets to frames, whole or lazily, and without the corrupt ones."""

@@ -8,10 +8,10 @@ from fractions import Fraction
 
 import av
 
+from stillskip import limits
 from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.decode.corruption import Soundness
 from stillskip.pipeline.ingest.feed import Feed, Frame
-from stillskip.pipeline.ingest.sources.ffmpeg import DECODER_OPTIONS
 from stillskip.pipeline.ingest.timing.drift import Arrival
 
 
@@ -37,7 +37,7 @@ class Decoding:
         codec.thread_count = 1  # cameras are the parallelism; more threads would only fight the tower's
         # H.265 with intra refresh has only frames that its decoder calls corrupt.
         refreshed = {"flags": "+output_corrupt"} if feed.camera.live and codec.name == "hevc" else {}
-        codec.options = DECODER_OPTIONS | refreshed | codec.options
+        codec.options = {"max_pixels": str(limits.FRAME_PIXELS)} | refreshed | codec.options
         if feed.camera.keyframes_only:
             codec.skip_frame = "NONKEY"
         self._soundness = Soundness(codec.name) if feed.camera.live else None

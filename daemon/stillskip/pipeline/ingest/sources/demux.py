@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import av
@@ -170,3 +171,20 @@ class Reading:
                 feed.camera_ns = realtime_us * 1000 if realtime_us else None
                 feed.pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
             feed.put(frame if first_pts is None else replace(frame, pts=first_pts + at_s))
+
+
+Opener = Callable[[int | None], AbstractContextManager[av.container.InputContainer]]
+"""Takes the GPU to decode on."""
+
+
+def read_container(feed: Feed, opener: Opener, recording: bool = False, said: FfmpegLog | None = None) -> None:
+    """Until it ends or fails. One thread opens, reads and closes it: closing it from another crashes FFmpeg."""
+    opened_s = time.monotonic()
+    with opener(feed.nvdec.gpu_to_open()) as container:
+        reading = Reading(container, feed, recording, said, opened_s)
+        if reading.stream.width and reading.stream.height:
+            feed.coded_size = reading.stream.width, reading.stream.height
+        feed.duration_s = (container.duration or 0) / av.time_base
+        reading.run()
+        if not feed.camera.live and not feed.stopping.is_set():
+            feed.file_ended(reading.missing_s)

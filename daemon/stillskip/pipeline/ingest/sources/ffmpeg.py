@@ -3,36 +3,16 @@
 import errno
 import os
 import ssl
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import av
 import av.container
 
-from stillskip import limits
 from stillskip.config import Camera
 from stillskip.errors import LoginRefused, SourceError, TransportRefused
-from stillskip.pipeline.ingest.decode import nvdec
-from stillskip.pipeline.ingest.sources import rtsp, srt
-from stillskip.pipeline.ingest.sources.ffmpeg_log import FfmpegLog
+from stillskip.pipeline.ingest import nvdec
 
-# A server may redirect, or hand over a playlist. Neither can lead FFmpeg to a local file or another protocol.
-_PROTOCOLS = {
-    "rtsp": "rtsp,rtp,udp,tcp",
-    "rtsps": "rtsps,rtp,udp,tcp,tls,srtp",
-    "http": "http,https,tcp,tls,crypto",
-    "https": "https,tcp,tls,crypto",
-    "rtmp": "rtmp,tcp",
-    "rtmps": "rtmps,tcp,tls",
-    "srt": "srt,udp,pipe",
-    "file": "file,crypto",
-}
-# These are lists of other things to open, and not video.
-_POINTERS = {"concat", "dash", "imf", "image2", "lavfi", "rtp", "rtsp", "sap", "sdp", "vobsub"}
-_WEB_FORMATS = ",".join(sorted(av.formats_available - _POINTERS))
-DECODER_OPTIONS = {"max_pixels": str(limits.FRAME_PIXELS)}
 NOT_FOUND = "the server has no stream at this path (404)"
 UNTRUSTED = "its TLS certificate is not trusted (see ca_file and tls_verify)"
 
@@ -48,22 +28,10 @@ def ca_file(camera: Camera) -> str:
     return str(camera.ca_file)
 
 
-def options(camera: Camera, transport: str = "tcp") -> dict[str, str]:
-    if (kind := camera.kind) == "webcam":
-        return {}
-    # Without `correct_ts_overflow=0`, a step back in time is taken for a 32-bit wrap.
-    chosen = {"protocol_whitelist": _PROTOCOLS[kind], "correct_ts_overflow": "0" if "rtsp" in kind else "1"}
-    if "rtsp" in kind:
-        # Discarded audio would restart the read timer for ever. A long probe only delays the first picture.
-        chosen |= {"rtsp_transport": transport, "allowed_media_types": "video", "buffer_size": "4194304"}
-        chosen |= {"timeout": str(int(camera.timeout * 1e6)), "probesize": "32", "analyzeduration": "0"}
-        if transport == "tcp":  # a camera drops packets too, and FFmpeg counts them only if it has a queue
-            chosen |= {"reorder_queue_size": "2", "max_delay": "100000"}
-    elif kind in ("http", "https"):
-        chosen |= {"format_whitelist": _WEB_FORMATS, "live_start_index": "-1", "analyzeduration": "500000"}
-    elif camera.live:
-        chosen |= {"analyzeduration": "1000000"}
-    if kind in ("rtsps", "http", "https", "rtmps"):
+def network_options(camera: Camera, protocols: str, tls: bool = False) -> dict[str, str]:
+    """A server may redirect, or hand over a playlist. That can lead FFmpeg to `protocols`, and nowhere else."""
+    chosen = {"protocol_whitelist": protocols, "analyzeduration": "1000000"}
+    if tls:
         chosen |= {"tls_verify": "1", "ca_file": ca_file(camera)} if camera.tls_verify else {"tls_verify": "0"}
     return chosen
 
@@ -106,23 +74,22 @@ def explain(error: BaseException, camera: Camera) -> str:
     return str(getattr(error, "strerror", None) or type(error).__name__).lower()
 
 
-def _refusal(error: BaseException, camera: Camera, said: FfmpegLog | None) -> SourceError:
-    problem = explain(error, camera)
+def _refusal(error: BaseException, camera: Camera) -> SourceError:
     if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
-        unknown = rtsp.unknown_algorithm(camera.url(), camera.timeout) if "rtsp" in camera.kind else None
-        cure = f"the camera asks for {unknown} Digest, which FFmpeg lacks; set its RTSP authentication to MD5 alone"
-        return LoginRefused(cure if unknown else problem)
-    if getattr(error, "errno", None) == errno.EPROTONOSUPPORT or (said and "Nonmatching transport" in said.take()):
+        return LoginRefused(explain(error, camera))
+    if getattr(error, "errno", None) == errno.EPROTONOSUPPORT:
         return TransportRefused("the camera refuses this transport")
-    return SourceError(problem)
+    return SourceError(explain(error, camera))
 
 
 def open_target(
-    camera: Camera, target: Any, gpu: int | None, chosen: dict[str, str], said: FfmpegLog | None = None, **more: Any
+    camera: Camera, target: Any, gpu: int | None, chosen: dict[str, str], patience: int = 3, **more: Any
 ) -> av.container.InputContainer:
-    """`target` is a URL or a file object, and `more` goes to `av.open`."""
-    # Segments come seconds apart, and opening means waiting for one.
-    timeout_s = camera.timeout * (1 if "rtsp" in camera.kind else 3)
+    """`target` is a URL or a file object, and `more` goes to `av.open`.
+
+    A read may take `patience` times the camera's timeout: segments come seconds apart, and opening waits for one.
+    """
+    timeout_s = camera.timeout * patience
     timeout = (2 * timeout_s, timeout_s) if camera.live else None
     accelerator = None if gpu is None else nvdec.accelerator(gpu)
     try:
@@ -130,29 +97,15 @@ def open_target(
             target, "r", options=chosen, timeout=timeout, hwaccel=accelerator, metadata_errors="ignore", **more
         )
     except (av.FFmpegError, OSError, ValueError) as error:
-        problem = _refusal(error, camera, said)
+        problem = _refusal(error, camera)
     except RuntimeError:  # the GPU has no decoder for this codec
         if accelerator is None:
             raise
-        return open_target(camera, target, None, chosen, said, **more)
+        return open_target(camera, target, None, chosen, patience, **more)
     raise problem  # outside the handler, so that the original is not chained
 
 
 def open_file(camera: Camera, path: Path, gpu: int | None = None) -> av.container.InputContainer:
     if not path.exists():
         raise SourceError("no such file")
-    return open_target(camera, f"file:{path}", gpu, options(camera))
-
-
-@contextmanager
-def open_stream(
-    camera: Camera, gpu: int | None, transport: str = "tcp", said: FfmpegLog | None = None
-) -> Iterator[av.container.InputContainer]:
-    with ExitStack() as stack:
-        if camera.kind == "webcam":
-            yield stack.enter_context(open_target(camera, str(camera.path), gpu, {}, format="v4l2"))
-            return
-        target = camera.url().reveal()
-        if camera.kind == "srt" and not srt.built_in():
-            target = stack.enter_context(srt.relayed(target, 3 * camera.timeout))
-        yield stack.enter_context(open_target(camera, target, gpu, options(camera, transport), said))
+    return open_target(camera, f"file:{path}", gpu, {"protocol_whitelist": "file,crypto"})

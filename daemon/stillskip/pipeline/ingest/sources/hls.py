@@ -8,8 +8,8 @@ import av.container
 
 from stillskip import limits
 from stillskip.errors import CameraUnfit, SourceError
-from stillskip.pipeline.ingest.sources.ffmpeg import open_target, options
-from stillskip.pipeline.ingest.sources.http_fetcher import Body, Fetcher
+from stillskip.pipeline.ingest.sources.ffmpeg import open_target
+from stillskip.pipeline.ingest.sources.http_fetcher import Body, Fetcher, http_options
 
 _RENDITION = re.compile(r"^#EXT-X-STREAM-INF:(.*)\n(?:(?:#.*|\s*)\n)*?([^#\s].*)", re.MULTILINE)
 _ONLY_SOUND = re.compile(r'CODECS="((mp4a|opus|ac-3|ec-3|flac)[^,"]*,? ?)+"', re.IGNORECASE)
@@ -64,5 +64,5 @@ def open_playlist(fetcher: Fetcher, url: str, gpu: int | None) -> av.container.I
             data = _decrypted(data, bytes.fromhex(given["key"]), bytes.fromhex(given["iv"]))
         return io.BytesIO(data)
 
-    chosen = options(fetcher.camera) | {"http_persistent": "0", "http_multiple": "0"}
+    chosen = http_options(fetcher.camera) | {"http_persistent": "0", "http_multiple": "0"}
     return open_target(fetcher.camera, url, gpu, chosen, format="hls", io_open=fetch)

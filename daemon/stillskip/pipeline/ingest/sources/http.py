@@ -13,9 +13,9 @@ from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.decode.decoder import Clock, Decoding
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources import hls, mjpeg
-from stillskip.pipeline.ingest.sources.ffmpeg import open_stream, open_target, options
-from stillskip.pipeline.ingest.sources.file import read
-from stillskip.pipeline.ingest.sources.http_fetcher import Body, Fetcher, NotHttp, RemoteFile
+from stillskip.pipeline.ingest.sources.demux import read_container
+from stillskip.pipeline.ingest.sources.ffmpeg import open_target
+from stillskip.pipeline.ingest.sources.http_fetcher import Body, Fetcher, NotHttp, RemoteFile, http_options
 from stillskip.pipeline.ingest.timing.drift import Arrival
 
 _START_BYTES, _RECORDING_BYTES = 12, 4 * 2**20
@@ -90,11 +90,11 @@ def _read_video(feed: Feed, fetcher: Fetcher, first: Body) -> None:
     def opened(gpu: int | None) -> Iterator[av.container.InputContainer]:
         body = unread.pop() if unread else fetcher.get(fetcher.url)
         with closing(RemoteFile(fetcher, body) if RemoteFile.fits(body) else body) as file:
-            chosen = options(feed.camera) | {"protocol_whitelist": "none"}
+            chosen = http_options(feed.camera) | {"protocol_whitelist": "none"}
             with open_target(feed.camera, file, gpu, chosen) as container:
                 yield container
 
-    read(feed, opened, recording=RemoteFile.fits(first))
+    read_container(feed, opened, recording=RemoteFile.fits(first))
 
 
 def _read_reply(feed: Feed, fetcher: Fetcher, body: Body, asked_s: float) -> None:
@@ -103,7 +103,7 @@ def _read_reply(feed: Feed, fetcher: Fetcher, body: Body, asked_s: float) -> Non
         _Pictures(feed, fetcher, codec).run(body)
     elif hls.is_playlist(start := body.peek(_START_BYTES)):
         url = hls.rendition(fetcher, body)
-        read(feed, lambda gpu: hls.open_playlist(fetcher, url, gpu))
+        read_container(feed, lambda gpu: hls.open_playlist(fetcher, url, gpu))
     elif start.lstrip().startswith((b"<", b"{")):
         raise SourceError("the server sends a page or text, and no video; give the URL of the stream or snapshot")
     else:
@@ -118,7 +118,8 @@ def read_web(feed: Feed) -> None:
         except NotHttp:
             if feed.camera.kind == "https":  # FFmpeg would not verify all that it fetches
                 raise
-            return read(feed, lambda gpu: open_stream(feed.camera, gpu))
+            url, chosen = feed.camera.url().reveal(), http_options(feed.camera)
+            return read_container(feed, lambda gpu: open_target(feed.camera, url, gpu, chosen))
         try:
             with closing(body):
                 _read_reply(feed, fetcher, body, asked_s)

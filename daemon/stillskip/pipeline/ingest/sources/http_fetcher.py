@@ -8,17 +8,23 @@ import time
 from collections.abc import Iterator
 from functools import lru_cache
 
+import av
 import httpx2
 
 from stillskip.config import Camera
 from stillskip.errors import LoginRefused, SourceError
-from stillskip.pipeline.ingest.sources.ffmpeg import NOT_FOUND, UNTRUSTED, ca_file
+from stillskip.pipeline.ingest.sources.ffmpeg import NOT_FOUND, UNTRUSTED, ca_file, network_options
 from stillskip.pipeline.ingest.timing.drift import WAITED_S
 from stillskip.runtime import http_client
 
 # Of a recording whose server cannot send parts. A longer one is read without seeking, and so is a camera that
 # claims a huge length for a stream without an end.
 _KEPT_BYTES = 2**30
+
+
+# These are lists of other things to open, and not video.
+_POINTERS = {"concat", "dash", "imf", "image2", "lavfi", "rtp", "rtsp", "sap", "sdp", "vobsub"}
+_WEB_FORMATS = ",".join(sorted(av.formats_available - _POINTERS))
 
 
 class NotHttp(SourceError):
@@ -200,3 +206,10 @@ class RemoteFile(io.RawIOBase):
         self._body.close()
         if self._kept:
             self._kept.close()
+
+
+def http_options(camera: Camera) -> dict[str, str]:
+    """For FFmpeg."""
+    protocols = "https,tcp,tls,crypto" if camera.kind == "https" else "http,https,tcp,tls,crypto"
+    chosen = network_options(camera, protocols, tls=True)
+    return chosen | {"format_whitelist": _WEB_FORMATS, "live_start_index": "-1", "analyzeduration": "500000"}

@@ -1,14 +1,14 @@
-"""SRT for builds of PyAV that lack it, as its wheels do: the system's ffmpeg receives, and passes the packets on."""
+"""The source for SRT. PyAV's wheels lack it, so the system's ffmpeg receives, and passes the packets on."""
 
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-
-import av
 
 from stillskip.errors import SourceError
+from stillskip.pipeline.ingest.feed import Feed
+from stillskip.pipeline.ingest.sources.demux import read_container
+from stillskip.pipeline.ingest.sources.ffmpeg import network_options, open_target
 from stillskip.runtime.process import bound, child_environment
 
 # The URL comes in a list on stdin, since a command line would show its passphrase to every user.
@@ -17,16 +17,11 @@ _ARGUMENTS = (
 )
 
 
-@cache
-def built_in() -> bool:
-    return any("--enable-libsrt" in str(about) for about in av._core.library_meta.values())
-
-
 @contextmanager
-def relayed(url: str, timeout_s: float) -> Iterator[str]:
+def _relayed(url: str, timeout_s: float) -> Iterator[str]:
     """A target for `av.open` that carries the stream at `url`."""
     if (program := shutil.which("ffmpeg")) is None:
-        raise SourceError("this PyAV has no SRT; install an ffmpeg that has, and put it on PATH")
+        raise SourceError("SRT needs an ffmpeg that has it; install one, and put it on PATH")
     if "timeout=" not in url:
         url += f"{'&' if '?' in url else '?'}timeout={int(timeout_s * 1e6)}"
     quoted = url.replace("'", r"'\''")
@@ -39,3 +34,9 @@ def relayed(url: str, timeout_s: float) -> Iterator[str]:
             yield f"pipe:{relay.stdout.fileno()}"
         finally:
             relay.kill()
+
+
+def read_srt(feed: Feed) -> None:
+    camera = feed.camera
+    with _relayed(camera.url().reveal(), 3 * camera.timeout) as pipe:
+        read_container(feed, lambda gpu: open_target(camera, pipe, gpu, network_options(camera, "pipe")))

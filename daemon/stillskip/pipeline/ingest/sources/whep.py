@@ -34,7 +34,7 @@ def _client(camera: Camera) -> httpx2.AsyncClient:
 
 
 class WhepSource:
-    def __init__(self, ice_servers: Sequence[SecretStr]) -> None:
+    def __init__(self, ice_servers: Sequence[SecretStr], on_session_over: object = None) -> None:
         self._ice_servers, self._loop = ice_servers, asyncio.get_running_loop()
         self._session: Session | None = None
         self._resource: httpx2.URL | None = None

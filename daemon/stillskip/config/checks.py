@@ -1,10 +1,8 @@
-"""What the schema cannot know about a set of cameras."""
+"""What the schema cannot know about cameras: whether their secrets are there, and what may not be meant."""
 
 from stillskip.config import Camera, Settings
-from stillskip.config.camera import PULL_SCHEMES, zone_camera
+from stillskip.config.sources import PULL_SCHEMES
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.documents import Draft
-from stillskip.fleet.store.layers import NOTHING_LOCAL, Layers, exists
 
 
 def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
@@ -18,19 +16,6 @@ def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
                 raise ConfigError("source whip needs http, which is off")
         except ConfigError as error:
             raise ConfigError(f"cameras.{name}.{error}") from None
-
-
-def check_zone_name(camera: Camera, draft: Draft) -> None:
-    """That none of its zones is called like a camera, nor it like another's zone."""
-    pairs = [(camera.name, zone) for zone in camera.zones]
-    whole, _, zone = camera.name.rpartition(".")
-    if exists(parts := draft.parts(whole)) and zone in Layers(whole, parts, {}, NOTHING_LOCAL).settings().get(
-        "zones", ()
-    ):
-        pairs.append((whole, zone))
-    for whole, zone in pairs:
-        if exists(draft.parts(name := zone_camera(whole, zone))):
-            raise ConfigError(f"cameras.{whole}.zones.{zone} would be published as {name}, another camera")
 
 
 def warnings(camera: Camera) -> list[str]:

@@ -1,0 +1,122 @@
+"""What all our HTTP servers share: limits, safe headers, errors as JSON, bearer tokens, and listening."""
+
+import contextlib
+import hmac
+import logging
+import os
+import ssl
+from collections.abc import AsyncIterator
+from typing import Any
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from yarl import URL
+
+from stillskip import limits
+from stillskip.addresses import host_and_port
+from stillskip.errors import ConfigError, Conflict, NotFound, SourceError, StillskipError
+from stillskip.redact import scrub
+
+log = structlog.get_logger()
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+    ),
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class HttpError(Exception):
+    """Becomes a JSON error reply."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def is_token(given: str, token: str | None) -> bool:
+    return bool(token) and hmac.compare_digest(given.strip().encode(errors="replace"), str(token).encode())
+
+
+def presents(request: web.Request, token: str | None) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and is_token(given, token)
+
+
+def _status_of(error: HttpError | StillskipError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
+    codes = {ConfigError: 400, SourceError: 400, NotFound: 404, Conflict: 409}
+    return next((code for kind, code in codes.items() if isinstance(error, kind)), 503)
+
+
+def _not_a_bad_request(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with its bytes, which may hold a token."""
+    return not (record.exc_info and getattr(record.exc_info[1], "code", None) == 400)
+
+
+def _serve_under(server: web.Server, sub_path: str) -> None:
+    """As well as at the root: some proxies take their sub-path off a request, and some leave it on."""
+    make_request = server.request_factory
+
+    def without_sub_path(*arguments: Any) -> web.BaseRequest:
+        request = make_request(*arguments)
+        is_under = request.raw_path.startswith(f"{sub_path}/")
+        return (
+            request.clone(rel_url=URL(request.raw_path.removeprefix(sub_path), encoded=True)) if is_under else request
+        )
+
+    server.request_factory = without_sub_path
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        if (request.content_length or 0) > limits.REQUEST_BYTES:
+            raise HttpError(413, f"the request is over the limit of {limits.REQUEST_BYTES} bytes")
+        return await handler(request)
+    except (HttpError, StillskipError) as error:
+        status = _status_of(error)
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        return web.json_response({"error": scrub(str(error))}, status=status, headers=headers)
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def guarded_app(guard: Middleware) -> web.Application:
+    """An application without routes. Every request passes `guard`, which refuses by raising `HttpError`."""
+    app = web.Application(middlewares=[_errors_as_json, guard], client_max_size=limits.REQUEST_BYTES)
+    app.on_response_prepare.append(_add_headers)
+    return app
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    app: web.Application, address: str, tls: ssl.SSLContext | None = None, sub_path: str = "", required: bool = True
+) -> AsyncIterator[None]:
+    """Serves `app` at HOST:PORT, unless that is `off`. If it is not `required`, a taken port is only warned of."""
+    logger = logging.getLogger("stillskip.http")
+    logger.addFilter(_not_a_bad_request)
+    options: dict[str, Any] = {"access_log": None, "logger": logger, "max_field_size": limits.HEADER_BYTES}
+    runner = web.AppRunner(app, shutdown_timeout=0.5, **options)
+    await runner.setup()
+    if runner.server and sub_path:
+        _serve_under(runner.server, sub_path)
+    try:
+        try:
+            if address != "off":
+                await web.TCPSite(runner, *host_and_port(address), ssl_context=tls).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            if required:
+                raise StillskipError(f"cannot listen on {address}: {cause}") from None
+            log.warning(f"cannot listen on {address}: {cause}; running without the status page, the API and WHIP")
+        yield
+    finally:
+        await runner.cleanup()
