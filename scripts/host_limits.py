@@ -1,7 +1,7 @@
 """What the host costs beside a fast tower, in this tree and in the last release. Run it with PYTHONPATH=tests.
 
 `ingest FILE` gives the CPU per step of detecting and of scaling, and whether the records are the same.
-`publisher FILE` gives the bytes of Qwen3-VL's clips per CPU second of the node: taken in, and into Redis too.
+`publisher FILE` gives the bytes of Qwen3-VL's clips per CPU second of the supervisor: taken in, and into Redis too.
 Each side runs three times, in turn, and its best counts.
 """
 

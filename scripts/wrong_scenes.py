@@ -15,7 +15,7 @@ from rig.product import cli, lines
 from rig.servers import Redis
 from stillskip import Reader
 from stillskip.incidents.false_positives import Scene
-from stillskip.watch.steps import Steps
+from stillskip.watch.steps import StepBuilder
 
 CLIPS = ["room", "car-park", "wind"]
 QUESTIONS = ["Is there a person in this image?", "Is there a vehicle in this image?"]
@@ -24,7 +24,7 @@ MARGIN_S = 2  # the labels are no finer
 
 
 def scenes_of(reader, clip):
-    steps = Steps(reader.resolve)
+    steps = StepBuilder(reader.resolve)
     for record in reader.range(clip):
         for step in steps.of_record(record):
             yield step.pts, Scene.of(step.picture.record, step.picture.step)

@@ -1,3 +1,5 @@
+"""`python -m stillskip`."""
+
 from stillskip.cli import main
 
 main()

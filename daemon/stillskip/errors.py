@@ -2,6 +2,8 @@
 
 
 class StillskipError(Exception):
+    """The base of all errors that stillskip raises on purpose."""
+
     exit_code = 1
 
 
@@ -36,11 +38,11 @@ class SourceError(StillskipError):
 
 
 class CameraUnfit(SourceError):
-    """Its settings cannot work with its pictures, so it is not tried again."""
+    """A camera's settings cannot work with its pictures, so it is not tried again."""
 
 
 class LoginRefused(SourceError):
-    """Cameras lock an address out after a few of these, so it is tried again rarely."""
+    """A camera refused the login. Cameras lock an address out after a few of these, so it is tried again rarely."""
 
 
 class TransportRefused(SourceError):

@@ -54,7 +54,10 @@ def cached_attention(
 
 
 class PackedAttention:
-    """For a batch of several cameras. `slots` is int64 `[tokens]`: each patch's own, in its camera's cache."""
+    """Attention for a batch of several cameras.
+
+    `slots` is int64 `[tokens]`: each patch's own, in its camera's cache.
+    """
 
     def __init__(self, parts: Sequence[Part], slots: torch.Tensor) -> None:
         self._parts, self._slots = parts, slots

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from rig.made import make_record
 from stillskip.bench.measure import timed
-from stillskip.llm.backends.transformers_decoder import StockDecoder
+from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device
 from stillskip.models.prompt import Prompter
@@ -19,7 +19,7 @@ PASSES = 3 if REHEARSAL else 12
 
 if __name__ == "__main__":
     checkpoint, device = Checkpoint(model("smolvlm")), choose_device(DEVICE)
-    prompter, decoder = Prompter(checkpoint), StockDecoder(checkpoint, family_of(checkpoint), device, "bfloat16")
+    prompter, decoder = Prompter(checkpoint), TransformersDecoder(checkpoint, family_of(checkpoint), device, "bfloat16")
     frame = single_frame(make_record(grid=(1, 8, 8), width=prompter.family.width), 0)
     passes = [[[prompter.build([frame], "Who?" + "?" * length)]] * 4 for length in range(1 + 2 * PASSES)]
     with torch.inference_mode():
@@ -27,4 +27,4 @@ if __name__ == "__main__":
         for cudnn in (False, True):
             torch.backends.cuda.enable_cudnn_sdp(cudnn)
             seconds = [timed(partial(decoder.ends, passes.pop()), device) for _ in range(PASSES)]
-            emit(cudnn=cudnn, median_ms=round(1000 * statistics.median(seconds), 2), most_ms=round(1000 * max(seconds)))
+            emit(cudnn=cudnn, median_ms=round(1000 * statistics.median(seconds), 2), max_ms=round(1000 * max(seconds)))

@@ -22,7 +22,7 @@ from stillskip.bench.random_models import write_random_checkpoint
 from stillskip.config import Settings
 from stillskip.coord.connection import Connection
 from stillskip.incidents.incident import Incident
-from stillskip.incidents.store import Book, picture_name
+from stillskip.incidents.store import IncidentStore, picture_name
 
 VIEWS = ["cameras", "cameras/cam000", "watches", "watches/cam000/person", "incidents", "incidents?camera=cam007"]
 VIEWS += ["incidents?name=rare", "timeline", "search", "system"]
@@ -33,7 +33,7 @@ OPEN_S = 20
 
 
 def store_incidents(url):
-    book, now_ns = Book(Connection(url), Settings()), time.time_ns()
+    book, now_ns = IncidentStore(Connection(url), Settings()), time.time_ns()
     for n in range(100_000):
         name, ended_ns = "rare" if n % 20_000 == 1 else "person", now_ns if n % 5000 else None
         about = {"name": name, "ended_ns": ended_ns, "has_picture": n < 100}

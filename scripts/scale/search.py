@@ -16,7 +16,7 @@ from stillskip.archive.retention import index_moments
 from stillskip.archive.search import search
 from stillskip.config import load
 from stillskip.coord.connection import Connection
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.masks import Masks
 from stillskip.records.archive.tables import Archive
 
@@ -56,7 +56,7 @@ if not folder.exists():
     sys.exit()
 
 archive, words, times_s, scores = Archive(folder), unit(2 * gap + kinds[:20]), {"all": [], "one_camera": []}, []
-masks = Masks(Fleet(config := load(), Connection(config.settings.redis_url())))  # none, and Redis is never asked
+masks = Masks(ConfigStore(config := load(), Connection(config.settings.redis_url())))  # none, and Redis is never asked
 for vector in words:
     for name, among in (("one_camera", ["cam7"]), ("all", [])):
         started = time.perf_counter()

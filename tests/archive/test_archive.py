@@ -262,7 +262,7 @@ def test_a_later_mask_withholds_captions_and_moments_also_in_an_earlier_releases
 
     def told(library):
         """Which of the four times each way tells of."""
-        masks = library.register.masks()
+        masks = library.incidents.masks()
         ways = (
             [each["since_ns"] for each in library.episodes(None, None, None, 99) if each["caption"] == "A visitor."],
             [each["time_ns"] for each in shown_captions(library.reader, masks, "cam", None)],
@@ -274,10 +274,10 @@ def test_a_later_mask_withholds_captions_and_moments_also_in_an_earlier_releases
     masked = library_of(redis, folder, {"privacy": [list(corner)]})
     assert told(masked) == [{2, 3}] * 3
     night = parse_schedule("22:00-06:00 UTC"), starts_ns[0], starts_ns[2]
-    digests = [compose(each.reader, each.register, *night)["text"] for each in (library_of(redis, folder), masked)]
+    digests = [compose(each.reader, each.incidents, *night)["text"] for each in (library_of(redis, folder), masked)]
     assert ["A visitor." in text for text in digests] == [True, False]
     handlers, bare = (
-        Answerer(masked.reader, None, masked.register.masks).handlers,
+        Answerer(masked.reader, None, masked.incidents.masks).handlers,
         next(masked.reader.range("cam", starts_ns[1])),
     )
     assert list(handlers["check"]("a visitor", "cam", bare.time_ns[0])) == [{"score": None}]
@@ -292,7 +292,7 @@ def test_a_deleted_history_is_in_no_file_with_all_its_zones(own, tmp_path, tiny,
         stage.play([-1, 1, 1, -1], [-1] * 4)
         writer.kill()
         pictures[name] = drawn(True, stage.geometry)
-    book = library_of(redis, folder).register.book
+    book = library_of(redis, folder).incidents.book
     incident = Incident("a" * 32, "cam", stage.start_ns, QUESTION, 0.9, zone="old", sentence="planted-sentence")
     book.change(incident.id, lambda _: incident)
     book.keep(picture_name(incident.source, incident.time_ns), pictures["cam.old"])

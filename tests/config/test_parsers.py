@@ -23,9 +23,9 @@ from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
 from stillskip.pipeline.ingest.sources.mjpeg import Splitter
 from stillskip.pipeline.publish.cursor import Cursor
-from stillskip.pipeline.publish.message import Message
+from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.records.codec import encode
-from stillskip.records.coverage import account
+from stillskip.records.coverage import coverage
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import verified
 from stillskip.records.stores.export import write_export
@@ -119,7 +119,7 @@ def test_a_damaged_record_is_reported_or_has_its_rows(data):
 def test_a_record_that_passes_has_a_place_in_the_account(key, value):
     fields = encode(RECORD) | {b"meta": msgpack.packb(RECORD.meta | {key: value})}
     if record := verified("cam", "1-0", fields, lambda problem: None):
-        periods = account([Outline.of("1-0", record.meta)], [], Extent(0))
+        periods = coverage([Outline.of("1-0", record.meta)], [], Extent(0))
         assert all(period.since_ns < period.until_ns for period in periods)
 
 
@@ -129,16 +129,16 @@ def test_a_record_that_passes_has_a_place_in_the_account(key, value):
 )
 def test_an_event_that_passes_has_a_place_in_the_account(kind, data):
     if note := parse_note(("5-0", {b"type": kind, b"data": json.dumps(data).encode()})):
-        assert all(period.since_ns < period.until_ns for period in account([], [note], Extent(10**9)))
+        assert all(period.since_ns < period.until_ns for period in coverage([], [note], Extent(10**9)))
 
 
-MESSAGE = Message("run", 3, 10**18, 1, 2, encode(RECORD))
+MESSAGE = SpoolMessage("run", 3, 10**18, 1, 2, encode(RECORD))
 
 
 @given(damaged(MESSAGE.dump()))
 def test_a_spool_file_is_whole_or_refused(data):
     with contextlib.suppress(ValueError):
-        assert Message.parse(data) == MESSAGE
+        assert SpoolMessage.parse(data) == MESSAGE
 
 
 @given(damaged(Cursor("run", 2, False, 1, 1, 5).dump()))

@@ -14,7 +14,7 @@ from rig.made import Writer
 from rig.product import TOKEN, Console
 from rig.proxies import Caddy, Nginx, Traefik
 from rig.servers import certificate
-from stillskip.console.auth.sessions import Tickets
+from stillskip.console.auth.sessions import Sessions
 from stillskip.runtime.programs import find_program
 
 CAMERA = "back-gate"
@@ -56,15 +56,15 @@ def test_no_route_gives_anything_without_credentials_directly_or_through_nginx(o
 
 
 def test_the_owners_link_works_once_on_any_console_and_its_cookie_is_secure_behind_tls(serve):
-    first, second, tickets = serve(), serve(public_url="https://cameras.example.com/site"), Tickets(TOKEN)
-    link = tickets.link(first.url)
+    first, second, sessions = serve(), serve(public_url="https://cameras.example.com/site"), Sessions(TOKEN)
+    link = sessions.link(first.url)
     assert unfollowed(link, "HEAD").getheader("Set-Cookie") is None  # as a chat's preview would
     assert "Secure" not in unfollowed(link).getheader("Set-Cookie")
     for again in (link, link + "=", link.replace(first.url, second.url)):
         reply = unfollowed(again)
         assert (reply.getheader("Set-Cookie"), reply.getheader("Location")) == (None, "./#/sign-in?link=expired")
-    assert "Secure" in unfollowed(tickets.link(first.url), **{"X-Forwarded-Proto": "https"}).getheader("Set-Cookie")
-    assert "Secure" in unfollowed(tickets.link(f"{second.url}/site")).getheader("Set-Cookie")
+    assert "Secure" in unfollowed(sessions.link(first.url), **{"X-Forwarded-Proto": "https"}).getheader("Set-Cookie")
+    assert "Secure" in unfollowed(sessions.link(f"{second.url}/site")).getheader("Set-Cookie")
     assert unfollowed(f"{second.url}/site").getheader("Location") == "/site/"
 
     # Over plain HTTP a browser sends no Sec-Fetch-Site, and a stock nginx hides the Host that it asked for.
@@ -103,7 +103,7 @@ def test_the_page_works_behind_each_proxy(proxy_programs, page, own, tmp_path, r
     page.on("request", lambda request: requests.append(request.url))
     for base in (f"{nginx.url}/cams", secure.url, f"{caddy.url}/cams", f"{traefik.url}/cams"):
         requests.clear()
-        page.goto(Tickets(TOKEN).link(base))
+        page.goto(Sessions(TOKEN).link(base))
         press(page, "Sign out")
         page.get_by_role("heading", name="Sign in").wait_for()
         sign_in(page, TOKEN)

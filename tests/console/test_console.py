@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rig.basics import until
 from rig.fleet import store
 from rig.product import TOKEN, Console, cli, lines
-from stillskip.console.auth.rate_limit import WINDOW_S, Attempts
-from stillskip.console.auth.sessions import Tickets
+from stillskip.console.auth.rate_limit import WINDOW_S, SignInLimiter
+from stillskip.console.auth.sessions import Sessions
 from stillskip.console.discovery import Stream, best_first
 from stillskip.console.routes.history import bars, coarse
 from stillskip.records.absences import Period
@@ -90,11 +90,11 @@ def test_guessing_is_limited_and_cookies_and_links_expire(serve, monkeypatch):
     assert status_of(console, "GET", "/api/users", Cookie=cookie[:-9]) == 401
 
     (printed,) = lines(cli("sign-in", "--json", env={"STILLSKIP_HTTP_TOKEN": TOKEN}))
-    tickets, code, now = Tickets(TOKEN), printed["link"].partition("code=")[2], time.time()
-    assert (bool(tickets.link_id(code)), Tickets("another token").link_id(code)) == (True, None)
-    assert tickets.session(code) is None
+    sessions, code, now = Sessions(TOKEN), printed["link"].partition("code=")[2], time.time()
+    assert (bool(sessions.link_id(code)), Sessions("another token").link_id(code)) == (True, None)
+    assert sessions.session(code) is None
     monkeypatch.setattr(time, "time", lambda: now + 3700)
-    assert (tickets.link_id(code), tickets.session(cookie.partition("=")[2])) == (None, None)
+    assert (sessions.link_id(code), sessions.session(cookie.partition("=")[2])) == (None, None)
 
 
 def test_only_a_trusted_proxy_can_name_a_user(serve):
@@ -130,7 +130,7 @@ def test_a_frozen_daemon_and_an_absent_redis_are_not_shown_as_well(serve, start,
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("uvwxyz"), st.floats(0, 30)), max_size=120))
 def test_no_window_has_more_guesses_than_the_limits(tries):
-    attempts, now_s, allowed = Attempts(), 0.0, []
+    attempts, now_s, allowed = SignInLimiter(), 0.0, []
     for address, user, later_s in tries:
         now_s += later_s
         if not attempts.begin(address, user, now_s):
@@ -163,6 +163,6 @@ def test_the_smallest_stream_that_is_large_enough_is_preferred():
 
 
 def test_a_cookie_of_any_length_opens():
-    tickets = Tickets(TOKEN)
+    sessions = Sessions(TOKEN)
     for name in ("u" * length for length in range(1, 65)):
-        assert tickets.session(tickets.cookie(name, "", 60)).user == name
+        assert sessions.session(sessions.cookie(name, "", 60)).user == name

@@ -12,7 +12,7 @@ from rig.servers import Web, certificate
 from stillskip.config import Settings
 from stillskip.coord.connection import Connection
 from stillskip.incidents.incident import Incident
-from stillskip.incidents.store import Book
+from stillskip.incidents.store import IncidentStore
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
 BREAK_REPLIES = """() => {
@@ -159,7 +159,7 @@ def test_the_browsers_camera_outlasts_a_restart_ends_at_sign_out_and_can_be_dele
 def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_path):
     watch = {"name": MARKUP, "question": f"Is there {MARKUP}?"}
     store(tmp_path, redis.url, {"cameras": {"gate": {"source": "whip", "watch": [watch]}}})
-    book, day_ns, now_ns = Book(Connection(redis.url), Settings()), 86400 * 10**9, time.time_ns()
+    book, day_ns, now_ns = IncidentStore(Connection(redis.url), Settings()), 86400 * 10**9, time.time_ns()
     old = Incident("a" * 32, "gate", now_ns - 3 * day_ns, score=0.9, sentence=MARKUP, **watch)
     newer = [Incident(f"{n:032x}", "yard", now_ns - n * 10**9, "Anybody?", 0.8, ended_ns=now_ns) for n in range(30)]
     for incident in (old, *newer):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rig.fleet import Machine
 from rig.product import cli, lines, toml
 from stillskip.errors import ConfigError, Conflict, StaleRevision
-from stillskip.fleet.placement.planner import Offer, plan
+from stillskip.fleet.placement.planner import Capacity, plan
 from stillskip.fleet.store.editor import Editor
 from stillskip.fleet.store.items import fingerprint
 from stillskip.fleet.store.migration import own_name
@@ -272,20 +272,20 @@ def test_a_state_folder_that_takes_nothing_refuses_the_change(machine):
 @given(st.integers(0, 60), st.lists(st.integers(0, 30), min_size=1, max_size=6), st.randoms(use_true_random=False))
 def test_a_plan_is_within_capacity_whole_and_steady(count, capacities, chance):
     cameras = [f"c{n}" for n in range(count)]
-    offers = {f"m{n}": Offer(capacity) for n, capacity in enumerate(capacities)}
+    offers = {f"m{n}": Capacity(capacity) for n, capacity in enumerate(capacities)}
     shares = plan(cameras, offers, {}, lambda camera: True)
     placed = [camera for share in shares.values() for camera in share]
     assert len(placed) == len(set(placed)) == min(count, sum(capacities))
     assert all(len(shares[member]) <= offer.capacity for member, offer in offers.items())
     assert plan(cameras, offers, shares, lambda camera: True) == shares
-    joined = plan(cameras, offers | {"new": Offer(10)}, shares, lambda camera: True)
+    joined = plan(cameras, offers | {"new": Capacity(10)}, shares, lambda camera: True)
     assert all(set(joined[member]) <= set(shares[member]) for member in offers)
-    assert plan(placed, offers | {"new": Offer(10)}, shares, lambda camera: False)["new"] == []
+    assert plan(placed, offers | {"new": Capacity(10)}, shares, lambda camera: False)["new"] == []
     del offers[chance.choice(list(offers))]
     left = plan(cameras, offers, shares, lambda camera: True)
     assert all(set(left[member]) >= set(shares[member]) for member in offers)
 
 
 def test_a_camera_goes_to_a_member_that_is_fit_for_it():
-    offers = {"a": Offer(1), "b": Offer(1, {"file"})}
+    offers = {"a": Capacity(1), "b": Capacity(1, {"file"})}
     assert plan(["file", "net"], offers, {"a": ["net"]}, lambda camera: True) == {"a": ["file"], "b": ["net"]}

@@ -15,14 +15,14 @@ from stillskip.coord.connection import Connection
 from stillskip.coord.keys import key
 from stillskip.errors import ConfigError, NotFound
 from stillskip.fleet.store import layers
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import GIVEN_AT
 from stillskip.fleet.store.editor import Editor
 from stillskip.fleet.store.masks import Masks
 from stillskip.incidents.clips import clip_to_keep, remasked_clip
-from stillskip.incidents.service import Register
-from stillskip.pipeline.ingest.picture import Picture, Turn
-from stillskip.pipeline.ingest.snapshots import Album
+from stillskip.incidents.service import IncidentService
+from stillskip.pipeline.ingest.picture import Orientation, Picture
+from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.ingest.zones import Cutter
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records import geometry
@@ -50,7 +50,7 @@ def test_a_region_turns_as_the_pixels_do(edges, degrees):
     region = left / 16, top / 16, (left + wide + 1) / 16, (top + high + 1) / 16
     pixels = np.zeros((32, 48), bool)
     pixels[region_slices(region, 48, 32)] = True
-    shown = Turn().rotated(degrees).apply(pixels)
+    shown = Orientation().rotated(degrees).apply(pixels)
     expected = np.zeros_like(shown)
     expected[region_slices(turned(region, degrees), *shown.shape[::-1])] = True
     assert (shown == expected).all()
@@ -62,7 +62,11 @@ class Play:
 
     def __init__(self, machine, client, seed):
         self.machine, self.client, self.random = machine, client, random.Random(seed)
-        self.table, self.size, self.turn = {}, (160, 128), self.random.choice([Turn(), Turn(True, False, True)])
+        self.table, self.size, self.turn = (
+            {},
+            (160, 128),
+            self.random.choice([Orientation(), Orientation(True, False, True)]),
+        )
         self.taken, self.log, self.time_ns = [], [], time.time_ns()
         machine.start(gate())
 
@@ -83,7 +87,9 @@ class Play:
         self.time_ns += 10**9
         for own, picture in parts:
             kept = []
-            Album(UsageLog(), kept.append, True).step(self.time_ns, picture, SimpleNamespace(fresh=True), own)
+            SnapshotSelector(UsageLog(), kept.append, True).step(
+                self.time_ns, picture, SimpleNamespace(fresh=True), own
+            )
             self.client.xadd(key(own.name, "pictures"), kept[0].fields(), id=f"{self.time_ns // 10**6}-0")
             self.taken.append((own.name, kept[0]))
 
@@ -148,14 +154,14 @@ def leaks_after_edits(machine, redis, seed):
     machine.fleet.sync()
     config = machine.config()
     elsewhere = Machine(machine.path.parent / "without the file", redis.url, fleet=config.settings.fleet).config()
-    for fleet in (machine.fleet, *(Fleet.followed(each, Connection(redis.url)) for each in (config, elsewhere))):
-        register, masks = Register(config.settings, store, fleet), Masks(fleet)
+    for fleet in (machine.fleet, *(ConfigStore.followed(each, Connection(redis.url)) for each in (config, elsewhere))):
+        incidents, masks = IncidentService(config.settings, store, fleet), Masks(fleet)
         for name, jpeg in play.taken:
-            leaks += [("served", name, play.log)] * shows_secret(register.picture_at(name, jpeg.time_ns))
+            leaks += [("served", name, play.log)] * shows_secret(incidents.picture_at(name, jpeg.time_ns))
             withheld = masks.withhold(name, jpeg.time_ns, geometry_in(jpeg.data))
             leaks += [("its tokens", name, play.log)] * (shows_secret(jpeg.data) and not withheld)
     for name, clip in kept.items():
-        clips = remasked_clip(clip, name, span[0], masks), register.clip_of(name, *span)
+        clips = remasked_clip(clip, name, span[0], masks), incidents.clip_of(name, *span)
         leaks += [("clip", name, play.log)] * any(map(shows_secret, clips))
     needless = [name for name, jpeg in play.taken[bare:] if masks.withhold(name, jpeg.time_ns, geometry_in(jpeg.data))]
     return leaks, needless, any(shows_secret(jpeg.data) for _, jpeg in play.taken[:bare])
@@ -240,19 +246,19 @@ def test_a_mask_from_now_on_leaves_the_past_until_it_is_drawn_for_that_too(machi
 def test_a_picture_without_geometry_is_masked_where_its_place_is_known_and_else_withheld(machine, redis):
     early = Jpeg(time.time_ns(), encode(scene((160, 128))))
     machine.start(gate(zones={"door": [0, 0, 1, 1]}))
-    late, register = (
+    late, incidents = (
         Jpeg(time.time_ns(), early.data),
-        Register(machine.config().settings, RedisStore(redis.url), machine.fleet),
+        IncidentService(machine.config().settings, RedisStore(redis.url), machine.fleet),
     )
     redis.client.xadd(key("gate.door", "pictures"), late.fields(), id=f"{late.time_ns // 10**6}-0")
-    assert register.picture_at("gate.door", late.time_ns) == Masks(machine.fleet).picture("gate", early) == early.data
+    assert incidents.picture_at("gate.door", late.time_ns) == Masks(machine.fleet).picture("gate", early) == early.data
     machine.patch("gate", rotate=180)
     machine.patch("gate", privacy=[mask_at(180)])
     masks = Masks(machine.fleet)
     assert (masks.picture("gate", early), shows_secret(masks.picture("gate", late))) == (None, False)
     assert masks.withhold("gate", late.time_ns, None)
     with pytest.raises(NotFound, match="withheld"):
-        register.picture_at("gate.door", late.time_ns)
+        incidents.picture_at("gate.door", late.time_ns)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from stillskip.bench import scenes
 from stillskip.llm import scoring
 from stillskip.llm.backends.base import CUT_SHORT
 from stillskip.llm.backends.local import LocalBackend
-from stillskip.llm.backends.transformers_decoder import StockDecoder
+from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.models.registry import family_named
@@ -30,7 +30,7 @@ def frames(prompter, count):
 def test_one_pass_over_many_frames_and_questions_gives_what_each_gives_alone(tiny, model_type):
     checkpoint = Checkpoint(tiny(model_type))
     prompter = Prompter(checkpoint)
-    stock = StockDecoder(checkpoint, prompter.family, torch.device("cpu"), "float32")
+    stock = TransformersDecoder(checkpoint, prompter.family, torch.device("cpu"), "float32")
     clips = [*([frame] for frame in frames(prompter, 2)), []]
     groups = [[prompter.build(records, question) for question in QUESTIONS] for records in clips]
     alone = [stock._log_probabilities(stock._in_turn([prompt])[0]) for group in groups for prompt in group]
@@ -83,7 +83,7 @@ def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_pa
 
 
 def test_logits_are_not_rounded_to_the_decoders_precision(tiny):
-    stock = StockDecoder(Checkpoint(tiny()), family_named("smolvlm"), torch.device("cpu"), "bfloat16")
+    stock = TransformersDecoder(Checkpoint(tiny()), family_named("smolvlm"), torch.device("cpu"), "bfloat16")
     hidden, (weight,) = (30 * torch.randn(5, 64)).bfloat16(), stock._head_weights
     exact = (hidden.double() @ weight.double().T).log_softmax(-1)
     assert exact.min() < -32  # where bfloat16 moves in steps of 0.25

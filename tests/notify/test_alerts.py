@@ -21,9 +21,9 @@ from rig.watching import QUESTION
 from stillskip.config import Settings
 from stillskip.config.schedule import parse_schedule
 from stillskip.coord.connection import Connection
-from stillskip.incidents.false_positives import Scene, WrongScene
-from stillskip.incidents.incident import Incident, Wanted
-from stillskip.incidents.store import Book
+from stillskip.incidents.false_positives import FalsePositive, Scene
+from stillskip.incidents.incident import Incident, IncidentQuery
+from stillskip.incidents.store import IncidentStore
 from stillskip.notify.digest import ended_between
 
 VISIT, EMPTY = [-1, 1, 1, 1], [-1] * 4
@@ -117,7 +117,7 @@ def test_a_scene_marked_wrong_is_quiet_and_a_true_event_is_not(stage, worker, en
 
 def test_a_much_surer_score_is_not_explained_by_a_wrong_scene():
     scene = Scene("r", np.ones((4, 128), np.int8))
-    wrong = WrongScene(QUESTION, None, 0.75, scene)
+    wrong = FalsePositive(QUESTION, None, 0.75, scene)
     assert [wrong.explains(scene, score) for score in (0.7, 0.9, 0.97)] == [True, True, False]
     assert not wrong.explains(Scene("another model", scene.cells), 0.75)
 
@@ -203,12 +203,12 @@ def test_a_mask_is_black_in_every_picture_and_clip_and_a_quiet_scene_costs_few(s
 
 
 def test_every_filter_of_incidents_gives_what_a_plain_search_would(redis):
-    book, chance, incidents = Book(Connection(redis.url), Settings()), random.Random(0), []
+    book, chance, incidents = IncidentStore(Connection(redis.url), Settings()), random.Random(0), []
     for number in range(300):
         about = {"name": f"door {chance.randrange(70)}", "ended_ns": chance.choice([None, 1])}
         incidents.append(Incident(f"{number:032x}", chance.choice("ab"), chance.randrange(100), "Who?", 0.9, **about))
         book.change(incidents[-1].id, lambda _: incidents[-1])
     incidents.sort(key=lambda each: (each.time_ns, each.id), reverse=True)
     for choice in itertools.product([None, "a"], [None, "open", "new"], [None, "DOOR 1", "who", "none"]):
-        wanted = Wanted(*choice, limit=20)
+        wanted = IncidentQuery(*choice, limit=20)
         assert [each.id for each in book.page(wanted)] == [each.id for each in incidents if wanted.has(each)][:20]

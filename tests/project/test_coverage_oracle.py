@@ -1,4 +1,4 @@
-"""The account that other tests rely on notices every kind of planted loss."""
+"""The coverage that other tests rely on notices every kind of planted loss."""
 
 from types import SimpleNamespace
 

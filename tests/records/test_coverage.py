@@ -1,4 +1,4 @@
-"""The account of time, as `Reader.coverage` gives it."""
+"""The coverage, as `Reader.coverage` gives it."""
 
 import time
 from itertools import pairwise
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rig.basics import until
 from rig.made import Writer, make_record
 from stillskip import AsyncReader, Reader
-from stillskip.records.coverage import account
+from stillskip.records.coverage import coverage
 from stillskip.records.events import Gap, Offline, Online
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.stores.export import write_export
@@ -144,7 +144,7 @@ def test_whatever_events_and_records_are_lost_exactly_the_stored_frames_are_reco
             epoch, seq = epoch + 1, 0
             events += [{"type": "offline", "reason": "away", "time_ns": time_ns}] * event_kept
     end_ns = START + (len(ticks) + 1) * TICK
-    periods = account(outlines, events, Extent(end_ns), until_ns=end_ns)
+    periods = coverage(outlines, events, Extent(end_ns), until_ns=end_ns)
     assert told(periods)[0] == ("recorded", 0) and periods[-1].until_ns == end_ns
     for tick in range(len(ticks) + 1):
         (period,) = [each for each in periods if each.since_ns <= START + tick * TICK + TICK // 2 < each.until_ns]

@@ -53,7 +53,7 @@ class SimulatedCard:
         self.others_bytes = 0  # that another process holds
         self.fails = lambda: False  # asked at each allocation
         self.counts = Counter()  # of allocations, captures, replays, event waits and other waits
-        self.used_bytes = self.reserved_bytes = self.peak_bytes = self.most_pinned_bytes = 0
+        self.used_bytes = self.reserved_bytes = self.peak_bytes = self.max_pinned_bytes = 0
         self.queue, self.capturing = deque(), None
         self._memory, self._pinned = {}, {}  # by address. Neither is ever used twice, so a stale address finds poison
         self._cached = []  # the sizes of the freed blocks that torch would keep
@@ -110,7 +110,7 @@ class SimulatedCard:
 
     def pin(self, like):
         memory = _aligned(max(64, like.nbytes))
-        self._pinned[memory.ctypes.data], self.most_pinned_bytes = True, max(self.most_pinned_bytes, like.nbytes)
+        self._pinned[memory.ctypes.data], self.max_pinned_bytes = True, max(self.max_pinned_bytes, like.nbytes)
         weakref.finalize(memory, self._pinned.pop, memory.ctypes.data).atexit = False
         if not self.hollow:
             memory.fill(POISON)

@@ -51,7 +51,7 @@ def launch_all(capability):
         triton_attention.cached_attention(qkv, tiles, patches, angles, 0, windowed)
 
 
-def main(capability, most_shared_bytes):
+def main(capability, max_shared_bytes):
     target, run = GPUTarget("cuda", capability, 32), JITFunction.run
     driver = {"get_current_device": lambda: 0, "get_current_stream": lambda _: 0, "get_current_target": lambda: target}
     triton.runtime.driver.set_active(SimpleNamespace(**driver))
@@ -60,7 +60,7 @@ def main(capability, most_shared_bytes):
         compiled = run(kernel, *arguments, **options | {"warmup": True})
         assert f".target sm_{capability}" in compiled.asm["ptx"]
         figures = {"kernel": kernel.fn.__name__, "shared_bytes": compiled.metadata.shared}
-        figures |= {"most_shared_bytes": most_shared_bytes, "stack_bytes": stack_bytes(compiled.asm["cubin"])}
+        figures |= {"most_shared_bytes": max_shared_bytes, "stack_bytes": stack_bytes(compiled.asm["cubin"])}
         print(json.dumps(figures | {"tensor_cores": bool(re.search(r"mma[._]", compiled.asm["ptx"]))}))
 
     JITFunction.run = compile_only

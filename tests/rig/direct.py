@@ -11,7 +11,7 @@ from stillskip.pipeline.device import loop
 from stillskip.pipeline.device.links import Link
 from stillskip.pipeline.messages.device import Clip, DeviceReport, GaveUp
 from stillskip.pipeline.messages.shared import SharedBlock
-from stillskip.pipeline.messages.steps import Announce, Begin, Change, End, Rules, Stamp, Step
+from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, End, Rules, Stamp, Step
 
 
 class Direct:
@@ -59,7 +59,7 @@ class Direct:
         number, self.sent[run] = self.sent[run], self.sent[run] + 1
         chosen = (np.arange(np.prod(self._shape)) < (cells if number else np.inf)).reshape(self._shape)
         picture = SharedBlock((run + number) % len(self._pictures), ())
-        change = Change(chosen, chosen, fresh=not number)
+        change = CellChange(chosen, chosen, fresh=not number)
         self._inbox.append(Step(run, (Stamp(1, number / 2, number),), self._rules, change, picture))
 
     def turn(self):

@@ -34,7 +34,7 @@ def archive(fatal_write, delay_s):
     Files.write, Files.remove, Archive.add, Archive.delete = map(
         doomed, (Files.write, Files.remove, Archive.add, Archive.delete)
     )
-    segmenter._MOST_RECORDS = 2
+    segmenter._MAX_RECORDS = 2
     Archiver(Service(), configure(None, {}, quiet=True), lambda note: None, replay=True).replay(captions=False)
 
 

@@ -47,7 +47,7 @@ def overfull_scene(model, seq, signs, **changes):
 class StandIn(Web):
     def __init__(self, model, key=None, port=None):
         self.model, self.key, self.requests = model, key, []
-        self.delay_s, self.in_flight, self.most_in_flight = 0, [], 0
+        self.delay_s, self.in_flight, self.max_in_flight = 0, [], 0
         self.words = None  # what it says, in place of the usual
         self.sees = lambda parts: parts[-1][0, 0] > 0
         self.open = threading.Event()  # clear it to hold requests up
@@ -73,7 +73,7 @@ class StandIn(Web):
         text = message["content"][-1]["text"]
         self.requests.append((parts, text))
         self.in_flight.append(text)
-        self.most_in_flight = max(self.most_in_flight, len(self.in_flight))
+        self.max_in_flight = max(self.max_in_flight, len(self.in_flight))
         self.open.wait(60)
         time.sleep(self.delay_s)
         self.in_flight.pop()

@@ -7,8 +7,8 @@ from stillskip.config import load
 from stillskip.coord.connection import Connection
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.members import Members
-from stillskip.fleet.store.config_store import Fleet
-from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store.disk import DiskDocuments
 
 from rig.basics import until
 from rig.product import Daemon, cli, lines, toml
@@ -47,7 +47,7 @@ class Machine:
 
     def start(self, table=None, sources=()):
         config = self.config(table, sources)
-        self.fleet = Fleet(config, Connection(self.flags["redis"]), Disk(self.flags["state_dir"]))
+        self.fleet = ConfigStore(config, Connection(self.flags["redis"]), DiskDocuments(self.flags["state_dir"]))
         self.fleet.start()
         return self
 

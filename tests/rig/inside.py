@@ -10,8 +10,8 @@ import numpy as np
 from stillskip.bench.player import Collector
 from stillskip.pipeline.device.links import Links
 from stillskip.pipeline.device.loop import DeviceLoop
-from stillskip.pipeline.ingest.limiter import Turns
-from stillskip.pipeline.ingest.picture import Picture, Turn
+from stillskip.pipeline.ingest.limiter import DecodeLimiter
+from stillskip.pipeline.ingest.picture import Orientation, Picture
 from stillskip.pipeline.ingest.queue import StepQueue
 from stillskip.pipeline.ingest.sender import Sender
 from stillskip.pipeline.ingest.stepper import Stepper
@@ -20,7 +20,7 @@ from stillskip.pipeline.messages.channel import Channel
 from stillskip.pipeline.messages.device import Clip, DeviceReport, GaveUp, SharedClip
 from stillskip.pipeline.messages.steps import Announce, End, Stamp
 from stillskip.pipeline.publish.recorder import Recorder
-from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.supervisor.camera_health import CameraHealth
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Gap, Offline
 
@@ -29,22 +29,26 @@ from rig.made import camera
 
 def picture_of(pixels):
     size = pixels.shape[1], pixels.shape[0]
-    return Picture(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="gbrp"), Turn(), size, size)
+    return Picture(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="gbrp"), Orientation(), size, size)
 
 
 class Inside:
     def __init__(self, encoder, overlap=None):
         self.encoder, self.model, self.cameras = encoder, encoder.describe(), []
-        node_ends, link_ends = socket.socketpair(), socket.socketpair()
-        door, far_door = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._door, memory = door, shared.create("pictures", shared.PICTURE_BYTES)
-        socket.send_fds(door, [b"0"], [link_ends[1].fileno(), memory])
+        supervisor_ends, link_ends = socket.socketpair(), socket.socketpair()
+        control_socket, far_socket = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._control_socket, memory = control_socket, shared.create("pictures", shared.PICTURE_BYTES)
+        socket.send_fds(control_socket, [b"0"], [link_ends[1].fileno(), memory])
         link_ends[1].close()
-        self.node, self.memory, self.link = Channel(node_ends[0]), shared.SharedMemory(memory), Channel(link_ends[0])
-        self.sender = Sender(self.link, self.memory, Turns())
+        self.supervisor, self.memory, self.link = (
+            Channel(supervisor_ends[0]),
+            shared.SharedMemory(memory),
+            Channel(link_ends[0]),
+        )
+        self.sender = Sender(self.link, self.memory, DecodeLimiter())
         row_memory = shared.create("rows", rows.MEMORY_BYTES)
-        self._rows = rows.RowReceiver(shared.SharedMemory(os.dup(row_memory)), self.node.send)
-        self.links = Links(Channel(node_ends[1]), far_door.detach(), row_memory)
+        self._rows = rows.RowReceiver(shared.SharedMemory(os.dup(row_memory)), self.supervisor.send)
+        self.links = Links(Channel(supervisor_ends[1]), far_socket.detach(), row_memory)
         self.loop = DeviceLoop(encoder, self.links)
         if overlap is not None:
             self.loop.overlap = overlap
@@ -55,7 +59,7 @@ class Inside:
 
     def turn(self):
         self.loop.turn()
-        for message in self.node.receive():
+        for message in self.supervisor.receive():
             message = self._rows.take(message) if isinstance(message, SharedClip) else message
             if isinstance(message, DeviceReport):
                 for run, usage in message.usage.items():
@@ -75,7 +79,7 @@ class Fed:
 
     def __init__(self, inside, run, settings):
         self.inside, self.count, self.ended, self.gave_up = inside, 0, False, None
-        self.usage, self.health, self.outlet = UsageLog(), Health(), Collector(settings)
+        self.usage, self.health, self.outlet = UsageLog(), CameraHealth(), Collector(settings)
         self.queue = StepQueue(run, settings, inside.model.family, self.usage, inside.sender.wake)
         self.stepper = Stepper(settings, inside.model, self.queue, self.usage, nullcontext)
         self._recorder, self.records = Recorder(settings, self.outlet), self.outlet.records

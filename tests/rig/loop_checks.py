@@ -9,7 +9,7 @@ from stillskip.models import Checkpoint
 from stillskip.pipeline.device.batch import TorchRunner
 from stillskip.pipeline.device.encoder import Encoder
 from stillskip.pipeline.device.graphs import GraphRunner
-from stillskip.pipeline.device.transfer import Mark, Parcel
+from stillskip.pipeline.device.transfer import DeviceEvent, TransferBuffer
 from stillskip_kernels import triton_attention, triton_evs, triton_gather, triton_rows
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -99,8 +99,11 @@ def check_calls_per_batch(model, device, counts=(4, 32)):
     for cameras in counts:
         calls = Calls()
         patches = [calls.counting(kernel, "run", "launch") for kernel in KERNELS]
-        patches += [calls.counting(Parcel, "upload", "upload"), calls.counting(Parcel, "download", "download")]
-        patches += [calls.counting(Mark, "wait", "wait"), calls.counting(encoder, "submit", "batch")]
+        patches += [
+            calls.counting(TransferBuffer, "upload", "upload"),
+            calls.counting(TransferBuffer, "download", "download"),
+        ]
+        patches += [calls.counting(DeviceEvent, "wait", "wait"), calls.counting(encoder, "submit", "batch")]
         patches.append(patch("stillskip.models.tower._CPU_ROWS", 10**9))  # only a CPU takes a batch in parts
         for each in patches:
             each.start()

@@ -20,7 +20,7 @@ from stillskip.pipeline.ingest.picture import Scaler
 from stillskip.pipeline.ingest.sources.registry import source_for
 from stillskip.pipeline.messages.device import Load
 from stillskip.pipeline.publish import Publisher
-from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.supervisor.camera_health import CameraHealth
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.hashing import record_hash
 from stillskip.records.record import DTYPES, Record, as_tensor
@@ -80,7 +80,7 @@ class Writer:
 
     def __init__(self, url, folder, name="cam", spool_bytes=10**9, **settings):
         self.publisher = Publisher(Connection(url), Settings(state_dir=folder, spool_bytes=spool_bytes))
-        self.outbox, self._health = self.publisher.open(camera(name=name, **settings)), Health()
+        self.outbox, self._health = self.publisher.open(camera(name=name, **settings)), CameraHealth()
 
     @property
     def health(self):
@@ -192,7 +192,7 @@ def no_masks():
     """Of a fleet without cameras. Redis is never asked."""
     from stillskip.config import load
     from stillskip.coord.connection import Connection
-    from stillskip.fleet.store.config_store import Fleet
+    from stillskip.fleet.store.config_store import ConfigStore
     from stillskip.fleet.store.masks import Masks
 
-    return Masks(Fleet(config := load(), Connection(config.settings.redis_url())))
+    return Masks(ConfigStore(config := load(), Connection(config.settings.redis_url())))

@@ -1,4 +1,4 @@
-"""Judges the account of time by the frame numbers that `rig.numbered` burns in.
+"""Judges the coverage by the frame numbers that `rig.numbered` burns in.
 
 The numbers are read back from the records' rows, with transformers' tower. No timestamp or counter is believed.
 """

@@ -92,7 +92,7 @@ class RtspCamera:
             while True:
                 threading.Thread(target=self._talk, args=(self._listener.accept()[0],), daemon=True).start()
 
-    def _may_pass(self, method, text):
+    def _retryable(self, method, text):
         if not self.digests:
             return True
         given = dict(re.findall(r'(\w+)="([^"]*)"', text.partition("Authorization:")[2]))
@@ -118,7 +118,7 @@ class RtspCamera:
             while text := connection.recv(4096).decode():
                 method, status, headers, body = text.split()[0], 200, ["Session: 1"], ""
                 self.requests.append(text.partition(" RTSP/")[0])
-                if method != "OPTIONS" and not self._may_pass(method, text):
+                if method != "OPTIONS" and not self._retryable(method, text):
                     challenge = 'WWW-Authenticate: Digest realm="here", nonce="once", algorithm={}'
                     status, headers = 401, list(map(challenge.format, self.digests))
                 elif method == "DESCRIBE":

@@ -4,7 +4,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from stillskip.bench import scenes
-from stillskip.pipeline.ingest.picture import Picture, Turn
+from stillskip.pipeline.ingest.picture import Orientation, Picture
 
 from rig.basics import shared
 
@@ -162,5 +162,5 @@ def footage(name):
     with av.open(shared(f"footage/{name}")) as container:
         for frame in container.decode(video=0):
             if frame.time >= len(pictures) / 2 - 0.001:
-                pictures.append(Picture(frame, Turn(), (frame.width, frame.height), (512, 512)))
+                pictures.append(Picture(frame, Orientation(), (frame.width, frame.height), (512, 512)))
     return pictures

@@ -12,20 +12,20 @@ from stillskip.config import Watch
 from stillskip.config.fields import validate
 from stillskip.errors import ConfigError
 from stillskip.llm import scoring
-from stillskip.llm.question_rewrite import any_of, chosen, is_of_a_deed, reworded
+from stillskip.llm.question_rewrite import any_of, chosen, is_about_an_action, reworded
 from stillskip.records.record import Record
-from stillskip.watch.alert_state import Alerter, Seen, Standing
+from stillskip.watch.alert_state import Alerter, AlertState, Observation
 from stillskip.watch.replay import track
-from stillskip.watch.steps import Steps
+from stillskip.watch.steps import StepBuilder
 from stillskip.watch.tracker import Tracker
 
 
 def alerts(scores, **settings):
-    alerter = Alerter("cam", "id", Watch(question="?", **settings), Standing())
+    alerter = Alerter("cam", "id", Watch(question="?", **settings), AlertState())
     notes = []
     for n, score in enumerate(scores):
-        alerter.standing = Standing.parse(alerter.standing.dump())  # as if another worker took every step
-        notes.append(alerter.observe(Seen("", n / 2, n * 5 * 10**8, score)))
+        alerter.state = AlertState.parse(alerter.state.dump())  # as if another worker took every step
+        notes.append(alerter.observe(Observation("", n / 2, n * 5 * 10**8, score)))
     return [(note["type"], note["pts"]) for note in notes if note]
 
 
@@ -58,9 +58,9 @@ def watched(angles, is_yes, changed=None, **settings):
             asked.append(picture.step)
             picture.readings = dict.fromkeys(questions, 0.97 if is_yes(picture.step) else 0.03)
 
-    tracker = Tracker("cam", {"id": Watch(question="?", cooldown=0, **settings)}, {"id": Standing()}, read)
-    steps = Steps(None).of_record(Record("1-0", made.hash, made.meta, made.rows))
-    return [(note["type"], note["pts"]) for outcome in track(tracker, steps) for note in outcome.notes], asked
+    tracker = Tracker("cam", {"id": Watch(question="?", cooldown=0, **settings)}, {"id": AlertState()}, read)
+    steps = StepBuilder(None).of_record(Record("1-0", made.hash, made.meta, made.rows))
+    return [(note["type"], note["pts"]) for outcome in track(tracker, steps) for note in outcome.alerts], asked
 
 
 def wandering(steps):
@@ -178,7 +178,7 @@ def test_an_answer_is_matched_to_a_choice(answer, choices, value):
 def test_deeds_and_counts_are_told_from_other_questions():
     deeds = ["Is someone lying on the floor?", "Has anybody fallen?", "Are people fighting?"]
     others = ["Is anyone there?", "Is someone in the building?", "Is anything burning?"]
-    assert [is_of_a_deed(reworded(question)) for question in deeds + others] == [True] * 3 + [False] * 3
+    assert [is_about_an_action(reworded(question)) for question in deeds + others] == [True] * 3 + [False] * 3
     asked = [any_of(each) for each in ("How many red cars are in the yard?", "how many people", "Which door?")]
     assert asked == ["Are there any red cars?", "Are there any people?", None]
 

@@ -45,8 +45,8 @@ def test_killing_the_worker_that_has_a_camera_loses_and_repeats_nothing(worker, 
     engine.open.clear()
     writer.put(*visits)
     until(lambda: engine.requests)
-    signed = redis.client.hgetall("stillskip:{cam}:watchers")
-    (holder,) = [name.decode() for name, entry in signed.items() if json.loads(entry)["positions"]]
+    tasks_by_worker = redis.client.hgetall("stillskip:{cam}:watchers")
+    (holder,) = [name.decode() for name, entry in tasks_by_worker.items() if json.loads(entry)["positions"]]
     next(each for each in workers if f"-{each.process.pid}-" in holder).kill()
     engine.open.set()
     until(lambda: len(reader.alerts("cam")) >= 4)
@@ -58,7 +58,7 @@ def test_killing_the_worker_that_has_a_camera_loses_and_repeats_nothing(worker, 
 @pytest.mark.parametrize("fault", [BREAKS, REFUSED_LATE])
 def test_a_record_that_the_engine_always_fails_is_set_aside(worker, writer, other, tiny, reader, tmp_path, fault):
     worker("--config", config(tmp_path / "c.toml", {name: [{"question": QUESTION}] for name in ("cam", "other")}))
-    writer.put(*(scene(tiny(), seq, [sign] * 4) for seq, sign in enumerate([-1, fault, -1, 1])))
+    writer.put(*(scene(tiny(), seq, [heartbeat] * 4) for seq, heartbeat in enumerate([-1, fault, -1, 1])))
     other.put(scene(tiny(), 0, [1] * 4, "other"))
     until(lambda: (kinds(reader), kinds(reader, "other")) == (["set_aside", "raised"], ["raised"]))
 
@@ -127,7 +127,7 @@ def test_an_incident_whose_camera_goes_offline_is_marked_so(worker, writer, tiny
         assert raised["incident"] == offline["incident"] != again["incident"]
 
 
-def test_a_daemon_is_silent_only_when_neither_records_nor_glimpses_come(writer, redis, reader, monkeypatch):
+def test_a_daemon_is_silent_only_when_neither_records_nor_early_frames_come(writer, redis, reader, monkeypatch):
     clock = SimpleNamespace(now_s=0)
     monkeypatch.setattr(feeding, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
     redis.client.hset("stillskip:{cam}:watchers", "worker", "")
@@ -143,7 +143,7 @@ def test_a_daemon_is_silent_only_when_neither_records_nor_glimpses_come(writer, 
         return [item for item in tracker.items if isinstance(item, Outage)]
 
     assert outages_at(0) == []
-    writer.outbox.glimpse(make_record(4, grid=(1, 2, 3), entry="1-0", after=1.5, unchanged=[], changed=[6]))
+    writer.outbox.early_frame(make_record(4, grid=(1, 2, 3), entry="1-0", after=1.5, unchanged=[], changed=[6]))
     until(lambda: redis.client.exists("stillskip:{cam}:glimpses"))
     assert outages_at(60) == outages_at(120) == []
     assert outages_at(130) == outages_at(500) == [Outage(START + 2 * 10**9, "its daemon is silent")]
@@ -152,7 +152,7 @@ def test_a_daemon_is_silent_only_when_neither_records_nor_glimpses_come(writer, 
 def test_records_whose_steps_fail_in_turn_are_each_set_aside_once(redis, reader):
     notices = Notices(RedisStore(redis.url).connection, "cam", print)
     for entry in ["1-0", "2-0"] * 4:
-        notices.set_aside(entry, "refused")
+        notices.dead_letter(entry, "refused")
     assert [alert["entry"] for alert in reader.alerts("cam")] == ["1-0", "2-0"]
 
 

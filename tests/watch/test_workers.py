@@ -45,7 +45,7 @@ def test_a_replay_raises_and_clears_once_and_calls_the_webhook(own, writer, visi
 
 def test_work_waits_for_the_engine_and_a_bad_record_is_set_aside(own, writer, tiny, env, engine, reader, tmp_path):
     engine.kill()
-    writer.put(*(scene(tiny(), seq, [sign] * 4) for seq, sign in enumerate([-1, POISON, -1, 1])))
+    writer.put(*(scene(tiny(), seq, [heartbeat] * 4) for seq, heartbeat in enumerate([-1, POISON, -1, 1])))
     worker = own(Process([*COMMAND, "watch", "cam", QUESTION, "--replay"], tmp_path / "w", env))
     until(lambda: reader.alerts("cam"))
     own(StandIn(tiny(), port=engine.port))
@@ -124,7 +124,7 @@ def test_many_requests_are_in_flight_up_to_the_bound(writer, tiny, env, engine):
     engine.delay_s = 0.3
     writer.put(*(scene(tiny(), seq, [1, -1, 1, -1]) for seq in range(4)))
     lines(cli("watch", "cam", QUESTION, "--replay", "--json", env=env | {"STILLSKIP_ENGINE_REQUESTS": 5}))
-    assert engine.most_in_flight == 5
+    assert engine.max_in_flight == 5
 
 
 def test_a_watched_camera_does_not_wait_for_its_clip(

@@ -1,1 +1,1 @@
-"""Writes the archive, searches it, and answers questions about what is stored."""
+"""The archiver: it writes segments, enforces retention, and searches."""

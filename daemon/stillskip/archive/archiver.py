@@ -14,10 +14,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollecto
 from stillskip.archive.captions import caption_episodes
 from stillskip.archive.embedder import Embedder
 from stillskip.archive.incident_copier import IncidentCopier
-from stillskip.archive.locks import TIDYING, locked
+from stillskip.archive.locks import SHARED_PARTS, locked
 from stillskip.archive.novelty import novel_pictures
-from stillskip.archive.retention import Tidier
-from stillskip.archive.scheduler import Pacer
+from stillskip.archive.retention import Retention
+from stillskip.archive.scheduler import SegmentScheduler
 from stillskip.archive.segmenter import Segment, gather
 from stillskip.archive.writer import position_of, remove_unfinished, write_segment
 from stillskip.config import Config
@@ -26,10 +26,10 @@ from stillskip.coord.lease import LeaseHeld
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import ArchiveError, ConfigError, RedisUnavailable
-from stillskip.fleet.placement.peers import Crew
-from stillskip.fleet.store.config_store import Fleet
-from stillskip.incidents.store import Book
-from stillskip.llm.questions import Questions
+from stillskip.fleet.placement.peers import Peers
+from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.incidents.store import IncidentStore
+from stillskip.llm.questions import QuestionClient
 from stillskip.records import Reader
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.archive.tables import Archive
@@ -43,7 +43,7 @@ from stillskip.runtime.threads import wait_while
 
 log = structlog.get_logger()
 
-_TURN_S, _TIDY_S, _RETRY_S = 1.0, 60.0, 5.0
+_UPDATE_S, _RETENTION_S, _RETRY_S = 1.0, 60.0, 5.0
 _NICENESS = 5
 _STALLED_S = 1800.0  # making the index of a large archive takes minutes
 
@@ -56,6 +56,8 @@ _FAILING = Gauge("stillskip_archive_failing", "1 while it cannot be written.", r
 
 
 class Archiver:
+    """The archiver's loop: it writes each camera's segments, copies incidents, enforces retention and answers searches."""
+
     def __init__(self, service: Service, config: Config, show: Callable[[dict[str, Any]], None], replay: bool) -> None:
         settings = self._settings = config.settings
         if settings.archive is None:
@@ -74,14 +76,14 @@ class Archiver:
                 )
             self._embedder = Embedder(archive.search_model, settings.device, self._cores)
         self._embedder.fetch()
-        self._crew = Crew(Fleet.followed(config, self._store.connection), "archiver")
-        self._tidier, self._pacer = Tidier(archive, settings), Pacer(self._store)
-        self._incidents = IncidentCopier(archive, Book(self._store.connection, settings))
+        self._peers = Peers(ConfigStore.followed(config, self._store.connection), "archiver")
+        self._retention, self._scheduler = Retention(archive, settings), SegmentScheduler(self._store)
+        self._incidents = IncidentCopier(archive, IncidentStore(self._store.connection, settings))
         self._service, reader = service, Reader(settings.redis_url(), archive=settings.archive)
-        self._questions = Questions(self._crew.fleet, reader, threads=self._cores, on_failure=self._service.fail)
+        self._questions = QuestionClient(self._peers.fleet, reader, threads=self._cores, on_failure=self._service.fail)
         self._retry = Retry(Backoff(_RETRY_S, _RETRY_S), service.stopping)
-        self._started_at = self._turned_at = time.monotonic()
-        self._tidied_at, self._untidy_bytes = -_TIDY_S, 0
+        self._started_at = self._updated_at = time.monotonic()
+        self._enforced_at, self._new_bytes = -_RETENTION_S, 0
 
     def _segment(self, camera: str, final: bool) -> Segment | None:
         archive = self._archive
@@ -93,7 +95,7 @@ class Archiver:
             vectors = self._embedder.of_pictures([picture.data for picture in novel])
             row = write_segment(archive, segment, list(zip(novel, vectors, strict=True)), lease.check)
         size = row["token_bytes"] + row["picture_bytes"]
-        self._turned_at, self._untidy_bytes = time.monotonic(), self._untidy_bytes + size
+        self._updated_at, self._new_bytes = time.monotonic(), self._new_bytes + size
         _WRITTEN.labels(camera).inc(size)
         for lost in (period for period in segment.periods if period.cause == "archive_behind"):
             _LOST.labels(camera).inc(seconds := (lost.until_ns - lost.since_ns) / 1e9)
@@ -105,21 +107,21 @@ class Archiver:
         )
         return segment
 
-    def _tidy(self, now: bool = False) -> None:
-        crowded = self._untidy_bytes > self._settings.archive_bytes / 20
-        every_s = min(_TIDY_S, self._settings.archive_age / 4, self._settings.archive_token_age / 4 + 1)
-        if now or crowded or time.monotonic() - self._tidied_at > every_s:
-            with suppress(LeaseHeld), locked(self._store.connection, self._archive.location, TIDYING):
-                self._tidied_at, self._untidy_bytes = time.monotonic(), 0
-                holdings = self._tidier.tidy()
-                _HELD.set(holdings.bytes)
-                limit = {"bytes": holdings.bytes, "most_bytes": self._settings.archive_bytes}
-                self._crew.stats = asdict(holdings) | limit
+    def _enforce_limits(self, now: bool = False) -> None:
+        crowded = self._new_bytes > self._settings.archive_bytes / 20
+        every_s = min(_RETENTION_S, self._settings.archive_age / 4, self._settings.archive_token_age / 4 + 1)
+        if now or crowded or time.monotonic() - self._enforced_at > every_s:
+            with suppress(LeaseHeld), locked(self._store.connection, self._archive.location, SHARED_PARTS):
+                self._enforced_at, self._new_bytes = time.monotonic(), 0
+                usage = self._retention.enforce_limits()
+                _HELD.set(usage.bytes)
+                limit = {"bytes": usage.bytes, "most_bytes": self._settings.archive_bytes}
+                self._peers.stats = asdict(usage) | limit
 
     def _copy_incidents(self) -> None:
         with suppress(LeaseHeld):
             if self._incidents.behind():
-                with locked(self._store.connection, self._archive.location, TIDYING):
+                with locked(self._store.connection, self._archive.location, SHARED_PARTS):
                     self._incidents.copy()
 
     def replay(self, captions: bool) -> None:
@@ -131,24 +133,24 @@ class Archiver:
                 except LeaseHeld:
                     time.sleep(0.5)
                     continue
-                self._tidy()
+                self._enforce_limits()
                 if segment is None or not segment.full:
                     break
         self._copy_incidents()
         if captions:
             caption_episodes(self._archive, self._store, self._questions, self._show, stopping)
-        self._tidy(now=True)
+        self._enforce_limits(now=True)
 
-    def _turn(self) -> None:
-        self._tidy()  # first, for a full disk
+    def _update(self) -> None:
+        self._enforce_limits()  # first, for a full disk
         self._copy_incidents()
-        for camera in self._pacer.due([name for name in self._store.cameras() if self._crew.may_take(name)]):
+        for camera in self._scheduler.due([name for name in self._store.cameras() if self._peers.may_take(name)]):
             with suppress(LeaseHeld):
                 if self._service.stopping.is_set():
                     return
                 if (segment := self._segment(camera, final=False)) is None or not segment.full:
                     position = segment.position if segment else position_of(self._archive, camera)
-                    self._pacer.done(camera, unfinished=bool(position.episode))
+                    self._scheduler.done(camera, unfinished=bool(position.episode))
 
     @property
     def _problem(self) -> str | None:
@@ -157,35 +159,35 @@ class Archiver:
     def _keep_up(self) -> None:
         os.nice(_NICENESS)  # of this thread: live video cannot wait for the CPU, and nor should a search
         while not self._service.stopping.is_set():
-            self._turned_at = time.monotonic()
+            self._updated_at = time.monotonic()
             with self._retry.attempt((ArchiveError, RedisUnavailable)):
-                self._turn()
-            self._service.stopping.wait(_TURN_S)
+                self._update()
+            self._service.stopping.wait(_UPDATE_S)
         with suppress(ArchiveError, RedisUnavailable):
             self._take_the_rest()
 
     def _take_the_rest(self) -> None:
         """Of cameras that have stopped too. Redis may have trimmed it by the time that an archiver runs again."""
         self._copy_incidents()
-        for camera in filter(self._crew.may_take, self._store.cameras()):
+        for camera in filter(self._peers.may_take, self._store.cameras()):
             with suppress(LeaseHeld):
                 if not self._store.extent(camera).leased:
                     self._segment(camera, final=True)
 
     def _caption(self) -> None:
         # A fleet has workers, and a worker that starts with this process deserves its time.
-        may_load = self._crew.fleet.alone and time.monotonic() - self._started_at > 2 * _RETRY_S
+        may_load = self._peers.fleet.alone and time.monotonic() - self._started_at > 2 * _RETRY_S
         caption_episodes(self._archive, self._store, self._questions, self._show, self._service.stopping, may_load)
 
-    def _beat(self) -> None:
-        self._crew.beat(self._problem)
+    def _heartbeat(self) -> None:
+        self._peers.heartbeat(self._problem)
         notify(status=self._problem or "Working")
 
     def _embed(self, words: str) -> Iterator[Payload]:
         yield {"vector": self._embedder.of_words(words).tolist()}
 
     def _unhealthy(self) -> str | None:
-        return "the archiver has stalled" if time.monotonic() - self._turned_at > _STALLED_S else None
+        return "the archiver has stalled" if time.monotonic() - self._updated_at > _STALLED_S else None
 
     async def follow(self, captions: bool) -> None:
         service, settings = self._service, self._settings
@@ -197,10 +199,10 @@ class Archiver:
             pool.serve({"embed": self._embed}, service)
             if captions:
                 service.repeat("captions", self._caption, _RETRY_S, (ArchiveError, RedisUnavailable))
-            await asyncio.to_thread(self._beat)
-            service.repeat("heartbeat", self._beat, _TURN_S)
+            await asyncio.to_thread(self._heartbeat)
+            service.repeat("heartbeat", self._heartbeat, _UPDATE_S)
             service.ready("archiving", archive=self._archive.location)
             await service.stopped()
         pool.leave()
         wait_while(lambda: service.busy, 8)  # what is not written by then waits in Redis
-        self._crew.leave()
+        self._peers.leave()

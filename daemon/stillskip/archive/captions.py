@@ -9,14 +9,14 @@ from stillskip.archive.locks import locked
 from stillskip.coord.lease import LeaseHeld
 from stillskip.errors import ConfigError, DeviceFailed, NotFound, RecordError, RequestRefused, StillskipError
 from stillskip.llm import captions
-from stillskip.llm.questions import Questions
+from stillskip.llm.questions import QuestionClient
 from stillskip.records.archive.tables import Archive, Row, quoted
 from stillskip.records.stores.redis import RedisStore
 
 _WITHOUT = "caption = ''"
 
 
-def _text(episode: Row, store: RedisStore, questions: Questions, may_load: bool) -> str:
+def _text(episode: Row, store: RedisStore, questions: QuestionClient, may_load: bool) -> str:
     """A worker that keeps captions may have written it already."""
     for note in store.notes(episode["camera"], captions.STREAM, episode["since_ns"]):
         if note.get("since_ns") == episode["since_ns"] and note.get("text"):
@@ -33,7 +33,7 @@ def _text(episode: Row, store: RedisStore, questions: Questions, may_load: bool)
 def caption_episodes(
     archive: Archive,
     store: RedisStore,
-    questions: Questions,
+    questions: QuestionClient,
     show: Callable[[dict[str, Any]], None],
     stopping: threading.Event,
     may_load: bool = True,

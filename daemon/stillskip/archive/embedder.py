@@ -24,7 +24,7 @@ def fetch_search_model(checkpoint: Checkpoint) -> None:
 
 
 class Embedder:
-    """Any thread may use it. Its vectors have length 1."""
+    """A SigLIP model, which turns pictures and words into vectors. Any thread may use it. Its vectors have length 1."""
 
     def __init__(self, model: str, device: str = "cpu", threads: int = 1) -> None:
         self.name, self._device, self._threads = model, device, threads

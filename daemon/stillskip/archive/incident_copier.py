@@ -2,7 +2,7 @@
 
 from stillskip.incidents.incident import Incident
 from stillskip.incidents.service import incident_file
-from stillskip.incidents.store import Book, picture_name
+from stillskip.incidents.store import IncidentStore, picture_name
 from stillskip.records.archive.tables import Archive, Row
 
 
@@ -12,18 +12,20 @@ def incident_row(incident: Incident, size: int) -> Row:
 
 
 class IncidentCopier:
-    def __init__(self, archive: Archive, book: Book) -> None:
-        self._archive, self._book = archive, book
+    """The copier of incidents from Redis to the archive, which remembers how far it has got."""
+
+    def __init__(self, archive: Archive, incident_store: IncidentStore) -> None:
+        self._archive, self._incident_store = archive, incident_store
         self._reached_us = 0
 
     def behind(self) -> bool:
-        return bool(self._book.changed_after(self._reached_us))
+        return bool(self._incident_store.changed_after(self._reached_us))
 
     def _row(self, incident: Incident) -> Row:
         size, files = 0, self._archive.files
         for kind, name in (("jpg", picture_name(incident.source, incident.time_ns)), ("scene", f"scene {incident.id}")):
             stored = files.read(file := incident_file(incident.camera, incident.id, kind))
-            if stored is None and (stored := self._book.kept(name)):
+            if stored is None and (stored := self._incident_store.kept(name)):
                 files.write(file, stored)
             size += len(stored or b"")
         return incident_row(incident, size)
@@ -32,6 +34,6 @@ class IncidentCopier:
         """Under the lock. Another archiver may have got further."""
         for row in self._archive.rows("incidents", "true", ["changed_us"], [("changed_us", "desc")], limit=1):
             self._reached_us = max(self._reached_us, row["changed_us"])
-        while incidents := self._book.changed_after(self._reached_us):
+        while incidents := self._incident_store.changed_after(self._reached_us):
             self._archive.add("incidents", list(map(self._row, incidents)), replacing="id")
             self._reached_us = incidents[-1].changed_us

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from stillskip.config import Config, Settings
 from stillskip.coord.request_pool import RequestPool
 from stillskip.errors import Conflict
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.masks import WITHHELD
-from stillskip.incidents.service import Register
+from stillskip.incidents.service import IncidentService
 from stillskip.records import Reader
 from stillskip.records.archive import archive_name
 from stillskip.records.stores.redis import RedisStore
@@ -19,20 +19,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Library:
+    """One process's handles on all that is stored: Redis, a reader that also sees the archive, and the incidents."""
+
     settings: Settings
     redis: RedisStore
     reader: Reader
-    register: Register
+    incidents: IncidentService
 
     @classmethod
-    def of(cls, settings: Settings, redis: RedisStore, fleet: Fleet) -> "Library":
+    def of(cls, settings: Settings, redis: RedisStore, fleet: ConfigStore) -> "Library":
         reader = Reader(settings.redis_url(), archive=settings.archive)
-        return cls(settings, redis, reader, Register(settings, reader.store, fleet))
+        return cls(settings, redis, reader, IncidentService(settings, reader.store, fleet))
 
     @classmethod
     def open(cls, config: Config) -> "Library":
         redis = RedisStore(config.settings.redis_url())
-        return cls.of(config.settings, redis, Fleet.followed(config, redis.connection))
+        return cls.of(config.settings, redis, ConfigStore.followed(config, redis.connection))
 
     def pool(self, role: Literal["worker", "archiver"]) -> RequestPool:
         return RequestPool(self.redis.connection, role, archive_name(self.settings.archive))
@@ -40,7 +42,7 @@ class Library:
     def needed_archive(self) -> "Archive":
         if self.settings.archive is None:
             raise Conflict("this needs an archive: give the setting archive, and run stillskip archive")
-        if (archive := self.register.archive) is None:
+        if (archive := self.incidents.archive) is None:
             raise Conflict("the archive is not there yet; the archiver makes it once it has its model")
         return archive
 
@@ -53,7 +55,7 @@ class Library:
 
         where = overlapping(since_ns, until_ns) + (f" AND camera = {quoted(camera)}" if camera else "")
         columns = ["camera", "since_ns", "until_ns", "picture_ns", "caption", "geometry"]
-        rows, masks = archive.rows("episodes", where, columns, [("since_ns", "desc")], limit), self.register.masks()
+        rows, masks = archive.rows("episodes", where, columns, [("since_ns", "desc")], limit), self.incidents.masks()
         for row in rows:
             if masks.withhold(row["camera"], row["since_ns"], row.pop("geometry", None)):
                 row["caption"] = f"Activity. Its caption is withheld: {WITHHELD}."

@@ -7,7 +7,7 @@ from stillskip.coord.keys import key
 from stillskip.coord.lease import Lease
 from stillskip.records.archive import archive_name
 
-TIDYING = "-tidying"  # no camera has this name
+SHARED_PARTS = "-tidying"  # no camera has this name
 _LEASE_S = 20
 
 

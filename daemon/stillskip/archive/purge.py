@@ -9,8 +9,8 @@ from stillskip.archive.library import Library
 from stillskip.coord.keys import CAMERAS, key
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.store.documents import FORGOTTEN, Draft
-from stillskip.incidents.incident import Incident, Wanted
-from stillskip.notify.sinks.registry import Sinks
+from stillskip.incidents.incident import Incident, IncidentQuery
+from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records.geometry import parse_geometry
 from stillskip.runtime.threads import wait_while
 
@@ -32,41 +32,44 @@ def _in_redis(library: Library, camera: str) -> None:
 
 
 def _in_archive(library: Library, camera: str) -> None:
-    from stillskip.archive.locks import TIDYING, locked
-    from stillskip.archive.retention import EMPTY, Tidier
+    from stillskip.archive.locks import SHARED_PARTS, locked
+    from stillskip.archive.retention import EMPTY, Retention
     from stillskip.archive.segmenter import Position
     from stillskip.archive.writer import camera_folder, position_of
     from stillskip.records.archive.tables import quoted
 
-    archive, connection = library.register.archive, library.redis.connection
+    archive, connection = library.incidents.archive, library.redis.connection
     assert archive is not None
-    with locked(connection, archive.location, camera, _WAIT_S), locked(connection, archive.location, TIDYING, _WAIT_S):
+    with (
+        locked(connection, archive.location, camera, _WAIT_S),
+        locked(connection, archive.location, SHARED_PARTS, _WAIT_S),
+    ):
         _in_redis(library, camera)
         archive.files.remove(camera_folder(camera))
         where = f"camera = {quoted(camera)}"
         for table in ("moments", "episodes", "incidents"):
             archive.delete(table, where)
-        tidier, whole = Tidier(archive, library.settings), camera.rpartition(".")[0]
-        of_whole = archive.rows("incidents", f"camera = {quoted(whole)}", ["id", "camera", "data"])  # if it is a zone
-        tidier.drop_incidents([row for row in of_whole if Incident.parse(row["data"]).source == camera])
+        retention, parent = Retention(archive, library.settings), camera.rpartition(".")[0]
+        of_parent = archive.rows("incidents", f"camera = {quoted(parent)}", ["id", "camera", "data"])  # if it is a zone
+        retention.drop_incidents([row for row in of_parent if Incident.parse(row["data"]).source == camera])
         extent, number = library.redis.extent(camera), position_of(archive, camera).segment + 1
         position = Position(number, extent.began_ns, extent.last_record, event=extent.last_event or "0-0")
         row = {"camera": camera, "segment": number, "since_ns": 0, "until_ns": 0, "written_ns": time.time_ns()}
         archive.add("segments", [row | EMPTY | {"position": position.dump()}])
         archive.delete("segments", f"{where} AND segment < {number}")
-        tidier.compact(thoroughly=True)
+        retention.compact(thoroughly=True)
 
 
 def camera_of_source(library: Library, name: str) -> str:
     """The camera that it is a zone of, or else itself. A name such as `gate.2` may be either."""
-    fleet, (whole, _, zone) = library.register.fleet, name.rpartition(".")
-    if not whole or name in fleet.names:
+    fleet, (parent, _, zone) = library.incidents.fleet, name.rpartition(".")
+    if not parent or name in fleet.names:
         return name
-    if zone in (fleet.layers(whole).settings().get("zones") or ()):
-        return whole
+    if zone in (fleet.layers(parent).settings().get("zones") or ()):
+        return parent
     if (record := library.reader.latest(name)) and (geometry := parse_geometry(record.meta.get("geometry"))):
         return geometry.camera
-    return name if fleet.has_had(name) else whole
+    return name if fleet.has_had(name) else parent
 
 
 def _with_zones(library: Library, camera: str) -> list[str]:
@@ -75,15 +78,15 @@ def _with_zones(library: Library, camera: str) -> list[str]:
     return [name for name in alike if name == camera or camera_of_source(library, name) == camera]
 
 
-def _in_book(library: Library, camera: str, names: list[str]) -> None:
+def _in_incident_store(library: Library, camera: str, names: list[str]) -> None:
     """A zone's incidents are filed under its camera."""
-    book = library.register.book
-    for whole in filter(None, (camera, camera.rpartition(".")[0])):
-        wanted = Wanted(whole, limit=200)
-        while incidents := book.page(wanted):
+    incident_store = library.incidents.store
+    for parent in filter(None, (camera, camera.rpartition(".")[0])):
+        wanted = IncidentQuery(parent, limit=200)
+        while incidents := incident_store.page(wanted):
             for incident in incidents:
-                if whole == camera or incident.source in names:
-                    book.remove(incident.id)
+                if parent == camera or incident.source in names:
+                    incident_store.remove(incident.id)
             wanted = replace(wanted, before=(incidents[-1].time_ns, incidents[-1].id))
 
 
@@ -96,14 +99,14 @@ def _unlist(library: Library, name: str) -> None:
 
 def _on_broker(library: Library, camera: str) -> None:
     """A worker does so too, where only its settings name the broker."""
-    fleet, whole = library.register.fleet, camera.rpartition(".")[0]
+    fleet, parent = library.incidents.fleet, camera.rpartition(".")[0]
 
     def note(draft: Draft) -> None:
-        for name in (camera, whole) if whole in fleet.names else (camera,):  # a zone's topics are its camera's
+        for name in (camera, parent) if parent in fleet.names else (camera,):  # a zone's topics are its camera's
             draft.set(name, FORGOTTEN, {"time_ns": time.time_ns()})
 
     fleet.annotate(note)
-    if broker := Sinks(library.settings, f"forget-{uuid.uuid4().hex[:6]}").broker:
+    if broker := SinkFactory(library.settings, f"forget-{uuid.uuid4().hex[:6]}").broker:
         from stillskip.notify.sinks.mqtt import clear_retained
 
         if failure := clear_retained(broker, camera):
@@ -114,15 +117,15 @@ def _on_broker(library: Library, camera: str) -> None:
 
 def forget(library: Library, camera: str) -> list[str]:
     """With all the zones that it ever had. Returns the names."""
-    fleet = library.register.fleet
+    fleet = library.incidents.fleet
     fleet.sync()
     if not (names := _with_zones(library, camera)) and FORGOTTEN not in fleet.documents.get(camera, {}):
         raise NotFound(f"nothing is stored for camera {camera}")
     if camera in fleet.documents and camera not in fleet.names:  # it was removed, and may still be sending its last
         wait_while(lambda: any(library.redis.extent(name).leased for name in names), _LAST_CLIP_S)
-    _in_book(library, camera, names)
+    _in_incident_store(library, camera, names)
     for name in dict.fromkeys([camera, *names]):
-        (_in_redis if library.register.archive is None else _in_archive)(library, name)
+        (_in_redis if library.incidents.archive is None else _in_archive)(library, name)
         if not fleet.is_active(name) and not library.redis.extent(name).leased:
             _unlist(library, name)
     with suppress(StillskipError), library.redis.connection.use() as client:

@@ -28,7 +28,9 @@ EMPTY |= dict.fromkeys(("records", "pictures", "periods", "tail", "events", "ale
 
 
 @dataclass(frozen=True)
-class Holdings:
+class ArchiveUsage:
+    """What an archive holds, by kind."""
+
     token_bytes: int
     picture_bytes: int
     incident_bytes: int
@@ -54,7 +56,9 @@ def _last_of_each(rows: list[Row]) -> dict[str, int]:
     return {row["camera"]: row["segment"] for row in sorted(rows, key=lambda row: row["segment"])}
 
 
-class Tidier:
+class Retention:
+    """The retention policy of an archive: it deletes the oldest data, and compacts the tables."""
+
     def __init__(self, archive: Archive, settings: Settings) -> None:
         self._archive, self._settings = archive, settings
         self._compacted: dict[str, int] = {}  # each table's version then
@@ -107,18 +111,20 @@ class Tidier:
                 table.optimize(cleanup_older_than=kept_for, compaction_options=options)
                 self._compacted[name] = table.version
 
-    def tidy(self) -> Holdings:
+    def enforce_limits(self) -> ArchiveUsage:
         archive, settings, now_ns = self._archive, self._settings, time.time_ns()
         most, expired_ns = settings.archive_bytes, now_ns - settings.archive_age * NS
         columns = ["camera", "segment", "since_ns", "written_ns", "folder", "token_bytes", "picture_bytes"]
         segments = archive.rows("segments", "folder != ''", columns, [("written_ns", "asc")])
         incidents = archive.rows("incidents", "true", ["id", "camera", "changed_us", "bytes"], [("changed_us", "asc")])
 
-        def held() -> Holdings:
+        def held() -> ArchiveUsage:
             tokens, pictures = (sum(row[column] for row in segments) for column in ("token_bytes", "picture_bytes"))
             oldest_ns = min((row["since_ns"] for row in segments), default=None)
             kept = sum(row["bytes"] for row in incidents)
-            return Holdings(tokens, pictures, kept, archive.files.size("tables"), archive.count("moments"), oldest_ns)
+            return ArchiveUsage(
+                tokens, pictures, kept, archive.files.size("tables"), archive.count("moments"), oldest_ns
+            )
 
         before = held()
         self.compact(thoroughly=before.bytes > most and before.table_bytes > most * _TABLES_SHARE)

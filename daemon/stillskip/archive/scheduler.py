@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stillskip.archive.segmenter import MOST_BYTES
+from stillskip.archive.segmenter import MAX_BYTES
 from stillskip.coord.connection import script
 from stillskip.coord.keys import key
 from stillskip.coord.lease import LEASE_LUA
@@ -35,36 +35,47 @@ _PARTS = ("sizes", "picture_sizes", "events", "alerts", "state", "archivers")
 
 
 @dataclass
-class _Pace:
+class _Progress:
+    """One camera's marks: what was last archived, what Redis has now, and when its next segment is due."""
+
     archived: tuple[bytes, bytes] | None = None
     seen: tuple[bytes, bytes] = (b"", b"")
     due_at: float = float("inf")
 
 
-class Pacer:
+class SegmentScheduler:
+    """The scheduler of segments, which polls all cameras in one round trip."""
+
     def __init__(self, store: RedisStore) -> None:
         self._store = store
-        self._paces: dict[str, _Pace] = {}
+        self._progress_by_camera: dict[str, _Progress] = {}
 
     def due(self, cameras: Sequence[str]) -> list[str]:
         """Those that have waited longest come first."""
-        paces = self._paces = {camera: self._paces.get(camera) or _Pace() for camera in cameras}
+        progress_by_camera = self._progress_by_camera = {
+            camera: self._progress_by_camera.get(camera) or _Progress() for camera in cameras
+        }
 
         def look(camera: str) -> tuple[object, ...]:
-            return script(_LOOK, [key(camera, part) for part in _PARTS], [(paces[camera].archived or [b""])[0]])
+            return script(
+                _LOOK, [key(camera, part) for part in _PARTS], [(progress_by_camera[camera].archived or [b""])[0]]
+            )
 
         now_s = time.monotonic()
         for camera, (last, mark, waiting, max_bytes, max_age) in self._store.ask_each(cameras, look).items():
-            pace = paces[camera]
-            pace.seen = last, mark
-            if pace.archived is None or waiting >= min(MOST_BYTES, float(max_bytes) / 4):
-                pace.due_at = min(pace.due_at, now_s)
-            elif pace.seen != pace.archived:
-                patience_s = _QUIET_S if mark == pace.archived[1] else _SOON_S
-                pace.due_at = min(pace.due_at, now_s + min(patience_s, float(max_age) / 4))
-        return sorted((name for name in cameras if paces[name].due_at <= now_s), key=lambda name: paces[name].due_at)
+            progress = progress_by_camera[camera]
+            progress.seen = last, mark
+            if progress.archived is None or waiting >= min(MAX_BYTES, float(max_bytes) / 4):
+                progress.due_at = min(progress.due_at, now_s)
+            elif progress.seen != progress.archived:
+                patience_s = _QUIET_S if mark == progress.archived[1] else _SOON_S
+                progress.due_at = min(progress.due_at, now_s + min(patience_s, float(max_age) / 4))
+        return sorted(
+            (name for name in cameras if progress_by_camera[name].due_at <= now_s),
+            key=lambda name: progress_by_camera[name].due_at,
+        )
 
     def done(self, camera: str, unfinished: bool) -> None:
         """With `unfinished`, it is due again soon, news or not."""
-        pace = self._paces[camera]
-        pace.archived, pace.due_at = pace.seen, time.monotonic() + _SOON_S if unfinished else float("inf")
+        progress = self._progress_by_camera[camera]
+        progress.archived, progress.due_at = progress.seen, time.monotonic() + _SOON_S if unfinished else float("inf")

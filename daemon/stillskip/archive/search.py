@@ -16,7 +16,7 @@ from stillskip.records.archive.tables import Archive, Row, among, quoted
 from stillskip.units import NS
 
 CHECKED = 8
-_CANDIDATES, _MOST_CANDIDATES = 200, 3200
+_CANDIDATES, _MAX_CANDIDATES = 200, 3200
 _APART_NS = 20 * NS  # two moments of a camera are one if they are closer,
 _ALIKE, _ALIKE_WITHIN_NS = 0.97, 600 * NS  # or if they look this much alike within this time
 _EVERY_PARTITION = 4096  # words lie far from all pictures, so the nearest partitions say little
@@ -24,6 +24,8 @@ _EVERY_PARTITION = 4096  # words lie far from all pictures, so the nearest parti
 
 @dataclass(frozen=True)
 class Found:
+    """A moment that a search has found."""
+
     camera: str
     time_ns: int
     score: float  # a cosine
@@ -102,7 +104,7 @@ def search(
         for row in rows:
             if len(distinct) < limit and not any(_is_same(row, other) for other in distinct):
                 distinct.append(row)
-        if len(distinct) == limit or len(rows) < count or count >= _MOST_CANDIDATES:
+        if len(distinct) == limit or len(rows) < count or count >= _MAX_CANDIDATES:
             return [Found(row["camera"], row["time_ns"], round(row["score"], 4), row["file"]) for row in distinct]
         count *= 4
 

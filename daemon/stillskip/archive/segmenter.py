@@ -7,7 +7,7 @@ from typing import Any
 
 from stillskip.llm import captions
 from stillskip.records.absences import FOR_EVER, Period
-from stillskip.records.coverage import account, joined
+from stillskip.records.coverage import coverage, joined
 from stillskip.records.frames import busiest_step, changed_cells
 from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
@@ -19,8 +19,8 @@ from stillskip.records.stores.redis import RedisStore
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS
 
-MOST_BYTES = 32 * 10**6  # of records in one segment, and again of pictures
-_MOST_RECORDS = 256
+MAX_BYTES = 32 * 10**6  # of records in one segment, and again of pictures
+_MAX_RECORDS = 256
 _SAMPLE_NS = 3600 * NS  # a quiet camera keeps one record in this time
 _SILENCE_S = 60  # an episode whose camera went away ends after this
 
@@ -38,7 +38,7 @@ class Position(StoredJson):
     picture: str = "0-0"
     event: str = "0-0"
     alert: str = "0-0"
-    settled_ns: int | None = None  # the account is final up to here
+    settled_ns: int | None = None  # the coverage is final up to here
     outline: list[Any] | None = None  # the last record's epoch, seq, last frame and interval
     kept: str = "0-0"  # the last record with rows that was kept
     owed: bool = True  # the next record shows how some activity ended
@@ -49,6 +49,8 @@ class Position(StoredJson):
 
 @dataclass
 class Segment:
+    """One camera's new records, pictures, events and coverage, which are written to the archive together."""
+
     camera: str
     position: Position  # after it
     records: list[Entry] = field(default_factory=list)
@@ -108,7 +110,7 @@ def _read_records(store: RedisStore, segment: Segment, extent: Extent) -> tuple[
             position.outline = [outline.epoch, outline.seq, outline.frames_ns[-1], outline.interval_ns]
             _take_record(segment, record, fields)
         size += sum(map(len, fields.values()))
-        if size >= MOST_BYTES or count >= _MOST_RECORDS:
+        if size >= MAX_BYTES or count >= _MAX_RECORDS:
             segment.full = entry != extent.last_record
             break
     if not segment.full and _after(extent.last_record, position.entry):
@@ -128,14 +130,14 @@ def _read_pictures(store: RedisStore, segment: Segment) -> None:
         if picture := Jpeg.parse(fields):
             segment.pictures.append(picture)
             size += len(picture.data)
-        if size >= MOST_BYTES:
+        if size >= MAX_BYTES:
             segment.full = True
             return
 
 
 def _settle(segment: Segment, outlines: Sequence[Outline], events: Sequence[StreamEntry], extent: Extent) -> None:
     position = segment.position
-    periods = account(outlines, events, extent, position.settled_ns)
+    periods = coverage(outlines, events, extent, position.settled_ns)
     recorded_ns = [period.until_ns for period in periods if period.kind == "recorded"]
     position.settled_ns = max(recorded_ns, default=position.settled_ns)
     segment.periods = joined(periods, 0, position.settled_ns or 0)

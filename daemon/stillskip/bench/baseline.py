@@ -15,7 +15,7 @@ from stillskip.bench.peers import PeerLoad, PeerLoaded
 from stillskip.errors import ModelError
 from stillskip.models import Checkpoint, Family, family_of, precision
 from stillskip.models.layers import Precision
-from stillskip.pipeline.device.links import Links, NodeChannel
+from stillskip.pipeline.device.links import Links, SupervisorChannel
 from stillskip.pipeline.device.memory import decoder_bytes
 from stillskip.pipeline.device.process import wait_for_load
 from stillskip.pipeline.messages.child import run_child
@@ -92,8 +92,8 @@ def _best_batch(encode: Encode, shape: tuple[int, ...], device: torch.device) ->
     return min(costs, key=lambda batch: costs[batch])
 
 
-def serve(node: NodeChannel, descriptors: list[int]) -> None:
-    load = wait_for_load(node)
+def serve(supervisor: SupervisorChannel, descriptors: list[int]) -> None:
+    load = wait_for_load(supervisor)
     assert isinstance(load, PeerLoad)
     checkpoint, device = Checkpoint(load.model, load.revision), precision.choose_device(load.device)
     family, (width, height) = family_of(checkpoint), load.size
@@ -107,10 +107,10 @@ def serve(node: NodeChannel, descriptors: list[int]) -> None:
     try:
         encode = partial(reference_rows, load_model(checkpoint, device, dtype), family)
     except ValueError:
-        return node.send(ModelError(f"transformers has no class for {checkpoint.name}; add --no-baseline"))
+        return supervisor.send(ModelError(f"transformers has no class for {checkpoint.name}; add --no-baseline"))
     batch = _best_batch(encode, (family.frames_per_step, height, width, 3), device)
-    node.send(model := describe_peer(checkpoint, device, str(dtype).removeprefix("torch."), batch))
-    DenseLoop(Links(node, *descriptors), encode, model, batch).run()
+    supervisor.send(model := describe_peer(checkpoint, device, str(dtype).removeprefix("torch."), batch))
+    DenseLoop(Links(supervisor, *descriptors), encode, model, batch).run()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """A peer's stand-in for the device process: every step whole, in full batches, and then EVS.
 
-It gets its pictures from the same ingest processes as ours, which then detect nothing. Its clips go to the node as ours
-do, to be hashed and published, and it waits for the device no more often.
+It gets its pictures from the same ingest processes as ours, which then detect nothing. Its clips go to the supervisor
+as ours do, to be hashed and published, and it waits for the device no more often.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from stillskip_kernels.evs import compute_retained_tokens_count, step_distances
 
 from stillskip.models.precision import used_memory
 from stillskip.pipeline.device.links import Link, Links
-from stillskip.pipeline.device.transfer import Mark, Parcel
+from stillskip.pipeline.device.transfer import DeviceEvent, TransferBuffer
 from stillskip.pipeline.messages.device import Clip, DeviceReport, Loaded
 from stillskip.pipeline.messages.steps import Announce, Begin, End, Free, Step, Taken
 from stillskip.records.events import Offline
@@ -30,9 +30,9 @@ _REPORT_S, _PAUSE_S = 0.25, 0.01
 class _Work:
     """A batch that the device may still be working on, and the clips that it completes, with their index and rows."""
 
-    began: Mark
-    clips: list[tuple[list[Step], Parcel]]
-    ended: Mark
+    began: DeviceEvent
+    clips: list[tuple[list[Step], TransferBuffer]]
+    ended: DeviceEvent
 
 
 class DenseLoop:
@@ -78,11 +78,11 @@ class DenseLoop:
             case Announce(event=Offline()):
                 self._last_words.append(message)
             case Announce():
-                self._links.for_node.append(message)
+                self._links.for_supervisor.append(message)
             case End():
                 self._playing.discard(message.run)
                 # A run that only moves to NVDEC has no clips, and is not started again before its end is known.
-                (self._last_words if message.run in self._clips else self._links.for_node).append(message)
+                (self._last_words if message.run in self._clips else self._links.for_supervisor).append(message)
             case Step(picture=picture) if picture:
                 if self._steps and picture.shape != self._pixels.shape[1:]:
                     self._encode_batch()
@@ -98,7 +98,7 @@ class DenseLoop:
         steps, self._steps = self._steps, []
         if not steps or steps[0].change is None:
             return
-        began, family = Mark(self._device), self._family
+        began, family = DeviceEvent(self._device), self._family
         (rows, columns), merge, patch = steps[0].change.recompute.shape, family.merge, family.patch
         by_cell = self._pixels[: len(steps)].to(self._device, non_blocking=True)
         split = by_cell.view(len(steps), rows, columns, merge, merge, -1, patch, patch * 3).permute(
@@ -111,17 +111,17 @@ class DenseLoop:
             if clip and (len(clip) == step.rules.steps or clip[0][0].stamps[0].epoch != step.stamps[0].epoch):
                 pruned.append(self._prune(clip))
             clip.append((step, own))
-        self._running.append(_Work(began, pruned, Mark(self._device)))
+        self._running.append(_Work(began, pruned, DeviceEvent(self._device)))
         self._collect(running=1)
 
-    def _prune(self, clip: list[tuple[Step, torch.Tensor]]) -> tuple[list[Step], Parcel]:
+    def _prune(self, clip: list[tuple[Step, torch.Tensor]]) -> tuple[list[Step], TransferBuffer]:
         """Empties `clip`, and starts to bring what is retained to the host."""
         steps, cells = [step for step, _ in clip], len(clip[0][1])
         rows = torch.cat([own for _, own in clip]).to(self._row_dtype)
         clip.clear()
         count = compute_retained_tokens_count((len(steps), 1, cells), 1, steps[0].rules.ratio)
         later = step_distances(rows, cells).sort(descending=True, stable=True).indices[: count - cells].sort().values
-        retained = Parcel([((count,), torch.int64), ((count, rows[0].nbytes), torch.uint8)], self._device)
+        retained = TransferBuffer([((count,), torch.int64), ((count, rows[0].nbytes), torch.uint8)], self._device)
         index, kept = retained.tensors
         torch.cat([torch.arange(cells, device=self._device), later + cells], out=index)
         torch.index_select(rows, 0, index, out=kept.view(rows.dtype))
@@ -139,18 +139,18 @@ class DenseLoop:
                 assert first.change is not None
                 cells, stamps = first.change.recompute, [step.stamps for step in steps]
                 seq, changed = next(self._seqs[first.run]), [cells.size] * len(steps)
-                self._links.for_node.append(
+                self._links.for_supervisor.append(
                     Clip(first.run, seq, first.rules, cells.shape, stamps, changed, index.copy(), rows)
                 )
 
     def _finish(self) -> None:
-        began, pruned = Mark(self._device), [self._prune(clip) for clip in self._clips.values() if clip]
-        self._running.append(_Work(began, pruned, Mark(self._device)))
+        began, pruned = DeviceEvent(self._device), [self._prune(clip) for clip in self._clips.values() if clip]
+        self._running.append(_Work(began, pruned, DeviceEvent(self._device)))
         self._collect(running=0)
         self._report()
-        self._links.for_node += self._last_words
+        self._links.for_supervisor += self._last_words
         self._last_words.clear()
 
     def _report(self) -> None:
-        self._links.for_node.append(DeviceReport({}, 0, used_memory(self._device), self._busy_s))
+        self._links.for_supervisor.append(DeviceReport({}, 0, used_memory(self._device), self._busy_s))
         self._reported_at = time.monotonic()

@@ -14,15 +14,17 @@ from stillskip.llm.backends.routing import Backends
 from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.notes import AlertEvent
 from stillskip.records.record import Record
-from stillskip.watch.alert_state import Standing
-from stillskip.watch.plan import posts
+from stillskip.watch.alert_state import AlertState
+from stillskip.watch.plan import groups
 from stillskip.watch.replay import track
-from stillskip.watch.steps import Picture, Steps
+from stillskip.watch.steps import StepBuilder, TokenFrame
 from stillskip.watch.tracker import Outcome, Tracker
 
 
 @dataclass
 class Tally:
+    """A count of events found, false alarms and delays."""
+
     events: int = 0
     false_alarms: int = 0
     delays_s: list[float] = field(default_factory=list)  # of the events that were found
@@ -64,15 +66,15 @@ def resolved(records: Sequence[Record]) -> dict[Record, Record]:
 def watched(backends: Backends, records: Sequence[Record], watches: dict[str, Watch]) -> Outcome:
     """As a replay would, of records that were never stored."""
     stored = [replace(record, id=f"{number + 1}-0") for number, record in enumerate(records)]
-    steps = Steps(resolved(stored).__getitem__)
+    steps = StepBuilder(resolved(stored).__getitem__)
 
-    def read(pictures: Sequence[Picture], questions: Sequence[scoring.Question]) -> None:
+    def read(pictures: Sequence[TokenFrame], questions: Sequence[scoring.Question]) -> None:
         for picture in pictures:
             picture.readings = scoring.read(backends.for_record(picture.record), picture.frame(), questions)
 
-    tracker, whole = Tracker("eval", watches, {identity: Standing() for identity in watches}, read), Outcome()
+    tracker, whole = Tracker("eval", watches, {identity: AlertState() for identity in watches}, read), Outcome()
     for outcome in track(tracker, (step for record in stored for step in steps.of_record(record))):
-        whole.notes += outcome.notes
+        whole.alerts += outcome.alerts
         whole.spans += outcome.spans
     return whole
 
@@ -82,10 +84,10 @@ def evaluated(labels: Labels, config: Config) -> Iterator[dict[str, Any]]:
     with Player(config.settings, load_request(config.settings)) as player:
         for clip, camera in labels.clips:
             result = player.play(camera)
-            for post in posts("eval", [each for each in labels.watches if each.zone in (None, *camera.zones)]):
-                records = result.zones[post.zone] if post.zone else result.records
-                notes = watched(backends, records, post.watches).notes
-                for identity, watch in post.watches.items():
+            for group in groups("eval", [each for each in labels.watches if each.zone in (None, *camera.zones)]):
+                records = result.zones[group.zone] if group.zone else result.records
+                notes = watched(backends, records, group.watches).alerts
+                for identity, watch in group.watches.items():
                     name, own = label_of(watch), [note for note in notes if note["watch"] == identity]
                     counted = tally(own, clip.events.get(name, ()), clip.unsure.get(name, ()), labels.tolerance_s)
                     totals[watch] += counted

@@ -16,6 +16,8 @@ _HD_SIZE, _HD_RATE, _HD_BITS_PER_S, _HD_DRAWN_S = (1920, 1080), 25, 4 * 10**6, 2
 
 @dataclass(frozen=True)
 class Input:
+    """A video that the benchmark plays, with the question to ask about it."""
+
     name: str
     path: Path
     question: str

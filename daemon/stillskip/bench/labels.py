@@ -22,7 +22,9 @@ def _in_order(times: tuple[float, float]) -> tuple[float, float]:
 Times = Annotated[tuple[Seconds, Seconds], AfterValidator(_in_order)]
 
 
-class Clip(Strict):
+class LabelledClip(Strict):
+    """A video, with the times at which each watch's answer is yes."""
+
     file: Path
     events: dict[str, tuple[Times, ...]] = Field({})  # by a watch's name, or else its question
     unsure: dict[str, tuple[Times, ...]] = Field({})
@@ -30,8 +32,10 @@ class Clip(Strict):
 
 
 class _File(Strict):
+    """The labels file, as it is written."""
+
     watch: tuple[Watch, ...] = ()
-    clip: tuple[Clip, ...] = Field(min_length=1, description="one table or more")
+    clip: tuple[LabelledClip, ...] = Field(min_length=1, description="one table or more")
     tolerance: Seconds = Field(2, ge=0, description="0s or more")
 
 
@@ -41,8 +45,10 @@ def label_of(watch: Watch) -> str:
 
 @dataclass(frozen=True)
 class Labels:
+    """The checked contents of a labels file."""
+
     watches: tuple[Watch, ...]
-    clips: list[tuple[Clip, Camera]]
+    clips: list[tuple[LabelledClip, Camera]]
     tolerance_s: float
 
 

@@ -15,7 +15,7 @@ from stillskip.bench.dense import DenseLoop
 from stillskip.bench.peers import PeerLoad
 from stillskip.errors import ModelError
 from stillskip.models import Checkpoint, Family, family_of
-from stillskip.pipeline.device.links import Links, NodeChannel
+from stillskip.pipeline.device.links import Links, SupervisorChannel
 from stillskip.pipeline.device.process import wait_for_load
 from stillskip.pipeline.messages.child import run_child
 
@@ -23,6 +23,8 @@ _CALIBRATION_STEPS, _FRAMES_APART = 16, 20
 
 
 class _Tower(torch.nn.Module):
+    """The vision tower and its projector as one module, for conversion."""
+
     def __init__(self, model: Any, family: Family) -> None:
         super().__init__()
         self.model, self._family = model, family
@@ -53,8 +55,8 @@ def _compile(tower: _Tower, steps: list[np.ndarray], threads: int) -> Any:
         return openvino.compile_model(quantised, "CPU", {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False})
 
 
-def serve(node: NodeChannel, descriptors: list[int]) -> None:
-    load = wait_for_load(node)
+def serve(supervisor: SupervisorChannel, descriptors: list[int]) -> None:
+    load = wait_for_load(supervisor)
     assert isinstance(load, PeerLoad)
     checkpoint, cpu = Checkpoint(load.model, load.revision), torch.device("cpu")
     family = family_of(checkpoint)
@@ -64,15 +66,15 @@ def serve(node: NodeChannel, descriptors: list[int]) -> None:
             compiled = _compile(tower, steps, tower_threads(load, cpu))
             exact = tower(torch.from_numpy(steps[-1]))
     except Exception as error:  # tracing and conversion raise whatever they trip over
-        return node.send(ModelError(f"OpenVINO cannot take this tower: {str(error).strip()[:200]}"))
+        return supervisor.send(ModelError(f"OpenVINO cannot take this tower: {str(error).strip()[:200]}"))
     del tower
 
     def encode(pixels: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(compiled(pixels.numpy())[0])
 
     cosine = float(torch.cosine_similarity(encode(torch.from_numpy(steps[-1])), exact, dim=-1).mean())
-    node.send(model := describe_peer(checkpoint, cpu, "int8", batch=1, cosine=round(cosine, 3)))
-    DenseLoop(Links(node, *descriptors), encode, model, batch=1).run()
+    supervisor.send(model := describe_peer(checkpoint, cpu, "int8", batch=1, cosine=round(cosine, 3)))
+    DenseLoop(Links(supervisor, *descriptors), encode, model, batch=1).run()
 
 
 if __name__ == "__main__":

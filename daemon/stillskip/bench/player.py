@@ -51,7 +51,7 @@ class Collector:
         if self.keep:
             self.records.append(deepcopy(record))  # out of the shared memory
 
-    def glimpse(self, record: Record) -> None:
+    def early_frame(self, record: Record) -> None:
         """Nobody watches."""
 
     def picture(self, picture: Jpeg) -> None:
@@ -74,6 +74,8 @@ class Collector:
 
 @dataclass
 class Result:
+    """The time, work and memory that one playing took, and its records."""
+
     seconds: float
     frames: int
     cells: int
@@ -92,7 +94,10 @@ class Result:
 
 
 class Player:
-    """Use it on the main thread. Its processes are supervised only while one of its methods runs."""
+    """A pipeline that plays files.
+
+    Use it on the main thread. Its processes are supervised only while one of its methods runs.
+    """
 
     def __init__(self, settings: Settings, load: Load, device_module: str = "stillskip.pipeline.device") -> None:
         self._settings, self._runner = settings, asyncio.Runner()

@@ -35,6 +35,8 @@ _LAZY_LOOPS = 10  # lazy decoding takes a few seconds to come to rest, so it is 
 
 @dataclass(frozen=True)
 class Options:
+    """Which parts of the benchmark to run, and on what."""
+
     files: Sequence[Path] = ()
     questions: Sequence[str] = ("Is there a person in this image?",)  # for each file in turn; the last repeats
     quality: bool = False
@@ -74,6 +76,8 @@ def pyav_cpu_s(path: Path) -> float:
 
 
 class Suite:
+    """One run of the benchmark."""
+
     def __init__(self, config: Config, options: Options, folder: Path, stack: ExitStack) -> None:
         _check(config, options)
         self._config, self._options, self._folder, settings = config, options, folder, config.settings

@@ -10,7 +10,7 @@ from stillskip.bench.player import Result
 from stillskip.config import Settings, Watch
 from stillskip.llm import scoring
 from stillskip.llm.backends.routing import Backends
-from stillskip.llm.backends.transformers_decoder import StockDecoder
+from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, native_bfloat16
 from stillskip.models.prompt import Prompter
@@ -21,11 +21,13 @@ _BASELINE_FRAMES = 4
 
 
 class WatchBench:
+    """The part of the benchmark that times a watch, ours and the baseline's."""
+
     def __init__(self, settings: Settings, checkpoint: Checkpoint, threads: int) -> None:
         self._backends, self._prompter = Backends(settings, threads=threads), Prompter(checkpoint)
         self._fps, device = settings.fps, choose_device(settings.device)
         dtype = "bfloat16" if native_bfloat16(device) else "float32"
-        self._stock = StockDecoder(checkpoint, self._prompter.family, device, dtype)
+        self._stock = TransformersDecoder(checkpoint, self._prompter.family, device, dtype)
 
     @torch.inference_mode()
     def _stock_seconds(self, frame: Record, question: str) -> float:
@@ -48,7 +50,7 @@ class WatchBench:
         rate = 1 / (1 / ours.rate + llm_s / sum(len(times) for record in whole for times in record.frame_times))
         figures: dict[str, Any] = {
             "question": question,
-            "raised": sum(note["type"] == "raised" for note in outcome.notes),
+            "raised": sum(note["type"] == "raised" for note in outcome.alerts),
             "llm_s": round(llm_s, 2),
             "watched_cameras": round(rate / self._fps, 2),
         }

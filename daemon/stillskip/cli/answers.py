@@ -18,7 +18,7 @@ def _paragraph_of(piece: dict[str, Any]) -> tuple[str, str | None, int, int, str
 
 
 def ask(
-    camera: Annotated[str, typer.Argument(help="One, several parted by commas, or * for all.")],
+    camera: Annotated[str, typer.Argument(help="One, several separated by commas, or * for all.")],
     question: str,
     last: options.Last = None,
     since: options.Since = None,
@@ -43,11 +43,11 @@ def ask(
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
     from stillskip.fleet.store.masks import fleet_for_masks
-    from stillskip.llm.questions import Questions, open_reader
+    from stillskip.llm.questions import QuestionClient, open_reader
 
     # Whoever names a model or an engine wants that one, and not a worker's.
     only_here = any((model, engine, engine_model, device, dtype))
-    questions = Questions(fleet_for_masks(loaded), open_reader(loaded.settings, may_lack_redis=True), only_here)
+    questions = QuestionClient(fleet_for_masks(loaded), open_reader(loaded.settings, may_lack_redis=True), only_here)
     span: dict[str, Any] = {"since_ns": since_ns, "until_ns": until_ns}
     pieces = questions.put("ask", cameras=cameras, question=question, budget=budget, max_tokens=max_tokens, **span)
     for (kind, about, start, end, _), paragraph in itertools.groupby(pieces, _paragraph_of):

@@ -95,9 +95,9 @@ def find(
     stored, count = fleet_for_masks(loaded), max(limit, search.CHECKED * check)
     found = search.search(store.archive, Masks(stored), vector, camera or (), since_ns, until_ns, count)
     if check:
-        from stillskip.llm.questions import Questions, open_reader
+        from stillskip.llm.questions import QuestionClient, open_reader
 
-        questions = Questions(stored, open_reader(settings, may_lack_redis=True), only_here=engine is not None)
+        questions = QuestionClient(stored, open_reader(settings, may_lack_redis=True), only_here=engine is not None)
         found = search.checked(found, words, questions.put)
     for each in found[:limit]:
         picture = store.archive.files.address(each.file)

@@ -11,9 +11,9 @@ from stillskip.config.checks import check_cameras, ice_warning, warnings
 from stillskip.config.http_access import check_exposure, tls_context
 from stillskip.coord.connection import Connection
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.fleet.store.apply import File
-from stillskip.fleet.store.config_store import Fleet
-from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.apply import FileSettings
+from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.pipeline.device.process import load_encoder
 from stillskip.pipeline.ingest.sources.file import check_file
 from stillskip.pipeline.publish import scripts
@@ -24,6 +24,8 @@ from stillskip.units import format_size
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `stillskip check`'s report."""
+
     subject: str
     level: str  # ok, warning or error
     text: str
@@ -72,11 +74,11 @@ def _check_redis(connection: Connection, budget: int) -> Iterator[Finding]:
     )
 
 
-def _check_fleet(fleet: Fleet) -> Finding:
+def _check_fleet(fleet: ConfigStore) -> Finding:
     fleet.sync()
     if problem := fleet.key_problem:
         return Finding("fleet", "error", problem, 2)
-    fleet.apply(File.of(fleet.config), dry_run=True)
+    fleet.apply(FileSettings.of(fleet.config), dry_run=True)
     return Finding("fleet", "ok", f"{fleet.name}, with {len(fleet.names)} stored cameras")
 
 
@@ -85,7 +87,7 @@ def check(config: Config) -> Iterator[Finding]:
     connection = Connection(settings.redis_url())
     cameras = config.cameras()
     if settings.fleet is None:  # with what the API has changed
-        fleet = Fleet(config, connection, Disk(settings.state_path, read_only=True))
+        fleet = ConfigStore(config, connection, DiskDocuments(settings.state_path, read_only=True))
         fleet.start()
         cameras = {name: fleet.stored(name).camera for name in filter(fleet.in_shard, fleet.active)}
     check_cameras(cameras, settings)
@@ -102,7 +104,7 @@ def check(config: Config) -> Iterator[Finding]:
     try:
         yield from _check_redis(connection, sum(camera.max_bytes for camera in cameras.values()))
         if settings.fleet:
-            yield _check_fleet(Fleet(config, connection))
+            yield _check_fleet(ConfigStore(config, connection))
     except StillskipError as error:
         yield Finding("redis", "error", str(error), error.exit_code)
     try:

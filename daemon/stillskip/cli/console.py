@@ -62,11 +62,11 @@ def sign_in(
     """Print a link that signs the owner in to the console. It works once, within an hour."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
     from stillskip.config.http_access import known_tokens
-    from stillskip.console.auth.sessions import Tickets
+    from stillskip.console.auth.sessions import Sessions
 
     if not (tokens := known_tokens(settings)):
         raise ConfigError(
             f"no token is set, nor can one be read in {settings.state_path}; give --config or --state-dir"
         )
-    link = Tickets(tokens[0]).link(settings.console_url)
+    link = Sessions(tokens[0]).link(settings.console_url)
     report(as_json, {"link": link}, link)

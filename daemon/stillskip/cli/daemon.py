@@ -58,11 +58,13 @@ def run(
 
         daemon, app = Daemon(service, lambda: configure(config, flags, sources or ()), FleetProvider), None
         if daemon.settings.http != "off" and importlib.util.find_spec("argon2"):  # the console is installed
-            from stillskip.console.context import Control
+            from stillskip.console.context import ConsoleContext
             from stillskip.console.server import console_app
 
-            site, probes = daemon.provider.site, daemon.probes
-            app = console_app(Control(daemon.settings, daemon.store, site, probes, daemon.about, daemon.publishing))
+            cluster, probes = daemon.provider.cluster, daemon.probes
+            app = console_app(
+                ConsoleContext(daemon.settings, daemon.store, cluster, probes, daemon.about, daemon.publishing)
+            )
         service.run(daemon.run(app))
 
 

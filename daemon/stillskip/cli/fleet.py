@@ -12,18 +12,18 @@ from stillskip.errors import ConfigError
 
 if TYPE_CHECKING:
     from stillskip.config import Config
-    from stillskip.fleet.store.config_store import Fleet
+    from stillskip.fleet.store.config_store import ConfigStore
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "kept": "="}
 
 
-def open_fleet(config: "Config") -> "Fleet":
+def open_fleet(config: "Config") -> "ConfigStore":
     from stillskip.coord.connection import Connection
-    from stillskip.fleet.store.config_store import Fleet
+    from stillskip.fleet.store.config_store import ConfigStore
 
     if config.settings.fleet is None:
         raise ConfigError("give the fleet's name, with --fleet or the setting fleet")
-    fleet = Fleet(config, Connection(config.settings.redis_url()))
+    fleet = ConfigStore(config, Connection(config.settings.redis_url()))
     fleet.sync()
     return fleet
 
@@ -51,7 +51,7 @@ def apply(
     """Store a file's cameras and watches in a fleet, and print what changed."""
     from dataclasses import replace
 
-    from stillskip.fleet.store.apply import File
+    from stillskip.fleet.store.apply import FileSettings
 
     flags = {"fleet": fleet, "redis": redis}
     applied = configure(file, flags, quiet=True)
@@ -59,7 +59,7 @@ def apply(
         own = configure(config, flags, quiet=True).settings
         keys = own.model_fields_set & {"redis", "redis_password_file", "fleet", "fleet_key", "fleet_key_file"}
         applied = replace(applied, settings=applied.settings.model_copy(update={k: getattr(own, k) for k in keys}))
-    changes = [change.shown() for change in open_fleet(applied).apply(File.of(applied, origin), dry_run)]
+    changes = [change.shown() for change in open_fleet(applied).apply(FileSettings.of(applied, origin), dry_run)]
     for change in changes:
         report(as_json, change, _line(change))
     if not changes and not as_json:

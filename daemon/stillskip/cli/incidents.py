@@ -40,15 +40,15 @@ def incidents(
     loaded = configure(config, {"archive": archive, "redis": redis, "fleet": fleet}, quiet=True)
     since_ns, until_ns = parse_range(last, since, until)
     from stillskip.archive.library import Library
-    from stillskip.incidents.incident import Wanted, check_state
+    from stillskip.incidents.incident import IncidentQuery, check_state
 
-    wanted = Wanted(camera and limits.check_name(camera), check_state(state), None, since_ns or 0, limit=limit)
-    register = Library.open(loaded).register
-    found = [register.acknowledge(acknowledge, getpass.getuser())] if acknowledge else []
-    found += [register.mark_wrong(wrong, getpass.getuser())] if wrong else []
-    found += filter(None, [register.undo_wrong(undo)] if undo else [])
+    wanted = IncidentQuery(camera and limits.check_name(camera), check_state(state), None, since_ns or 0, limit=limit)
+    incidents = Library.open(loaded).incidents
+    found = [incidents.acknowledge(acknowledge, getpass.getuser())] if acknowledge else []
+    found += [incidents.mark_wrong(wrong, getpass.getuser())] if wrong else []
+    found += filter(None, [incidents.undo_wrong(undo)] if undo else [])
     if not (acknowledge or wrong or undo):
-        found = register.page(wanted.until(until_ns))
+        found = incidents.page(wanted.until(until_ns))
     for incident in found:
         report(as_json, shown := incident.shown(loaded.settings.console_url), _line(shown))
 
@@ -67,14 +67,14 @@ def test_sinks(
     from stillskip.config import Watch
     from stillskip.config.fields import validate
     from stillskip.coord.connection import Connection
-    from stillskip.fleet.store.config_store import Fleet
+    from stillskip.fleet.store.config_store import ConfigStore
     from stillskip.notify.sinks.registry import tested
 
     settings = loaded.settings
     if addresses:
         outcomes = tested(settings, [validate(Watch, {"question": "?", "notify": addresses})])
     else:
-        stored = Fleet.followed(loaded, Connection(settings.redis_url()))
+        stored = ConfigStore.followed(loaded, Connection(settings.redis_url()))
         watches = [
             *settings.watch,
             *(each for name in sorted(stored.names) for each in stored.stored(name).camera.watch),

@@ -100,10 +100,10 @@ def watch(
     if watches and camera is None:
         raise ConfigError("--preset goes with a CAMERA")
     with Service() as service:  # it catches SIGHUP during the slow imports too
-        from stillskip.watch.plan import Request
+        from stillskip.watch.plan import WatchRequest
         from stillskip.worker.process import run_worker
 
-        request = Request(camera and limits.check_name(camera), watches, captions, replay)
+        request = WatchRequest(camera and limits.check_name(camera), watches, captions, replay)
         only_given = replay and model is not None
         run_worker(service, lambda: configure(config, flags), request, lambda note: _show(note, as_json), only_given)
 

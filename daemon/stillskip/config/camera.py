@@ -39,7 +39,7 @@ def _quarter_turns(degrees: int) -> int:
 
 
 class CameraOptions(Strict):
-    """At the top of the file these are defaults for every camera."""
+    """The settings of a camera that can have defaults, which stand at the top of the file."""
 
     fps: Number = Field(2, gt=0, le=120, description="in (0, 120]")
     steps: Whole = Field(8, ge=1, le=limits.STEPS, description=f"in [1, {limits.STEPS}]")
@@ -73,6 +73,8 @@ class CameraOptions(Strict):
 
 
 class Camera(CameraOptions):
+    """One camera's settings, with its source and credentials."""
+
     name: Annotated[str, AfterValidator(limits.check_name), Trait.FILE_ONLY]
     source: SecretStr = Field(min_length=1, max_length=limits.URL_LENGTH, description="1 to 4096 characters")
     username: Annotated[str | None, Trait.CREDENTIAL, Trait.SECRET] = None

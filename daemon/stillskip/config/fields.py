@@ -28,6 +28,8 @@ from stillskip.units import NS, parse_duration, parse_time
 
 
 class _Size(ByteSize):
+    """A size in bytes, such as `256MB` or `2Gi`."""
+
     # Unanchored, "1,5GB" would be read as one byte.
     byte_string_re = re.compile(rf"{ByteSize.byte_string_pattern}\s*$", re.IGNORECASE)
     byte_sizes = ByteSize.byte_sizes | {f"{unit}i": ByteSize.byte_sizes[f"{unit}ib"] for unit in "kmgt"}
@@ -114,6 +116,8 @@ SinkAddresses = Annotated[
 
 
 class Strict(BaseModel):
+    """The base of all settings: frozen, and refusing unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 

@@ -36,6 +36,8 @@ def check_zone_names(cameras: Mapping[str, Camera]) -> None:
 
 @dataclass(frozen=True)
 class Config:
+    """One process's configuration: its settings, and its file's cameras."""
+
     settings: Settings
     entries: dict[str, Table]  # each camera's own table
     overrides: Table  # camera options from variables and flags, which beat the whole file

@@ -16,6 +16,8 @@ _WINDOW = re.compile(rf"([a-z ,-]*?)[ ,]*(?:{_TIME}-{_TIME})?")
 
 @dataclass(frozen=True)
 class Window:
+    """A span of time that recurs on some days of the week."""
+
     days: frozenset[int]  # on which it begins, with Monday as 0
     first_minute: int
     minutes: int
@@ -23,6 +25,8 @@ class Window:
 
 @dataclass(frozen=True)
 class Schedule:
+    """A set of weekly windows in one time zone."""
+
     windows: tuple[Window, ...]
     zone: ZoneInfo
 

@@ -52,6 +52,8 @@ _Headers = Annotated[tuple[tuple[str, Secret], ...], BeforeValidator(_headers)]
 
 
 class Watch(Strict):
+    """A standing question about a camera: when it raises an alert, and where that goes."""
+
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     preset: str | None = None
     name: str | None = Field(None, pattern=r"^\S[^\n]*$", max_length=128, description="1 to 128 characters on a line")

@@ -1,1 +1,1 @@
-"""HTTP: the status page, the camera API, WHIP, health checks and metrics."""
+"""The console: the page, the HTTP API, and who may use them."""

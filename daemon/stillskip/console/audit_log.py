@@ -9,9 +9,9 @@ from typing import Any
 import structlog
 from aiohttp import web
 
-from stillskip.console.context import CONTROL
+from stillskip.console.context import CONTEXT
 from stillskip.coord.keys import fleet_key
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.redact import scrub
 from stillskip.units import iso_time
 
@@ -24,6 +24,8 @@ _writer = ThreadPoolExecutor(1, "changes")
 
 @dataclass(frozen=True)
 class Change:
+    """One entry of the audit log."""
+
     time: str
     by: str
     address: str
@@ -38,7 +40,7 @@ def is_change(request: web.Request) -> bool:
     return writes and not is_trial and not request.path.startswith(_NO_CHANGE)
 
 
-def _store(fleet: Fleet, change: Change) -> None:
+def _store(fleet: ConfigStore, change: Change) -> None:
     with fleet.connection.use() as client:
         client.xadd(fleet_key(fleet.name, "changes"), {"data": json.dumps(vars(change))}, maxlen=_KEPT)
 
@@ -49,10 +51,10 @@ def note_change(request: web.Request, by: str, address: str, body: dict[str, Any
     path = request.path + (f"/{body['name']}" if request.path in ("/api/cameras", "/api/users") else "")
     change = Change(iso_time(time.time_ns()), by, address, request.method, path[:400], names)
     log.info("changed", **{key: value for key, value in vars(change).items() if key != "time"})
-    _writer.submit(_store, request.app[CONTROL].site.fleet, change)
+    _writer.submit(_store, request.app[CONTEXT].cluster.fleet, change)
 
 
-def recent_changes(fleet: Fleet) -> list[dict[str, Any]]:
+def recent_changes(fleet: ConfigStore) -> list[dict[str, Any]]:
     """Newest first."""
     with fleet.connection.use() as client:
         entries = client.xrevrange(fleet_key(fleet.name, "changes"), count=_SHOWN)

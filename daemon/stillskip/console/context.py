@@ -1,4 +1,4 @@
-"""What the HTTP layer needs of the process that it runs in, and what all its routes share."""
+"""What the console needs of the process that it runs in, and the helpers that all its routes share."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from aiohttp import web
 from stillskip.config import Settings
 from stillskip.config.fields import Model, validate
 from stillskip.errors import StaleRevision
-from stillskip.fleet.placement.cluster_client import Site
+from stillskip.fleet.placement.cluster_client import ClusterClient
 from stillskip.fleet.store.editor import Editor
 from stillskip.records.stores.redis import RedisStore
 from stillskip.runtime.health import Probes
@@ -20,32 +20,32 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Control:
+class ConsoleContext:
     """What the console needs of the process that it runs in: a daemon, `serve` or `up`."""
 
     settings: Settings
     store: RedisStore
-    site: Site
+    cluster: ClusterClient
     probes: Probes
     about: Callable[[], dict[str, Any]]
     publishing: Callable[[], list[str]]  # the cameras and zones whose alerts its status shows
 
 
-CONTROL: web.AppKey[Control] = web.AppKey("control")
+CONTEXT: web.AppKey[ConsoleContext] = web.AppKey("control")
 BODY = "body"  # in a request: its JSON, as it came
 
 
 def named_camera(request: web.Request) -> tuple[str, str | None]:
     """The camera in the path, and the zone if the name is a zone's."""
-    name, site = request.match_info["name"], request.app[CONTROL].site
-    if site.has(name):
+    name, cluster = request.match_info["name"], request.app[CONTEXT].cluster
+    if cluster.has(name):
         return name, None
-    whole, _, zone = name.rpartition(".")
-    if not site.has(whole) or zone not in site.fleet.stored(whole).camera.zones:
+    parent, _, zone = name.rpartition(".")
+    if not cluster.has(parent) or zone not in cluster.fleet.stored(parent).camera.zones:
         raise HttpError(404, f"there is no camera {name[:128]}")
     if request.method not in ("GET", "HEAD"):
-        raise HttpError(400, f"{name} is a zone; change the camera {whole}")
-    return whole, zone
+        raise HttpError(400, f"{name} is a zone; change the camera {parent}")
+    return parent, zone
 
 
 async def json_body(request: web.Request) -> dict[str, Any]:
@@ -76,11 +76,11 @@ def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> 
 
 async def edit(request: web.Request, camera: str, change: Callable[[Editor], Result], revision: int | None) -> Result:
     """Stores a change, and returns once it is in force."""
-    site = request.app[CONTROL].site
-    site.check_editable()
+    cluster = request.app[CONTEXT].cluster
+    cluster.check_editable()
     try:
-        result = await asyncio.to_thread(site.fleet.edit, camera, change, revision)
+        result = await asyncio.to_thread(cluster.fleet.edit, camera, change, revision)
     except StaleRevision as error:
         raise HttpError(412 if "If-Match" in request.headers else 409, str(error)) from None
-    await site.took_effect(camera)
+    await cluster.took_effect(camera)
     return result

@@ -17,6 +17,8 @@ _ENOUGH_WIDTH = 480  # the default model sees 512 pixels
 
 @dataclass(frozen=True)
 class Device:
+    """A camera that answered ONVIF's discovery."""
+
     address: str  # HOST:PORT
     name: str | None
     hardware: str | None
@@ -24,6 +26,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Stream:
+    """One of the streams that an ONVIF camera offers."""
+
     name: str
     source: str
     codec: str

@@ -14,11 +14,15 @@ Content = Any
 
 
 class Error(BaseModel):
+    """The body of every refusal."""
+
     error: str
 
 
 @dataclass(frozen=True)
 class Operation:
+    """One method and path, with what it takes and gives."""
+
     method: str
     path: str
     summary: str
@@ -28,6 +32,8 @@ class Operation:
 
 
 class Routes(web.RouteTableDef):
+    """A table of routes that also keeps their descriptions."""
+
     def __init__(self) -> None:
         super().__init__()
         self.operations: list[Operation] = []

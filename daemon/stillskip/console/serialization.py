@@ -10,10 +10,10 @@ from pydantic import ConfigDict, SecretStr, create_model
 from stillskip.config import Camera, Watch
 from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import NotFound, StillskipError
-from stillskip.fleet.placement.cluster_client import Site, Status, idle_status
+from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.store.editor import API_KEYS
 from stillskip.fleet.store.encryption import masked
-from stillskip.fleet.store.layers import Stored
+from stillskip.fleet.store.layers import StoredCamera
 
 Described = dict[str, Any]
 
@@ -47,7 +47,7 @@ def _revealed(value: Any) -> Any:
     return value.get_secret_value() if isinstance(value, SecretStr) else value
 
 
-def describe_watches(stored: Stored) -> list[Described]:
+def describe_watches(stored: StoredCamera) -> list[Described]:
     described = []
     for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
         values = watch.model_dump(by_alias=True, exclude=set() if watch.choices else {"choices"})
@@ -55,20 +55,22 @@ def describe_watches(stored: Stored) -> list[Described]:
     return described
 
 
-def _describe(camera: Camera, stored: Stored, status: Status) -> Described:
+def _describe(camera: Camera, stored: StoredCamera, status: Status) -> Described:
     settings = camera.model_dump(mode="json", include=_SHOWN_KEYS)
     watches = describe_watches(stored) if camera is stored.camera else []
     about = {"name": camera.name, "source": camera.shown_source, "revision": stored.revision}
     return about | settings | {"watch": watches, "status": status}
 
 
-def _describe_all(site: Site, names: Sequence[str], statuses: dict[str, Status], zones: bool) -> list[Described]:
+def _describe_all(
+    cluster: ClusterClient, names: Sequence[str], statuses: dict[str, Status], zones: bool
+) -> list[Described]:
     described = []
     for name in names:
         try:
-            stored = site.fleet.stored(name)
+            stored = cluster.fleet.stored(name)
         except NotFound:  # it has just been removed, or only Redis knows of it
-            described += [{"name": name, "source": "", "status": statuses[name]}] if site.has(name) else []
+            described += [{"name": name, "source": "", "status": statuses[name]}] if cluster.has(name) else []
             continue
         except StillskipError as error:
             described.append({"name": name, "source": "", "status": idle_status("failed", str(error))})
@@ -81,6 +83,6 @@ def _describe_all(site: Site, names: Sequence[str], statuses: dict[str, Status],
     return described
 
 
-async def describe(site: Site, names: Sequence[str], zones: bool = False) -> list[Described]:
-    described = await asyncio.to_thread(_describe_all, site, names, await site.statuses(names), zones)
+async def describe(cluster: ClusterClient, names: Sequence[str], zones: bool = False) -> list[Described]:
+    described = await asyncio.to_thread(_describe_all, cluster, names, await cluster.statuses(names), zones)
     return [each | {"status": each["status"] | {"trouble": trouble(each["status"])}} for each in described]

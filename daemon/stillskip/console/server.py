@@ -12,8 +12,8 @@ from stillskip.config.http_access import TOKEN_FILE, configured_token
 from stillskip.console.audit_log import is_change, note_change
 from stillskip.console.auth.access import ACCESS, Access, visitor_name
 from stillskip.console.auth.accounts import Accounts
-from stillskip.console.auth.rate_limit import Attempts
-from stillskip.console.context import BODY, CONTROL, Control
+from stillskip.console.auth.rate_limit import SignInLimiter
+from stillskip.console.context import BODY, CONTEXT, ConsoleContext
 from stillskip.console.openapi import description
 from stillskip.console.routes import (
     camera_setup,
@@ -31,7 +31,7 @@ from stillskip.console.routes.history_common import LIBRARY
 from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.runtime.health import health_routes
 from stillskip.runtime.http_server import guarded_app
-from stillskip.runtime.polled import Lookup
+from stillskip.runtime.polled import PolledValue
 
 log = structlog.get_logger()
 
@@ -44,10 +44,10 @@ _FOLLOW_FIRST = ("/api/cameras", "/api/users", "/api/session", "/api/probe", "/w
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if (sub_path := request.app[CONTROL].settings.console_path) and request.raw_path == sub_path:
+    if (sub_path := request.app[CONTEXT].settings.console_path) and request.raw_path == sub_path:
         return web.Response(status=308, headers={"Location": f"{sub_path}/"})  # the page's addresses are relative
     if request.path.startswith(_FOLLOW_FIRST) and not request.path.endswith(".jpg"):
-        await request.app[CONTROL].site.refresh()  # first: users are stored there too
+        await request.app[CONTEXT].cluster.refresh()  # first: users are stored there too
     request.app[ACCESS].check(request)
     by = visitor_name(request) if is_change(request) else None  # now: the change may be to that very user
     reply = await handler(request)
@@ -65,15 +65,15 @@ async def _openapi(request: web.Request) -> web.Response:
     return web.json_response(text=_description())
 
 
-def console_app(control: Control) -> web.Application:
-    settings, app = control.settings, guarded_app(_guard)
-    app[CONTROL], app[ACCESS] = control, Access(settings, Accounts(control.site.fleet))
-    app[LIBRARY] = Library.of(settings, control.store, control.site.fleet)
-    app[users.ATTEMPTS], app[overview.SURVEYOR] = Attempts(), overview.Surveyor(control)
-    app[status.ALERTS] = Lookup(control.publishing, control.store.recent_alerts)
-    app.add_routes([*(route for table in ROUTES for route in table), *health_routes(control.probes)])
+def console_app(context: ConsoleContext) -> web.Application:
+    settings, app = context.settings, guarded_app(_guard)
+    app[CONTEXT], app[ACCESS] = context, Access(settings, Accounts(context.cluster.fleet))
+    app[LIBRARY] = Library.of(settings, context.store, context.cluster.fleet)
+    app[users.ATTEMPTS], app[overview.FLEET_STATUS] = SignInLimiter(), overview.FleetStatusCache(context)
+    app[status.ALERTS] = PolledValue(context.publishing, context.store.recent_alerts)
+    app.add_routes([*(route for table in ROUTES for route in table), *health_routes(context.probes)])
     app.add_routes([web.get("/openapi.json", _openapi), web.static("/static", status.STATIC)])
-    add_whip(app, control.site, settings, app[ACCESS].is_admin)
+    add_whip(app, context.cluster, settings, app[ACCESS].is_admin)
     token_file = {} if configured_token(settings) else {"token_file": str(settings.state_path / TOKEN_FILE)}
     url = f"{settings.http_scheme}://{settings.http}/"
     log.info("status page; stillskip sign-in prints a link that signs you in", url=url, **token_file)

@@ -10,13 +10,13 @@ from prometheus_client import generate_latest
 
 from stillskip.config import Config
 from stillskip.config.http_access import tls_context
-from stillskip.console.context import Control
+from stillskip.console.context import ConsoleContext
 from stillskip.console.server import console_app
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
-from stillskip.fleet.placement.cluster_client import Site, Status, idle_status
+from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.placement.metrics import fleet_metrics
-from stillskip.fleet.store.config_store import Fleet
-from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.fleet.store.masks import Masks
 from stillskip.records.stores.redis import RedisStore
 from stillskip.runtime.health import Probes
@@ -28,12 +28,15 @@ log = structlog.get_logger()
 _FOLLOW_S, _SILENT_S = 1.0, 5.0
 
 
-class RecordedSite(Site):
-    """Daemons that are in no fleet cannot be asked, or told. This is what Redis shows of them."""
+class RedisOnlyClient(ClusterClient):
+    """A `ClusterClient` for daemons that are in no fleet.
+
+    They cannot be asked or told, so it shows what Redis has of them.
+    """
 
     editable = False
 
-    def __init__(self, fleet: Fleet, store: RedisStore) -> None:
+    def __init__(self, fleet: ConfigStore, store: RedisStore) -> None:
         super().__init__(fleet)
         self._store, self._listed = store, list[str]()
 
@@ -49,7 +52,7 @@ class RecordedSite(Site):
 
     def _status(self, camera: str) -> Status:
         extent = self._store.extent(camera)
-        latest = self._store.account(camera, extent.until_ns - 1 - 2 * (extent.open_ns or 0), None)[-1:]
+        latest = self._store.coverage(camera, extent.until_ns - 1 - 2 * (extent.open_ns or 0), None)[-1:]
         if extent.leased and latest and latest[0].kind != "offline":
             return idle_status("online") | {"publishing": True, "frame_rate": None}
         reason = latest[0].reason if latest else None
@@ -61,7 +64,7 @@ class RecordedSite(Site):
         except RedisUnavailable as error:
             return {camera: idle_status("unknown", str(error)) for camera in cameras}
 
-    async def picture(self, whole: str, camera: str) -> bytes | None:
+    async def picture(self, parent: str, camera: str) -> bytes | None:
         found = await asyncio.to_thread(self._store.picture, camera, time.time_ns())
         return await asyncio.to_thread(Masks(self.fleet).picture, camera, found)
 
@@ -70,7 +73,7 @@ class Console:
     """The console of `serve` and `up`. `trouble` says what else its process knows to be wrong."""
 
     def __init__(
-        self, config: Config, trouble: Callable[[], str | None] = lambda: None, disk: Disk | None = None
+        self, config: Config, trouble: Callable[[], str | None] = lambda: None, disk: DiskDocuments | None = None
     ) -> None:
         """With a daemon's `disk`, it knows the masks and users at once, even if Redis has lost them."""
         self.settings, self._trouble = config.settings, trouble
@@ -78,31 +81,31 @@ class Console:
             raise ConfigError("http is off, so there is no console to serve")
         self.store = RedisStore(self.settings.redis_url())
         self.store.connection.ping()
-        fleet = Fleet.followed(config, self.store.connection, disk)
-        self.site = RecordedSite(fleet, self.store) if fleet.alone else Site(fleet)
-        self.site.follow()
+        fleet = ConfigStore.followed(config, self.store.connection, disk)
+        self.cluster = RedisOnlyClient(fleet, self.store) if fleet.alone else ClusterClient(fleet)
+        self.cluster.follow()
         self._followed_at = time.monotonic()
 
     def unready(self) -> str | None:
         if time.monotonic() - self._followed_at > _SILENT_S:
             return "Redis does not answer"
-        return self._trouble() or self.site.fleet.key_problem
+        return self._trouble() or self.cluster.fleet.key_problem
 
     def about(self) -> dict[str, Any]:
         return {"fleet": self.settings.fleet, "problem": self.unready()}
 
     async def metrics(self) -> bytes:
-        return generate_latest() + await fleet_metrics(self.site)
+        return generate_latest() + await fleet_metrics(self.cluster)
 
     def _follow(self) -> None:
         """So that a mask or a sign-out that was stored elsewhere holds here too."""
-        self.site.follow()
+        self.cluster.follow()
         self._followed_at = time.monotonic()
 
     async def serve(self, service: Service, on_ready: Callable[[], object] = lambda: None) -> None:
         """Until the service stops."""
         settings, probes = self.settings, Probes(self.metrics, self.unready)
-        app = console_app(Control(settings, self.store, self.site, probes, self.about, self.site.names))
+        app = console_app(ConsoleContext(settings, self.store, self.cluster, probes, self.about, self.cluster.names))
         async with listening(app, settings.http, tls_context(settings), settings.console_path):
             service.repeat("fleet", self._follow, _FOLLOW_S, StillskipError)
             on_ready()

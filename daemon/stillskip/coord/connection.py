@@ -65,7 +65,10 @@ def _check_options(options: dict[str, Any]) -> None:
 
 
 class Connection:
-    """Connects on first use, so that it can be made while Redis is down. Safe to share between threads."""
+    """A connection to Redis, a Cluster or Sentinel.
+
+    Connects on first use, so that it can be made while Redis is down. Safe to share between threads.
+    """
 
     def __init__(self, url: str) -> None:
         parts = redact.Url.parse(url)

@@ -1,1 +1,1 @@
-"""`stillskip demo`, and the programs that it fetches."""
+"""`stillskip demo`."""

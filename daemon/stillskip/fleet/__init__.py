@@ -1,1 +1,1 @@
-"""The stored cameras and watches, and the members that share them. docs/fleet.md gives the rules."""
+"""The stored settings, and the members that share the cameras. docs/fleet.md gives the rules."""

@@ -1,1 +1,1 @@
-"""Incidents: their book in Redis, their clips, and the scenes that people have marked wrong."""
+"""Incidents: their store in Redis, their clips, and the false positives that people have marked."""

@@ -60,14 +60,16 @@ def _log_odds(score: float) -> float:
 
 
 @dataclass(frozen=True)
-class WrongScene:
+class FalsePositive:
+    """A scene that a person marked wrong for a question, with the score that it had."""
+
     question: str
     zone: str | None
     score: float
     scene: Scene
 
     @classmethod
-    def parse(cls, body: dict[str, Any]) -> "WrongScene":
+    def parse(cls, body: dict[str, Any]) -> "FalsePositive":
         return cls(body["question"], body["zone"], body["score"], Scene.parse(base64.b64decode(body["scene"])))
 
     def explains(self, scene: Scene, score: float) -> bool:

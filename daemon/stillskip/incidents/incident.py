@@ -28,6 +28,8 @@ def check_state(state: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class Incident(StoredJson):
+    """One raise of a watch, from its start to its end."""
+
     id: str
     camera: str
     time_ns: int
@@ -73,7 +75,7 @@ class Incident(StoredJson):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class IncidentQuery:
     """Which incidents, newest first."""
 
     camera: str | None = None
@@ -83,7 +85,7 @@ class Wanted:
     before: tuple[int, str] = (2**63 - 1, "")  # the time and id of the last one on the page before
     limit: int = 50
 
-    def until(self, until_ns: int | None) -> "Wanted":
+    def until(self, until_ns: int | None) -> "IncidentQuery":
         return self if until_ns is None else replace(self, before=min(self.before, (until_ns + 1, "")))
 
     def has(self, incident: Incident) -> bool:

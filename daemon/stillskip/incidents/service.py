@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from stillskip import limits
 from stillskip.config import Settings
 from stillskip.errors import Conflict, NotFound
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import WRONG, Draft, starting_with
 from stillskip.fleet.store.masks import Masks
-from stillskip.incidents.false_positives import WrongScene
-from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, Wanted, check_id
-from stillskip.incidents.store import Book, picture_name
+from stillskip.incidents.false_positives import FalsePositive
+from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, IncidentQuery, check_id
+from stillskip.incidents.store import IncidentStore, picture_name
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.stores.base import Store
 from stillskip.records.stores.joined import JoinedStore
@@ -32,15 +32,15 @@ def as_shown(incident: Incident, masks: Masks) -> Incident:
     return replace(incident, sentence=None) if withheld else incident
 
 
-class Register:
-    """Whatever it gives out is under the masks as they are then."""
+class IncidentService:
+    """What people can read of incidents, and do to them. Whatever it gives out is under the masks as they are then."""
 
-    def __init__(self, settings: Settings, store: Store, fleet: Fleet) -> None:
-        self.book, self._store, self.fleet = Book(fleet.connection, settings), store, fleet
+    def __init__(self, settings: Settings, store: Store, fleet: ConfigStore) -> None:
+        self.store, self._records, self.fleet = IncidentStore(fleet.connection, settings), store, fleet
 
     @property
     def archive(self) -> "Archive | None":
-        archived = self._store.archived if isinstance(self._store, JoinedStore) else None
+        archived = self._records.archived if isinstance(self._records, JoinedStore) else None
         return archived.archive if archived else None
 
     def masks(self) -> Masks:
@@ -61,12 +61,12 @@ class Register:
             for each in incidents
         ]
 
-    def page(self, wanted: Wanted) -> list[Incident]:
+    def page(self, wanted: IncidentQuery) -> list[Incident]:
         masks = self.masks()
         return [as_shown(incident, masks) for incident in self._stored_page(wanted)]
 
-    def _stored_page(self, wanted: Wanted) -> list[Incident]:
-        found = self.book.page(wanted)
+    def _stored_page(self, wanted: IncidentQuery) -> list[Incident]:
+        found = self.store.page(wanted)
         if len(found) == wanted.limit or wanted.state == "open" or self.archive is None:
             return found
         from stillskip.records.archive.tables import quoted
@@ -79,21 +79,21 @@ class Register:
         where += [f"state = {quoted(wanted.state)}"] if wanted.state else []
         where += [f"contains(words, {quoted(wanted.name.lower())})"] if wanted.name else []
         older = self._archived(" AND ".join(where), wanted.limit + len(found))
-        in_book = self.book.among([each.id for each in older])
-        found += [each for each in older if each.id not in in_book]
+        in_incident_store = self.store.among([each.id for each in older])
+        found += [each for each in older if each.id not in in_incident_store]
         return sorted(found, key=lambda each: (each.time_ns, each.id), reverse=True)[: wanted.limit]
 
     def get(self, identity: str) -> Incident:
         return as_shown(self._stored(identity), self.masks())
 
     def _stored(self, identity: str) -> Incident:
-        if incident := self.book.get(check_id(identity)) or next(iter(self._archived(f"id = '{identity}'", 1)), None):
+        if incident := self.store.get(check_id(identity)) or next(iter(self._archived(f"id = '{identity}'", 1)), None):
             return incident
         raise NotFound(f"there is no incident {identity}; it may have expired")
 
     def _amend(self, identity: str, **values: Any) -> Incident:
         known = self._stored(identity)
-        amended = self.book.change(identity, lambda present: replace(present or known, **values))
+        amended = self.store.change(identity, lambda present: replace(present or known, **values))
         return as_shown(amended or known, self.masks())
 
     def acknowledge(self, identity: str, by: str | None) -> Incident:
@@ -105,15 +105,14 @@ class Register:
 
     def mark_wrong(self, identity: str, by: str) -> Incident:
         incident = self.get(identity)
-        if (scene := self.book.kept(f"scene {identity}") or self._file(incident, "scene")) is None:
+        if (scene := self.store.kept(f"scene {identity}") or self._file(incident, "scene")) is None:
             raise Conflict("its scene is no longer stored, so the watch cannot learn from it")
         body = {key: getattr(incident, key) for key in ("question", "name", "zone", "score", "time_ns")}
 
         def propose(draft: Draft) -> None:
-            if len(starting_with(draft.parts(incident.camera), WRONG)) >= limits.WRONG_SCENES:
-                raise Conflict(
-                    f"a camera is limited to {limits.WRONG_SCENES} wrong scenes; reword the watch, or undo one"
-                )
+            if len(starting_with(draft.parts(incident.camera), WRONG)) >= limits.FALSE_POSITIVES:
+                cure = "reword the watch, or undo one"
+                raise Conflict(f"a camera is limited to {limits.FALSE_POSITIVES} false positives; {cure}")
             draft.set(incident.camera, WRONG + identity, body | {"by": by, "scene": base64.b64encode(scene).decode()})
 
         self.fleet.annotate(propose)
@@ -139,12 +138,12 @@ class Register:
             for part, body in starting_with(parts, WRONG).items()
         ]
 
-    def wrong_scenes(self, camera: str) -> list[WrongScene]:
-        return list(map(WrongScene.parse, starting_with(self.fleet.documents.get(camera, {}), WRONG).values()))
+    def false_positives(self, camera: str) -> list[FalsePositive]:
+        return list(map(FalsePositive.parse, starting_with(self.fleet.documents.get(camera, {}), WRONG).values()))
 
     def picture_at(self, source: str, time_ns: int) -> bytes:
-        kept = self.book.kept(picture_name(source, time_ns))
-        return self._masked(source, Jpeg(time_ns, kept) if kept else self._store.picture(source, time_ns))
+        kept = self.store.kept(picture_name(source, time_ns))
+        return self._masked(source, Jpeg(time_ns, kept) if kept else self._records.picture(source, time_ns))
 
     def picture(self, identity: str) -> bytes:
         incident = self._stored(identity)
@@ -162,7 +161,7 @@ class Register:
     def clip_of(self, source: str, since_ns: int, until_ns: int) -> bytes:
         from stillskip.incidents.clips import make_clip
 
-        if (clip := make_clip(self._store, source, since_ns, until_ns, self.masks())) is None:
+        if (clip := make_clip(self._records, source, since_ns, until_ns, self.masks())) is None:
             raise NotFound("no picture of that time is stored, or none that may be shown")
         return clip
 
@@ -171,6 +170,6 @@ class Register:
 
         incident = self._stored(identity)
         since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
-        kept = self.book.kept(f"clip {identity}")
+        kept = self.store.kept(f"clip {identity}")
         clip = remasked_clip(kept, incident.source, since_ns, self.masks()) if kept else None
         return clip or self.clip_of(incident.source, since_ns, until_ns)

@@ -13,13 +13,13 @@ from stillskip.config import Settings
 from stillskip.coord.connection import Connection
 from stillskip.coord.keys import common_key
 from stillskip.coord.lease import Lease
-from stillskip.incidents.incident import Incident, Wanted
+from stillskip.incidents.incident import Incident, IncidentQuery
 
 KEPT = 200_000
 _PAGE = 200
-_MOST_MERGED = 50  # lists; words that match more watches are soon found in the list of all
-_CHORE_LEASE_S = 120  # then another worker may take it
-_ENTRIES, _INDEX, _CHANGED, _MEDIA, _SIZES, _CHORES = (
+_MAX_MERGED = 50  # lists; words that match more watches are soon found in the list of all
+_TASK_LEASE_S = 120  # then another worker may take it
+_ENTRIES, _INDEX, _CHANGED, _MEDIA, _SIZES, _TASKS = (
     common_key("incidents", part) for part in ("entries", "index", "changed", "media", "sizes", "chores")
 )
 
@@ -82,7 +82,9 @@ def picture_name(source: str, time_ns: int) -> str:
     return f"picture {source} {time_ns}"
 
 
-class Book:
+class IncidentStore:
+    """The incidents in Redis, with their index, their media and their pending tasks."""
+
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection, self._settings = connection, settings
 
@@ -120,7 +122,7 @@ class Book:
                 client.hdel(_MEDIA, *names)
             self.change(identity, lambda present: None)
 
-    def _lists(self, wanted: Wanted) -> list[str]:
+    def _lists(self, wanted: IncidentQuery) -> list[str]:
         """Of the index: short ones that between them hold all that is wanted."""
         if wanted.state in ("open", "wrong"):
             return [wanted.state]
@@ -130,11 +132,11 @@ class Book:
             identities = [each.decode() for each in self._connection.run(_ONE_OF_EACH_WATCH, [_INDEX], [])]
             examples = map(Incident.parse, filter(None, self._texts(identities)))
             matching = [_watch_list(each) for each in examples if wanted.name.lower() in each.words]
-            if len(matching) <= _MOST_MERGED:
+            if len(matching) <= _MAX_MERGED:
                 return matching
         return [wanted.state or "all"]
 
-    def _listed(self, name: str, wanted: Wanted) -> Iterator[Incident]:
+    def _listed(self, name: str, wanted: IncidentQuery) -> Iterator[Incident]:
         upper, lower = f"({name} {wanted.before[0]:019d} {wanted.before[1]}", f"[{name} {wanted.since_ns:019d}"
         size = min(_PAGE, wanted.limit)
         while True:
@@ -145,7 +147,7 @@ class Book:
                 return
             upper, size = f"({lines[-1].decode()}", 5 * _PAGE
 
-    def page(self, wanted: Wanted) -> list[Incident]:
+    def page(self, wanted: IncidentQuery) -> list[Incident]:
         lists = [self._listed(name, wanted) for name in self._lists(wanted)]
         newest_first = heapq.merge(*lists, key=lambda incident: (incident.time_ns, incident.id), reverse=True)
         return list(islice(filter(wanted.has, newest_first), wanted.limit))
@@ -174,23 +176,23 @@ class Book:
         with self._connection.use() as client:
             return client.hget(_MEDIA, name)
 
-    def plan(self, chore: str, wait_s: float | None) -> None:
+    def plan(self, task: str, wait_s: float | None) -> None:
         """Something that any worker may do after so long. With None it is done."""
         with self._connection.use() as client:
             if wait_s is None:
-                client.zrem(_CHORES, chore)
+                client.zrem(_TASKS, task)
             else:
-                client.zadd(_CHORES, {chore: round((time.time() + wait_s) * 1000)})
+                client.zadd(_TASKS, {task: round((time.time() + wait_s) * 1000)})
 
-    def due_chores(self) -> Iterator[str]:
+    def due_tasks(self) -> Iterator[str]:
         """The first few. Each is leased to the caller until it asks for the next."""
         with self._connection.use() as client:
-            due = client.zrange(_CHORES, "-inf", time.time() * 1000, byscore=True, offset=0, num=_PAGE, withscores=True)
-        for chore, due_ms in due:
-            lease = Lease(self._connection, common_key("incidents", f"task:{chore.decode()}"), _CHORE_LEASE_S)
+            due = client.zrange(_TASKS, "-inf", time.time() * 1000, byscore=True, offset=0, num=_PAGE, withscores=True)
+        for task, due_ms in due:
+            lease = Lease(self._connection, common_key("incidents", f"task:{task.decode()}"), _TASK_LEASE_S)
             if lease.take():
                 with self._connection.use() as client:
-                    is_still_due = client.zscore(_CHORES, chore) == due_ms  # or another worker has just done it
+                    is_still_due = client.zscore(_TASKS, task) == due_ms  # or another worker has just done it
                 if is_still_due:
-                    yield chore.decode()
+                    yield task.decode()
                 lease.release()

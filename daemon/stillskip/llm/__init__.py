@@ -1,1 +1,1 @@
-"""Language models behind one interface: in this process, or on an engine."""
+"""Language models: back ends, scoring, questions and captions, and adapters for serving engines."""

@@ -19,7 +19,7 @@ from stillskip.units import NS, format_time
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
-_MOST_NOTES = 144
+_MAX_NOTES = 144
 _NO_STEPS = "No tokens of that time are kept: it lies between two steps, it was quiet, or they have expired."
 
 
@@ -38,7 +38,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Piece:
-    """Part of the output. Consecutive pieces with the same kind and times belong to one paragraph."""
+    """A part of the output. Consecutive pieces with the same kind and times belong to one paragraph."""
 
     kind: str  # notice, caption, note or answer
     since_ns: int
@@ -113,7 +113,7 @@ def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:
     return pieces
 
 
-class Inquiry:
+class RangeQuestion:
     """One question, on its way to an answer."""
 
     def __init__(self, reader: Reader, backends: Backends, masks: Masks, question: str, max_tokens: int = 128) -> None:
@@ -164,7 +164,7 @@ class Inquiry:
         stored_from = min(end, clips[0].since_ns if clips else end)
         history = [n for n in history if n.get("until_ns", 0) >= start and n["time_ns"] < stored_from and "text" in n]
         known_from = periods[0].since_ns if periods else end
-        if history and history[0]["time_ns"] < known_from:  # captions outlive the account of time
+        if history and history[0]["time_ns"] < known_from:  # captions outlive the coverage
             periods.insert(0, Period("expired", start or history[0]["time_ns"], known_from))
         elif known_from > start + NS or not (clips or periods):
             yield Piece("notice", start, known_from, "Nothing was recorded.")
@@ -213,15 +213,15 @@ class Inquiry:
     def _summarise(self, backend: Backend, notes: list[Piece]) -> Iterator[Piece]:
         """Notes are condensed a dozen at a time, until one prompt holds them all."""
         self._several_days = len({format_time(note.since_ns)[:10] for note in notes}) > 1
-        moments = tuple(moment for note in notes for moment in note.moments)[-_MOST_NOTES:]
-        if len(notes) > _MOST_NOTES:
+        moments = tuple(moment for note in notes for moment in note.moments)[-_MAX_NOTES:]
+        if len(notes) > _MAX_NOTES:
             yield Piece(
                 "notice",
                 notes[0].since_ns,
                 notes[-1].until_ns,
-                f"Summarising {_MOST_NOTES} of {len(notes)} notes, evenly spaced.",
+                f"Summarising {_MAX_NOTES} of {len(notes)} notes, evenly spaced.",
             )
-            notes = [notes[n * len(notes) // _MOST_NOTES] for n in range(_MOST_NOTES)]
+            notes = [notes[n * len(notes) // _MAX_NOTES] for n in range(_MAX_NOTES)]
         while len(notes) > _NOTES_PER_SUMMARY:
             groups = [notes[at : at + _NOTES_PER_SUMMARY] for at in range(0, len(notes), _NOTES_PER_SUMMARY)]
             notes = [

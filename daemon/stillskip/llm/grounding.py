@@ -19,7 +19,9 @@ _SENTENCE_END = re.compile(r"[.!?\n]+(?=\s)")
 
 
 @dataclass(frozen=True)
-class Kind:
+class ObjectKind:
+    """A kind of thing that models invent: the words for it, and the yes/no question that checks it."""
+
     name: str
     question: str
     words: str
@@ -29,16 +31,22 @@ class Kind:
 
 
 KINDS = (
-    Kind(
+    ObjectKind(
         "person",
         "Is there a person in this image?",
         r"who(?=[^.]*\?)|^who|person|people|(?:wo)?m[ae]n|child(?:ren)?|boy|girl|lady|guy|kid|human|individual|pedestrian"
         r"|worker|visitor|intruder|(?:some|any)(?:one|body)|he|she",
     ),
-    Kind("vehicle", "Is there a vehicle in this image?", r"vehicle|car(?! park)|truck|lorry|van|bus(?:es)?|suv|taxi"),
-    Kind("animal", "Is there an animal in this image?", "animal|dog|cat|bird|horse|cow|deer|fox|bear|squirrel|pet"),
-    Kind("fire", "Is there smoke or fire?", r"fire(?! (?:hydrant|truck|escape|extinguisher))|flame|smoke|burning"),
-    Kind("weapon", "Is there a weapon in this image?", "weapon|gun|rifle|pistol|knife"),
+    ObjectKind(
+        "vehicle", "Is there a vehicle in this image?", r"vehicle|car(?! park)|truck|lorry|van|bus(?:es)?|suv|taxi"
+    ),
+    ObjectKind(
+        "animal", "Is there an animal in this image?", "animal|dog|cat|bird|horse|cow|deer|fox|bear|squirrel|pet"
+    ),
+    ObjectKind(
+        "fire", "Is there smoke or fire?", r"fire(?! (?:hydrant|truck|escape|extinguisher))|flame|smoke|burning"
+    ),
+    ObjectKind("weapon", "Is there a weapon in this image?", "weapon|gun|rifle|pistol|knife"),
 )
 
 
@@ -56,7 +64,7 @@ def _sentences(pieces: Iterable[str]) -> Iterator[str]:
         yield text
 
 
-def claims(sentence: str, question: str = "") -> list[Kind]:
+def claims(sentence: str, question: str = "") -> list[ObjectKind]:
     """The kinds that it says are there."""
     denial = _DENIAL.search(sentence)
     affirmed = sentence[: denial.start()] if denial and len(sentence[: denial.start()].split()) > 4 else sentence
@@ -68,7 +76,7 @@ def claims(sentence: str, question: str = "") -> list[Kind]:
     return named + (presumed if len(presumed) == 1 else [])
 
 
-def checked(pieces: Iterable[str], question: str, is_there: Callable[[Kind], bool]) -> Iterator[str]:
+def checked(pieces: Iterable[str], question: str, is_there: Callable[[ObjectKind], bool]) -> Iterator[str]:
     """Sentence by sentence, up to the first that claims what is not there: the rest would build on it."""
     said = False
     for sentence in _sentences(pieces):
@@ -97,7 +105,7 @@ def grounded(backend: Backend, clips: Sequence[Record], question: str, max_token
     frames = [frame for clip in clips for frame in _one_by_one(key_frames(clip))]
 
     @cache
-    def is_there(kind: Kind) -> bool:
+    def is_there(kind: ObjectKind) -> bool:
         asked = scoring.Question(kind.question)
         readings = (scoring.read(backend, frame, [asked])[asked] for frame in reversed(frames))
         return any(isinstance(score, float) and score >= scoring.THERE_FROM for score in readings)

@@ -45,7 +45,7 @@ def reworded(question: str) -> str:
     return question
 
 
-def is_of_a_deed(question: str) -> bool:
+def is_about_an_action(question: str) -> bool:
     return (
         re.search(r"\b(?:person|people|man|woman|child) (?:who is |that is )?(?:\w+(?:ing|ed)|fallen|down)\b", question)
         is not None

@@ -14,10 +14,10 @@ from stillskip.coord.connection import Connection
 from stillskip.coord.request_pool import Handlers, NobodyListens, RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import DeviceFailed, NotFound, RecordError, RedisUnavailable
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.masks import WITHHELD, Masks
 from stillskip.llm import captions, scoring
-from stillskip.llm.ask import Inquiry
+from stillskip.llm.ask import RangeQuestion
 from stillskip.llm.backends.routing import Backends
 from stillskip.records import Reader
 from stillskip.records.archive import archive_name, is_archive
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 class Answerer:
-    """Does what is asked, in this process. `masks` gives them as they are at the time."""
+    """The handlers for questions about stored video. `masks` gives those that are in force at the time."""
 
     def __init__(self, reader: Reader, backends: Backends, masks: Callable[[], Masks]) -> None:
         self._reader, self._backends, self._masks = reader, backends, masks
@@ -46,7 +46,7 @@ class Answerer:
         budget: int,
         max_tokens: int,
     ) -> Iterator[Payload]:
-        inquiry = Inquiry(self._reader, self._backends, self._masks(), question, max_tokens)
+        inquiry = RangeQuestion(self._reader, self._backends, self._masks(), question, max_tokens)
         return map(asdict, inquiry.answer(cameras, since_ns, until_ns, budget))
 
     def _caption(self, camera: str, entry: str) -> Iterator[Payload]:
@@ -68,12 +68,15 @@ class Answerer:
         yield {"score": score}
 
 
-class Questions:
-    """Puts questions to a worker, or else to a model that it loads. The options are those of `Backends`."""
+class QuestionClient:
+    """A client that puts questions to a worker, or else to a model that it loads.
+
+    The options are those of `Backends`.
+    """
 
     def __init__(
         self,
-        fleet: Fleet,
+        fleet: ConfigStore,
         reader: Reader,
         only_here: bool = False,
         threads: int | None = None,

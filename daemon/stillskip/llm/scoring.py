@@ -1,6 +1,6 @@
-"""Reads questions off one frame, with the model's lean towards yes taken out.
+"""Reads questions off one frame, with the model's bias towards yes taken out.
 
-The lean comes from the wording and from the picture. The first is measured by putting the question without a picture,
+The bias comes from the wording and from the picture. The first is measured by putting the question without a picture,
 and the second by a control question whose answer is surely no. Neither needs labels or an empty scene, so a score holds
 whether the thing is in view from the start, or never. How much of each to take off depends on the model.
 """
@@ -15,7 +15,7 @@ import numpy as np
 from stillskip.config.watch import RAISE_AT
 from stillskip.errors import RequestRefused
 from stillskip.llm.backends.base import Backend
-from stillskip.llm.question_rewrite import any_of, chosen, is_of_a_deed, reworded, with_choices
+from stillskip.llm.question_rewrite import any_of, chosen, is_about_an_action, reworded, with_choices
 from stillskip.records.record import Record
 from stillskip.records.scores import Reading
 
@@ -27,26 +27,28 @@ _CHOICE_TOKENS = 8
 
 @dataclass(frozen=True)
 class Question:
+    """A yes/no question, or one with choices."""
+
     text: str
     choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The evidence is a question's log-odds, less these shares of the two leans. `edge` of it scores `RAISE_AT`."""
+    """The evidence is a question's log-odds, less these shares of the two biases. `edge` of it scores `RAISE_AT`."""
 
-    blind_share: float
+    prior_share: float
     control_share: float
     edge: float
     gain: float  # log-odds of the score, per unit of evidence
-    deed_lean: float = 0  # that anyone in view gives to a question about what a person does
+    action_bias: float = 0  # that anyone in view gives to a question about what a person does
     template: str = "Look at the image. {}\nAnswer the question using a single word or phrase."
     least_control: float = -math.inf
 
-    def score(self, odds: float, blind_odds: float, control_odds: float, of_a_deed: bool = False) -> float:
-        lean = self.blind_share * blind_odds + self.control_share * max(control_odds, self.least_control)
-        lean += self.deed_lean * of_a_deed
-        return probability(self.gain * (odds - lean - self.edge) + math.log(RAISE_AT / (1 - RAISE_AT)))
+    def score(self, odds: float, prior_odds: float, control_odds: float, about_an_action: bool = False) -> float:
+        bias = self.prior_share * prior_odds + self.control_share * max(control_odds, self.least_control)
+        bias += self.action_bias * about_an_action
+        return probability(self.gain * (odds - bias - self.edge) + math.log(RAISE_AT / (1 - RAISE_AT)))
 
 
 # By family and hidden size: SmolVLM2 500M and 256M. docs/performance.md says how they were fitted.
@@ -69,7 +71,7 @@ def probability(odds: float) -> float:
 
 
 def control_for(question: str) -> str:
-    """Instructions after the question mark move the lean, so the control carries them too."""
+    """Instructions after the question mark move the bias, so the control carries them too."""
     instructions = question.partition("?")[2].rstrip() if question.count("?") == 1 else ""
     return CONTROL + instructions
 
@@ -84,12 +86,12 @@ def scorer_name(backend: Backend) -> str:
     return f"{backend.name}, edge {calibration.edge:.2f}, gain {calibration.gain:.2f}"
 
 
-_blind_odds: WeakKeyDictionary[Backend, dict[str, float]] = WeakKeyDictionary()
+_prior_odds: WeakKeyDictionary[Backend, dict[str, float]] = WeakKeyDictionary()
 
 
-def _blind(backend: Backend, prompts: Sequence[str]) -> dict[str, float]:
-    """A question that the model answers with a sure yes or no in any case tells nothing more of its lean."""
-    known = _blind_odds.setdefault(backend, {})
+def _prior(backend: Backend, prompts: Sequence[str]) -> dict[str, float]:
+    """A question that the model answers with a sure yes or no in any case tells nothing more of its bias."""
+    known = _prior_odds.setdefault(backend, {})
     for prompt in prompts:  # each alone, so that its rounding does not depend on the others
         if prompt not in known:
             known[prompt] = min(0.0, max(_SURE_NO, log_odds(backend.first_tokens([], [prompt])[0]) or 0.0))
@@ -105,13 +107,15 @@ def _scores(backend: Backend, frame: Record, questions: Sequence[str]) -> list[f
     odds = dict(zip(asked, map(log_odds, backend.first_tokens([frame], asked)), strict=True))
     if all(odds[prompt] is None for prompt in prompts):
         raise RequestRefused("the model answers neither yes nor no; a watch needs a yes/no question, or choices")
-    blind = _blind(backend, prompts) if calibration.blind_share else {}
+    prior = _prior(backend, prompts) if calibration.prior_share else {}
     scores = []
     for question, prompt, control in zip(plain, prompts, controls, strict=True):
         own, control_odds = odds[prompt], odds.get(control)
         control_odds = _SURE_NO if control_odds is None else control_odds
         score = (
-            0.0 if own is None else calibration.score(own, blind.get(prompt, 0), control_odds, is_of_a_deed(question))
+            0.0
+            if own is None
+            else calibration.score(own, prior.get(prompt, 0), control_odds, is_about_an_action(question))
         )
         scores.append(round(score, 4))
     return scores

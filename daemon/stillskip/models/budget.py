@@ -96,13 +96,13 @@ def clip_cost(
 ) -> dict[str, Any]:
     """What one clip and one camera-hour cost in ratio mode.
 
-    Bytes are those of the retained rows, which is all that a quiet camera sends. The `most_` figures add repairs for a
+    Bytes are those of the retained rows, which is all that a quiet camera sends. The `max_` figures add repairs for a
     picture that changes whole at every step.
     """
     grid = video_grid(family, *size, frames, max_pixels)
     tokens, per_hour = retained(grid, ratio), 3600 * fps / frames
     row_bytes = tokens * family.width * itemsize
-    repair_bytes = repairs.most_bytes(math.prod(grid) - tokens, family.width, itemsize, max_error)
+    repair_bytes = repairs.max_bytes(math.prod(grid) - tokens, family.width, itemsize, max_error)
     return {
         "family": family.name,
         "frame_size": [grid[2] * family.cell, grid[1] * family.cell],

@@ -27,7 +27,7 @@ def _special_float(values: dict[str, Any]) -> Any:
 
 
 class Checkpoint:
-    """`name` is a hub name or a folder. No code from the checkpoint is ever run."""
+    """A model's files. `name` is a hub name or a folder. No code from the checkpoint is ever run."""
 
     def __init__(
         self, name: str, revision: str | None = None, secrets: Mapping[str, str] | None = None, bar: Any = None

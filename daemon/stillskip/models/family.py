@@ -16,6 +16,8 @@ CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 @dataclass(frozen=True)
 class NormSpec:
+    """A normalisation layer, as the name of its tensors."""
+
     name: str
     eps: float = 1e-6
     rms: bool = False
@@ -37,7 +39,7 @@ class BlockSpec:
 
 @dataclass(frozen=True)
 class HeadSpec:
-    """Turns a cell's patches, as they are after layer `after`, into part of its row."""
+    """A projection head. Turns a cell's patches, as they are after layer `after`, into part of its row."""
 
     after: int
     linears: tuple[str, ...]
@@ -48,6 +50,8 @@ class HeadSpec:
 
 @dataclass(frozen=True)
 class TowerSpec:
+    """A vision tower, as the names of its tensors and its options."""
+
     prefixes: tuple[str, ...]  # every tensor of the tower starts with one of these
     embedding: str
     blocks: list[BlockSpec]
@@ -63,7 +67,7 @@ class TowerSpec:
 
 @dataclass(frozen=True)
 class Steps:
-    """Stands in a prompt for the retained rows of steps `[first, end)` of a clip."""
+    """A placeholder in a prompt for the retained rows of steps `[first, end)` of a clip."""
 
     first: int
     end: int
@@ -71,6 +75,8 @@ class Steps:
 
 @dataclass(frozen=True, kw_only=True)
 class Family(ABC):
+    """A family of vision-language models. It describes them, and holds no weights."""
+
     name: ClassVar[str]
     title: ClassVar[str]  # the models that it covers, for people
     model_types: ClassVar[tuple[str, ...]]

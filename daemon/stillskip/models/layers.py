@@ -26,6 +26,8 @@ _ACTIVATIONS: dict[str, Op] = {
 
 @dataclass(frozen=True)
 class Precision:
+    """The device, and the number formats that a tower computes and caches in."""
+
     device: torch.device
     dtype: torch.dtype  # of activations
     cache: torch.dtype  # of cached keys and values
@@ -41,7 +43,7 @@ class Precision:
 
 
 class Linear:
-    """With `int8`, the first input that it sees calibrates an integer layer, which then takes over."""
+    """A linear layer. With `int8`, the first input that it sees calibrates an integer layer, which then takes over."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, precision: Precision, int8: bool = False):
         self.outputs, self.inputs = weight.shape
@@ -58,6 +60,8 @@ class Linear:
 
 
 class Loader:
+    """A builder of layers from a checkpoint's tensors, in one precision."""
+
     def __init__(self, weights: Weights, precision: Precision) -> None:
         self.weights, self.precision = weights, precision
 
@@ -92,6 +96,8 @@ class Loader:
 
 
 class Block:
+    """One transformer layer, but for its attention."""
+
     def __init__(self, spec: BlockSpec, activation: str, load: Loader, last: bool) -> None:
         # Qwen2.5-VL's last block has values past float16's range. Infinite, they would make the whole row NaN.
         self._clamped = last and load.precision.dtype == torch.float16
@@ -122,6 +128,8 @@ class Block:
 
 
 class Head:
+    """A projection from a cell's patches to its part of the row."""
+
     def __init__(self, spec: HeadSpec, load: Loader) -> None:
         self.after = spec.after
         self._patch_norm, self._cell_norm = load.norm(spec.patch_norm), load.norm(spec.cell_norm)

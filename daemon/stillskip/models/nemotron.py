@@ -47,6 +47,8 @@ def merge_size(side: int, patch: int, downsample_ratio: float) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Nemotron(Family):
+    """The family of Nemotron Nano VL."""
+
     name = "nemotron"
     title = "Nemotron Nano VL"
     sglang_problem = "SGLang's Nemotron processor decodes every video item as a file, and takes no embeddings"

@@ -36,6 +36,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A question with its clips: the token ids, where the rows go, and their positions."""
+
     records: Sequence[Record]
     question: str  # made plain
     content: list[str | Run]  # the user's turn, without empty runs
@@ -51,6 +53,8 @@ class Prompt:
 
 
 class Prompter:
+    """The builder of one checkpoint's prompts."""
+
     def __init__(self, model: Checkpoint | str) -> None:
         from transformers import PreTrainedTokenizerFast
 

@@ -51,6 +51,8 @@ def _budget(settings: dict[str, Any], default: tuple[int, int]) -> tuple[int, in
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen2VL(Family):
+    """The family of Qwen2-VL."""
+
     name = "qwen2-vl"
     title = "Qwen2-VL"
     model_types: ClassVar[tuple[str, ...]] = ("qwen2_vl",)
@@ -151,6 +153,8 @@ def qwen_block(layer: int, up: tuple[str, ...], down: str, rms: bool = False, wi
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen25VL(Qwen2VL):
+    """The family of Qwen2.5-VL, whose tower attends in windows."""
+
     name = "qwen2.5-vl"
     title = "Qwen2.5-VL"
     model_types = ("qwen2_5_vl",)

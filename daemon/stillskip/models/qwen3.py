@@ -18,6 +18,8 @@ def step_timestamps(record: Record) -> list[float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen3VL(Qwen2VL):
+    """The family of Qwen3-VL, its MoE variants and Qwen3.5."""
+
     name = "qwen3-vl"
     title = "Qwen3-VL (also MoE and Qwen3.5)"
     model_types = ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")

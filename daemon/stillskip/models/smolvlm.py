@@ -15,6 +15,8 @@ FRAME_START, FRAME_END = "<fake_token_around_image><global-img>", "<fake_token_a
 
 @dataclass(frozen=True, kw_only=True)
 class SmolVLM(Family):
+    """The family of SmolVLM2."""
+
     name = "smolvlm"
     title = "SmolVLM2 (256M, 500M)"
     sglang_problem = "SGLang has no SmolVLM model"

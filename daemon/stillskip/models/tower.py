@@ -46,6 +46,8 @@ class Grid:
 
 
 class Tower:
+    """A family's vision transformer, loaded on a device."""
+
     def __init__(self, checkpoint: Checkpoint, family: Family, precision: Precision) -> None:
         self.family, self.precision = family, precision
         self.spec = spec = family.tower(checkpoint.config)

@@ -10,6 +10,8 @@ from stillskip.models.checkpoint import Checkpoint, bare
 
 
 class Weights:
+    """A checkpoint's tensors, read on demand."""
+
     def __init__(self, checkpoint: Checkpoint, prefixes: Sequence[str]) -> None:
         self._model = checkpoint.name
         self._where: dict[str, tuple[str, str]] = {}

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from stillskip.config.schedule import Schedule, parse_schedule
-from stillskip.incidents.incident import Wanted
-from stillskip.incidents.service import Register
+from stillskip.incidents.incident import IncidentQuery
+from stillskip.incidents.service import IncidentService
 from stillskip.llm.captions import shown_captions
-from stillskip.notify.dispatcher import Courier
-from stillskip.notify.sinks import Message, Sink
+from stillskip.notify.dispatcher import Dispatcher
+from stillskip.notify.sinks import Notification, Sink
 from stillskip.records import Reader
 from stillskip.records.notes import AlertEvent
 from stillskip.units import NS, iso_time
 from stillskip.watch.alert_state import digest
-from stillskip.watch.job import Context, Job
-from stillskip.watch.state_store import Ledger
+from stillskip.watch.job import Job, WorkerContext
+from stillskip.watch.state_store import AlertStateStore
 
 SOURCE = "-digest"  # no camera has this name
 _TASK = "digest"
@@ -42,18 +42,16 @@ def _some(lines: Sequence[str], heading: str) -> Iterator[str]:
         yield f"and {len(lines) - _LINES} more"
 
 
-def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: int, until_ns: int) -> AlertEvent:
+def compose(reader: Reader, incidents: IncidentService, schedule: Schedule, since_ns: int, until_ns: int) -> AlertEvent:
     """Its words."""
 
     def when(time_ns: int) -> str:
         return datetime.fromtimestamp(time_ns / NS, schedule.zone).strftime("%a %d %b %H:%M")
 
-    found = register.page(Wanted(since_ns=since_ns, before=(until_ns, ""), limit=_COUNTED))
-    incidents = [each for each in reversed(found) if not each.wrong_by and not each.replay]
-    raised = [
-        f"{when(e.time_ns)}, {e.source}, {e.name or e.question}: {e.sentence or ''}".rstrip(": ") for e in incidents
-    ]
-    captions, blind, masks = [], [], register.masks()
+    found = incidents.page(IncidentQuery(since_ns=since_ns, before=(until_ns, ""), limit=_COUNTED))
+    real = [each for each in reversed(found) if not each.wrong_by and not each.replay]
+    raised = [f"{when(e.time_ns)}, {e.source}, {e.name or e.question}: {e.sentence or ''}".rstrip(": ") for e in real]
+    captions, blind, masks = [], [], incidents.masks()
     for camera in reader.cameras():
         notes = [n for n in shown_captions(reader, masks, camera, since_ns) if since_ns <= n["time_ns"] < until_ns]
         captions += [(note["time_ns"], f"{when(note['time_ns'])}, {camera}: {note.get('text')}") for note in notes]
@@ -69,8 +67,8 @@ def compose(reader: Reader, register: Register, schedule: Schedule, since_ns: in
         *_some(blind, "Not seen"),
         *_some([t for _, t in sorted(captions)], "Activity"),
     ]
-    title = {0: "No incidents", 1: "1 incident"}.get(len(incidents), f"{len(incidents)} incidents")
-    return AlertEvent(type="digest", title=f"Digest: {title}", text="\n".join(lines), incidents=len(incidents))
+    title = {0: "No incidents", 1: "1 incident"}.get(len(real), f"{len(real)} incidents")
+    return AlertEvent(type="digest", title=f"Digest: {title}", text="\n".join(lines), incidents=len(real))
 
 
 def _due(since_ns: int, until_ns: int) -> AlertEvent:
@@ -79,36 +77,38 @@ def _due(since_ns: int, until_ns: int) -> AlertEvent:
     return note | {"since_ns": since_ns, "time_ns": until_ns, "time": iso_time(until_ns)}
 
 
-class Digest(Job):
+class DigestJob(Job):
+    """The job that sends a digest at the end of each scheduled period."""
+
     kind, tasks = _TASK, frozenset({_TASK})
 
-    def __init__(self, context: Context, sinks: Sequence[Sink]) -> None:
+    def __init__(self, context: WorkerContext, sinks: Sequence[Sink]) -> None:
         super().__init__(context, SOURCE)
-        self._ledger = Ledger(context.store.connection, SOURCE, context.settings.history_age)
-        self.couriers = couriers = [Courier(context, SOURCE, sink, _TASK, lambda note: True) for sink in sinks]
-        self._composed: tuple[object, Message] | None = None  # with what it rests on
-        for courier in couriers:
-            courier.message_of = self._message
+        self._state_store = AlertStateStore(context.store.connection, SOURCE, context.settings.history_age)
+        self.dispatchers = dispatchers = [Dispatcher(context, SOURCE, sink, _TASK, lambda note: True) for sink in sinks]
+        self._composed: tuple[object, Notification] | None = None  # with what it rests on
+        for dispatcher in dispatchers:
+            dispatcher.message_of = self._message
 
-    def _message(self, note: AlertEvent) -> Message:
-        context, register = self.context, self.context.register
-        register.fleet.sync()
-        basis = note["key"], register.fleet.version
+    def _message(self, note: AlertEvent) -> Notification:
+        context, incidents = self.context, self.context.incidents
+        incidents.fleet.sync()
+        basis = note["key"], incidents.fleet.version
         if (composed := self._composed) is None or composed[0] != basis:
             schedule = parse_schedule(context.settings.digest or "")
-            words = compose(context.reader, register, schedule, note["since_ns"], note["time_ns"])
-            composed = self._composed = basis, Message(note | words)
+            words = compose(context.reader, incidents, schedule, note["since_ns"], note["time_ns"])
+            composed = self._composed = basis, Notification(note | words)
         return composed[1]
 
-    def spell(self, owned: frozenset[str]) -> None:
+    def run_while_owner(self, owned: frozenset[str]) -> None:
         schedule = parse_schedule(self.context.settings.digest or "")
-        if not (stored := self._ledger.load([_TASK])[_TASK]):
-            self._ledger.commit({_TASK: (stored := str(time.time_ns()))})
-        looked_ns, ring = int(stored), True
+        if not (stored := self._state_store.load([_TASK])[_TASK]):
+            self._state_store.commit({_TASK: (stored := str(time.time_ns()))})
+        looked_ns, wake = int(stored), True
         while self.owned():
             if stretch := ended_between(schedule, looked_ns, now_ns := time.time_ns()):
-                ring = bool(self._ledger.commit({_TASK: str(now_ns)}, [_due(*stretch)]))
-            for courier in self.couriers if ring else ():
-                courier.ring()
-            looked_ns, ring = now_ns, False
+                wake = bool(self._state_store.commit({_TASK: str(now_ns)}, [_due(*stretch)]))
+            for dispatcher in self.dispatchers if wake else ():
+                dispatcher.wake()
+            looked_ns, wake = now_ns, False
             self.stopping.wait(1)

@@ -19,15 +19,15 @@ from stillskip.coord.keys import key
 from stillskip.coord.lease import LEASE_LUA, Lease
 from stillskip.errors import NotFound, RedisUnavailable
 from stillskip.incidents.service import as_shown
-from stillskip.notify.sinks import TIMEOUT_S, Message, Sink
-from stillskip.notify.sinks.incidents import Clerk
+from stillskip.notify.sinks import TIMEOUT_S, Notification, Sink
+from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.records.notes import AlertEvent
 from stillskip.records.stores.redis import parse_note
 from stillskip.runtime.retry import Backoff, Retry
 from stillskip.runtime.threads import start_thread
 from stillskip.watch import metrics
 from stillskip.watch.alert_state import digest
-from stillskip.watch.job import Context
+from stillskip.watch.job import WorkerContext
 from stillskip.watch.notices import write_notice
 
 log = structlog.get_logger()
@@ -64,57 +64,63 @@ return redis.call('HGET', KEYS[1], ARGV[3]) or '0-0'
 """
 
 
-def message_for(context: Context, note: AlertEvent) -> Message:
+def message_for(context: WorkerContext, alert: AlertEvent) -> Notification:
     """With its picture and its incident's sentence. It is for one attempt: a mask may be drawn before the next."""
-    register = context.register
-    if note["type"] != "raised" and (identity := note.get("incident")):
+    incidents = context.incidents
+    if alert["type"] != "raised" and (identity := alert.get("incident")):
         with suppress(RedisUnavailable):
-            if (incident := register.book.get(identity)) and incident.sentence:
-                sentence = as_shown(incident, register.masks()).sentence
-                note = note | {"sentence": sentence} if sentence else note
+            if (incident := incidents.store.get(identity)) and incident.sentence:
+                sentence = as_shown(incident, incidents.masks()).sentence
+                alert = alert | {"sentence": sentence} if sentence else alert
 
     def picture() -> bytes | None:
         with suppress(NotFound):
-            return register.picture_at(zone_camera(note["camera"], note.get("zone")), note["time_ns"])
+            return incidents.picture_at(zone_camera(alert["camera"], alert.get("zone")), alert["time_ns"])
         return None
 
-    return Message(note, picture) if note.get("picture") else Message(note)
+    return Notification(alert, picture) if alert.get("picture") else Notification(alert)
 
 
-class Courier:
+class Dispatcher:
+    """The sender of one watch's alerts to one sink. It retries, and keeps its position in Redis."""
+
     def __init__(
-        self, context: Context, camera: str, sink: Sink, identity: str, wanted: Chooser, replay: bool = False
+        self, context: WorkerContext, camera: str, sink: Sink, identity: str, wanted: Chooser, replay: bool = False
     ) -> None:
         """`identity` is that of the watch, or of whatever else it delivers for."""
         self._context, self._store, self._camera = context, context.store, camera
         self.sink, self.identity, self._wanted = sink, identity, wanted
-        self._place, self._old_group = f"webhook:{digest(sink.address, identity, replay)}", ""
-        self._lease = Lease(context.store.connection, key(camera, self._place), _LEASE_S)
+        self._position, self._old_group = f"webhook:{digest(sink.address, identity, replay)}", ""
+        self._lease = Lease(context.store.connection, key(camera, self._position), _LEASE_S)
         self.stopping = threading.Event()
-        self.message_of: Callable[[AlertEvent], Message] = partial(message_for, context)
+        self.message_of: Callable[[AlertEvent], Notification] = partial(message_for, context)
         self._thread: threading.Thread | None = None
-        self._rung, self._lock = False, threading.Lock()
+        self._woken, self._lock = False, threading.Lock()
 
     @classmethod
     def of_watch(
-        cls, context: Context, camera: str, sink: Sink, identity: str, question: str, replay: bool
-    ) -> "Courier":
-        def wanted(note: AlertEvent) -> bool:
-            return note["type"] in sink.alerts and note.get("watch") == identity and bool(note.get("replay")) == replay
+        cls, context: WorkerContext, camera: str, sink: Sink, identity: str, question: str, replay: bool
+    ) -> "Dispatcher":
+        def wanted(alert: AlertEvent) -> bool:
+            return (
+                alert["type"] in sink.alerts and alert.get("watch") == identity and bool(alert.get("replay")) == replay
+            )
 
-        courier = cls(context, camera, sink, identity, wanted, replay)
-        courier._old_group = "" if replay else "webhook-" + blake3(f"{sink.address}\n{question}".encode()).hexdigest(8)
-        return courier
+        dispatcher = cls(context, camera, sink, identity, wanted, replay)
+        dispatcher._old_group = (
+            "" if replay else "webhook-" + blake3(f"{sink.address}\n{question}".encode()).hexdigest(8)
+        )
+        return dispatcher
 
     def begin(self) -> None:
         """A new sink gets the alerts from now on."""
         keys = [key(self._camera, "states"), key(self._camera, "alerts")]
-        self._store.connection.run(_BEGIN, keys, [self._place, self._old_group])
+        self._store.connection.run(_BEGIN, keys, [self._position, self._old_group])
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """There may be something to deliver."""
         with self._lock:
-            self._rung = True
+            self._woken = True
             if self._thread is None:
                 self._thread = start_thread("dispatcher", self._run)
 
@@ -126,48 +132,50 @@ class Courier:
         retry = Retry(_BACKOFF, self.stopping, self._camera)
         while True:
             with self._lock:
-                if not self._rung or self.stopping.is_set():
+                if not self._woken or self.stopping.is_set():
                     self._thread = None
                     return
-                self._rung = done = False
+                self._woken = done = False
             with retry.attempt(Exception):  # a surprise must not end deliveries for good
                 try:
                     done = self._deliver_all()
                 finally:
                     self._lease.release()
             if not done:
-                self._rung = True
+                self._woken = True
                 self.stopping.wait(0.5)
 
-    def _take_turn(self, reached: str = "") -> str | None:
+    def _advance(self, reached: str = "") -> str | None:
         """Takes or renews the lease, and stores the position that it has `reached`. Returns the stored one."""
         keys, lease = [key(self._camera, "states"), self._lease.key], self._lease
-        place = self._store.connection.run(_ADVANCE, keys, [lease.holder, lease.duration_ms, self._place, reached])
-        return place and place.decode()
+        position = self._store.connection.run(
+            _ADVANCE, keys, [lease.holder, lease.duration_ms, self._position, reached]
+        )
+        return position and position.decode()
 
     def _deliver_all(self) -> bool:
         """False if it lost its turn, or is stopping."""
-        if (place := self._take_turn()) is None:
+        if (position := self._advance()) is None:
             return False
-        for entry in self._store.entries(self._camera, f"({place}", "+", "alerts", page=200):
-            place, note = entry[0], cast(AlertEvent | None, parse_note(entry))
-            if note and self._wanted(note) and not (self._deliver(note) and self._take_turn(place)):
+        for entry in self._store.entries(self._camera, f"({position}", "+", "alerts", page=200):
+            position, alert = entry[0], cast(AlertEvent | None, parse_note(entry))
+            if alert and self._wanted(alert) and not (self._deliver(alert) and self._advance(position)):
                 return False
-        return self._take_turn(place) is not None
+        return self._advance(position) is not None
 
-    def _deliver(self, note: AlertEvent) -> bool:
+    def _deliver(self, alert: AlertEvent) -> bool:
         started, retry = time.monotonic(), Retry(_BACKOFF, self.stopping)
         about = {"camera": self._camera, "sink": self.sink.shown}
-        while failure := self.sink.send(self.message_of(note)):
+        while failure := self.sink.send(self.message_of(alert)):
             metrics.DELIVERIES.labels(self._camera, "failed").inc()
-            if time.monotonic() - started > (_GIVE_UP_S if failure.may_pass else _REFUSED_S):
+            if time.monotonic() - started > (_GIVE_UP_S if failure.retryable else _REFUSED_S):
                 log.error("giving up on a delivery", **about, error=failure.problem)
-                notice = AlertEvent(type="webhook_failed", alert=note.get("key"), sink=self.sink.shown)
+                notice = AlertEvent(type="webhook_failed", alert=alert.get("key"), sink=self.sink.shown)
                 write_notice(self._store.connection, self._camera, notice | {"error": failure.problem})
                 return True
             log.warning("a delivery failed; trying again", **about, error=failure.problem)
-            if not retry.wait() or not self._take_turn():
+            if not retry.wait() or not self._advance():
                 return False
-        if not isinstance(self.sink, Clerk):
+        if not isinstance(self.sink, IncidentSink):
             metrics.DELIVERIES.labels(self._camera, "delivered").inc()
         return True

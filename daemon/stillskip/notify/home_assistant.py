@@ -14,11 +14,11 @@ from stillskip.config import Watch
 from stillskip.coord.keys import key
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.notify.health_alerts import camera_trouble
-from stillskip.notify.retained import Retained
+from stillskip.notify.retained import RetainedMessages
 from stillskip.notify.sinks.mqtt import ROOT, Broker, level
-from stillskip.watch.alert_state import Standing
-from stillskip.watch.job import Context
-from stillskip.watch.plan import Post
+from stillskip.watch.alert_state import AlertState
+from stillskip.watch.job import WorkerContext
+from stillskip.watch.plan import WatchGroup
 
 log = structlog.get_logger()
 
@@ -31,6 +31,8 @@ Messages = list[tuple[str, str | bytes, bool]]
 
 @dataclass(frozen=True)
 class Entity:
+    """One watch, as Home Assistant sees it."""
+
     camera: str
     identity: str
     stored_id: str | None  # None for a watch on the command line, which has no switch
@@ -75,16 +77,16 @@ class Entity:
         return [(topic, "", True) for topic in (*map(self.config_topic, _KINDS), *(f"{self.topic}/{p}" for p in parts))]
 
 
-def _entities(post: Post) -> list[Entity]:
-    return [Entity(post.camera, *each) for each in post.given]
+def _entities(group: WatchGroup) -> list[Entity]:
+    return [Entity(group.camera, *each) for each in group.given]
 
 
 class HomeAssistant:
-    """Its `run` has a thread of its own. Others only tell it what the worker owns."""
+    """The bridge to Home Assistant. Its `run` has a thread of its own. Others only tell it what the worker owns."""
 
-    def __init__(self, broker: Broker, context: Context) -> None:
-        self._broker, self._store, self._register = broker, context.store, context.register
-        self._retained = Retained(broker, context)
+    def __init__(self, broker: Broker, context: WorkerContext) -> None:
+        self._broker, self._store, self._incidents = broker, context.store, context.incidents
+        self._retained = RetainedMessages(broker, context)
         self.owned: Mapping[str, Entity] = {}  # by topic
         self._removed: queue.SimpleQueue[Entity] = queue.SimpleQueue()
         self._told: dict[str, Entity] = {}
@@ -96,22 +98,24 @@ class HomeAssistant:
             lambda *got: self._commands.put(got),
         )
 
-    def own(self, posts: Sequence[tuple[Post, frozenset[str]]]) -> None:
+    def own(self, groups: Sequence[tuple[WatchGroup, frozenset[str]]]) -> None:
         """Each with the watches of it that this worker has now."""
-        self.owned = {each.topic: each for post, owned in posts for each in _entities(post) if each.identity in owned}
+        self.owned = {
+            each.topic: each for group, owned in groups for each in _entities(group) if each.identity in owned
+        }
 
-    def withdraw(self, post: Post, removed: frozenset[str], remaining: Sequence[Post]) -> None:
+    def withdraw(self, group: WatchGroup, removed: frozenset[str], remaining: Sequence[WatchGroup]) -> None:
         """A watch that was only edited has another id, and the same topic."""
         topics = {entity.topic for each in remaining for entity in _entities(each)}
-        for entity in _entities(post):
+        for entity in _entities(group):
             if entity.identity in removed and entity.topic not in topics:
                 self._removed.put(entity)
 
     def _introduction(self, entity: Entity) -> Messages:
         with self._store.connection.use() as client:
-            standing = Standing.parse(client.hget(key(entity.camera, "states"), f"watch:{entity.identity}") or "{}")
+            stored = AlertState.parse(client.hget(key(entity.camera, "states"), f"watch:{entity.identity}") or "{}")
         configs = entity.configs(self._broker.status_topic)
-        state = standing.value or "None" if entity.watch.choices else "ON" if standing.raised else "OFF"
+        state = stored.value or "None" if entity.watch.choices else "ON" if stored.raised else "OFF"
         return [
             *((entity.config_topic(kind), json.dumps(config), True) for kind, config in configs.items()),
             (f"{entity.topic}/armed", "ON" if entity.watch.armed else "OFF", True),
@@ -127,7 +131,7 @@ class HomeAssistant:
             and payload in (b"ON", b"OFF")
         ):
             try:
-                self._register.fleet.arm(entity.camera, entity.stored_id, payload == b"ON")
+                self._incidents.fleet.arm(entity.camera, entity.stored_id, payload == b"ON")
                 log.info("changed", by="mqtt", camera=entity.camera, watch=entity.stored_id, armed=payload == b"ON")
             except StillskipError as error:
                 log.error("cannot obey an arm switch", camera=entity.camera, error=str(error))

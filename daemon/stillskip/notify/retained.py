@@ -11,13 +11,13 @@ from stillskip.notify.dispatcher import message_for
 from stillskip.notify.sinks import ALERTS, TIMEOUT_S
 from stillskip.notify.sinks.mqtt import PICTURED, Broker
 from stillskip.records.notes import AlertEvent
-from stillskip.watch.job import Context
+from stillskip.watch.job import WorkerContext
 
 
-class Retained:
-    """Use it from one thread."""
+class RetainedMessages:
+    """The last picture and alert of each watch, which the broker retains. Use it from one thread."""
 
-    def __init__(self, broker: Broker, context: Context) -> None:
+    def __init__(self, broker: Broker, context: WorkerContext) -> None:
         self._broker, self._context = broker, context
         self._basis: dict[str, object] = {}  # by topic: the masks and the deletion that it was renewed for
         self._again_at: dict[str, float] = {}
@@ -29,13 +29,13 @@ class Retained:
         alerts = [n for n in stored if n.get("watch") == identity and n["type"] in ALERTS and not n.get("replay")]
         pictured = [alert for alert in alerts if alert["type"] in PICTURED and alert.get("picture")]
         picture = message_for(context, pictured[-1]).picture if pictured else None
-        attributes = json.dumps(message_for(context, alerts[-1]).note) if alerts else ""
+        attributes = json.dumps(message_for(context, alerts[-1]).alert) if alerts else ""
         messages = {f"{topic}/picture": picture or b"", f"{topic}/attributes": attributes.encode()}
         return not self._broker.publish([(name, payload, True) for name, payload in messages.items()])
 
     def follow(self, watches: Mapping[str, tuple[str, str]]) -> None:
         """By topic, each watch's camera and identity. Either may have happened while no worker had the watch."""
-        fleet = self._context.register.fleet
+        fleet = self._context.incidents.fleet
         state = fleet, fleet.version, dict(watches)
         if state == self._followed and not self._again_at:
             return

@@ -1,4 +1,4 @@
-"""A note in words, for a person."""
+"""The title and text of an alert, for a person."""
 
 from datetime import datetime
 
@@ -11,31 +11,31 @@ def readable_time(time_ns: int) -> str:
     return datetime.fromtimestamp(time_ns / NS).astimezone().strftime("%a %d %b %Y %H:%M:%S %Z")
 
 
-def title(note: AlertEvent) -> str:
-    camera, watch = zone_camera(note.get("camera", ""), note.get("zone")), note.get("name") or note.get("question")
+def title(alert: AlertEvent) -> str:
+    camera, watch = zone_camera(alert.get("camera", ""), alert.get("zone")), alert.get("name") or alert.get("question")
     titles = {
-        "raised": f"{watch} on {camera}" + " (unconfirmed)" * (note.get("confirmed") is False),
+        "raised": f"{watch} on {camera}" + " (unconfirmed)" * (alert.get("confirmed") is False),
         "cleared": f"Over: {watch} on {camera}",
         "offline": f"Over: {watch} on {camera}",
-        "changed": f"{watch} on {camera}: {note.get('value')}",
+        "changed": f"{watch} on {camera}: {alert.get('value')}",
         "camera_offline": f"Camera {camera} is offline",
         "camera_online": f"Camera {camera} is back",
         "engine_down": "The language model is down, so nothing is watched",
         "engine_up": "The language model is back",
         "skipped": f"A worker is too far behind on {camera}, and skips video",
     }
-    return " ".join(str(note.get("title") or titles.get(note["type"], note["type"])).split())[:200]
+    return " ".join(str(alert.get("title") or titles.get(alert["type"], alert["type"])).split())[:200]
 
 
-def text(note: AlertEvent) -> str:
-    if "text" in note:
-        return str(note["text"])
-    score = f"Score {note['score']:.2f}: {note['question']}" if note["type"] == "raised" else None
+def text(alert: AlertEvent) -> str:
+    if "text" in alert:
+        return str(alert["text"])
+    score = f"Score {alert['score']:.2f}: {alert['question']}" if alert["type"] == "raised" else None
     lines = (
-        readable_time(note["time_ns"]),
+        readable_time(alert["time_ns"]),
         score,
-        note.get("sentence"),
-        note.get("reason") or note.get("error"),
-        note.get("link"),
+        alert.get("sentence"),
+        alert.get("reason") or alert.get("error"),
+        alert.get("link"),
     )
     return "\n".join(filter(None, lines))

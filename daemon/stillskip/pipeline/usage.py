@@ -11,13 +11,15 @@ COUNTERS = (
 
 @dataclass(slots=True)
 class Usage:
+    """Some counts, dropped frames and timings of one camera."""
+
     counts: dict[str, int] = field(default_factory=dict)
     drops: dict[str, int] = field(default_factory=dict)  # frames, by cause
     seconds: dict[str, list[float]] = field(default_factory=dict)  # every timing, by stage
 
 
 class UsageLog:
-    """Safe to share between threads."""
+    """An accumulator of `Usage`. Safe to share between threads."""
 
     def __init__(self) -> None:
         self._usage = Usage()

@@ -12,7 +12,10 @@ FOR_EVER = 2**63
 
 @dataclass(frozen=True)
 class Period:
-    """From `since_ns` up to, and not including, `until_ns`. A gap has a `cause`, and an offline period a `reason`."""
+    """A span of a camera's coverage.
+
+    From `since_ns` up to, and not including, `until_ns`. A gap has a `cause`, and an offline period a `reason`.
+    """
 
     kind: Literal["recorded", "gap", "offline", "expired"]
     since_ns: int

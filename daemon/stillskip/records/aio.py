@@ -30,6 +30,8 @@ async def _iterate(start: Callable[[], Iterator[Record | None]]) -> AsyncIterato
 
 
 class AsyncGroup:
+    """A `Group`, awaited."""
+
     def __init__(self, group: Group) -> None:
         self._group = group
 
@@ -50,7 +52,7 @@ class AsyncGroup:
 
 
 class AsyncReader:
-    """`Reader`, awaited. `on_problem` is called on a reading thread."""
+    """A `Reader`, awaited. `on_problem` is called on a reading thread."""
 
     def __init__(
         self,

@@ -168,11 +168,11 @@ def decode(entry: str, fields: Mapping[bytes, bytes]) -> Record:
     return record
 
 
-def decode_glimpse(entry: str, fields: Mapping[bytes, bytes]) -> Record:
-    """A glimpse is one whole step, sent ahead of its clip."""
-    glimpse = decode(entry, fields)
-    meta, unchanged = glimpse.meta, glimpse.meta.get("unchanged")
-    _require(glimpse.grid[0] == 1 and glimpse.tokens and "changed" in meta, "it is not one whole step")
+def decode_early_frame(entry: str, fields: Mapping[bytes, bytes]) -> Record:
+    """An early frame is one whole step, sent ahead of its clip."""
+    early_frame = decode(entry, fields)
+    meta, unchanged = early_frame.meta, early_frame.meta.get("unchanged")
+    _require(early_frame.grid[0] == 1 and early_frame.tokens and "changed" in meta, "it is not one whole step")
     _require(_ID.fullmatch(str(meta.get("entry"))) and _all([meta.get("after", 0)], 1, (int, float)), "it has no place")
     _require(isinstance(unchanged, list) and all(_all(step, 2, (int, float)) for step in unchanged), "it has no place")
-    return glimpse
+    return early_frame

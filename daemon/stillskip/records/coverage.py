@@ -1,4 +1,4 @@
-"""The account of time: each moment of a camera lies in exactly one period.
+"""Coverage: each moment of a camera lies in exactly one period.
 
 Records say what was recorded, and events only why the rest was not. So a lost event can make a cause unknown, but
 cannot turn a hole into video.
@@ -21,7 +21,7 @@ _UNKNOWN = Period("gap", 0, 0, cause="unknown")
 
 @dataclass
 class _Stretch:
-    """Frames with none missing between them."""
+    """A run of frames with none missing between them."""
 
     first_ns: int
     last_ns: int
@@ -106,7 +106,7 @@ def joined(periods: Iterable[Period], since_ns: int, until_ns: int) -> list[Peri
     return merged
 
 
-def account(
+def coverage(
     outlines: Sequence[Outline],
     events: Sequence[dict[str, Any]],
     extent: Extent,
@@ -143,7 +143,7 @@ class Outlined(Protocol):
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]: ...
 
 
-def account_of(store: Outlined, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+def coverage_of(store: Outlined, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
     # Asked first: what is written from here on is left out, of records and events alike.
     extent = store.extent(camera)
     before = min((max(0, since_ns or 0) // 10**6, 0), parse_id(extent.last_record))
@@ -156,4 +156,4 @@ def account_of(store: Outlined, camera: str, since_ns: int | None, until_ns: int
     events = store.notes(camera, "events")
     if extent.last_event is not None:
         events = [event for event in events if parse_id(event["id"]) <= parse_id(extent.last_event)]
-    return account(outlines, events, extent, since_ns, until_ns)
+    return coverage(outlines, events, extent, since_ns, until_ns)

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, TypedDict
 
 @dataclass(frozen=True)
 class Online:
+    """The event that a camera gives pictures, in a new epoch."""
+
     type: ClassVar[str] = "online"
 
     time_ns: int
@@ -17,6 +19,8 @@ class Online:
 
 @dataclass(frozen=True)
 class Offline:
+    """The event that a camera has stopped giving pictures."""
+
     type: ClassVar[str] = "offline"
 
     time_ns: int
@@ -25,12 +29,16 @@ class Offline:
 
 
 class Place(TypedDict):
+    """A clip's position: its epoch and its sequence number."""
+
     epoch: int
     seq: int
 
 
 @dataclass(frozen=True)
 class Gap:
+    """The event that some frames or clips are missing, with the cause."""
+
     type: ClassVar[str] = "gap"
 
     cause: str

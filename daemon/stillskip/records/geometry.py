@@ -9,7 +9,10 @@ from stillskip.regions import WHOLE, Region, contains, turned, within
 
 @dataclass(frozen=True)
 class Geometry:
-    """Regions are shares of the camera's whole picture, as it was displayed then."""
+    """The rotation, crop and masks under which a picture was taken.
+
+    Regions are shares of the camera's whole picture, as it was displayed then.
+    """
 
     camera: str  # of a zone, the camera that it was cut from
     rotate: int = 0

@@ -11,7 +11,7 @@ from stillskip.records.waiting import Waiting
 
 
 class Group:
-    """Iterate over it, and `ack` each record when its work is done."""
+    """One member's view of a consumer group. Iterate over it, and `ack` each record when its work is done."""
 
     def __init__(self, group_consumer: Consumer, cameras: Callable[[], list[str]], report: Report) -> None:
         self.group_consumer, self._cameras, self._report = group_consumer, cameras, report

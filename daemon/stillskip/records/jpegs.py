@@ -10,6 +10,8 @@ CURRENT_NS = (REFRESH_S + 60) * NS
 
 @dataclass(frozen=True)
 class Jpeg:
+    """A stored picture, with its capture time."""
+
     time_ns: int  # that of its step
     data: bytes
 

@@ -6,6 +6,8 @@ from stillskip.units import NS
 
 
 class Meta(TypedDict):
+    """All of a record but its rows."""
+
     camera: str
     epoch: int
     seq: int
@@ -43,7 +45,7 @@ class Meta(TypedDict):
     same_as: NotRequired[str]
     previous: NotRequired[str]
     missed: NotRequired[int]
-    # Only in a glimpse: the id that its record will have; the steps just before it, each a pts and a time_ns, that
+    # Only in an early frame: the id that its record will have; the steps just before it, each a pts and a time_ns, that
     # held nothing new; and the pts of the step before those, unless there is none in the epoch.
     entry: NotRequired[str]
     unchanged: NotRequired[list[tuple[float, int]]]

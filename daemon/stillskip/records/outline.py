@@ -1,4 +1,4 @@
-"""What the account of time needs to know of a store: each record's times, and where a camera stands."""
+"""What the coverage needs to know of a store: each record's times, and where a camera stands."""
 
 import json
 from dataclasses import dataclass
@@ -34,12 +34,12 @@ class Outline:
 
 @dataclass(frozen=True)
 class Extent:
-    """How far a camera's account reaches, at one instant."""
+    """How far a camera's coverage reaches, at one instant."""
 
     until_ns: int  # now; 0 for a store that ends with its last record
     last_record: str = "0-0"  # also if it has expired
     last_event: str | None = None  # None: all that there are
-    since_ns: int = 0  # nothing earlier is in the account
+    since_ns: int = 0  # nothing earlier is in the coverage
     added_ns: int | None = None  # of a live camera
     began_ns: int | None = None  # the time of its first record or event
     recorded_ns: int = 0  # the end of its last record

@@ -12,6 +12,8 @@ from stillskip.records.record import Record
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that a reader met in place of a record."""
+
     camera: str
 
 
@@ -72,7 +74,7 @@ def report_missed(record: Record, missed: int, report: Report) -> None:
 
 
 class Continuity:
-    """Follows one camera's entries in order. `after` is the last id that the caller does not want."""
+    """A check that one camera's entries follow each other. `after` is the last id that the caller does not want."""
 
     def __init__(self, camera: str, after: str, report: Report) -> None:
         self.camera, self.after, self._report = camera, after, report

@@ -158,11 +158,11 @@ class Reader:
         return self.store.notes(limits.check_name(camera), "events", to_ns(since))
 
     def coverage(self, camera: str, since: Moment = None, until: Moment = None) -> list[Period]:
-        """The account of time: periods in order, each beginning where the last one ends.
+        """The coverage: periods in order, each beginning where the last one ends.
 
         It begins when the camera was added, and ends now, or where the clip that is still open begins.
         """
-        return self.store.account(limits.check_name(camera), to_ns(since), to_ns(until))
+        return self.store.coverage(limits.check_name(camera), to_ns(since), to_ns(until))
 
     def picture(self, camera: str, time_ns: datetime | int) -> bytes | None:
         """The JPEG that was current then, if the camera keeps pictures."""

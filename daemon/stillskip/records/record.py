@@ -46,7 +46,10 @@ def as_array(rows: np.ndarray | torch.Tensor) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """`meta` is the record's whole map (docs/records.md), and `rows` is `[tokens, width]`."""
+    """One clip's retained embeddings, and what describes them.
+
+    `meta` is the record's whole map (docs/records.md), and `rows` is `[tokens, width]`.
+    """
 
     id: str
     hash: str

@@ -28,7 +28,7 @@ def int8_row(width: int) -> np.dtype:
     return np.dtype([("scales", "<f4", (width // block, 1)), ("values", "i1", (width // block, block))])
 
 
-def most_bytes(dropped: int, width: int, itemsize: int, max_error: float) -> int:
+def max_bytes(dropped: int, width: int, itemsize: int, max_error: float) -> int:
     """What repairs add to a record if each of its `dropped` tokens needs one."""
     if not 0 <= max_error <= ANY_ERROR:
         raise ConfigError(f"max_error must be in [0, 2], got {max_error}")

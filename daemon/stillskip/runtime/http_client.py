@@ -26,7 +26,7 @@ def client_for(url: Url, timeout_s: float, token: str | None = None) -> httpx2.C
     return httpx2.Client(headers=headers_for(url, token), timeout=timeout_s, verify=ssl.create_default_context())
 
 
-def may_pass(status: int) -> bool:
+def retryable(status: int) -> bool:
     """The same request may succeed later."""
     return status >= 500 or status in (408, 425, 429)
 

@@ -31,7 +31,7 @@ _HEADERS = {
 
 
 class HttpError(Exception):
-    """Becomes a JSON error reply."""
+    """A refusal, which becomes a JSON error reply."""
 
     def __init__(self, status: int, text: str) -> None:
         super().__init__(text)

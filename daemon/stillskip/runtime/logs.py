@@ -39,7 +39,7 @@ def _scrub(logger: Any, method: str, event: MutableMapping[str, Any]) -> Any:
 
 
 class _Stderr(logging.Handler):
-    """Looks stderr up for every line, since a progress bar replaces it while it shows."""
+    """A log handler that looks stderr up for every line, since a progress bar replaces it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -9,8 +9,11 @@ from typing import Any
 from stillskip.errors import StillskipError
 
 
-class Lookup:
-    """Something per camera from Redis. However many ask, one thread fetches it, and nobody waits long for it."""
+class PolledValue:
+    """A cache of something per camera.
+
+    However many ask, one thread fetches it from Redis, and nobody waits long for it.
+    """
 
     def __init__(self, names: Callable[[], list[str]], fetch: Callable[[list[str]], dict[str, Any]]) -> None:
         self._names, self._fetch = names, fetch

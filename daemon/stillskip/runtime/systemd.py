@@ -31,7 +31,7 @@ def notify(**fields: str | int) -> None:
 
 
 class PartlyReloaded(ConfigError):
-    """Some of the file has taken effect."""
+    """A reload failed after some of the file had taken effect."""
 
 
 def reload_outcome(error: StillskipError | None) -> str:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from stillskip.fleet.store.apply import File
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.apply import FileSettings
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import EVERY_CAMERA, FILE, body_of
 
 _ORIGIN = "stillskip up"
@@ -12,7 +12,7 @@ _ORIGIN = "stillskip up"
 _DEFAULTS = {"max_bytes": "64MB", "picture_bytes": "64MB"}
 
 
-def store_cameras(fleet: Fleet, sources: Mapping[str, str]) -> None:
+def store_cameras(fleet: ConfigStore, sources: Mapping[str, str]) -> None:
     """A live camera stays from one start to the next. A recording is read only when it is named."""
     defaults = {key: value for key, value in _DEFAULTS.items() if key not in fleet.config.defaults}
     named = {name: fleet.config.camera(name, {"source": source}) for name, source in sources.items()}
@@ -20,7 +20,7 @@ def store_cameras(fleet: Fleet, sources: Mapping[str, str]) -> None:
         name: {"source": sources[name] if camera.live else os.path.abspath(camera.path)}
         for name, camera in named.items()
     }
-    fleet.apply(File(_ORIGIN, {EVERY_CAMERA: defaults} | tables), adds=True)
+    fleet.apply(FileSettings(_ORIGIN, {EVERY_CAMERA: defaults} | tables), adds=True)
     for name in fleet.names:
         if body_of(fleet.documents[name], FILE).get("origin") == _ORIGIN and not fleet.stored(name).camera.live:
             paused = {"paused": None if name in named else True}

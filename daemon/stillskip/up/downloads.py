@@ -21,6 +21,8 @@ _BACKOFF = Backoff(5, 300)
 
 
 class Download:
+    """One model's download, with its progress."""
+
     def __init__(self, model: str, revision: str | None = None) -> None:
         self._model, self._revision = model, revision
         self.state: str | None = None  # for people, while it lasts
@@ -36,6 +38,8 @@ class Download:
         progress, model = self._progress, self._model
 
         class Bar(tqdm):
+            """A progress bar that also reports to the `Download`."""
+
             def __init__(self, *arguments: Any, total: float | None = None, **options: Any) -> None:
                 self.done, self.large = options.get("initial", 0), (total or 0) > _LARGE_BYTES
                 options |= {"desc": model, "disable": not (self.large and sys.stderr.isatty())}

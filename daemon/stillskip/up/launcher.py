@@ -1,4 +1,4 @@
-"""Starts the parts, serves the console, and stops them in order."""
+"""Starts Redis, the daemon, a worker and the archiver, serves the console, and stops them in order."""
 
 import asyncio
 import os
@@ -12,11 +12,11 @@ import structlog
 from stillskip.archive.embedder import fetch_search_model
 from stillskip.config import Config
 from stillskip.config.http_access import configured_token, tls_context
-from stillskip.console.auth.sessions import Tickets
+from stillskip.console.auth.sessions import Sessions
 from stillskip.console.standalone import Console
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
-from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.runtime.health import PART_OF_UP
 from stillskip.runtime.process import child_environment
@@ -25,8 +25,8 @@ from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import PartlyReloaded
 from stillskip.up.cameras import store_cameras
 from stillskip.up.downloads import Download
-from stillskip.up.managed_process import Part
-from stillskip.up.state_dir import Home
+from stillskip.up.managed_process import ManagedProcess
+from stillskip.up.state_dir import StateDir
 
 log = structlog.get_logger()
 
@@ -35,7 +35,10 @@ _OF_THIS_PROCESS = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 
 
 class Up:
-    """`load` reads the configuration, with the variables as they are then."""
+    """The launcher of all processes on one machine.
+
+    `load` reads the configuration, with the variables as they are then.
+    """
 
     def __init__(self, service: Service, load: Callable[[], Config], sources: Mapping[str, str]) -> None:
         given = load()
@@ -45,34 +48,34 @@ class Up:
         if given.settings.http == "off" or given.settings.shard:
             raise ConfigError("up serves the console and runs every camera, so it takes neither http = off nor shard")
         tls_context(given.settings)
-        self._home, self._sources, self._load = Home(given.settings), sources, load
-        os.environ.update({f"STILLSKIP_{key.upper()}": value for key, value in self._home.shared.items()})
+        self._state_dir, self._sources, self._load = StateDir(given.settings), sources, load
+        os.environ.update({f"STILLSKIP_{key.upper()}": value for key, value in self._state_dir.shared.items()})
         self._service, self._config = service, load()
         settings = self._config.settings
-        self._daemon = self._part("daemon", "run", "--http", "off")
-        self._worker = self._part("worker", "watch", "--http", settings.worker_http, quiet=False)
-        self._archiver = self._part("archiver", "archive", "--http", "off")
-        self._redis: Part | None = None
+        self._daemon = self._process("daemon", "run", "--http", "off")
+        self._worker = self._process("worker", "watch", "--http", settings.worker_http, quiet=False)
+        self._archiver = self._process("archiver", "archive", "--http", "off")
+        self._redis: ManagedProcess | None = None
         self._model, self._search_model = Download(settings.model, settings.revision), Download(settings.search_model)
         self._console: Console | None = None
 
-    def _part(self, name: str, *arguments: str, quiet: bool = True) -> Part:
+    def _process(self, name: str, *arguments: str, quiet: bool = True) -> ManagedProcess:
         file = ["--config", str(self._config.path)] if self._config.path else []
         environment = {key: value for key, value in os.environ.items() if key not in _OF_THIS_PROCESS}
         environment[PART_OF_UP] = "1"
-        return Part(name, [sys.executable, "-P", "-m", "stillskip", *arguments, *file], environment, quiet)
+        return ManagedProcess(name, [sys.executable, "-P", "-m", "stillskip", *arguments, *file], environment, quiet)
 
     def _trouble(self) -> str | None:
-        parts = filter(None, (self._redis, self._daemon, self._worker, self._archiver))
-        if problem := self._model.state or next((part.problem for part in parts if part.problem), None):
+        processes = filter(None, (self._redis, self._daemon, self._worker, self._archiver))
+        if problem := self._model.state or next((process.problem for process in processes if process.problem), None):
             return problem
-        members = self._console.site.known_layout.members.values() if self._console else ()
+        members = self._console.cluster.known_layout.members.values() if self._console else ()
         return self._search_model.state if any(each.role == "daemon" for each in members) else "loading the model"
 
     async def _start_redis(self, socket: Path) -> None:
-        command = await asyncio.to_thread(redis_command, socket, self._home.folder / "redis")
+        command = await asyncio.to_thread(redis_command, socket, self._state_dir.folder / "redis")
         command += ["--appendonly", "yes", "--logfile", "log", "--loglevel", "warning"]
-        self._redis = Part("Redis server", command, child_environment())
+        self._redis = ManagedProcess("Redis server", command, child_environment())
         self._service.start_task(self._redis.keep_running())
         connection = Connection(self._config.settings.redis_url())
         for _ in range(_REDIS_S * 10):
@@ -82,9 +85,9 @@ class Up:
             if self._redis.problem:
                 break
             await asyncio.sleep(0.1)
-        raise RedisUnavailable(f"its own Redis does not start; see {self._home.folder / 'redis/log'}")
+        raise RedisUnavailable(f"its own Redis does not start; see {self._state_dir.folder / 'redis/log'}")
 
-    async def _start_parts(self) -> None:
+    async def _start_processes(self) -> None:
         await self._model.fetch(Checkpoint.shards)
         self._service.start_task(self._daemon.keep_running(needed=True))
         self._service.start_task(self._worker.keep_running(needed=True))
@@ -97,10 +100,10 @@ class Up:
 
     def _greet(self) -> None:
         settings = self._config.settings
-        file = self._home.write_settings(settings)
+        file = self._state_dir.write_settings(settings)
         if "NOTIFY_SOCKET" in os.environ:  # the output is a log
             return log.info("for a link that signs you in, run: stillskip sign-in", config=str(file))
-        link = Tickets(configured_token(settings) or "").link(settings.console_url)
+        link = Sessions(configured_token(settings) or "").link(settings.console_url)
         print(f"Open this link within an hour. It signs you in, once:\n\n    {link}\n", flush=True)
         print(f"Other commands reach it with --config {file}\nCtrl-C stops it.", flush=True)
 
@@ -114,23 +117,23 @@ class Up:
         except StillskipError as error:
             raise PartlyReloaded(f"the daemon has not taken it: {error}") from None
         if self._console:
-            self._console.site.fleet.configure(config)
-            await self._console.site.refresh()
+            self._console.cluster.fleet.configure(config)
+            await self._console.cluster.refresh()
         try:
             await self._worker.reload()
         except StillskipError as error:
             raise PartlyReloaded(f"the daemon has taken it, but not the worker: {error}") from None
 
     async def _work(self) -> None:
-        if self._home.socket:
-            await self._start_redis(self._home.socket)
-        disk = Disk(self._home.folder, read_only=True)
+        if self._state_dir.socket:
+            await self._start_redis(self._state_dir.socket)
+        disk = DiskDocuments(self._state_dir.folder, read_only=True)
         self._console = console = await asyncio.to_thread(Console, self._config, self._trouble, disk)
-        await asyncio.to_thread(store_cameras, console.site.fleet, self._sources)
+        await asyncio.to_thread(store_cameras, console.cluster.fleet, self._sources)
 
         def on_ready() -> None:
             self._greet()
-            self._service.start_task(self._start_parts())
+            self._service.start_task(self._start_processes())
 
         await console.serve(self._service, on_ready)
 
@@ -145,4 +148,4 @@ class Up:
         await self._archiver.stop()
         if self._redis:
             await self._redis.stop()
-        self._home.close()
+        self._state_dir.close()

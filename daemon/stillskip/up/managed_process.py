@@ -15,7 +15,7 @@ _SETTLED_S, _STOP_S = 10.0, 12.0
 _READY_S, _RELOAD_S = 15.0, 24.0  # two processes must fit into the time that `stillskip reload` waits
 
 
-class Part:
+class ManagedProcess:
     """A child that is started again whenever it ends. It reports to us as it would to systemd."""
 
     def __init__(self, name: str, command: list[str], environment: Mapping[str, str], quiet: bool = True) -> None:

@@ -19,7 +19,9 @@ _SOCKET_PATH_BYTES = 100  # the kernel's limit, and a little room
 _FOR_COMMANDS = ("fleet", "fleet_key_file", "http_token_file", "archive", "http", "http_cert", "http_key", "public_url")
 
 
-class Home:
+class StateDir:
+    """The state folder, locked for one `up`."""
+
     def __init__(self, settings: Settings) -> None:
         self.folder = settings.state_path.resolve()
         self.socket: Path | None = None  # of its own Redis

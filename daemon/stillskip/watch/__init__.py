@@ -1,1 +1,1 @@
-"""The worker process: scores records against standing questions, and raises alerts."""
+"""Watches: choosing the frames to score, and turning the scores into alerts."""

@@ -28,7 +28,7 @@ def watch_id(watch: Watch) -> str:
     return digest(watch.question, watch.threshold, *(more if any(more) else ()))
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
     """A step, and what was read off it."""
 
     entry: str
@@ -38,7 +38,7 @@ class Seen(NamedTuple):
 
 
 @dataclass
-class Standing(StoredJson):
+class AlertState(StoredJson):
     """Where a watch stands on a camera. It is stored as JSON."""
 
     entry: str = "0-0"  # the last record that it is through with
@@ -51,7 +51,7 @@ class Standing(StoredJson):
     low_ns: int | None = None
     incident: str | None = None
     value: str | None = None
-    candidate: Seen | None = None  # the first step of a run that has yet to last long enough
+    candidate: Observation | None = None  # the first step of a run that has yet to last long enough
 
 
 def _lasted(since_ns: int, until_ns: int, seconds: float) -> bool:
@@ -61,82 +61,82 @@ def _lasted(since_ns: int, until_ns: int, seconds: float) -> bool:
 class Alerter:
     """One watch on one camera."""
 
-    def __init__(self, camera: str, identity: str, watch: Watch, standing: Standing) -> None:
-        self.camera, self.identity, self.watch, self.standing = camera, identity, watch, standing
+    def __init__(self, camera: str, identity: str, watch: Watch, state: AlertState) -> None:
+        self.camera, self.identity, self.watch, self.state = camera, identity, watch, state
 
     @property
     def clears_below(self) -> float:
         return (self.watch.threshold or RAISE_AT) * _CLEAR_SHARE
 
-    def _note(self, kind: AlertType, seen: Seen) -> AlertEvent:
+    def _alert(self, kind: AlertType, seen: Observation) -> AlertEvent:
         watch = self.watch
         plain = self.identity == digest(watch.question, watch.threshold)
         about = (watch.question, watch.threshold) if plain else (self.identity,)
-        note = AlertEvent(type=kind, camera=self.camera, name=watch.name, question=watch.question)
+        alert = AlertEvent(type=kind, camera=self.camera, name=watch.name, question=watch.question)
         if watch.zone:
-            note["zone"] = watch.zone
+            alert["zone"] = watch.zone
         if isinstance(seen.reading, str):
-            note["value"] = seen.reading
+            alert["value"] = seen.reading
         else:
-            note["score"] = seen.reading
-        note |= {"pts": seen.pts, "time_ns": seen.time_ns, "time": iso_time(seen.time_ns), "entry": seen.entry}
-        return note | {"watch": self.identity, "key": digest(self.camera, *about, kind, seen.time_ns)}
+            alert["score"] = seen.reading
+        alert |= {"pts": seen.pts, "time_ns": seen.time_ns, "time": iso_time(seen.time_ns), "entry": seen.entry}
+        return alert | {"watch": self.identity, "key": digest(self.camera, *about, kind, seen.time_ns)}
 
-    def observe(self, seen: Seen) -> AlertEvent | None:
+    def observe(self, seen: Observation) -> AlertEvent | None:
         if isinstance(seen.reading, str):
             return self._observe_value(seen)
-        standing, threshold = self.standing, self.watch.threshold or RAISE_AT
+        state, threshold = self.state, self.watch.threshold or RAISE_AT
         if seen.reading < self.clears_below:
-            standing.low_ns = seen.time_ns if standing.low_ns is None else standing.low_ns
-            return self.end("cleared", seen) if _lasted(standing.low_ns, seen.time_ns, _STEADY_S) else None
-        standing.low_ns = None
-        if standing.raised or seen.reading < threshold:
+            state.low_ns = seen.time_ns if state.low_ns is None else state.low_ns
+            return self.end("cleared", seen) if _lasted(state.low_ns, seen.time_ns, _STEADY_S) else None
+        state.low_ns = None
+        if state.raised or seen.reading < threshold:
             return None
-        if standing.raised_ns is not None and 0 <= seen.time_ns - standing.raised_ns < self.watch.cooldown * NS:
+        if state.raised_ns is not None and 0 <= seen.time_ns - state.raised_ns < self.watch.cooldown * NS:
             return None
-        first = standing.candidate = standing.candidate or seen
+        first = state.candidate = state.candidate or seen
         if not _lasted(first.time_ns, seen.time_ns, self.watch.least_s - _JITTER_S):
             return None
-        note = self._note("raised", first)
-        standing.raised, standing.raised_ns = True, first.time_ns
-        standing.incident, standing.candidate = note["key"], None
-        return note | {"incident": standing.incident}
+        alert = self._alert("raised", first)
+        state.raised, state.raised_ns = True, first.time_ns
+        state.incident, state.candidate = alert["key"], None
+        return alert | {"incident": state.incident}
 
-    def _observe_value(self, seen: Seen) -> AlertEvent | None:
-        standing = self.standing
-        if seen.reading == standing.value:
-            standing.candidate = None
+    def _observe_value(self, seen: Observation) -> AlertEvent | None:
+        state = self.state
+        if seen.reading == state.value:
+            state.candidate = None
             return None
-        if standing.candidate is None or standing.candidate.reading != seen.reading:
-            standing.candidate = seen
-        first = standing.candidate
+        if state.candidate is None or state.candidate.reading != seen.reading:
+            state.candidate = seen
+        first = state.candidate
         if not _lasted(first.time_ns, seen.time_ns, max(_STEADY_S, self.watch.least_s - _JITTER_S)):
             return None
-        previous, standing.value, standing.candidate = standing.value, str(seen.reading), None
-        return self._note("changed", first) | {"previous": previous}
+        previous, state.value, state.candidate = state.value, str(seen.reading), None
+        return self._alert("changed", first) | {"previous": previous}
 
     def interrupt(self, kind: AlertType, reason: str, time_ns: int) -> AlertEvent | None:
         """Ends the incident for a reason other than a score."""
-        return self.end(kind, Seen(self.standing.entry, self.standing.pts, time_ns, 0.0), reason=reason)
+        return self.end(kind, Observation(self.state.entry, self.state.pts, time_ns, 0.0), reason=reason)
 
-    def end(self, kind: AlertType, seen: Seen, reason: str | None = None) -> AlertEvent | None:
+    def end(self, kind: AlertType, seen: Observation, reason: str | None = None) -> AlertEvent | None:
         """Of the incident, if there is one."""
-        standing = self.standing
-        note = self._note(kind, seen) | {"incident": standing.incident} if standing.raised else None
-        if note and reason:
-            note["reason"] = reason
-        standing.raised, standing.incident, standing.candidate, standing.low_ns = False, None, None, None
-        return note
+        state = self.state
+        alert = self._alert(kind, seen) | {"incident": state.incident} if state.raised else None
+        if alert and reason:
+            alert["reason"] = reason
+        state.raised, state.incident, state.candidate, state.low_ns = False, None, None, None
+        return alert
 
 
 def alerts_of(camera: str, watch: Watch, spans: Sequence[Span]) -> Iterator[AlertEvent]:
     """Those that the watch would have given, from stored readings alone."""
-    alerter, reached_ns = Alerter(camera, watch_id(watch), watch, Standing()), -1
+    alerter, reached_ns = Alerter(camera, watch_id(watch), watch, AlertState()), -1
     for span in spans:
         for step in range(span.steps):
             later_ns = (span.until_ns - span.time_ns) * step // max(1, span.steps - 1)
             if (time_ns := span.time_ns + later_ns) <= reached_ns:  # another scorer has read the same step
                 continue
             reached_ns = time_ns
-            if note := alerter.observe(Seen("", round(span.pts + later_ns / NS, 6), time_ns, span.reading)):
-                yield note | {"replay": True}
+            if alert := alerter.observe(Observation("", round(span.pts + later_ns / NS, 6), time_ns, span.reading)):
+                yield alert | {"replay": True}

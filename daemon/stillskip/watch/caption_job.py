@@ -1,4 +1,4 @@
-"""History: one line of text per active episode, kept long after the embeddings have expired."""
+"""Captions: one line of text for each episode, kept long after the embeddings have expired."""
 
 import json
 import time
@@ -8,21 +8,23 @@ from stillskip.errors import RequestRefused
 from stillskip.fleet.store.masks import WITHHELD
 from stillskip.llm.captions import STREAM, Episode, describe, extended
 from stillskip.records.notes import Caption
-from stillskip.watch.job import Context, Job
+from stillskip.watch.job import Job, WorkerContext
 from stillskip.watch.replay import stored_records
-from stillskip.watch.state_store import Ledger, TakenOver
+from stillskip.watch.state_store import AlertStateStore, TakenOver
 from stillskip.watch.tail import Tail
 
 _POSITION = "captions:entry"
 _SILENCE_S = 60  # a episode whose camera went away ends after this
 
 
-class Captions(Job):
+class CaptionJob(Job):
+    """The job that captions one live camera's episodes."""
+
     kind, tasks = STREAM, frozenset({STREAM})
 
-    def __init__(self, context: Context, camera: str, from_start: bool = False) -> None:
+    def __init__(self, context: WorkerContext, camera: str, from_start: bool = False) -> None:
         super().__init__(context, camera)
-        self._ledger = Ledger(context.store.connection, camera, context.settings.history_age, STREAM)
+        self._state_store = AlertStateStore(context.store.connection, camera, context.settings.history_age, STREAM)
         self._from_start = from_start
 
     def _caption(self, episode: Episode) -> Caption:
@@ -33,26 +35,26 @@ class Captions(Job):
         try:
             if (record := self.context.reader.get(self.source, episode["entry"])) is None:
                 raise RequestRefused("its clips expired first")
-            if self.context.register.masks().withhold_record(record):
+            if self.context.incidents.masks().withhold_record(record):
                 raise RequestRefused(WITHHELD)
-            text = self.asker.attempt(record, lambda backend: describe(backend, record))
+            text = self.llm.attempt(record, lambda backend: describe(backend, record))
         except RequestRefused as error:
             return note | {"text": f"Activity that could not be described: {error}"}
         return note | {"text": text, "model": record.model, "revision": record.meta["revision"]}
 
     def _save(self, states: dict[str, str], ended: Episode, replay: bool = False) -> None:
         captions = [self._caption(ended) | ({"replay": True} if replay else {})] if ended else []
-        for note in self._ledger.commit(states, captions):
+        for note in self._state_store.commit(states, captions):
             self.context.show(note)
 
     def begin(self) -> None:
         with suppress(TakenOver):
-            if not self._ledger.load([_POSITION])[_POSITION]:
+            if not self._state_store.load([_POSITION])[_POSITION]:
                 newest = None if self._from_start else self.context.store.newest(self.source)
-                self._ledger.commit({_POSITION: newest or "0-0"})
+                self._state_store.commit({_POSITION: newest or "0-0"})
 
-    def spell(self, owned: frozenset[str]) -> None:
-        stored = self._ledger.load([STREAM, _POSITION])
+    def run_while_owner(self, owned: frozenset[str]) -> None:
+        stored = self._state_store.load([STREAM, _POSITION])
         episode: Episode = json.loads(stored[STREAM] or "{}")
         tail = Tail(self.context.store, self.source, stored[_POSITION] or "0-0", self.notices)
         while self.owned():
@@ -65,8 +67,10 @@ class Captions(Job):
                 self._save({STREAM: "{}"}, ended)
 
 
-class CaptionsReplay(Captions):
-    def __init__(self, context: Context, camera: str) -> None:
+class CaptionReplay(CaptionJob):
+    """A `CaptionJob` that works through what is stored, and then ends."""
+
+    def __init__(self, context: WorkerContext, camera: str) -> None:
         super().__init__(context, camera)
         self._end = context.reader.store.newest(camera)
 

@@ -1,4 +1,4 @@
-"""Gives a tracker one live camera's steps: from glimpses where it can, and the newest first when it is behind."""
+"""Gives a tracker one live camera's steps: from early frames where it can, and the newest first when it is behind."""
 
 import math
 import time
@@ -8,37 +8,39 @@ from stillskip.records.ids import parse_id
 from stillskip.records.record import Record
 from stillskip.units import NS
 from stillskip.watch import metrics
-from stillskip.watch.job import Context
+from stillskip.watch.job import WorkerContext
 from stillskip.watch.notices import Notices
-from stillskip.watch.steps import Step, Steps
-from stillskip.watch.tail import Clip, Tail
-from stillskip.watch.tracker import Outage, Passed, Tracker
+from stillskip.watch.steps import StepBuilder, WatchedStep
+from stillskip.watch.tail import Tail, TailEntry
+from stillskip.watch.tracker import Outage, RecordDone, Tracker
 
 BEHIND_S = 10.0  # of work, at the recent pace
-_SILENT_S = 60.0  # beyond two clips, without a record or a glimpse: then the daemon is gone
+_SILENT_S = 60.0  # beyond two clips, without a record or an early frame: then the daemon is gone
 _PACE_DECAY = 0.95  # per step
 
 
-def _most_silence_s(latest: Record | None) -> float:
+def _max_silence_s(latest: Record | None) -> float:
     if latest is None or latest.meta.get("clock") == "file":
         return math.inf
     return _SILENT_S + 2 * max(latest.grid[0], 8) * latest.second_per_grid_t
 
 
 class Feeder:
-    def __init__(self, context: Context, source: str, tail: Tail, tracker: Tracker, notices: Notices) -> None:
+    """The pump from a camera's `Tail` to its `Tracker`, which skips ahead when the worker is too far behind."""
+
+    def __init__(self, context: WorkerContext, source: str, tail: Tail, tracker: Tracker, notices: Notices) -> None:
         self._store, self._source, self._notices = context.store, source, notices
         self._tail, self._tracker = tail, tracker
-        self._steps = Steps(context.reader.resolve)
+        self._steps = StepBuilder(context.reader.resolve)
         self.at_clip_end = False  # the last step came in a record, so the next is a whole clip away
         self._busy_s, self._done = 0.0, 2.0  # lately: the LLM's time, and the steps that it was for
-        self._heard_at, self._most_silence_s = time.monotonic(), _most_silence_s(context.reader.latest(source))
+        self._heard_at, self._max_silence_s = time.monotonic(), _max_silence_s(context.reader.latest(source))
         self._epoch: int | None = None
 
     def spent(self, busy_s: float, steps: int) -> None:
         self._busy_s, self._done = self._busy_s * _PACE_DECAY**steps + busy_s, self._done * _PACE_DECAY**steps + steps
 
-    def _add(self, steps: list[Step]) -> None:
+    def _add(self, steps: list[WatchedStep]) -> None:
         outages = self._tail.outages
         for step in steps:
             while outages and step.time_ns > outages[0].time_ns and self._begins_epoch(step):
@@ -46,29 +48,29 @@ class Feeder:
             self._tracker.items.append(step)
             self._epoch = step.epoch
 
-    def _begins_epoch(self, step: Step) -> bool:
+    def _begins_epoch(self, step: WatchedStep) -> bool:
         return step.epoch != self._epoch or step.time_ns > self._tail.outages[0].time_ns + 5 * NS
 
-    def _add_clip(self, clip: Clip, first: int = 0) -> None:
+    def _add_clip(self, clip: TailEntry, first: int = 0) -> None:
         try:
             steps = self._steps.of_record(clip.record, first) if clip.record else []
         except RecordError as error:
-            self._notices.set_aside(clip.entry, str(error))
+            self._notices.dead_letter(clip.entry, str(error))
             steps = []
         if clip.record is None:
             self._steps.skip()
         self._add(steps)
         self.at_clip_end |= bool(steps)
-        self._tracker.items.append(Passed(clip.entry))
+        self._tracker.items.append(RecordDone(clip.entry))
 
-    def _add_glimpses(self, all_read: bool) -> None:
-        glimpses = self._tail.glimpses
-        for glimpse in list(glimpses):
-            if self._steps.follows(glimpse, all_read):
-                self._add(self._steps.of_glimpse(glimpse))
+    def _add_early_frames(self, all_read: bool) -> None:
+        early_frames = self._tail.early_frames
+        for early_frame in list(early_frames):
+            if self._steps.follows(early_frame, all_read):
+                self._add(self._steps.of_early_frame(early_frame))
                 self.at_clip_end = False
-            if self._steps.is_past(glimpse):
-                glimpses.remove(glimpse)
+            if self._steps.is_past(early_frame):
+                early_frames.remove(early_frame)
 
     def _too_far_behind(self, first: Record) -> str | None:
         """The newest record's id, if the work up to its end would take too long. A file is in no hurry."""
@@ -81,9 +83,9 @@ class Feeder:
 
     def _skip_to(self, newest: str, first: Record) -> None:
         items, last = self._tracker.items, self._steps.last
-        waiting = [item.time_ns for item in items if isinstance(item, Step)]
+        waiting = [item.time_ns for item in items if isinstance(item, WatchedStep)]
         since_ns = min([*waiting, max(first.time_ns[0], last.time_ns if last else 0)])
-        clip = self._tail.jump(newest) or Clip(newest, None)
+        clip = self._tail.jump(newest) or TailEntry(newest, None)
         until_ns = clip.record.time_ns[-1] if clip.record else parse_id(newest)[0] * 10**6
         if until_ns > since_ns:
             self._notices.skipped(since_ns, until_ns, "behind")
@@ -99,15 +101,15 @@ class Feeder:
             self._skip_to(newest, first)
             clips = []
         for clip in clips:
-            self._add_glimpses(all_read=False)
+            self._add_early_frames(all_read=False)
             self._add_clip(clip)
-        self._add_glimpses(tail.caught_up)
+        self._add_early_frames(tail.caught_up)
         self.at_clip_end &= tail.caught_up
         if first:
-            self._most_silence_s = _most_silence_s(first)
-        if first or len(items) > before:  # under overload a clip stays open for long, and its glimpses still come
+            self._max_silence_s = _max_silence_s(first)
+        if first or len(items) > before:  # under overload a clip stays open for long, and its early frames still come
             self._heard_at = time.monotonic()
-        elif time.monotonic() - self._heard_at > self._most_silence_s:
+        elif time.monotonic() - self._heard_at > self._max_silence_s:
             self._heard_at, last = math.inf, self._steps.last
             tail.outages.append(Outage(last.time_ns if last else time.time_ns(), "its daemon is silent"))
         while tail.outages and tail.caught_up:

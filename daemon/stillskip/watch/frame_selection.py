@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from stillskip.llm.scoring import Question
 from stillskip.units import NS
-from stillskip.watch.steps import Picture
+from stillskip.watch.steps import TokenFrame
 
 # The greatest cosine distance of any cell. Under the first a picture is the same, and from the second it is another.
 NEAR, FAR = 0.05, 0.42
@@ -19,25 +19,29 @@ STANDS_OUT = 1.25  # times as far from both sides as they are from each other
 WAIT_NS = 0.9 * NS  # the longest that a picture waits for a later one to vouch for it
 _SCORES_DIFFER, _UNSURE = 0.15, (0.5, 0.85)
 
-Ask = Callable[[Sequence[Picture]], None]
+Ask = Callable[[Sequence[TokenFrame]], None]
 """Gives each its readings."""
 
 
 @dataclass(frozen=True)
-class Showing:
-    picture: Picture
+class ShownFrame:
+    """A frame, with the time at which it first showed."""
+
+    picture: TokenFrame
     time_ns: int
     rests: bool  # nothing newer comes after it, or can be waited for
 
 
 @dataclass(frozen=True)
 class _Stretch:
-    before: Picture
-    between: list[Picture]
-    after: Picture
+    """The frames between two that have readings."""
+
+    before: TokenFrame
+    between: list[TokenFrame]
+    after: TokenFrame
 
 
-def _may_flip(before: Picture, after: Picture, questions: Sequence[Question]) -> bool:
+def _may_flip(before: TokenFrame, after: TokenFrame, questions: Sequence[Question]) -> bool:
     for question in questions:
         first, second = before.readings[question], after.readings[question]
         if not isinstance(first, float) or not isinstance(second, float):
@@ -71,27 +75,29 @@ def _fill(stretches: list[_Stretch], questions: Sequence[Question], ask: Ask) ->
         stretches = halves
 
 
-class Looking:
-    def __init__(self) -> None:
-        self._anchor: Picture | None = None  # the latest of those that were asked about
+class FrameSelector:
+    """The choice of which of one camera's frames to ask the LLM about."""
 
-    def look(self, showings: Sequence[Showing], questions: Sequence[Question], ask: Ask) -> None:
-        """`showings` lack readings, and are in order. The last few may be left without, until more has come."""
+    def __init__(self) -> None:
+        self._anchor: TokenFrame | None = None  # the latest of those that were asked about
+
+    def select(self, shown_frames: Sequence[ShownFrame], questions: Sequence[Question], ask: Ask) -> None:
+        """`shown_frames` lack readings, and are in order. The last few may be left without, until more has come."""
         anchor = self._anchor
         if anchor and (anchor.failed or not anchor.readings.keys() >= set(questions)):
             anchor = None
         asked, alike, stretches = [], [], []
-        waiting: list[Showing] = []
-        for showing in showings:
-            picture, before = showing.picture, anchor
+        waiting: list[ShownFrame] = []
+        for shown in shown_frames:
+            picture, before = shown.picture, anchor
             distance = anchor.distances(picture)[0] if anchor else FAR
-            overdue = bool(waiting) and showing.time_ns - waiting[0].time_ns >= WAIT_NS
+            overdue = bool(waiting) and shown.time_ns - waiting[0].time_ns >= WAIT_NS
             if anchor and distance < NEAR:
                 alike.append((picture, anchor))
-            elif distance >= FAR or picture.onset or showing.rests or overdue:
+            elif distance >= FAR or picture.onset or shown.rests or overdue:
                 asked.append(anchor := picture)
             else:
-                waiting.append(showing)
+                waiting.append(shown)
                 continue
             if before:
                 stretches.append(_Stretch(before, [each.picture for each in waiting], picture))

@@ -14,17 +14,17 @@ from stillskip.config import Settings
 from stillskip.config.camera import zone_camera
 from stillskip.errors import ConfigError, DeviceFailed, RedisUnavailable
 from stillskip.incidents.false_positives import Scene
-from stillskip.incidents.service import Register
+from stillskip.incidents.service import IncidentService
 from stillskip.llm.backends.routing import Backends
 from stillskip.records import Reader
 from stillskip.records.notes import AlertEvent, Caption
 from stillskip.records.stores.redis import RedisStore
 from stillskip.runtime.retry import Backoff, Retry
-from stillskip.watch.llm_client import Asker, Stopped
+from stillskip.watch.llm_client import LlmClient, Stopped
 from stillskip.watch.notices import Notices
 from stillskip.watch.state_store import TakenOver
-from stillskip.watch.suppression import Vetting
-from stillskip.watch.worker_assignment import Roster
+from stillskip.watch.suppression import AlertFilter
+from stillskip.watch.worker_assignment import WorkerAssignment
 
 log = structlog.get_logger()
 
@@ -32,36 +32,38 @@ _BACKOFF = Backoff(0.2, 5.0)
 
 
 @dataclass(frozen=True)
-class Context:
+class WorkerContext:
+    """What all of a worker's jobs share."""
+
     settings: Settings
     reader: Reader
     store: RedisStore
     backends: Backends
-    roster: Roster
+    assignment: WorkerAssignment
     show: Callable[[AlertEvent | Caption], None]
-    register: Register
+    incidents: IncidentService
 
-    def vetting(self, camera: str, source: str) -> Vetting:
-        def picture_at(time_ns: int) -> bytes | None:  # not from the book: a replay may have only an archive
-            return self.register.masks().picture(source, self.reader.store.picture(source, time_ns))
+    def alert_filter(self, camera: str, source: str) -> AlertFilter:
+        def picture_at(time_ns: int) -> bytes | None:  # not from the incidents: a replay may lack Redis
+            return self.incidents.masks().picture(source, self.reader.store.picture(source, time_ns))
 
-        return Vetting(lambda: self.register.wrong_scenes(camera), picture_at)
+        return AlertFilter(lambda: self.incidents.false_positives(camera), picture_at)
 
-    def illustrated(self, note: AlertEvent) -> AlertEvent:
+    def illustrated(self, alert: AlertEvent) -> AlertEvent:
         """With the addresses of its picture and its incident."""
-        source, address = zone_camera(note["camera"], note.get("zone")), self.settings.console_url
-        pictured = self.reader.picture(source, note["time_ns"]) is not None
-        url = f"{address}/api/cameras/{quote(source)}/pictures/{note['time_ns']}.jpg"
-        note = note | {"picture": url if pictured else None}
-        if self.settings.public_url and note.get("incident"):
-            note["link"] = f"{address}/#/incidents/{note['incident']}"
-        return note
+        source, address = zone_camera(alert["camera"], alert.get("zone")), self.settings.console_url
+        pictured = self.reader.picture(source, alert["time_ns"]) is not None
+        url = f"{address}/api/cameras/{quote(source)}/pictures/{alert['time_ns']}.jpg"
+        alert = alert | {"picture": url if pictured else None}
+        if self.settings.public_url and alert.get("incident"):
+            alert["link"] = f"{address}/#/incidents/{alert['incident']}"
+        return alert
 
     def keep_scenes(self, scenes: Mapping[str, Scene]) -> None:
         """For when an incident is marked wrong."""
         for incident, scene in scenes.items():
             with suppress(RedisUnavailable):
-                self.register.book.keep(f"scene {incident}", scene.dump())
+                self.incidents.store.keep(f"scene {incident}", scene.dump())
 
 
 class Delivery(Protocol):
@@ -75,34 +77,37 @@ class Delivery(Protocol):
 
     def begin(self) -> None: ...
 
-    def ring(self) -> None: ...
+    def wake(self) -> None: ...
 
 
 class Job(ABC):
-    """It works in *spells*: each begins from what Redis holds, and lasts while this worker owns the same tasks."""
+    """One thread's work for one camera.
+
+    Whenever the tasks that this worker owns change, it starts again from what Redis holds.
+    """
 
     kind: str
     tasks: frozenset[str]
-    couriers: Sequence[Delivery] = ()
+    dispatchers: Sequence[Delivery] = ()
 
-    def __init__(self, context: Context, source: str, notices: Notices | None = None) -> None:
+    def __init__(self, context: WorkerContext, source: str, notices: Notices | None = None) -> None:
         """`source` is the camera whose records it reads."""
         self.context, self.source = context, source
         self.notices = notices = notices or Notices(context.store.connection, source, context.show)
         self.position: str | None = None  # the last record that it is through with, while it reads records
         self.stopping, self.begun = threading.Event(), threading.Event()
-        self.asker = Asker(context.backends, notices, self.stopping)
+        self.llm = LlmClient(context.backends, notices, self.stopping)
 
     def begin(self) -> None:
         """Settles where tasks start that nobody has done before, whoever will own them."""
-        for courier in self.couriers:
-            courier.begin()
+        for dispatcher in self.dispatchers:
+            dispatcher.begin()
 
     @abstractmethod
-    def spell(self, owned: frozenset[str]) -> None: ...
+    def run_while_owner(self, owned: frozenset[str]) -> None: ...
 
     def owned(self) -> frozenset[str]:
-        return frozenset() if self.stopping.is_set() else self.tasks & self.context.roster.share(self.source).owned
+        return frozenset() if self.stopping.is_set() else self.tasks & self.context.assignment.share(self.source).owned
 
     def run(self) -> None:
         """One camera's surprise must not silence the others, so it is tried again."""
@@ -113,7 +118,7 @@ class Job(ABC):
                     self.begin()
                     self.begun.set()
                 if owned := self.owned():
-                    self.spell(owned)
+                    self.run_while_owner(owned)
             self.position = None
             self.stopping.wait(0.1)
         self.notices.flush(now=True)

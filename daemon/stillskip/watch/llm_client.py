@@ -1,4 +1,4 @@
-"""One camera's calls to the LLM: they wait for an engine that is down, and set aside what it will not take."""
+"""One camera's calls to the LLM: they wait for an engine that is down, and dead-letter what it will not take."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ from stillskip.llm.backends.routing import Backends
 from stillskip.records.record import Record
 from stillskip.watch import metrics
 from stillskip.watch.notices import Notices
-from stillskip.watch.steps import Picture
+from stillskip.watch.steps import TokenFrame
 
 Value = TypeVar("Value")
 _ATTEMPTS, _PROBE_EVERY_S = 3, 2.0
@@ -24,7 +24,9 @@ class Stopped(Exception):
     """The worker is stopping, so the work is left for the next."""
 
 
-class Asker:
+class LlmClient:
+    """One camera's client of the LLM."""
+
     def __init__(self, backends: Backends, notices: Notices, stopping: threading.Event) -> None:
         self.backends, self._notices, self._stopping = backends, notices, stopping
         self.busy_s = 0.0  # in `read`, without loading a model or waiting for an engine
@@ -86,7 +88,7 @@ class Asker:
                 problem = str(error) if isinstance(error, StillskipError) else f"{type(error).__name__}: {error}"[:300]
         raise RequestRefused(problem)
 
-    def _read(self, picture: Picture, questions: Sequence[scoring.Question]) -> None:
+    def _read(self, picture: TokenFrame, questions: Sequence[scoring.Question]) -> None:
         frame = picture.frame()
         try:
             picture.readings, picture.scorer = self.attempt(
@@ -94,12 +96,12 @@ class Asker:
             )
         except RequestRefused as error:
             picture.readings, picture.failed = dict.fromkeys(questions), True
-            self._notices.set_aside(picture.record.meta.get("entry", picture.record.id), str(error))
+            self._notices.dead_letter(picture.record.meta.get("entry", picture.record.id), str(error))
         else:
             self._answered, self.answers = frame, self.answers + 1
             metrics.FRAMES.labels(self._notices.camera).inc()
 
-    def read(self, pictures: Sequence[Picture], questions: Sequence[scoring.Question]) -> None:
+    def read(self, pictures: Sequence[TokenFrame], questions: Sequence[scoring.Question]) -> None:
         if not pictures:
             return
         width = 1

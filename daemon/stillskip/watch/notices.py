@@ -51,7 +51,7 @@ class Notices:
         self._counts: Counter[str] = Counter()
         self._joined: dict[str, AlertEvent] = {}
         self._flushed_at = -math.inf
-        self._set_aside: deque[str] = deque(maxlen=_ENTRIES_REMEMBERED)
+        self._dead_letter: deque[str] = deque(maxlen=_ENTRIES_REMEMBERED)
         self._lock = threading.Lock()
 
     def _write(self, level: int, message: str, notice: AlertEvent) -> None:
@@ -85,11 +85,11 @@ class Notices:
         for notice in joined.values():
             self._write(logging.WARNING, "more of the same", notice)
 
-    def set_aside(self, entry: str, error: str) -> None:
+    def dead_letter(self, entry: str, error: str) -> None:
         with self._lock:
-            if entry in self._set_aside:
+            if entry in self._dead_letter:
                 return
-            self._set_aside.append(entry)
+            self._dead_letter.append(entry)
         self._write_or_join("a record is dead-lettered", AlertEvent(type="set_aside", entry=entry, error=error))
 
     def skipped(self, since_ns: int, until_ns: int, reason: str) -> None:
@@ -99,7 +99,7 @@ class Notices:
     def problem(self, problem: Problem, after: str) -> None:
         """`after` is the last record that was read."""
         if isinstance(problem, Damaged):
-            self.set_aside(problem.id, problem.reason)
+            self.dead_letter(problem.id, problem.reason)
         elif isinstance(problem, Trimmed) and parse_id(after) > (0, 0):
             self.skipped(parse_id(after)[0] * 10**6, parse_id(problem.last_id)[0] * 10**6, "expired")
         elif not isinstance(problem, Trimmed):

@@ -10,7 +10,7 @@ from stillskip import limits
 from stillskip.config import Watch
 from stillskip.config.fields import validate
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import EVERY_CAMERA, WATCH, starting_with
 from stillskip.fleet.store.encryption import has_masks
 from stillskip.watch.alert_state import digest, watch_id
@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Request:
+class WatchRequest:
     """What the command line asks for."""
 
     camera: str | None = None
@@ -29,7 +29,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Post:
+class WatchGroup:
     """The watches that look at one camera's whole picture, or at one of its zones."""
 
     camera: str
@@ -38,7 +38,7 @@ class Post:
     given: tuple[tuple[str, str | None, Watch], ...]  # each one's id and stored id. Two may differ only in their sinks.
 
 
-def posts(camera: str, watches: Sequence[Watch], stored_ids: Sequence[str] = ()) -> list[Post]:
+def groups(camera: str, watches: Sequence[Watch], stored_ids: Sequence[str] = ()) -> list[WatchGroup]:
     found = []
     for zone in dict.fromkeys(watch.zone for watch in watches):
         own: dict[str, Watch] = {}
@@ -55,7 +55,7 @@ def posts(camera: str, watches: Sequence[Watch], stored_ids: Sequence[str] = ())
                 )
             own[identity] = watch
             given.append((identity, stored_id, watch))
-        found.append(Post(camera, zone, own, tuple(given)))
+        found.append(WatchGroup(camera, zone, own, tuple(given)))
     return found
 
 
@@ -65,6 +65,8 @@ def _manner(watch: Watch) -> tuple[object, ...]:
 
 @dataclass(frozen=True)
 class _Duties:
+    """One camera's watches, and whether it is captioned."""
+
     watches: Sequence[Watch] = ()
     captions: bool = False
     stored_ids: Sequence[str] = ()
@@ -74,8 +76,10 @@ def _unsnoozed(watch: Watch) -> Watch:
     return watch.model_copy(update={"snooze_until": None})
 
 
-class Assignment:
-    def __init__(self, fleet: Fleet, request: Request) -> None:
+class WatchPlan:
+    """The watches and captions that a worker should run, by camera."""
+
+    def __init__(self, fleet: ConfigStore, request: WatchRequest) -> None:
         self.fleet, self._request, settings = fleet, request, fleet.config.settings
         self.given = request.camera is not None  # so it shares no work with the fleet's workers by rank
         self._known: dict[str, tuple[object, _Duties]] = {}
@@ -121,26 +125,28 @@ class Assignment:
         documents = dict(fleet.documents) if fleet.alone else {}
         edited = [name for name, parts in documents.items() if limits.is_name(name) and starting_with(parts, WATCH)]
         others = {*listed, *edited} - fleet.names
-        wholes = {name: name.rpartition(".") for name in others}
+        parents = {name: name.rpartition(".") for name in others}
         zones = {
-            name for name, (whole, _, zone) in wholes.items() if zone in fleet.layers(whole).settings().get("zones", ())
+            name
+            for name, (parent, _, zone) in parents.items()
+            if zone in fleet.layers(parent).settings().get("zones", ())
         }
         return {name: self._of(name) for name in sorted(fleet.names | others - zones)}
 
-    def posts(self, listed: Sequence[str]) -> list[Post]:
+    def groups(self, listed: Sequence[str]) -> list[WatchGroup]:
         """`listed` are the cameras that Redis knows."""
         return [
-            post
+            group
             for camera, duties in self._duties(listed).items()
-            for post in posts(camera, duties.watches, duties.stored_ids)
+            for group in groups(camera, duties.watches, duties.stored_ids)
         ]
 
     def captioned(self, listed: Sequence[str]) -> list[str]:
         return [camera for camera, duties in self._duties(listed).items() if duties.captions]
 
-    def posts_of(self, camera: str) -> list[Post]:
+    def groups_of(self, camera: str) -> list[WatchGroup]:
         duties = self._of(camera) if self.takes_all or self.names(camera) else _Duties()
-        return posts(camera, duties.watches, duties.stored_ids)
+        return groups(camera, duties.watches, duties.stored_ids)
 
     def cameras(self, listed: Sequence[str]) -> list[str]:
         return list(self._duties(listed))

@@ -14,20 +14,20 @@ from stillskip.llm.scoring import scorer_name
 from stillskip.records.problems import Continuity
 from stillskip.records.record import Record
 from stillskip.records.scores import Reading, Span
-from stillskip.watch.alert_state import Standing
-from stillskip.watch.job import Context
-from stillskip.watch.llm_client import Asker
+from stillskip.watch.alert_state import AlertState
+from stillskip.watch.job import WorkerContext
+from stillskip.watch.llm_client import LlmClient
 from stillskip.watch.notices import Notices
-from stillskip.watch.plan import Post
-from stillskip.watch.state_store import Ledger
-from stillskip.watch.steps import Step, Steps
+from stillskip.watch.plan import WatchGroup
+from stillskip.watch.state_store import AlertStateStore
+from stillskip.watch.steps import StepBuilder, WatchedStep
 from stillskip.watch.tail import outage
 from stillskip.watch.tracker import Outage, Outcome, Tracker
 
 log = structlog.get_logger()
 
 
-def stored_records(context: Context, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:
+def stored_records(context: WorkerContext, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:
     continuity = Continuity(camera, "0-0", lambda problem: notices.problem(problem, "0-0"))
     for entry, fields in context.reader.store.entries(camera, "-", end) if end else ():
         if record := continuity.check(entry, fields):
@@ -35,7 +35,7 @@ def stored_records(context: Context, camera: str, end: str | None, notices: Noti
 
 
 def track(
-    tracker: Tracker, steps: Iterable[Step], outages: Iterable[Outage] = (), at_once: int = 64
+    tracker: Tracker, steps: Iterable[WatchedStep], outages: Iterable[Outage] = (), at_once: int = 64
 ) -> Iterator[Outcome]:
     """To the end of `steps`."""
     waiting, epoch = sorted(outages, key=lambda each: -each.time_ns), None
@@ -53,14 +53,16 @@ def track(
 
 
 class _StoredReadings:
-    def __init__(self, context: Context, camera: str, watches: Mapping[str, Watch]) -> None:
+    """A lookup of the scores that are stored already, so that a replay need not ask again."""
+
+    def __init__(self, context: WorkerContext, camera: str, watches: Mapping[str, Watch]) -> None:
         self._backends = context.backends
         self._spans: dict[Watch, dict[str, list[Span]]] = {watch: {} for watch in watches.values()}  # by scorer
         for watch, own in self._spans.items():
             for span in context.reader.scores(camera, watch.question, watch.zone, watch.choices):
                 own.setdefault(span.scorer, []).append(span)
 
-    def __call__(self, watch: Watch, step: Step) -> Reading | None:
+    def __call__(self, watch: Watch, step: WatchedStep) -> Reading | None:
         if not self._spans[watch]:
             return None
         try:
@@ -72,17 +74,19 @@ class _StoredReadings:
 
 
 class Replay:
-    def __init__(self, context: Context, post: Post) -> None:
-        self._context, self._post, self._source = context, post, zone_camera(post.camera, post.zone)
+    """One pass of a group of watches over stored records."""
+
+    def __init__(self, context: WorkerContext, group: WatchGroup) -> None:
+        self._context, self._group, self._source = context, group, zone_camera(group.camera, group.zone)
         self._end = context.reader.store.newest(self._source)
         self._outages = list(filter(None, map(outage, context.reader.events(self._source))))
-        self._notices = Notices(context.store.connection, post.camera, context.show, replay=True)
-        self._ledger = Ledger(context.store.connection, post.camera, context.settings.history_age)
+        self._notices = Notices(context.store.connection, group.camera, context.show, replay=True)
+        self._state_store = AlertStateStore(context.store.connection, group.camera, context.settings.history_age)
         self.stopping = threading.Event()
-        self.asker = Asker(context.backends, self._notices, self.stopping)
+        self.llm = LlmClient(context.backends, self._notices, self.stopping)
 
-    def _steps(self, records: Iterable[Record]) -> Iterator[Step]:
-        steps, masks, withheld = Steps(self._context.reader.resolve), self._context.register.masks(), 0
+    def _steps(self, records: Iterable[Record]) -> Iterator[WatchedStep]:
+        steps, masks, withheld = StepBuilder(self._context.reader.resolve), self._context.incidents.masks(), 0
         for record in records:
             if masks.withhold_record(record):
                 withheld += 1
@@ -90,34 +94,34 @@ class Replay:
             try:
                 yield from steps.of_record(record)
             except RecordError as error:
-                self._notices.set_aside(record.id, str(error))
+                self._notices.dead_letter(record.id, str(error))
         if withheld:
             log.warning(f"some video is passed over: {WITHHELD}", camera=self._source, clips=withheld)
 
     def _tracker(self) -> Tracker:
-        context, camera, watches = self._context, self._post.camera, self._post.watches
-        standings = {identity: Standing() for identity in watches}
-        known, vetting = _StoredReadings(context, camera, watches), context.vetting(camera, self._source)
-        return Tracker(camera, watches, standings, self.asker.read, known, vetting)
+        context, camera, watches = self._context, self._group.camera, self._group.watches
+        alert_states = {identity: AlertState() for identity in watches}
+        known, alert_filter = _StoredReadings(context, camera, watches), context.alert_filter(camera, self._source)
+        return Tracker(camera, watches, alert_states, self.llm.read, known, alert_filter)
 
     def trial(self, since_ns: int, until_ns: int) -> Iterator[int]:
         """Stores the scores of that time, and raises nothing. Yields the time that it has got to."""
         context, tracker, reached_ns = self._context, self._tracker(), since_ns
         for outcome in track(tracker, self._steps(context.reader.range(self._source, since_ns, until_ns)), at_once=16):
-            self._ledger.commit({}, [], spans := [*outcome.spans, *tracker.close_spans()])
+            self._state_store.commit({}, [], spans := [*outcome.spans, *tracker.close_spans()])
             reached_ns = max([reached_ns, *(span.until_ns for _, span in spans)])
             yield reached_ns
-        if self.asker.unserved and not self.asker.answers:
-            raise self.asker.unserved
+        if self.llm.unserved and not self.llm.answers:
+            raise self.llm.unserved
 
     def run(self) -> None:
         context = self._context
         steps = self._steps(stored_records(context, self._source, self._end, self._notices))
         for outcome in track(self._tracker(), steps, self._outages):
-            notes = [context.illustrated(note) | {"replay": True} for note in outcome.notes]
+            alerts = [context.illustrated(alert) | {"replay": True} for alert in outcome.alerts]
             if context.reader.store.growing:  # else there is only an archive, and no Redis
-                self._ledger.commit({}, notes, outcome.spans)
+                self._state_store.commit({}, alerts, outcome.spans)
                 context.keep_scenes(outcome.scenes)
-            for note in notes:
-                context.show(note)
+            for alert in alerts:
+                context.show(alert)
         self._notices.flush(now=True)

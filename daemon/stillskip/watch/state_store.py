@@ -49,7 +49,9 @@ class TakenOver(Exception):
     """Another worker has changed a state."""
 
 
-class Ledger:
+class AlertStateStore:
+    """One camera's alert states in Redis, written by compare-and-set together with their alerts."""
+
     def __init__(self, connection: Connection, camera: str, history_age_s: float, stream: str = "alerts") -> None:
         self._connection, self._camera, self._stream = connection, camera, stream
         self._age_ms = int(history_age_s * 1000)

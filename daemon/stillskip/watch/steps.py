@@ -1,4 +1,4 @@
-"""Turns a camera's records into steps, where those that hold nothing new share the picture of the step before."""
+"""Turns a camera's records into steps, where those that hold nothing new share the frame of the step before."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +14,9 @@ _UNREPORTED = 0.25  # a mean distance that makes a picture new, whatever the det
 
 
 @dataclass(eq=False)
-class Picture:
+class TokenFrame:
+    """One step's embeddings, with the LLM's readings of them. Steps that show nothing new share one."""
+
     record: Record
     step: int
     onset: bool = True  # it comes after a step that held nothing new
@@ -28,52 +30,56 @@ class Picture:
     def _kind(self) -> tuple[object, ...]:
         return self.record.model, self.record.meta["revision"], self.record.grid[1:], self.record.rows.shape[1]
 
-    def distances(self, other: "Picture") -> tuple[float, float]:
+    def distances(self, other: "TokenFrame") -> tuple[float, float]:
         """The greatest between two of their cells, and the mean."""
         if self._kind() != other._kind():
             return 2, 2
         apart = distances(self.record.frame(self.step), other.record.frame(other.step))
         return float(apart.max()), float(apart.mean())
 
-    def take_readings(self, other: "Picture") -> None:
+    def take_readings(self, other: "TokenFrame") -> None:
         self.readings, self.scorer, self.failed = dict(other.readings), other.scorer, other.failed
 
 
 @dataclass(frozen=True)
-class Step:
+class WatchedStep:
+    """A step of a camera, and the frame that stands for it."""
+
     entry: str  # of the record that holds it, or will
     epoch: int
     pts: float
     time_ns: int
-    picture: Picture
+    picture: TokenFrame
 
 
-class Steps:
+class StepBuilder:
+    """The maker of one camera's steps, from its records and early frames."""
+
     def __init__(self, resolve: Callable[[Record], Record]) -> None:
         """`resolve` fetches what a still record repeats."""
         self._resolve = resolve
-        self.last: Step | None = None
+        self.last: WatchedStep | None = None
         self._moved = False  # the last step had a picture of its own
         self._owed = True  # something new may be unseen: steps were skipped, or pruned without repairs
         self._base: str | None = None
-        self._glimpsed = False
+        self._seen_early = False
 
-    def _picture(self, record: Record, step: int, reported: bool) -> Picture:
-        candidate = Picture(record, step, onset=not self._moved)
+    def _picture(self, record: Record, step: int, reported: bool) -> TokenFrame:
+        candidate = TokenFrame(record, step, onset=not self._moved)
         if self.last is None:
             return candidate
         current = self.last.picture
         greatest, mean = candidate.distances(current)
         return candidate if (reported and greatest > _SAME) or mean > _UNREPORTED else current
 
-    def _step(self, entry: str, epoch: int, pts: float, time_ns: int, picture: Picture) -> Step:
+    def _step(self, entry: str, epoch: int, pts: float, time_ns: int, picture: TokenFrame) -> WatchedStep:
         self._moved = self.last is not None and picture is not self.last.picture
-        self.last = Step(entry, epoch, pts, time_ns, picture)
+        self.last = WatchedStep(entry, epoch, pts, time_ns, picture)
         return self.last
 
     def _had(self, epoch: int, pts: float, time_ns: int) -> bool:
-        """A glimpse came before the record."""
-        if not self._glimpsed or self.last is None:
+        """An early frame came before the record."""
+        if not self._seen_early or self.last is None:
             return False
         return pts <= self.last.pts if epoch == self.last.epoch else time_ns < self.last.time_ns
 
@@ -81,7 +87,7 @@ class Steps:
         """Some steps will not be given."""
         self._owed, self._moved, self._base = True, False, None
 
-    def of_record(self, record: Record, first: int = 0) -> list[Step]:
+    def of_record(self, record: Record, first: int = 0) -> list[WatchedStep]:
         steps, changed = [], record.meta.get("changed", record.counts)
         is_true = record.meta.get("max_error", ANY_ERROR) < ANY_ERROR
         if record.meta.get("missed"):
@@ -90,7 +96,7 @@ class Steps:
             when = record.epoch, record.pts[number], record.time_ns[number]
             if self._had(*when):
                 continue
-            if record.still and self.last and (self._base == record.same_as or self._glimpsed):
+            if record.still and self.last and (self._base == record.same_as or self._seen_early):
                 picture = self.last.picture
             elif record.still:
                 base = self._resolve(record)
@@ -98,29 +104,33 @@ class Steps:
             else:
                 picture = self._picture(record, number, changed[number] > 0 or (self._owed and number == first))
             self._owed = number > 0 and not (record.still or is_true) and (self._owed or changed[number] > 0)
-            self._base, self._glimpsed = record.same_as or record.id, False
+            self._base, self._seen_early = record.same_as or record.id, False
             steps.append(self._step(record.id, *when, picture))
         return steps
 
-    def follows(self, glimpse: Record, all_read: bool) -> bool:
+    def follows(self, early_frame: Record, all_read: bool) -> bool:
         """Whether it comes right after the last step. `all_read` says that no record waits."""
-        if "after" not in glimpse.meta:  # it begins an epoch
-            return all_read and not self.is_past(glimpse)
+        if "after" not in early_frame.meta:  # it begins an epoch
+            return all_read and not self.is_past(early_frame)
         last = self.last
-        return last is not None and glimpse.epoch == last.epoch and glimpse.meta["after"] <= last.pts < glimpse.pts[0]
+        return (
+            last is not None
+            and early_frame.epoch == last.epoch
+            and early_frame.meta["after"] <= last.pts < early_frame.pts[0]
+        )
 
-    def is_past(self, glimpse: Record) -> bool:
+    def is_past(self, early_frame: Record) -> bool:
         if self.last is None:
             return False
-        if glimpse.epoch == self.last.epoch:
-            return glimpse.pts[0] <= self.last.pts
-        return glimpse.time_ns[0] <= self.last.time_ns
+        if early_frame.epoch == self.last.epoch:
+            return early_frame.pts[0] <= self.last.pts
+        return early_frame.time_ns[0] <= self.last.time_ns
 
-    def of_glimpse(self, glimpse: Record) -> list[Step]:
-        entry, steps = glimpse.meta["entry"], []
-        for pts, time_ns in glimpse.meta["unchanged"]:
-            if self.last and self.last.epoch == glimpse.epoch and pts > self.last.pts:
-                steps.append(self._step(entry, glimpse.epoch, pts, time_ns, self.last.picture))
-        picture = self._picture(glimpse, 0, glimpse.meta["changed"][0] > 0 or self._owed)
-        self._owed, self._glimpsed = False, True
-        return [*steps, self._step(entry, glimpse.epoch, glimpse.pts[0], glimpse.time_ns[0], picture)]
+    def of_early_frame(self, early_frame: Record) -> list[WatchedStep]:
+        entry, steps = early_frame.meta["entry"], []
+        for pts, time_ns in early_frame.meta["unchanged"]:
+            if self.last and self.last.epoch == early_frame.epoch and pts > self.last.pts:
+                steps.append(self._step(entry, early_frame.epoch, pts, time_ns, self.last.picture))
+        picture = self._picture(early_frame, 0, early_frame.meta["changed"][0] > 0 or self._owed)
+        self._owed, self._seen_early = False, True
+        return [*steps, self._step(entry, early_frame.epoch, early_frame.pts[0], early_frame.time_ns[0], picture)]

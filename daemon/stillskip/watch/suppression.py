@@ -1,34 +1,36 @@
-"""What stands between a high score and an alert: scenes that were marked wrong, and a second opinion."""
+"""What stands between a high score and an alert: known false positives, and a second opinion."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from stillskip.config import Watch
-from stillskip.incidents.false_positives import Scene, WrongScene
+from stillskip.incidents.false_positives import FalsePositive, Scene
 from stillskip.units import NS
-from stillskip.watch.steps import Picture, Step
+from stillskip.watch.steps import TokenFrame, WatchedStep
 from stillskip.watch.verification import Opinion, second_opinion
 
 _ASK_AGAIN_NS = 2 * NS  # after a no, and only about a new picture
 
 
 @dataclass
-class Vetting:
-    wrong_scenes: Callable[[], Sequence[WrongScene]] = tuple
-    picture_at: Callable[[int], bytes | None] = lambda time_ns: None
-    _denied: dict[Watch, Step] = field(default_factory=dict)
-    _last: tuple[Picture, Scene] | None = None
+class AlertFilter:
+    """The checks on a high score: suppression of known false positives, and verification by another model."""
 
-    def scene(self, picture: Picture) -> Scene:
+    false_positives: Callable[[], Sequence[FalsePositive]] = tuple
+    picture_at: Callable[[int], bytes | None] = lambda time_ns: None
+    _denied: dict[Watch, WatchedStep] = field(default_factory=dict)
+    _last: tuple[TokenFrame, Scene] | None = None
+
+    def scene(self, picture: TokenFrame) -> Scene:
         if self._last is None or self._last[0] is not picture:
             self._last = picture, Scene.of(picture.record, picture.step)
         return self._last[1]
 
-    def is_known_wrong(self, watch: Watch, step: Step, score: float) -> bool:
-        own = (each for each in self.wrong_scenes() if (each.question, each.zone) == (watch.question, watch.zone))
+    def is_false_positive(self, watch: Watch, step: WatchedStep, score: float) -> bool:
+        own = (each for each in self.false_positives() if (each.question, each.zone) == (watch.question, watch.zone))
         return any(each.explains(self.scene(step.picture), score) for each in own)
 
-    def opinion(self, watch: Watch, step: Step) -> Opinion:
+    def opinion(self, watch: Watch, step: WatchedStep) -> Opinion:
         denied = self._denied.get(watch)
         if denied and (denied.picture is step.picture or 0 <= step.time_ns - denied.time_ns < _ASK_AGAIN_NS):
             return Opinion(False)

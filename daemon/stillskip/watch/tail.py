@@ -1,23 +1,25 @@
-"""Follows one camera's records, glimpses and outages with one read."""
+"""Follows one camera's records, early frames and outages with one read."""
 
 from collections import deque
 from dataclasses import dataclass
 
 from stillskip.coord.keys import key
 from stillskip.errors import RecordError
-from stillskip.records.codec import decode_glimpse
+from stillskip.records.codec import decode_early_frame
 from stillskip.records.problems import Continuity, Problem
 from stillskip.records.record import Record
 from stillskip.records.stores.redis import RedisStore, parse_note
 from stillskip.watch.notices import Notices
 from stillskip.watch.tracker import Outage
 
-_BLOCK_MS, _GLIMPSES_HELD = 500, 32
+_BLOCK_MS, _EARLY_FRAMES_HELD = 500, 32
 END_OF_FILE = "end of file"
 
 
 @dataclass(frozen=True)
-class Clip:
+class TailEntry:
+    """One entry of a camera's stream of records."""
+
     entry: str
     record: Record | None  # None if it is damaged
 
@@ -30,15 +32,17 @@ def outage(event: dict[str, object] | None) -> Outage | None:
 
 
 class Tail:
+    """A position in one camera's streams, from which it reads on."""
+
     def __init__(
         self, store: RedisStore, camera: str, after: str, notices: Notices, since_ms: int | None = None
     ) -> None:
-        """With `since_ms`, it also takes the glimpses and outages that are written from then on."""
+        """With `since_ms`, it also takes the early frames and outages that are written from then on."""
         self._store, self._camera = store, camera
         self._notices, self._before = notices, after
         self._continuity = Continuity(camera, after, self._report)
         self._others = {} if since_ms is None else dict.fromkeys(("glimpses", "events"), f"{since_ms}-0")
-        self.glimpses: deque[Record] = deque(maxlen=_GLIMPSES_HELD)
+        self.early_frames: deque[Record] = deque(maxlen=_EARLY_FRAMES_HELD)
         self.outages: deque[Outage] = deque()
         self.caught_up = False
 
@@ -49,13 +53,13 @@ class Tail:
     def after(self) -> str:
         return self._continuity.after
 
-    def jump(self, entry: str) -> Clip | None:
+    def jump(self, entry: str) -> TailEntry | None:
         """Straight to that record."""
         found = next(self._store.entries(self._camera, entry, entry), None)
         self._continuity = Continuity(self._camera, entry, self._report)
-        return found and Clip(entry, self._continuity.check(*found))
+        return found and TailEntry(entry, self._continuity.check(*found))
 
-    def read(self, most: int) -> list[Clip]:
+    def read(self, most: int) -> list[TailEntry]:
         """Waits briefly if there is nothing."""
         positions = {key(self._camera, part): at for part, at in ({"clips": self.after} | self._others).items()}
         with self._store.connection.use() as client:
@@ -65,11 +69,11 @@ class Tail:
         clips = []
         for entry, fields in found.get("clips", ()):
             self._before = self.after
-            clips.append(Clip(entry.decode(), self._continuity.check(entry.decode(), fields)))
+            clips.append(TailEntry(entry.decode(), self._continuity.check(entry.decode(), fields)))
         for entry, fields in found.get("glimpses", ()):
             self._others["glimpses"] = entry.decode()
             try:
-                self.glimpses.append(decode_glimpse(entry.decode(), fields))
+                self.early_frames.append(decode_early_frame(entry.decode(), fields))
             except RecordError:  # its clip will come
                 continue
         for entry, fields in found.get("events", ()):

@@ -14,18 +14,20 @@ from stillskip.runtime import http_client
 
 _TIMEOUT_S = 20.0
 _REST_S = 30.0  # after a server has failed, alerts do not wait for it
-_MOST_BYTES = 2**20
+_MAX_BYTES = 2**20
 _failed: dict[Url, tuple[float, str]] = {}
 
 
 @dataclass(frozen=True)
 class Opinion:
+    """Another model's answer to a watch's question."""
+
     agrees: bool | None  # None if there is none
     problem: str | None = None
 
 
 class _NoOpinion(Exception):
-    pass
+    """The other model's server gave no usable answer."""
 
 
 def _call(client: httpx2.Client, url: Url, deadline: float, method: str, address: str, body: Any = None) -> Any:
@@ -35,7 +37,7 @@ def _call(client: httpx2.Client, url: Url, deadline: float, method: str, address
             raise _NoOpinion(http_client.describe_reply(reply, url))
         for piece in reply.iter_bytes():
             data += piece
-            if len(data) > _MOST_BYTES or time.monotonic() > deadline:
+            if len(data) > _MAX_BYTES or time.monotonic() > deadline:
                 raise _NoOpinion("its answer does not end")
     return httpx2.Response(200, content=data).json()
 

@@ -2,7 +2,7 @@
 
 A task goes to the worker, among those signed up for it, with the highest hash of its name and the camera's. So a
 camera's tasks stay together, a new watch has an owner from its first moment, and a worker that comes or goes moves only
-its own share. Two may briefly think that they own a task: the ledger lets only one of them act.
+its own share. Two may briefly think that they own a task: the state store lets only one of them act.
 """
 
 import threading
@@ -21,8 +21,8 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Share:
-    """Of one camera."""
+class TaskShare:
+    """This worker's share of one camera's tasks."""
 
     owned: frozenset[str] = frozenset()
     shared: frozenset[str] = frozenset()  # the tasks that others have signed up for
@@ -30,29 +30,33 @@ class Share:
     now_ms: int = 0  # by Redis's clock
 
 
-class Roster:
+class WorkerAssignment:
+    """This worker's membership of its cameras' watchers, and the tasks that fall to it."""
+
     def __init__(self, store: RedisStore, reclaim_after_s: float, name: str) -> None:
         self._store, self._alive_s = store, reclaim_after_s
         self._name = name
-        self.shares: dict[str, Share] = {}
+        self.shares: dict[str, TaskShare] = {}
         self.answered = True  # the last time, for every camera
         self._lock = threading.Lock()
 
-    def share(self, camera: str) -> Share:
-        return self.shares.get(camera, Share())
+    def share(self, camera: str) -> TaskShare:
+        return self.shares.get(camera, TaskShare())
 
-    def _conclude(self, camera: str, tasks: frozenset[str], reply: list[Any]) -> Share:
+    def _conclude(self, camera: str, tasks: frozenset[str], reply: list[Any]) -> TaskShare:
         now_ms, entries = parse_members(reply)
-        signed = {name: entry["tasks"] for name, entry in entries.items()}
-        workers = {task: [name for name in ranked(signed, camera) if task in signed[name]] for task in tasks}
-        return Share(
+        tasks_by_worker = {name: entry["tasks"] for name, entry in entries.items()}
+        workers = {
+            task: [name for name in ranked(tasks_by_worker, camera) if task in tasks_by_worker[name]] for task in tasks
+        }
+        return TaskShare(
             frozenset(task for task, names in workers.items() if names[:1] == [self._name]),
-            frozenset(task for name, own in signed.items() if name != self._name for task in own),
-            {task: min(signed[name][task] or now_ms for name in names) for task, names in workers.items()},
+            frozenset(task for name, own in tasks_by_worker.items() if name != self._name for task in own),
+            {task: min(tasks_by_worker[name][task] or now_ms for name in names) for task, names in workers.items()},
             now_ms,
         )
 
-    def sign(self, tasks: Mapping[str, frozenset[str]], positions: Mapping[str, dict[str, str]]) -> None:
+    def heartbeat(self, tasks: Mapping[str, frozenset[str]], positions: Mapping[str, dict[str, str]]) -> None:
         """Both are by camera: the tasks, and for the lag metric how far each kind of job has read.
 
         It leaves the cameras that are no longer named. Where Redis does not answer, all stays as it was.

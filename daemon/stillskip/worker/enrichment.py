@@ -1,4 +1,4 @@
-"""Gives each incident its sentence and its clip, after its alert has gone out. Any worker does that for any other."""
+"""Adds a sentence and a clip to each incident, after its alert has gone out. Any worker may do that."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
 from stillskip.llm.grounding import grounded
 from stillskip.records.frames import single_frame
 from stillskip.units import NS
-from stillskip.watch.job import Context
+from stillskip.watch.job import WorkerContext
 
 log = structlog.get_logger()
 
@@ -19,32 +19,32 @@ _TOKENS = 40
 _RECORD_WAIT_S, _ENGINE_WAIT_S = 120, 3600
 
 
-def _describe(context: Context, incident: Incident) -> bool:
+def _describe(context: WorkerContext, incident: Incident) -> bool:
     """False if its clip has not closed yet."""
     reader = context.reader
     if (record := reader.get(incident.source, incident.entry)) is None:
         return False
     whole = reader.resolve(record)
-    if context.register.masks().withhold_record(whole):
+    if context.incidents.masks().withhold_record(whole):
         return True
     frame = single_frame(whole, record.nearest_step(incident.time_ns) if whole is record else whole.grid[0] - 1)
     sentence = next(grounded(context.backends.for_record(frame), [frame], _QUESTION, _TOKENS), "")
-    context.register.book.amend(incident.id, sentence=" ".join(sentence.split()), geometry=whole.meta.get("geometry"))
+    context.incidents.store.amend(incident.id, sentence=" ".join(sentence.split()), geometry=whole.meta.get("geometry"))
     return True
 
 
-def _film(context: Context, incident: Incident) -> None:
+def _film(context: WorkerContext, incident: Incident) -> None:
     from stillskip.incidents.clips import clip_to_keep
 
     since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
-    if clip := clip_to_keep(context.reader.store, incident.source, since_ns, until_ns, context.register.masks()):
-        context.register.book.keep(f"clip {incident.id}", clip)
+    if clip := clip_to_keep(context.reader.store, incident.source, since_ns, until_ns, context.incidents.masks()):
+        context.incidents.store.keep(f"clip {incident.id}", clip)
 
 
-def do_chore(context: Context, chore: str) -> float | None:
+def do_task(context: WorkerContext, task: str) -> float | None:
     """Returns how long to wait before trying it again, if that is worth it."""
-    kind, _, identity = chore.partition(" ")
-    if (incident := context.register.book.get(identity)) is None:
+    kind, _, identity = task.partition(" ")
+    if (incident := context.incidents.store.get(identity)) is None:
         return None
     age_s = (time.time_ns() - incident.time_ns) / NS
     try:
@@ -62,8 +62,8 @@ def do_chore(context: Context, chore: str) -> float | None:
     return None
 
 
-def do_due_chores(context: Context, stopping: threading.Event) -> None:
-    for chore in context.register.book.due_chores():
-        context.register.book.plan(chore, do_chore(context, chore))
+def do_due_tasks(context: WorkerContext, stopping: threading.Event) -> None:
+    for task in context.incidents.store.due_tasks():
+        context.incidents.store.plan(task, do_task(context, task))
         if stopping.is_set():
             return

@@ -9,44 +9,46 @@ import structlog
 from stillskip.config import Config
 from stillskip.config.camera import zone_camera
 from stillskip.errors import StillskipError
-from stillskip.fleet.placement.peers import Crew
-from stillskip.fleet.store.config_store import Fleet
-from stillskip.incidents.service import Register
+from stillskip.fleet.placement.peers import Peers
+from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.incidents.service import IncidentService
 from stillskip.llm.backends.routing import Backends
 from stillskip.llm.questions import open_reader
-from stillskip.notify.routes import couriers_of
-from stillskip.notify.sinks.incidents import Clerk
-from stillskip.notify.sinks.registry import Sinks
+from stillskip.notify.routes import dispatchers_of
+from stillskip.notify.sinks.incidents import IncidentSink
+from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records import Reader
 from stillskip.records.notes import AlertEvent, Caption
 from stillskip.records.stores.redis import RedisStore
 from stillskip.runtime.machine import usable_cores
 from stillskip.runtime.service import Service
 from stillskip.runtime.threads import wait_while
-from stillskip.watch.caption_job import CaptionsReplay
-from stillskip.watch.job import Context
+from stillskip.watch.caption_job import CaptionReplay
+from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import Stopped
-from stillskip.watch.plan import Assignment, Request
+from stillskip.watch.plan import WatchPlan, WatchRequest
 from stillskip.watch.replay import Replay
-from stillskip.watch.worker_assignment import Roster
-from stillskip.worker.enrichment import do_chore
+from stillskip.watch.worker_assignment import WorkerAssignment
+from stillskip.worker.enrichment import do_task
 from stillskip.worker.live_worker import DELIVERY_WAIT_S, LiveWorker
 
 log = structlog.get_logger()
 
 
-def _replay(service: Service, context: Context, assignment: Assignment, sinks: Sinks, sinks_given: bool) -> None:
+def _replay(service: Service, context: WorkerContext, plan: WatchPlan, sinks: SinkFactory, sinks_given: bool) -> None:
     """Only the sinks on its own command line are called."""
     listed, stopping = context.reader.cameras(), service.stopping
-    posts = assignment.posts(listed)
-    with_redis = posts if context.reader.store.growing else ()
-    couriers = [each for post in with_redis for each in couriers_of(context, sinks, post, sinks_given, replay=True)]
-    for courier in couriers:
-        courier.begin()
-    replays: list[Replay | CaptionsReplay] = [Replay(context, post) for post in posts]
-    replays += [CaptionsReplay(context, camera) for camera in assignment.captioned(listed)]
+    groups = plan.groups(listed)
+    with_redis = groups if context.reader.store.growing else ()
+    dispatchers = [
+        each for group in with_redis for each in dispatchers_of(context, sinks, group, sinks_given, replay=True)
+    ]
+    for dispatcher in dispatchers:
+        dispatcher.begin()
+    replays: list[Replay | CaptionReplay] = [Replay(context, group) for group in groups]
+    replays += [CaptionReplay(context, camera) for camera in plan.captioned(listed)]
 
-    def run(replay: Replay | CaptionsReplay) -> None:
+    def run(replay: Replay | CaptionReplay) -> None:
         with suppress(Stopped):
             replay.run()
 
@@ -56,22 +58,27 @@ def _replay(service: Service, context: Context, assignment: Assignment, sinks: S
     wait_while(lambda: service.busy and not stopping.is_set(), math.inf)
     for replay in replays:
         replay.stopping.set()
-    for courier in couriers:
-        courier.ring()
-    wait_while(lambda: any(each.busy for each in couriers) and not stopping.is_set(), DELIVERY_WAIT_S)
+    for dispatcher in dispatchers:
+        dispatcher.wake()
+    wait_while(lambda: any(each.busy for each in dispatchers) and not stopping.is_set(), DELIVERY_WAIT_S)
     if stopping.is_set():
         return
-    if not any(replay.asker.answers for replay in replays):
-        for unserved in filter(None, (replay.asker.unserved for replay in replays)):
+    if not any(replay.llm.answers for replay in replays):
+        for unserved in filter(None, (replay.llm.unserved for replay in replays)):
             raise unserved
-    if any(courier.busy for courier in couriers):
+    if any(dispatcher.busy for dispatcher in dispatchers):
         raise StillskipError("a webhook or another sink has not taken every alert; they wait in Redis for the next run")
-    for identity in (each for courier in couriers if isinstance(courier.sink, Clerk) for each in courier.sink.pictured):
+    for identity in (
+        each
+        for dispatcher in dispatchers
+        if isinstance(dispatcher.sink, IncidentSink)
+        for each in dispatcher.sink.pictured
+    ):
         for kind in ("sentence", "clip") if not stopping.is_set() else ():
-            do_chore(context, f"{kind} {identity}")
+            do_task(context, f"{kind} {identity}")
 
 
-def _check_stored(reader: Reader, request: Request) -> None:
+def _check_stored(reader: Reader, request: WatchRequest) -> None:
     if request.camera is None:
         return
     listed = reader.cameras()
@@ -82,9 +89,12 @@ def _check_stored(reader: Reader, request: Request) -> None:
             log.warning("this camera has not published yet; waiting for it", camera=source)
 
 
-def _check_sinks(config: Config, request: Request) -> None:
+def _check_sinks(config: Config, request: WatchRequest) -> None:
     """An address that cannot work is refused now. Nothing is contacted."""
-    sinks, of_cameras = Sinks(config.settings, "check"), (w for each in config.cameras().values() for w in each.watch)
+    sinks, of_cameras = (
+        SinkFactory(config.settings, "check"),
+        (w for each in config.cameras().values() for w in each.watch),
+    )
     for watch in (*request.watches, *config.settings.watch, *of_cameras):
         list(sinks.of(watch))
 
@@ -92,7 +102,7 @@ def _check_sinks(config: Config, request: Request) -> None:
 def run_worker(
     service: Service,
     load: Callable[[], Config],
-    request: Request,
+    request: WatchRequest,
     show: Callable[[AlertEvent | Caption], None],
     only_given: bool,
 ) -> None:
@@ -100,24 +110,24 @@ def run_worker(
     config = load()
     settings, store = config.settings, RedisStore(config.settings.redis_url())
 
-    def assign(loaded: Config) -> Assignment:
+    def load_plan(loaded: Config) -> WatchPlan:
         if loaded.settings.fleet != settings.fleet:
             raise StillskipError("fleet has changed, which needs a restart")
         _check_sinks(loaded, request)
-        return Assignment(Fleet.followed(loaded, store.connection), request)
+        return WatchPlan(ConfigStore.followed(loaded, store.connection), request)
 
-    assignment = assign(config)
-    crew = Crew(assignment.fleet, "worker", pooled=not assignment.given)
-    sinks = Sinks(settings, crew.name)
+    plan = load_plan(config)
+    peers = Peers(plan.fleet, "worker", pooled=not plan.given)
+    sinks = SinkFactory(settings, peers.name)
     reader = open_reader(settings, may_lack_redis=request.replay)
     _check_stored(reader, request)
     # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.
     backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2), on_failure=service.fail)
-    roster = Roster(store, settings.reclaim_after, crew.name)
-    context = Context(
-        settings, reader, store, backends, roster, show, Register(settings, reader.store, assignment.fleet)
+    assignment = WorkerAssignment(store, settings.reclaim_after, peers.name)
+    context = WorkerContext(
+        settings, reader, store, backends, assignment, show, IncidentService(settings, reader.store, plan.fleet)
     )
     if request.replay:
-        _replay(service, context, assignment, sinks, sinks_given=bool(request.watches))
+        _replay(service, context, plan, sinks, sinks_given=bool(request.watches))
     else:
-        service.run(LiveWorker(service, context, assignment, crew, sinks).run(lambda: assign(load())))
+        service.run(LiveWorker(service, context, plan, peers, sinks).run(lambda: load_plan(load())))

@@ -13,7 +13,7 @@ _BLOCK, _MAX_DIM = 128, 128
 
 
 class PackedAttention:
-    """As the reference, to which it leaves whatever the kernel was not written for."""
+    """The reference's attention in C. It leaves to the reference whatever the kernel was not written for."""
 
     def __init__(self, target: Target, parts: Sequence[Part], slots: torch.Tensor) -> None:
         self._target, self._slots, self._reference = target, slots.contiguous(), reference.PackedAttention(parts, slots)

@@ -30,7 +30,7 @@ def _for_32_bit_sums(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 class Product:
-    """`(x * gain + shift) @ weight.T + bias`, with both factors rounded to 8 bits."""
+    """A linear layer in C. `(x * gain + shift) @ weight.T + bias`, with both factors rounded to 8 bits."""
 
     def __init__(
         self, target: Target, weight: torch.Tensor, bias: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor

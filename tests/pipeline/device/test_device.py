@@ -50,11 +50,11 @@ def inside(tiny, request):
 
 
 def answered(asking, pool):
-    """Runs a generator of `Compare` questions against a tensor of rows."""
+    """Runs a generator of `Compare` operations against a tensor of rows."""
     try:
-        question = next(asking)
+        op = next(asking)
         while True:
-            question = asking.send(cosine_distance(pool[question.first], pool[question.second]).numpy())
+            op = asking.send(cosine_distance(pool[op.first], pool[op.second]).numpy())
     except StopIteration as stop:
         return stop.value
 
@@ -115,9 +115,9 @@ def test_an_unchanged_step_is_neither_scaled_nor_encoded(inside):
 def test_nothing_under_a_privacy_region_reaches_a_record_or_shared_memory(inside, monkeypatch):
     shared, submit = [], inside.encoder.submit
 
-    def watching(updates, questions):
+    def watching(updates, ops):
         shared.extend(update.picture.tobytes() for update in updates)
-        return submit(updates, questions)
+        return submit(updates, ops)
 
     monkeypatch.setattr(inside.encoder, "submit", watching)
     first, second = (

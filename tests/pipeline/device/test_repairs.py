@@ -61,7 +61,7 @@ def size(records):
     return sum(len(value) for record in records for value in encode(record).values())
 
 
-def assembled(rows, renewed, reported, rules, restless=False):
+def assembled(rows, renewed, reported, rules, dynamic=False):
     """The records that an assembly makes of `rows[step, cell]`. Where a cell is not `renewed`, it keeps its row."""
     steps, cells, width = rows.shape
     table, pool = rows.flatten(0, 1), RowPool(ChunkedRows(1, torch.float32, torch.device("cpu"), 1))
@@ -71,17 +71,17 @@ def assembled(rows, renewed, reported, rules, restless=False):
     recorder = Recorder(camera(), outlet)
     assembly = Assembly(0, pool, UsageLog(), lambda clip: recorder.record(clip, model))
     items = [
-        EncodedStep((Stamp(1, n / 2, n),), rules, (1, cells), pool.table(places[n]), reported[n], restless=restless)
+        EncodedStep((Stamp(1, n / 2, n),), rules, (1, cells), pool.table(places[n]), reported[n], dynamic=dynamic)
         for n in range(steps)
     ]
     for item in [*items, End(0)]:
         assembly.add(item)
-        while question := assembly.question:
-            if isinstance(question, Compare):
-                assembly.answer(cosine_distance(table[question.first], table[question.second]).numpy())
+        while op := assembly.op:
+            if isinstance(op, Compare):
+                assembly.answer(cosine_distance(table[op.first], table[op.second]).numpy())
             else:
-                whole = table[question.index].view(torch.uint8).numpy()
-                assembly.answer(Fetched(whole, in_int8(table[question.in_int8])))
+                whole = table[op.index].view(torch.uint8).numpy()
+                assembly.answer(Fetched(whole, in_int8(table[op.in_int8])))
     return outlet.records, as_array(table[places])
 
 
@@ -110,9 +110,9 @@ def test_every_cell_is_within_max_error(seed, ratio, clip_steps, mode, max_error
     steps = random.integers(1, 3 * clip_steps + 2)
     rows = wandering(random, steps, width, pace, spiky=random.integers(2)).to(dtype)
     renewed = (random.random((steps, CELLS)) < random.choice([0.1, 0.5, 1])) | (np.arange(steps) == 0)[:, None]
-    reported, restless = renewed & (random.random((steps, CELLS)) < reported_share), bool(random.integers(2))
+    reported, dynamic = renewed & (random.random((steps, CELLS)) < reported_share), bool(random.integers(2))
     rules = Rules(clip_steps, mode, ratio, 0.03, True, max_error)
-    records, truth = assembled(rows, renewed, reported, rules, restless)
+    records, truth = assembled(rows, renewed, reported, rules, dynamic)
     assert distances(steps_of(records), truth).max() <= max_error + 1e-12
     for record in (record for record in records if not record.still):
         assert (record.refill() == [record.frame(step) for step in range(record.grid[0])]).all()
@@ -135,7 +135,7 @@ def test_the_worst_row_for_8_bits_fits_the_room_that_is_left_for_it(dtype, width
 def test_a_drift_that_the_detector_never_reports_ends_stillness_only_at_max_error():
     angles = torch.arange(40.0)[:, None].expand(-1, CELLS) * 0.03  # 0.15 is 0.555 rad, which takes 19 steps
     rows, everywhere = torch.stack([angles.cos(), angles.sin()], 2), np.ones((40, CELLS), bool)
-    records, _ = assembled(rows, everywhere, ~everywhere, Rules(4, "adaptive", 0.75, 0.03, True, 0.15), restless=True)
+    records, _ = assembled(rows, everywhere, ~everywhere, Rules(4, "adaptive", 0.75, 0.03, True, 0.15), dynamic=True)
     assert [record.pts[0] for record in records if not record.still] == [0, 8, 16]
     assert [record.repairs for record in records] == [None] * 10
 

@@ -69,7 +69,7 @@ def test_the_loop_gives_the_cpus_clips_and_waits_only_for_its_own_events(small, 
 
 
 def skip_the_wait():
-    return patch.multiple(transfer.Mark, wait=lambda self: None, seconds_since=lambda self, earlier: 0.0)
+    return patch.multiple(transfer.DeviceEvent, wait=lambda self: None, seconds_since=lambda self, earlier: 0.0)
 
 
 def wait_for_the_tower_alone():
@@ -77,7 +77,7 @@ def wait_for_the_tower_alone():
 
     def planted(self, *batch):
         submitted = submit(self, *batch)
-        return type(submitted)(submitted.questions, submitted.results, (*submitted.marks[:2], submitted.marks[1]))
+        return type(submitted)(submitted.ops, submitted.results, (*submitted.marks[:2], submitted.marks[1]))
 
     return patch.object(Encoder, "submit", planted)
 
@@ -90,12 +90,12 @@ def replace_a_graphs_input():
 
 
 def reuse_the_hosts_buffer_at_once():
-    upload = transfer.Parcel.upload
-    return patch.object(transfer.Parcel, "upload", lambda self: upload(self) or self.arrays[0].fill(0))
+    upload = transfer.TransferBuffer.upload
+    return patch.object(transfer.TransferBuffer, "upload", lambda self: upload(self) or self.arrays[0].fill(0))
 
 
 def forget_the_copy_back():
-    return patch.object(transfer.Parcel, "download", lambda self: None)
+    return patch.object(transfer.TransferBuffer, "download", lambda self: None)
 
 
 def free_a_cache_before_its_kernels():
@@ -248,7 +248,7 @@ def test_rows_push_out_the_caches_that_spare_no_work_and_idle_rows_are_given_bac
                 direct.put(run, cells)
             direct.settle()
             assert encoder.memory.held_bytes <= encoder.memory.limit_bytes
-        cached = [lane._track.cached for lane in direct.loop._lanes.values()]
+        cached = [camera_state._track.cached for camera_state in direct.loop._cameras.values()]
         assert (cached[1], cached[3], all(cached)) == (True, True, False)
         direct.finish()
         for _ in range(2):
@@ -289,7 +289,7 @@ def test_280_qwen_cameras_that_change_whole_stay_within_an_80_gb_card(full_size_
     assert ([len(clips) for clips in direct.clips], direct.gaps) == ([3] * 280, [[]] * 280)
     print(f"peak {card.peak_bytes / 1e9:.1f} GB")
     assert card.peak_bytes < 0.7 * card.total_bytes  # with room for NVDEC and a small language model
-    assert card.most_pinned_bytes <= schedule.FETCH_BYTES + 2**20
+    assert card.max_pinned_bytes <= schedule.FETCH_BYTES + 2**20
     assert card.counts["captures"] == captures == 28
 
 
@@ -303,10 +303,10 @@ def test_no_scheduled_batch_needs_a_graph_that_was_not_captured(tiny, model_type
 
         @settings(max_examples=8)
         @given(st.integers(100, 500), st.integers(1, 36), st.integers(0, 99))
-        def check(cameras, most_cells, seed):
+        def check(cameras, max_cells, seed):
             direct = Direct(encoder, cameras, shape=(6, 6), keep_rows=False)
             direct.play(1, cells=36)
-            for run, cells in enumerate(np.random.default_rng(seed).integers(1, most_cells + 1, cameras)):
+            for run, cells in enumerate(np.random.default_rng(seed).integers(1, max_cells + 1, cameras)):
                 direct.put(run, cells)
             direct.finish()
             assert set(sizes) <= captured

@@ -11,7 +11,7 @@ from rig.weather import cells_under, footage, thing, wind, yard
 from stillskip.bench import scenes
 from stillskip.models import family_named
 from stillskip.pipeline.ingest.motion import stabilization, thumbnails
-from stillskip.pipeline.ingest.picture import Picture, Turn
+from stillskip.pipeline.ingest.picture import Orientation, Picture
 from stillskip.pipeline.ingest.stepper import Comparison
 from stillskip.records.geometry import Geometry
 
@@ -26,7 +26,7 @@ class Seen:
 
     recomputed: np.ndarray
     changed: np.ndarray
-    restless: np.ndarray
+    dynamic: np.ndarray
 
     def cost(self, steps=np.s_[LEARNED:]):
         """The share of cells that were recomputed, and of steps that were idle."""
@@ -39,7 +39,7 @@ def examined(pictures, family="smolvlm", size=(512, 512), **settings):
     nothing, pictures = np.zeros(comparison.shape, bool), list(pictures)
     for at in range(0, len(pictures), family.frames_per_step):
         change = comparison.examine(pictures[at : at + family.frames_per_step], at / 2, settings)
-        found.append((*((change.recompute, change.changed) if change else (nothing, nothing)), comparison.restless))
+        found.append((*((change.recompute, change.changed) if change else (nothing, nothing)), comparison.dynamic))
     return Seen(*np.array(found).swapaxes(0, 1))
 
 
@@ -78,12 +78,12 @@ def test_weather_is_learned_in_ten_seconds_and_a_walker_is_still_seen(seed, name
 def test_without_it_wind_is_change():
     seen = watch(wind(yard()), 15, background=False)
     assert seen.changed[LEARNED:].mean() > 0.2
-    assert not seen.restless.any()
+    assert not seen.dynamic.any()
 
 
-def test_only_the_tree_is_restless_and_it_is_refreshed_in_turns():
+def test_only_the_tree_is_dynamic_and_it_is_refreshed_in_turns():
     seen = watch(wind(yard()), 50, max_stale=15)
-    tree = seen.restless[-1]
+    tree = seen.dynamic[-1]
     assert (tree[1:5, 4:7].all(), tree[:, :3].any(), tree[6:].any()) == (True, False, False)
     refreshed = seen.recomputed[LEARNED:, tree]
     assert max(np.diff(np.flatnonzero(cell)).max() for cell in refreshed.T) == 30
@@ -250,6 +250,6 @@ def test_real_bushes_in_wind():
 
 def test_real_rain():
     once = footage("rain.mp4")
-    pictures = [Picture(each.frame, Turn(), each.shown_size, each.size) for each in (once + once[-2:0:-1]) * 3]
+    pictures = [Picture(each.frame, Orientation(), each.shown_size, each.size) for each in (once + once[-2:0:-1]) * 3]
     share, idle = examined(pictures).cost()
     assert (share < 0.05, idle > 0.75) == (True, True)

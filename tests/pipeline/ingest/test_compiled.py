@@ -21,13 +21,13 @@ from stillskip.pipeline.ingest.compiled import library as loading
 from stillskip.pipeline.ingest.compiled.motion import CompiledMotion
 from stillskip.pipeline.ingest.compiled.scaler import CellScaler, can_scale_cells
 from stillskip.pipeline.ingest.detection import ReferenceMotion
-from stillskip.pipeline.ingest.picture import Picture, Scaler, Turn, plane_array
+from stillskip.pipeline.ingest.picture import Orientation, Picture, Scaler, plane_array
 from stillskip.pipeline.ingest.queue import QueuedStep
-from stillskip.pipeline.messages.steps import Change, Stamp
+from stillskip.pipeline.messages.steps import CellChange, Stamp
 from structlog.testing import capture_logs
 
 REGIONS = {"ignore": [(0.55, 0.1, 0.8, 0.4)], "privacy": [(0, 0.7, 0.3, 1)]}
-TURNS = [Turn(*flags) for flags in itertools.product((False, True), repeat=3)]
+TURNS = [Orientation(*flags) for flags in itertools.product((False, True), repeat=3)]
 
 
 @cache
@@ -50,8 +50,8 @@ def assert_same_choices(pictures, family="smolvlm", size=(512, 512), max_age_s=2
         for side in sides:
             differ = at % 6 == 4 and side.differ(pictures[at - 4], step[0])
             change = side.examine(step, at / 2, max_age_s, settings.reuse)
-            masks = change and (change.recompute.tolist(), change.changed.tolist(), change.fresh, change.restless)
-            said.append((differ, masks, side.restless.tolist()))
+            masks = change and (change.recompute.tolist(), change.changed.tolist(), change.fresh, change.dynamic)
+            said.append((differ, masks, side.dynamic.tolist()))
         assert said[0] == said[1] == said[2], f"at {at / 2} s"
         shares.append(change.recompute.mean() if change else 0)
     return np.mean(shares)
@@ -110,10 +110,10 @@ def decoded(size, seed, kind="yuv420p", codec="libx264", **options):
         return next(container.decode(video=0))
 
 
-def assert_scaled_alike(frame, family, shape, turn, seed=0):
+def assert_scaled_alike(frame, family, shape, orientation, seed=0):
     family = family_named(family)
     size, scaler = (shape[1] * family.cell, shape[0] * family.cell), Scaler(family.resample)
-    picture, cells = Picture(frame, turn, size, size), np.random.default_rng(seed).random(shape) < 0.7
+    picture, cells = Picture(frame, orientation, size, size), np.random.default_rng(seed).random(shape) < 0.7
     before = [plane_array(plane).copy() for plane in frame.planes]
     assert can_scale_cells(picture)
     chosen, expected = cells.repeat(family.cell, 0).repeat(family.cell, 1), scaler.pixels(picture, ())
@@ -132,8 +132,8 @@ def assert_scaled_alike(frame, family, shape, turn, seed=0):
     st.sampled_from(["yuv420p", "yuv422p", "yuv444p"]),
     st.integers(0, 99),
 )
-def test_chosen_cells_have_ffmpegs_pixels_at_any_size(size, family, shape, turn, kind, seed):
-    assert_scaled_alike(decoded(size, seed, kind, "ffv1"), family, shape, turn, seed)
+def test_chosen_cells_have_ffmpegs_pixels_at_any_size(size, family, shape, orientation, kind, seed):
+    assert_scaled_alike(decoded(size, seed, kind, "ffv1"), family, shape, orientation, seed)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_chosen_cells_have_ffmpegs_pixels_at_any_size(size, family, shape, turn,
     ],
 )
 def test_chosen_cells_have_ffmpegs_pixels_whatever_the_colours_and_the_chromas_place(size, options):
-    assert_scaled_alike(decoded(size, 0, **options), "smolvlm", (8, 8), Turn())
+    assert_scaled_alike(decoded(size, 0, **options), "smolvlm", (8, 8), Orientation())
 
 
 @pytest.mark.parametrize("compiled", [True, False])
@@ -155,12 +155,12 @@ def test_chosen_cells_have_ffmpegs_pixels_whatever_the_colours_and_the_chromas_p
 def test_the_device_gets_a_whole_masked_picture_with_only_the_chosen_cells_renewed(monkeypatch, compiled, kind):
     monkeypatch.setattr(cell_writer, "library", lambda: builds()[0] if compiled else None)
     family, size, mask = family_named("smolvlm"), (192, 128), (0.1, 0.1, 0.9, 0.4)
-    pictures = [Picture(decoded((320, 180), seed, kind), Turn(True), size, size) for seed in range(4)]
+    pictures = [Picture(decoded((320, 180), seed, kind), Orientation(True), size, size) for seed in range(4)]
     writer, cells = CellWriter(family), np.array([[1, 0, 0], [0, 1, 1]], bool)
 
     def written(picture, *privacy):
         out = np.full((6, 16, 768), 99, np.uint8)
-        writer.write(QueuedStep((Stamp(1, 0, 0),), None, Change(cells, cells), (picture,), ()), set(privacy), out)
+        writer.write(QueuedStep((Stamp(1, 0, 0),), None, CellChange(cells, cells), (picture,), ()), set(privacy), out)
         return out, write_cells([Scaler("lanczos").pixels(picture, privacy)], family)
 
     # The first is whole, and so is the first under a new mask.

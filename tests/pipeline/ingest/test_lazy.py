@@ -42,13 +42,13 @@ def garden(path, codec, options, seconds=36, ball_from_s=21.3):
 @pytest.fixture
 def steps(monkeypatch):
     """A file's steps, and the number of packets that were decoded for them."""
-    plain, decoded = decoder.Decoding._decode, []
+    plain, decoded = decoder.PacketDecoder._decode, []
 
     def counting(self, packet, *arguments, **options):
         decoded.append(packet is not None)
         return plain(self, packet, *arguments, **options)
 
-    monkeypatch.setattr(decoder.Decoding, "_decode", counting)
+    monkeypatch.setattr(decoder.PacketDecoder, "_decode", counting)
 
     def read(path, family="smolvlm", **settings):
         found, usage, settings = [], UsageLog(), camera(path, **settings)

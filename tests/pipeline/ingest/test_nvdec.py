@@ -21,8 +21,8 @@ from stillskip.bench import scenes
 from stillskip.bench.player import Player
 from stillskip.config import Settings
 from stillskip.pipeline.ingest import nvdec, reconnect
-from stillskip.pipeline.ingest.decode.decoder import Clock, Decoding
-from stillskip.pipeline.ingest.picture import Picture, Scaler, Turn
+from stillskip.pipeline.ingest.decode.decoder import Clock, PacketDecoder
+from stillskip.pipeline.ingest.picture import Orientation, Picture, Scaler
 from stillskip.pipeline.ingest.timing.drift import Arrival
 from stillskip.pipeline.messages.device import Load
 from stillskip.pipeline.supervisor import decoder_budget
@@ -90,7 +90,7 @@ class OnCard:
 def test_its_frames_have_the_right_colours_and_start_no_threads(codec, kind):
     frames = OnCard(bars(codec, kind)), bars(codec, kind)
     threads = psutil.Process().num_threads()
-    pictures = [Picture(frame, Turn(), (1280, 720), (512, 512)) for frame in frames]
+    pictures = [Picture(frame, Orientation(), (1280, 720), (512, 512)) for frame in frames]
     assert psutil.Process().num_threads() <= threads
     for picture in pictures:
         colours = Scaler("lanczos").pixels(picture, ())[256, 64::128]
@@ -146,8 +146,8 @@ def failing_decoder(error, gpu):
 
     screen = Screen(camera("file.mp4"))
     screen.feed.nvdec = nvdec.Nvdec(screen.feed.camera, gpu)
-    decoding = Decoding(SimpleNamespace(name="h264", options={}, decode=decode), Clock(None), screen.feed)
-    return reconnect.supervise(lambda feed: list(decoding.frames(av.Packet(1), Arrival.now())), screen.feed)
+    decoder = PacketDecoder(SimpleNamespace(name="h264", options={}, decode=decode), Clock(None), screen.feed)
+    return reconnect.supervise(lambda feed: list(decoder.frames(av.Packet(1), Arrival.now())), screen.feed)
 
 
 def test_only_the_gpus_own_errors_end_its_use():

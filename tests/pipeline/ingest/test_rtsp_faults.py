@@ -109,7 +109,7 @@ def test_a_long_keyframe_interval_is_not_taken_for_intra_refresh(own, watch):
 def test_a_clock_that_lies_is_said_once_and_frames_go_by_arrival(own, watch, stamped_rate):
     with capture_logs() as logs:
         screen = watch(own(RtspCamera(coded(PICTURES), rate=21, stamped_rate=stamped_rate)).url, fps=2)
-        until(lambda: screen.feed.timeline.pace.wrong, 20)
+        until(lambda: screen.feed.timeline.drift.wrong, 20)
         started = screen.more(1).stamp.time_ns
         last = screen.more(4).stamp
     assert abs(time.time_ns() - last.time_ns) < 1e9

@@ -49,7 +49,7 @@ def test_a_clock_at_the_wrong_rate_is_sampled_and_dated_by_arrival(factor, rate)
     assert max(abs(dated(stamp) - at) for stamp, at in found) < 1
     assert len([stamp for stamp, at in found if at >= 100]) == pytest.approx(400, abs=3)
     assert len(found) == pytest.approx(600, abs=12)
-    assert timeline.pace.wrong == (factor != 0.995)
+    assert timeline.drift.wrong == (factor != 0.995)
 
 
 @pytest.mark.parametrize("rate", [1, 10])
@@ -57,19 +57,19 @@ def test_a_clock_that_goes_slow_in_mid_stream_is_found_out(rate):
     timeline, times = Timeline(1), [n / rate for n in range(60 * rate)]
     found = sampled(timeline, [(min(at, 20) + max(0, at - 20) / 100, at) for at in times])
     assert max(abs(dated(stamp) - at) for stamp, at in found) < 1
-    assert (timeline.pace.wrong, len([at for _, at in found if at >= 35])) == (True, 25)
+    assert (timeline.drift.wrong, len([at for _, at in found if at >= 35])) == (True, 25)
 
 
 def test_a_stall_just_after_connecting_does_not_blame_the_clock():
     timeline = Timeline(2)
     sampled(timeline, [(0, 0.1), (0.1, 0.12), (0.2, 2.4), (2.5, 2.5), (2.6, 2.6)])
-    assert not timeline.pace.wrong
+    assert not timeline.drift.wrong
 
 
 def test_a_clock_that_is_mended_is_believed_again():
     timeline = Timeline(2)
     found = sampled(timeline, [(min(n, 100) / 20 + max(0, n - 100) / 10, n / 10) for n in range(600)])
-    assert not timeline.pace.wrong
+    assert not timeline.drift.wrong
     assert len({stamp.epoch for stamp, _ in found}) == 1
     assert max(abs(dated(stamp) - at) for stamp, at in found) < 1
 
@@ -77,7 +77,7 @@ def test_a_clock_that_is_mended_is_believed_again():
 def test_a_reader_that_falls_behind_does_not_blame_the_clock():
     timeline = Timeline(2)
     found = sampled(timeline, [(n / 10, n / 7) for n in range(300)], prompt=False)
-    assert not timeline.pace.wrong
+    assert not timeline.drift.wrong
     assert max(abs(dated(stamp) - stamp.pts) for stamp, _ in found) < 0.31
 
 
@@ -109,20 +109,20 @@ def test_frames_that_waited_through_a_stall_at_the_start_are_not_taken_for_new(s
     taken = {n: stamp for n, at in enumerate(times) if (stamp := timeline.stamp(None, arrival(at)))}
     assert all(abs(dated(stamp) - n / 10) < 0.15 for n, stamp in taken.items())
     assert min(n for n in taken if n >= stalled_from) == 31
-    holes = len(timeline.holes.take_earlier()) + sum(stamp.resumed for stamp in taken.values())
-    assert holes == (stalled_from > 0)
+    gaps = len(timeline.gaps.take_earlier()) + sum(stamp.resumed for stamp in taken.values())
+    assert gaps == (stalled_from > 0)
 
 
 @pytest.mark.parametrize("stamped", [True, False])
 @pytest.mark.parametrize("first", [[0], [0, 1], [0, 1, 2], [0, 28], [0, 1, 26, 27, 48]])
 def test_holes_among_the_first_frames_are_each_declared_once(stamped, first):
-    timeline, holes, taken = Timeline(5), [], []
+    timeline, gaps, taken = Timeline(5), [], []
     for at in (n / 10 for n in (*first, *range(60, 90))):
         if stamp := timeline.stamp(at if stamped else None, arrival(at)):
-            holes += [(taken[-1], stamp.time_ns)] if stamp.resumed else []
-            holes += [(hole.since_ns, hole.until_ns) for hole in timeline.holes.take_earlier()]
+            gaps += [(taken[-1], stamp.time_ns)] if stamp.resumed else []
+            gaps += [(hole.since_ns, hole.until_ns) for hole in timeline.gaps.take_earlier()]
             taken.append(stamp.time_ns)
-    assert sorted(holes) == [(one, other) for one, other in pairwise(taken) if other - one > 0.35e9] != []
+    assert sorted(gaps) == [(one, other) for one, other in pairwise(taken) if other - one > 0.35e9] != []
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_source_that_is_slow_from_the_start_has_no_hole(fps, interval, stamped
     timeline = Timeline(fps)
     for at in (n * interval for n in range(20)):
         assert not timeline.stamp(at if stamped else None, arrival(at)).resumed
-        assert timeline.holes.take_earlier() == []
+        assert timeline.gaps.take_earlier() == []
 
 
 def test_a_second_stall_is_not_taken_for_a_pause_in_the_cameras_clock():

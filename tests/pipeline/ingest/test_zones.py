@@ -12,18 +12,18 @@ from rig.basics import until
 from rig.made import camera
 from rig.product import cli, lines, toml
 from stillskip.bench import scenes
-from stillskip.pipeline.ingest.picture import Picture, Scaler, Turn
+from stillskip.pipeline.ingest.picture import Orientation, Picture, Scaler
 from stillskip.pipeline.ingest.zones import Cutter
 
 ZONE = (0.5, 0.25, 0.75, 0.75)
 
 
-def cut(coded, turn, privacy=(), zone=ZONE):
+def cut(coded, orientation, privacy=(), zone=ZONE):
     frame = av.VideoFrame.from_ndarray(coded, format="rgb24").reformat(format="yuv420p")
-    shown = (frame.height, frame.width) if turn.transposed else (frame.width, frame.height)
+    shown = (frame.height, frame.width) if orientation.transposed else (frame.width, frame.height)
     whole = camera("file.mp4", privacy=privacy, zones={"door": zone})
     cutter = Cutter(zone, SimpleNamespace(camera=whole), SimpleNamespace(frame_size=lambda *size: (512, 512)))
-    picture = Picture(frame, turn, shown, shown)
+    picture = Picture(frame, orientation, shown, shown)
     part = cutter(picture)
     return (
         Scaler("lanczos").pixels(picture, ()),
@@ -32,27 +32,27 @@ def cut(coded, turn, privacy=(), zone=ZONE):
     )
 
 
-@pytest.mark.parametrize("turn", [Turn(*bits) for bits in np.ndindex(2, 2, 2)])
-def test_a_zone_shows_its_part_of_the_shown_picture(turn):
-    whole, part, _ = cut(np.asarray(scenes.backdrop().resize((640, 480))), turn)
+@pytest.mark.parametrize("turn", [Orientation(*bits) for bits in np.ndindex(2, 2, 2)])
+def test_a_zone_shows_its_part_of_the_shown_picture(orientation):
+    whole, part, _ = cut(np.asarray(scenes.backdrop().resize((640, 480))), orientation)
     height, width, _ = whole.shape
     expected = whole[height // 4 : 3 * height // 4, width // 2 : 3 * width // 4]
     assert part.shown_size == expected.shape[1::-1]
-    assert np.abs(Scaler("area").rgb(part.frame, part.shown_size, turn).astype(int) - expected).mean() < 1
+    assert np.abs(Scaler("area").rgb(part.frame, part.shown_size, orientation).astype(int) - expected).mean() < 1
 
 
-@pytest.mark.parametrize("turn", [Turn(), Turn(True, False, True)])
-def test_nothing_of_a_privacy_region_reaches_an_enlarged_zone(turn):
+@pytest.mark.parametrize("turn", [Orientation(), Orientation(True, False, True)])
+def test_nothing_of_a_privacy_region_reaches_an_enlarged_zone(orientation):
     hidden, plain = (0.55, 0.4, 0.6, 0.5), np.full((160, 160, 3), 120, np.uint8)
     secret = plain.copy()
-    shown = secret.transpose(1, 0, 2)[:, ::-1] if turn.transposed else secret
+    shown = secret.transpose(1, 0, 2)[:, ::-1] if orientation.transposed else secret
     shown[64:80, 88:96] = (255, 0, 0)
-    assert not np.array_equal(cut(plain, turn)[2], cut(secret, turn)[2])
-    assert np.array_equal(cut(plain, turn, [hidden])[2], cut(secret, turn, [hidden])[2])
+    assert not np.array_equal(cut(plain, orientation)[2], cut(secret, orientation)[2])
+    assert np.array_equal(cut(plain, orientation, [hidden])[2], cut(secret, orientation, [hidden])[2])
 
 
 def test_a_zone_of_next_to_no_size_still_gives_a_picture():
-    assert cut(np.zeros((64, 64, 3), np.uint8), Turn(), zone=(0.999, 0.999, 1, 1))[1].shown_size == (8, 8)
+    assert cut(np.zeros((64, 64, 3), np.uint8), Orientation(), zone=(0.999, 0.999, 1, 1))[1].shown_size == (8, 8)
 
 
 def test_a_files_zones_are_published_as_cameras_and_change_only_for_what_is_in_them(tiny, redis, reader, tmp_path):

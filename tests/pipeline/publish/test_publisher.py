@@ -15,7 +15,7 @@ from rig.servers import Redis, Relay
 from stillskip import Reader
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish.cursor import Cursor
-from stillskip.pipeline.publish.message import Message
+from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.pipeline.publish.sequencer import Sequencer
 
 CLIPS = "stillskip:{cam}:clips"
@@ -172,8 +172,8 @@ def test_the_cursor_takes_each_message_once_and_names_exactly_what_never_came(ru
     for number, fates in enumerate(runs):
         for serial, arrives in enumerate(fates):
             last = serial == len(fates) - 1
-            message = Message(f"run{number}", serial, serial, number, serial, {}, final=last and ended_in_order)
-            assert Message.parse(message.dump()) == message
+            message = SpoolMessage(f"run{number}", serial, serial, number, serial, {}, final=last and ended_in_order)
+            assert SpoolMessage.parse(message.dump()) == message
             if arrives:
                 assert not cursor.covers(message)
                 gap = cursor.gap_before(message)

@@ -25,9 +25,9 @@ from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.messages import shared
 from stillskip.pipeline.messages.channel import Channel, Closed
 from stillskip.pipeline.messages.ingest import State
-from stillskip.pipeline.messages.steps import Announce, Change, Stamp
+from stillskip.pipeline.messages.steps import Announce, CellChange, Stamp
 from stillskip.pipeline.supervisor import ingest_pool, isolation
-from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.supervisor.camera_health import CameraHealth
 from stillskip.pipeline.usage import Usage, UsageLog
 from stillskip.records.events import Gap, Offline
 from stillskip.runtime import machine
@@ -110,7 +110,7 @@ def test_a_live_queue_is_bounded_declares_every_drop_and_forgets_no_cell(moves, 
         scene = np.where(mask, len(scenes) + 1, scene)
         pictures = (SimpleNamespace(scene=scene, nbytes=2**25),) if move else ()
         queue.put(
-            QueuedStep((Stamp(1, 0, len(scenes)),), None, Change(mask, mask) if move else None, pictures, ()), late
+            QueuedStep((Stamp(1, 0, len(scenes)),), None, CellChange(mask, mask) if move else None, pictures, ()), late
         )
         scenes.append(scene.tolist())
         assert sum(bool(getattr(item, "pictures", ())) for item in queue._items) <= (8 if late else 4)
@@ -121,7 +121,7 @@ def test_a_live_queue_is_bounded_declares_every_drop_and_forgets_no_cell(moves, 
 
 
 def test_a_camera_that_loses_frames_to_overload_is_in_trouble_until_that_ends(monkeypatch):
-    health = Health()
+    health = CameraHealth()
     assert all(map(health.move, (State.CONNECTING, State.ONLINE)))
     assert trouble(health.report()) is None
     health.add(Usage(drops={"overload": 1}))
@@ -132,7 +132,7 @@ def test_a_camera_that_loses_frames_to_overload_is_in_trouble_until_that_ends(mo
 
 
 def test_a_failed_camera_stays_failed_until_it_is_started_again():
-    health = Health()
+    health = CameraHealth()
     assert not health.move(State.ONLINE)
     assert all(health.move(state) for state in (State.CONNECTING, State.ONLINE, State.OFFLINE, State.ONLINE))
     assert health.move(State.FAILED, "no memory")
@@ -145,15 +145,15 @@ def test_a_failed_camera_stays_failed_until_it_is_started_again():
 def test_the_camera_that_crashes_is_found_in_a_few_crashes_and_no_other_is_blamed(count, at):
     names, suspicion = [f"c{n}" for n in range(count)], isolation.Isolation()
     bad, crashes = names[at % count], 0
-    while not suspicion.standing(bad, 0).isolated:
-        group = suspicion.standing(bad, 0).group
-        suspicion.crashed([name for name in names if suspicion.standing(name, 0).group == group], 0)
+    while not suspicion.history(bad, 0).isolated:
+        group = suspicion.history(bad, 0).group
+        suspicion.crashed([name for name in names if suspicion.history(name, 0).group == group], 0)
         crashes += 1
         assert crashes <= 6
-    standings = {name: suspicion.standing(name, 0) for name in names}
-    assert [name for name, each in standings.items() if each.isolated or each.group == standings[bad].group] == [bad]
-    assert len({each.group for each in standings.values()}) <= isolation.MOST_GROUPS
-    assert suspicion.standing(bad, isolation.FORGOTTEN_AFTER_S) == isolation.Standing()
+    histories = {name: suspicion.history(name, 0) for name in names}
+    assert [name for name, each in histories.items() if each.isolated or each.group == histories[bad].group] == [bad]
+    assert len({each.group for each in histories.values()}) <= isolation.MAX_GROUPS
+    assert suspicion.history(bad, isolation.FORGOTTEN_AFTER_S) == isolation.CrashHistory()
 
 
 async def test_months_of_crashes_do_not_add_processes_without_bound(monkeypatch):
@@ -164,17 +164,17 @@ async def test_months_of_crashes_do_not_add_processes_without_bound(monkeypatch)
             self.gone = asyncio.Event().wait
 
     monkeypatch.setattr(ingest_pool, "Child", Idle)
-    door, other_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    control_socket, other_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
     suspicion = isolation.Isolation()
-    with door, other_end:
-        pool = ingest_pool.Ingests(door, 2, suspicion, lambda: None)
+    with control_socket, other_end:
+        pool = ingest_pool.IngestPool(control_socket, 2, suspicion, lambda: None)
         for number, name in enumerate(f"c{n}" for n in range(40)):
             for _ in range(2):
                 suspicion.crashed([name], time.monotonic())
             pool.place(name).runs[number] = SimpleNamespace(camera=name)
             suspicion.forget(name)
             pool.tick()
-    assert [process.group for process in pool.processes.values()] == [isolation.SHARED] * (2 + isolation.MOST_GROUPS)
+    assert [process.group for process in pool.processes.values()] == [isolation.SHARED] * (2 + isolation.MAX_GROUPS)
 
 
 def fake_process(folder, cgroup, mounts, files):

@@ -13,7 +13,7 @@ from aiohttp import web
 from stillskip.config import Settings
 from stillskip.config.http_access import server_token
 from stillskip.console.auth.accounts import OWNER, Accounts, Role
-from stillskip.console.auth.sessions import Session, Tickets
+from stillskip.console.auth.sessions import Session, Sessions
 from stillskip.pipeline.supervisor.whip_routes import allowed_origin
 from stillskip.runtime.health import is_local_scrape
 from stillskip.runtime.http_server import HttpError, presents
@@ -39,12 +39,12 @@ def _is_reading(request: web.Request) -> bool:
 
 
 class Access:
-    """Tells who a request is from, and refuses what they may not do."""
+    """The access rules: they tell who a request is from, and refuse what that person may not do."""
 
     def __init__(self, settings: Settings, accounts: Accounts) -> None:
         self._settings, self.accounts = settings, accounts
         self.token = server_token(settings)
-        self.tickets = Tickets(self.token)
+        self.sessions = Sessions(self.token)
         self._public_host = urlsplit(settings.public_url or "").netloc
 
     def _is_from_proxy(self, request: web.Request) -> bool:
@@ -62,7 +62,7 @@ class Access:
         return request.secure or (said or "").lower().startswith("https")
 
     def _by_cookie(self, request: web.Request) -> Visitor | None:
-        session = self.tickets.session(request.cookies.get(self.tickets.cookie_name, ""))
+        session = self.sessions.session(request.cookies.get(self.sessions.cookie_name, ""))
         if session is None or self.accounts.is_signed_out(session.id):
             return None
         if session.user == OWNER:
@@ -94,9 +94,9 @@ class Access:
         if _is_reading(request) and headers.get("Sec-Fetch-Dest") == "document":  # a link in an alert was followed
             return
         # A proxy may change Host, and a browser sends Sec-Fetch-Site only over HTTPS or to localhost.
-        origin, site = headers.get("Origin"), headers.get("Sec-Fetch-Site", "none")
+        origin, cluster = headers.get("Origin"), headers.get("Sec-Fetch-Site", "none")
         names_us = not origin or origin.partition("://")[2] in (request.host, self._public_host or request.host)
-        if site != "same-origin" and not (site == "none" and (names_us or _OWN_PAGE in headers)):
+        if cluster != "same-origin" and not (cluster == "none" and (names_us or _OWN_PAGE in headers)):
             raise HttpError(403, "requests from other origins are refused")
 
     def check(self, request: web.Request) -> None:

@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.errors import ConfigError, Conflict, NotFound
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import PEOPLE, Draft, body_of, starting_with
 
 Role = Literal["viewer", "admin"]
@@ -23,6 +23,8 @@ _HASHER = PasswordHasher()
 
 @dataclass(frozen=True)
 class Account:
+    """A user, as stored."""
+
     name: str
     role: Role
     password_hash: str | None  # None for one who comes only through a proxy
@@ -45,7 +47,7 @@ def is_user_name(name: str) -> bool:
 class Accounts:
     """The methods that hash or store take a while, so call those from a thread."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: ConfigStore) -> None:
         self._fleet = fleet
 
     def get(self, name: str) -> Account | None:
@@ -93,12 +95,12 @@ class Accounts:
     def is_signed_out(self, session: str) -> bool:
         return session in body_of(self._fleet.documents.get(PEOPLE, {}), _SIGNED_OUT)
 
-    def spend(self, ticket: str, expires_s: float) -> bool:
+    def spend(self, signed: str, expires_s: float) -> bool:
         """A session or a link, by its id. Any copy of it is then worthless. False if it was spent already."""
 
         def propose(draft: Draft) -> bool:
             unexpired = {each: at_s for each, at_s in draft.get(PEOPLE, _SIGNED_OUT).items() if at_s > time.time()}
-            draft.set(PEOPLE, _SIGNED_OUT, {ticket: expires_s} | unexpired)
-            return ticket not in unexpired
+            draft.set(PEOPLE, _SIGNED_OUT, {signed: expires_s} | unexpired)
+            return signed not in unexpired
 
         return self._fleet.annotate(propose, waits=False)

@@ -15,7 +15,7 @@ def _keys(address: str, user: str) -> list[_Key]:
     return [("pair", address, name), ("address", address), ("user", name)]
 
 
-class Attempts:
+class SignInLimiter:
     """An attempt counts as failed from its start, so that many at once gain nothing."""
 
     def __init__(self) -> None:

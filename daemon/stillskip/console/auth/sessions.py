@@ -1,4 +1,4 @@
-"""Cookies, and links that sign the owner in. Both are sealed under the token, so any console that has it takes them."""
+"""Cookies, and links that sign the owner in. Both are encrypted under the token, so any console takes them."""
 
 import base64
 import json
@@ -14,18 +14,22 @@ LINK_S = 3600
 
 @dataclass(frozen=True)
 class Session:
+    """What a cookie says about who has signed in."""
+
     id: str
     user: str
     stamp: str  # of the account, when it began
     expires_s: float
 
 
-def _padded(ticket: str) -> str:
+def _padded(signed: str) -> str:
     """A ticket has no = at its end, which a cookie would have to quote, and a chat would leave out of a link."""
-    return ticket + "=" * (-len(ticket) % 4)
+    return signed + "=" * (-len(signed) % 4)
 
 
-class Tickets:
+class Sessions:
+    """The issuer and checker of session cookies and sign-in links."""
+
     def __init__(self, token: str) -> None:
         def key(purpose: str) -> bytes:
             return blake3(token.encode(), derive_key_context=f"stillskip console {purpose} 1").digest()

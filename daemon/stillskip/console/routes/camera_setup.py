@@ -11,7 +11,7 @@ from aiohttp import web
 from pydantic import Field
 
 from stillskip.config.fields import Secret, Strict, validate
-from stillskip.console.context import CONTROL, json_body
+from stillskip.console.context import CONTEXT, json_body
 from stillskip.console.discovery import Device, Stream, discover, streams_of
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
@@ -26,6 +26,8 @@ _probing: set[object] = set()
 
 
 class Login(Strict):
+    """An ONVIF camera's address and credentials."""
+
     address: str = Field(max_length=300, description="HOST or HOST:PORT")
     username: str = Field("", max_length=200)
     password: Secret | None = None
@@ -51,20 +53,20 @@ async def _run_probe(given: bytes) -> dict[str, Any]:
 
 @routes.described("post", "/api/probe", "Test a camera's settings without saving them", {200: dict[str, Any]}, GIVEN)
 async def probe(request: web.Request) -> web.Response:
-    control, body = request.app[CONTROL], await json_body(request)
+    context, body = request.app[CONTEXT], await json_body(request)
     name = body.pop("name", None) or "new"
     body.pop("revision", None)
     if not isinstance(name, str):
         raise HttpError(400, "name must be text")
     # With the regions that it would have: they hold for this picture too.
-    camera = control.site.fleet.trial(name, {key: value for key, value in body.items() if key != "privacy"})
+    camera = context.cluster.fleet.trial(name, {key: value for key, value in body.items() if key != "privacy"})
     if not camera.live or camera.kind == "webcam":
         raise HttpError(400, "only a network source can be tested from here")
     if len(_probing) >= _PROBES:
         raise HttpError(429, f"{_PROBES} tests are running already; try again shortly")
     _probing.add(turn := object())
     try:
-        found = await _run_probe(pickle.dumps((camera.without_variables(), control.settings.ice_servers)))
+        found = await _run_probe(pickle.dumps((camera.without_variables(), context.settings.ice_servers)))
     finally:
         _probing.discard(turn)
     if "error" in found:

@@ -3,7 +3,7 @@
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from stillskip.console.context import CONTROL, edit, json_body, named_camera, named_revision
+from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import GIVEN, SHOWN, describe
 from stillskip.errors import Conflict, NotFound
@@ -15,14 +15,16 @@ routes = Routes()
 
 
 class NewRegion(BaseModel):
+    """A privacy mask to add."""
+
     region: Region
     past: bool = Field(True, description="whether it also covers what is stored already")
 
 
-async def _reply(request: web.Request, whole: str, status: int = 200, name: str | None = None) -> web.Response:
-    described = await describe(request.app[CONTROL].site, [whole], zones=name is not None)
-    if (camera := next((each for each in described if each["name"] == (name or whole)), None)) is None:
-        raise NotFound(f"there is no camera {whole}")
+async def _reply(request: web.Request, parent: str, status: int = 200, name: str | None = None) -> web.Response:
+    described = await describe(request.app[CONTEXT].cluster, [parent], zones=name is not None)
+    if (camera := next((each for each in described if each["name"] == (name or parent)), None)) is None:
+        raise NotFound(f"there is no camera {parent}")
     return web.json_response(camera, status=status, headers={"ETag": f'"{camera.get("revision")}"'})
 
 
@@ -51,8 +53,8 @@ async def _save(request: web.Request, name: str | None) -> web.Response:
 
 @routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]})  # type: ignore[valid-type]
 async def list_cameras(request: web.Request) -> web.Response:
-    site = request.app[CONTROL].site
-    return web.json_response(await describe(site, site.names()))
+    cluster = request.app[CONTEXT].cluster
+    return web.json_response(await describe(cluster, cluster.names()))
 
 
 @routes.described("post", "/api/cameras", "Add a camera; name and source are required", {201: SHOWN}, GIVEN)
@@ -62,8 +64,8 @@ async def add_camera(request: web.Request) -> web.Response:
 
 @routes.described("get", "/api/cameras/{name}", "One camera's settings and status", {200: SHOWN})
 async def get_camera(request: web.Request) -> web.Response:
-    whole, zone = named_camera(request)
-    return await _reply(request, whole, name=zone and request.match_info["name"])
+    parent, zone = named_camera(request)
+    return await _reply(request, parent, name=zone and request.match_info["name"])
 
 
 @routes.described(
@@ -108,7 +110,7 @@ async def uncover(request: web.Request) -> web.Response:
 
 @routes.described("get", "/api/cameras/{name}/picture.jpg", "The latest picture", {200: "image/jpeg"})
 async def picture(request: web.Request) -> web.Response:
-    site, (whole, _) = request.app[CONTROL].site, named_camera(request)
-    if (jpeg := await site.picture(whole, request.match_info["name"])) is None:
+    cluster, (parent, _) = request.app[CONTEXT].cluster, named_camera(request)
+    if (jpeg := await cluster.picture(parent, request.match_info["name"])) is None:
         raise HttpError(404, "the camera has given no picture yet")
     return web.Response(body=jpeg, content_type="image/jpeg")

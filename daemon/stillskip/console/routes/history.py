@@ -8,10 +8,10 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.console.context import CONTROL, query
+from stillskip.console.context import CONTEXT, query
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import During, camera_of, clip_reply, jpeg_reply, picture_path, read
-from stillskip.incidents.incident import Wanted
+from stillskip.console.routes.history_common import TimeRange, camera_of, clip_reply, jpeg_reply, picture_path, read
+from stillskip.incidents.incident import IncidentQuery
 from stillskip.records.absences import Period
 from stillskip.runtime.http_server import HttpError
 from stillskip.units import iso_time
@@ -33,6 +33,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Timeline:
+    """A camera's coverage, activity and incidents over a range of time."""
+
     since_ns: int
     until_ns: int
     periods: list[Period]
@@ -40,7 +42,9 @@ class Timeline:
     incidents: list[dict[str, Any]]
 
 
-class Episodes(During):
+class Episodes(TimeRange):
+    """The parameters of a request for episodes."""
+
     camera: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$", description="a camera's name")
     limit: int = Field(50, ge=1, le=1000, description="in [1, 1000]")
 
@@ -75,24 +79,26 @@ async def picture(request: web.Request) -> web.Response:
     camera, time_ns = camera_of(request), request.match_info["time_ns"]
     if not (time_ns.isascii() and time_ns.isdigit() and len(time_ns) < 20 and int(time_ns) < 2**62):
         raise HttpError(400, "a picture is named by its time, in UTC nanoseconds")
-    return jpeg_reply(await read(request, lambda library: library.register.picture_at(camera, int(time_ns))))
+    return jpeg_reply(await read(request, lambda library: library.incidents.picture_at(camera, int(time_ns))))
 
 
-@routes.described("get", _CAMERA + "/clip.mp4", "Up to ten minutes, as H.264", {200: "video/mp4"}, query=During)
+@routes.described("get", _CAMERA + "/clip.mp4", "Up to ten minutes, as H.264", {200: "video/mp4"}, query=TimeRange)
 async def clip(request: web.Request) -> web.Response:
-    camera, (since_ns, until_ns) = camera_of(request), query(request, During).closed_ns(30, limits.CLIP_S)
-    data = await read(request, lambda library: library.register.clip_of(camera, since_ns, until_ns))
+    camera, (since_ns, until_ns) = camera_of(request), query(request, TimeRange).closed_ns(30, limits.CLIP_S)
+    data = await read(request, lambda library: library.incidents.clip_of(camera, since_ns, until_ns))
     return clip_reply(request, data, f"{camera}-{iso_time(since_ns)[:19].replace(':', '')}Z.mp4")
 
 
-@routes.described("get", _CAMERA + "/timeline", "Its account, activity and incidents", {200: Timeline}, query=During)
+@routes.described(
+    "get", _CAMERA + "/timeline", "Its coverage, activity and incidents", {200: Timeline}, query=TimeRange
+)
 async def timeline(request: web.Request) -> web.Response:
-    camera, (since_ns, until_ns) = camera_of(request), query(request, During).closed_ns(3600, _TIMELINE_S)
+    camera, (since_ns, until_ns) = camera_of(request), query(request, TimeRange).closed_ns(3600, _TIMELINE_S)
 
     def gather(library: Library) -> Timeline:
         periods = coarse(library.reader.coverage(camera, since_ns, until_ns), (until_ns - since_ns) // _PERIODS)
         activity = bars(library.reader.store.picture_times(camera, since_ns, until_ns), since_ns, until_ns)
-        incidents = library.register.page(Wanted(camera, since_ns=since_ns, limit=_BARS).until(until_ns))
+        incidents = library.incidents.page(IncidentQuery(camera, since_ns=since_ns, limit=_BARS).until(until_ns))
         return Timeline(since_ns, until_ns, periods, activity, [each.shown() for each in incidents])
 
     return web.json_response(asdict(await read(request, gather)))
@@ -115,17 +121,17 @@ async def recorded(request: web.Request) -> web.Response:
 async def removed(request: web.Request) -> web.Response:
     from stillskip.archive.purge import camera_of_source
 
-    site = request.app[CONTROL].site
+    cluster = request.app[CONTEXT].cluster
 
     def is_gone(library: Library, name: str) -> bool:
         """One that was never stored here may be another daemon's."""
-        if site.has(name) or name in site.fleet.names:
+        if cluster.has(name) or name in cluster.fleet.names:
             return False
-        return site.fleet.has_had(name) or not library.redis.extent(name).leased
+        return cluster.fleet.has_had(name) or not library.redis.extent(name).leased
 
     def gather(library: Library) -> list[str]:
-        wholes = {camera_of_source(library, name) for name in library.reader.cameras()}
-        return [name for name in wholes if is_gone(library, name)]
+        parents = {camera_of_source(library, name) for name in library.reader.cameras()}
+        return [name for name in parents if is_gone(library, name)]
 
     return web.json_response(sorted(await read(request, gather)))
 

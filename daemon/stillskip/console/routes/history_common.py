@@ -28,7 +28,7 @@ _readers, _streamers = ThreadPoolExecutor(6, "console"), ThreadPoolExecutor(_STR
 _streaming: set[object] = set()
 
 
-class During(Strict):
+class TimeRange(Strict):
     """A range of time, in the words of the command line or in UTC nanoseconds."""
 
     last: str | None = Field(None, max_length=100, description="a duration, such as 12h")

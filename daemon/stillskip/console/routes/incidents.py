@@ -8,10 +8,10 @@ from pydantic import Field, create_model
 
 from stillskip.archive.library import Library
 from stillskip.console.auth.access import visitor_name
-from stillskip.console.context import CONTROL, query
+from stillskip.console.context import CONTEXT, query
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import During, clip_reply, jpeg_reply, read
-from stillskip.incidents.incident import INTERNAL, Incident, Wanted, check_state
+from stillskip.console.routes.history_common import TimeRange, clip_reply, jpeg_reply, read
+from stillskip.incidents.incident import INTERNAL, Incident, IncidentQuery, check_state
 
 routes = Routes()
 _ONE = "/api/incidents/{id}"
@@ -21,7 +21,9 @@ _FIELDS |= {"picture": (str | None, ...), "clip": (str | None, ...)}
 SHOWN = create_model("Incident", **_FIELDS)
 
 
-class Listed(During):
+class IncidentParameters(TimeRange):
+    """The parameters of a request for incidents."""
+
     camera: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$", description="a camera's name")
     state: str | None = Field(None, description="open, new, acknowledged or wrong")
     name: str | None = Field(None, max_length=200, description="a part of the watch's name or question")
@@ -33,35 +35,35 @@ def _reply(incident: Incident) -> web.Response:
     return web.json_response(incident.shown())
 
 
-@routes.described("get", "/api/incidents", "Incidents, newest first", {200: list[SHOWN]}, query=Listed)  # type: ignore[valid-type]
+@routes.described("get", "/api/incidents", "Incidents, newest first", {200: list[SHOWN]}, query=IncidentParameters)  # type: ignore[valid-type]
 async def list_incidents(request: web.Request) -> web.Response:
-    listed = query(request, Listed)
+    listed = query(request, IncidentParameters)
 
     def page(library: Library) -> list[Incident]:
         since_ns, until_ns = listed.ends_ns()
-        wanted = Wanted(listed.camera, check_state(listed.state), listed.name, since_ns or 0, limit=listed.limit)
+        wanted = IncidentQuery(listed.camera, check_state(listed.state), listed.name, since_ns or 0, limit=listed.limit)
         if listed.before:
-            last = library.register.get(listed.before)
+            last = library.incidents.get(listed.before)
             wanted = replace(wanted, before=(last.time_ns, last.id))
-        return library.register.page(wanted.until(until_ns))
+        return library.incidents.page(wanted.until(until_ns))
 
     return web.json_response([incident.shown() for incident in await read(request, page)])
 
 
 @routes.described("get", _ONE, "One incident", {200: SHOWN})
 async def get_incident(request: web.Request) -> web.Response:
-    return _reply(await read(request, lambda library: library.register.get(request.match_info["id"])))
+    return _reply(await read(request, lambda library: library.incidents.get(request.match_info["id"])))
 
 
 @routes.described("get", _ONE + "/picture.jpg", "The picture that was judged", {200: "image/jpeg"})
 async def picture(request: web.Request) -> web.Response:
-    return jpeg_reply(await read(request, lambda library: library.register.picture(request.match_info["id"])))
+    return jpeg_reply(await read(request, lambda library: library.incidents.picture(request.match_info["id"])))
 
 
 @routes.described("get", _ONE + "/clip.mp4", "From before the raise to after it", {200: "video/mp4"})
 async def clip(request: web.Request) -> web.Response:
     identity = request.match_info["id"]
-    data = await read(request, lambda library: library.register.clip(identity))
+    data = await read(request, lambda library: library.incidents.clip(identity))
     return clip_reply(request, data, f"incident-{identity[:8]}.mp4")
 
 
@@ -69,22 +71,22 @@ async def clip(request: web.Request) -> web.Response:
 @routes.described("delete", _ONE + "/acknowledge", "Take that back", {200: SHOWN})
 async def acknowledge(request: web.Request) -> web.Response:
     identity, by = request.match_info["id"], visitor_name(request) if request.method == "POST" else None
-    return _reply(await read(request, lambda library: library.register.acknowledge(identity, by)))
+    return _reply(await read(request, lambda library: library.incidents.acknowledge(identity, by)))
 
 
 @routes.described("post", _ONE + "/wrong", "Mark it wrong: its watch stays quiet for scenes like it", {200: SHOWN})
 async def mark_wrong(request: web.Request) -> web.Response:
     identity, by = request.match_info["id"], visitor_name(request)
-    return _reply(await read(request, lambda library: library.register.mark_wrong(identity, by)))
+    return _reply(await read(request, lambda library: library.incidents.mark_wrong(identity, by)))
 
 
 @routes.described("delete", _ONE + "/wrong", "Take that back, even if it has expired", {200: SHOWN, 204: None})
 async def undo_wrong(request: web.Request) -> web.Response:
-    incident = await read(request, lambda library: library.register.undo_wrong(request.match_info["id"]))
+    incident = await read(request, lambda library: library.incidents.undo_wrong(request.match_info["id"]))
     return _reply(incident) if incident else web.Response(status=204)
 
 
 @routes.described("get", "/api/wrong", "The scenes that watches are quiet for", {200: list[dict[str, Any]]})
 async def list_wrong(request: web.Request) -> web.Response:
-    await request.app[CONTROL].site.refresh()
-    return web.json_response(await read(request, lambda library: library.register.marked_wrong()))
+    await request.app[CONTEXT].cluster.refresh()
+    return web.json_response(await read(request, lambda library: library.incidents.marked_wrong()))

@@ -13,7 +13,7 @@ from stillskip.archive.library import Library
 from stillskip.config.fields import validate
 from stillskip.console.context import json_body, query
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import LIBRARY, LINES, During, lines_reply, picture_path, read
+from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, lines_reply, picture_path, read
 from stillskip.coord.rpc import Payload
 from stillskip.units import iso_time
 
@@ -21,14 +21,18 @@ routes = Routes()
 _Name = Annotated[str, AfterValidator(limits.check_name)]
 
 
-class Search(During):
+class Search(TimeRange):
+    """The parameters of a search."""
+
     q: str = Field(description="plain words, such as: a red van")
     camera: _Name | None = None
     limit: int = Field(12, ge=1, le=limits.FOUND, description=f"in [1, {limits.FOUND}]")
     check: bool = Field(False, description="true or false: whether the VLM checks the best few")
 
 
-class Question(During):
+class Question(TimeRange):
+    """A question about a range of time."""
+
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     cameras: tuple[_Name, ...] = Field((), max_length=limits.CAMERAS_PER_QUESTION, description="up to 16; none is all")
     budget: int = Field(2048, ge=1, le=65536, description="video tokens, in [1, 65536]")
@@ -37,6 +41,8 @@ class Question(During):
 
 @dataclass(frozen=True)
 class Moment:
+    """One picture of one camera, which a search found or an answer rests on."""
+
     camera: str
     time_ns: int
     time: str
@@ -59,7 +65,7 @@ def _find(library: Library, wanted: Search) -> list[Moment]:
     words, archive = search.check_words(wanted.q), library.needed_archive()
     vector = search.vector_from_archiver(library.pool("archiver"), words)
     cameras, limit = [wanted.camera] if wanted.camera else [], max(wanted.limit, search.CHECKED * wanted.check)
-    found = search.search(archive, library.register.masks(), vector, cameras, *wanted.ends_ns(), limit)
+    found = search.search(archive, library.incidents.masks(), vector, cameras, *wanted.ends_ns(), limit)
     if wanted.check:
         found = search.checked(found, words, lambda kind, **about: filter(None, to_worker(library, kind, **about)))
     return [Moment.at(each.camera, each.time_ns, each.score, each.checked) for each in found[: wanted.limit]]

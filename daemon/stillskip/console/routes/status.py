@@ -6,18 +6,18 @@ from typing import Any
 
 from aiohttp import web
 
-from stillskip.console.context import CONTROL
+from stillskip.console.context import CONTEXT
 from stillskip.console.openapi import Operation, Routes
 from stillskip.console.serialization import describe
 from stillskip.pipeline.supervisor.whip_routes import SDP
-from stillskip.runtime.polled import Lookup
+from stillskip.runtime.polled import PolledValue
 
 routes = Routes()
 STATIC = Path(__file__).parents[1] / "static"
 _VERDICTS = {200: "text/plain", 503: "text/plain"}
 
 
-ALERTS = web.AppKey("alerts", Lookup)
+ALERTS = web.AppKey("alerts", PolledValue)
 
 
 @routes.get("/")
@@ -27,10 +27,10 @@ async def page(request: web.Request) -> web.FileResponse:
 
 @routes.described("get", "/api/status", "The daemon, every camera and its recent alerts", {200: dict[str, Any]})
 async def status(request: web.Request) -> web.Response:
-    control, alerts = request.app[CONTROL], await request.app[ALERTS].get()
-    described = await describe(control.site, control.site.names(), zones=True)
+    context, alerts = request.app[CONTEXT], await request.app[ALERTS].get()
+    described = await describe(context.cluster, context.cluster.names(), zones=True)
     cameras = [each | {"alerts": alerts.get(each["name"], [])} for each in sorted(described, key=itemgetter("name"))]
-    return web.json_response(control.about() | {"cameras": cameras})
+    return web.json_response(context.about() | {"cameras": cameras})
 
 
 routes.operations += [

@@ -12,9 +12,9 @@ from stillskip.archive.library import Library
 from stillskip.config import Watch
 from stillskip.config.fields import Strict, ZoneName, validate
 from stillskip.config.watch import PRESETS, RAISE_AT
-from stillskip.console.context import CONTROL, json_body, named_camera, query
+from stillskip.console.context import CONTEXT, json_body, named_camera, query
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import LIBRARY, LINES, During, camera_of, lines_reply, read
+from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, camera_of, lines_reply, read
 from stillskip.console.routes.questions import to_worker
 from stillskip.coord.rpc import Payload
 from stillskip.errors import NotFound
@@ -25,7 +25,9 @@ _CAMERA = "/api/cameras/{name}"
 _SCORES_S, _TRIAL_S = 31 * 86400, 86400
 
 
-class Scored(During):
+class Scored(TimeRange):
+    """A question and a range of time, to read or compute scores for."""
+
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     zone: ZoneName | None = None
     choices: str = Field("", max_length=2000, description="a watch's choices, one on each line")
@@ -36,6 +38,8 @@ class Scored(During):
 
 
 class Presets(Strict):
+    """The presets' questions by name, and the default threshold."""
+
     questions: dict[str, str]
     threshold: float
 
@@ -73,7 +77,7 @@ async def try_watch(request: web.Request) -> web.StreamResponse:
 async def test_sinks(request: web.Request) -> web.Response:
     from stillskip.notify.sinks.registry import tested
 
-    stored, identity = request.app[CONTROL].site.fleet.stored(named_camera(request)[0]), request.match_info["watch"]
+    stored, identity = request.app[CONTEXT].cluster.fleet.stored(named_camera(request)[0]), request.match_info["watch"]
     if identity not in stored.watch_ids:
         raise NotFound(f"camera {stored.camera.name} has no watch {identity[:128]}")
     watch = stored.camera.watch[stored.watch_ids.index(identity)]

@@ -15,9 +15,9 @@ from stillskip.config.fields import Strict, validate
 from stillskip.console.audit_log import Change, recent_changes
 from stillskip.console.auth.access import ACCESS, Visitor
 from stillskip.console.auth.accounts import OWNER, Account, Role
-from stillskip.console.auth.rate_limit import Attempts
+from stillskip.console.auth.rate_limit import SignInLimiter
 from stillskip.console.auth.sessions import LINK_S
-from stillskip.console.context import CONTROL, json_body
+from stillskip.console.context import CONTEXT, json_body
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.runtime.http_server import HttpError, is_token
@@ -25,26 +25,34 @@ from stillskip.runtime.http_server import HttpError, is_token
 log = structlog.get_logger()
 
 routes = Routes()
-ATTEMPTS = web.AppKey("attempts", Attempts)
+ATTEMPTS = web.AppKey("attempts", SignInLimiter)
 _hasher = ThreadPoolExecutor(1, "passwords")  # each hash takes 64 MB
 
 
 class SignIn(Strict):
+    """The credentials for a sign-in."""
+
     name: str = Field("", max_length=128, description="a user's name, or none with the token")
     password: SecretStr = Field(max_length=4096, description="that user's password, or the token")
 
 
 class UserSettings(Strict):
+    """A user's role and password."""
+
     role: Role = "viewer"
     password: SecretStr | None = Field(None, min_length=8, max_length=1024, description="8 to 1024 characters")
 
 
 class NewUser(UserSettings):
+    """A user to add."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Who:
+    """The person who is asking, and what they may do."""
+
     name: str | None
     role: Role | None  # None if nothing may be read
     signed_in: bool  # by a cookie
@@ -53,6 +61,8 @@ class Who:
 
 @dataclass(frozen=True)
 class User:
+    """A user, as the API shows one."""
+
     name: str
     role: Role
     has_password: bool
@@ -63,16 +73,16 @@ class User:
 
 
 def _who(request: web.Request, visitor: Visitor | None, signed_in: bool) -> web.Response:
-    editable = request.app[CONTROL].site.editable
+    editable = request.app[CONTEXT].cluster.editable
     return web.json_response(vars(Who(visitor and visitor.name, visitor and visitor.role, signed_in, editable)))  # type: ignore[arg-type]
 
 
 def _with_cookie(request: web.Request, reply: web.Response, name: str, stamp: str = "") -> web.Response:
-    access, age_s = request.app[ACCESS], request.app[CONTROL].settings.session_age
-    cookie, secure = access.tickets.cookie(name, stamp, age_s), access.is_encrypted(request)
+    access, age_s = request.app[ACCESS], request.app[CONTEXT].settings.session_age
+    cookie, secure = access.sessions.cookie(name, stamp, age_s), access.is_encrypted(request)
     # Lax, so that a link in an alert opens its picture.
     reply.set_cookie(
-        access.tickets.cookie_name, cookie, max_age=round(age_s), secure=secure, httponly=True, samesite="Lax"
+        access.sessions.cookie_name, cookie, max_age=round(age_s), secure=secure, httponly=True, samesite="Lax"
     )
     log.info("signed in", user=name, address=access.address(request))
     return reply
@@ -109,7 +119,7 @@ async def sign_out(request: web.Request) -> web.Response:
     access, reply = request.app[ACCESS], web.Response(status=204)
     if (visitor := access.visitor(request)) and visitor.session:
         await asyncio.to_thread(access.accounts.spend, visitor.session.id, visitor.session.expires_s)
-    reply.del_cookie(access.tickets.cookie_name)
+    reply.del_cookie(access.sessions.cookie_name)
     return reply
 
 
@@ -117,7 +127,7 @@ async def sign_out(request: web.Request) -> web.Response:
 async def follow_link(request: web.Request) -> web.Response:
     """It leads on by a relative address, which holds under a proxy's sub-path too."""
     access = request.app[ACCESS]
-    link_id = access.tickets.link_id(request.query.get("code", ""))
+    link_id = access.sessions.link_id(request.query.get("code", ""))
     is_first_use = (
         await asyncio.to_thread(access.accounts.spend, link_id, time.time() + 2 * LINK_S) if link_id else False
     )
@@ -134,10 +144,10 @@ async def list_users(request: web.Request) -> web.Response:
 
 
 async def _store_user(request: web.Request, name: str, given: UserSettings, adds: bool) -> dict[str, Any]:
-    control, password = request.app[CONTROL], given.password.get_secret_value() if given.password else None
-    control.site.check_editable()
+    context, password = request.app[CONTEXT], given.password.get_secret_value() if given.password else None
+    context.cluster.check_editable()
     put = partial(
-        request.app[ACCESS].accounts.put, name, given.role, password, bool(control.settings.user_header), adds
+        request.app[ACCESS].accounts.put, name, given.role, password, bool(context.settings.user_header), adds
     )
     return vars(User.of(await asyncio.get_running_loop().run_in_executor(_hasher, put)))
 
@@ -164,4 +174,4 @@ async def remove_user(request: web.Request) -> web.Response:
 
 @routes.described("get", "/api/changes", "The latest changes, and who made them", {200: list[Change]})
 async def list_changes(request: web.Request) -> web.Response:
-    return web.json_response(await read(request, lambda library: recent_changes(library.register.fleet)))
+    return web.json_response(await read(request, lambda library: recent_changes(library.incidents.fleet)))

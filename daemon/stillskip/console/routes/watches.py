@@ -9,7 +9,7 @@ from pydantic import Field
 
 from stillskip.config import Watch
 from stillskip.config.fields import Seconds, Strict, validate
-from stillskip.console.context import CONTROL, edit, json_body, named_camera, named_revision
+from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import SHOWN_WATCH, describe_watches
 from stillskip.errors import Conflict, NotFound
@@ -21,11 +21,13 @@ _ONE = _ALL + "/{watch}"
 
 
 class Snooze(Strict):
+    """How long a watch is to stay quiet."""
+
     seconds: Seconds = Field(alias="for", ge=0, le=366 * 86400, description="from 0s, which ends a snooze, to 366d")
 
 
 def _reply(request: web.Request, camera: str, identity: str, status: int = 200) -> web.Response:
-    stored = request.app[CONTROL].site.fleet.stored(camera)
+    stored = request.app[CONTEXT].cluster.fleet.stored(camera)
     if (watch := next((each for each in describe_watches(stored) if each["id"] == identity), None)) is None:
         raise NotFound(f"camera {camera} has no watch {identity[:128]}")
     return web.json_response(watch, status=status, headers={"ETag": f'"{stored.revision}"'})
@@ -43,7 +45,7 @@ async def _patch(request: web.Request, values: dict[str, Any]) -> web.Response:
 
 @routes.described("get", _ALL, "A camera's watches", {200: list[SHOWN_WATCH]})  # type: ignore[valid-type]
 async def list_watches(request: web.Request) -> web.Response:
-    stored = request.app[CONTROL].site.fleet.stored(named_camera(request)[0])
+    stored = request.app[CONTEXT].cluster.fleet.stored(named_camera(request)[0])
     return web.json_response(describe_watches(stored), headers={"ETag": f'"{stored.revision}"'})
 
 

@@ -8,8 +8,8 @@ import structlog
 from stillskip.config import Camera
 from stillskip.config.checks import check_cameras
 from stillskip.errors import NotFound, StillskipError
-from stillskip.fleet.placement.share import Seat
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.placement.share import Placement
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.pipeline.supervisor.cameras import RunningCameras
 
 log = structlog.get_logger()
@@ -18,10 +18,12 @@ Successors = Callable[[Set[str]], Awaitable[None]]
 
 
 class AssignedCameras:
-    """Keeps the running cameras in line with this daemon's share of the stored ones."""
+    """This daemon's share of the stored cameras. It keeps the running ones in line with that."""
 
-    def __init__(self, fleet: Fleet, seat: Seat | None, cameras: RunningCameras, successors: Successors) -> None:
-        self._fleet, self._seat, self._cameras, self._successors = fleet, seat, cameras, successors
+    def __init__(
+        self, fleet: ConfigStore, placement: Placement | None, cameras: RunningCameras, successors: Successors
+    ) -> None:
+        self._fleet, self._placement, self._cameras, self._successors = fleet, placement, cameras, successors
         self.wanted: dict[str, Camera] = {}
         self.unfit: dict[str, str] = {}  # by camera, why this daemon cannot run it
         self._handovers: dict[str, asyncio.Future[None]] = {}
@@ -33,13 +35,13 @@ class AssignedCameras:
         return bool(self._handovers)
 
     def _share(self) -> list[str]:
-        return self._seat.share if self._seat else list(filter(self._fleet.in_shard, self._fleet.active))
+        return self._placement.share if self._placement else list(filter(self._fleet.in_shard, self._fleet.active))
 
     def _checked(self, name: str) -> Camera:
         camera, settings = self._fleet.stored(name).camera, self._fleet.config.settings
         if camera != self.wanted.get(name):
             check_cameras({name: camera}, settings)
-            if self._seat and not camera.live:
+            if self._placement and not camera.live:
                 from stillskip.pipeline.ingest.sources.file import check_file
 
                 if problem := check_file(camera):  # another member may have it
@@ -62,7 +64,7 @@ class AssignedCameras:
 
     def _lingering(self, share: Set[str]) -> list[str]:
         """A camera that moves goes on here until its successor has connected."""
-        moved = self._cameras.running.keys() - share if self._seat else set()
+        moved = self._cameras.running.keys() - share if self._placement else set()
         self._handovers = {name: waiting for name, waiting in self._handovers.items() if name in moved}
         if fresh := {name for name in moved - self._handovers.keys() if self._cameras.running[name].health.publishing}:
             self._handovers |= dict.fromkeys(fresh, asyncio.ensure_future(self._successors(fresh)))
@@ -87,4 +89,4 @@ class AssignedCameras:
             return "removed"
         if self._fleet.layers(name).settings().get("paused"):
             return "paused"
-        return "moved to another member" if self._seat else "removed"
+        return "moved to another member" if self._placement else "removed"

@@ -8,8 +8,8 @@ from typing import Any
 from stillskip.config import Camera
 from stillskip.coord.rpc import Endpoint, Payload
 from stillskip.errors import Conflict, StillskipError
-from stillskip.fleet.placement.members import Layout, Members
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.placement.members import FleetLayout, Members
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.pipeline.usage import COUNTERS
 
 Status = dict[str, Any]
@@ -30,19 +30,24 @@ def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
     return future
 
 
-class Site:
-    """Use it from the event loop."""
+class ClusterClient:
+    """A client for the fleet's daemons: it finds a camera's owner, and asks it for a status, a picture or a WHIP
+    session. Use it from the event loop.
+    """
 
     editable = True  # a change that is stored here takes effect
 
     def __init__(
-        self, fleet: Fleet, own_name: str | None = None, desk: Callable[[Payload], Awaitable[Any]] | None = None
+        self,
+        fleet: ConfigStore,
+        own_name: str | None = None,
+        handlers: Callable[[Payload], Awaitable[Any]] | None = None,
     ) -> None:
-        """`desk` answers for the cameras of this process, if it is a daemon."""
-        self.fleet, self._own_name, self._desk = fleet, own_name, desk
+        """`handlers` answers for the cameras of this process, if it is a daemon."""
+        self.fleet, self._own_name, self._handlers = fleet, own_name, handlers
         self.calls = Endpoint(fleet.connection, fleet.name)
-        self._members, self.known_layout = Members(fleet.connection, fleet.name), Layout()
-        self._looking: asyncio.Future[Layout] | None = None
+        self._members, self.known_layout = Members(fleet.connection, fleet.name), FleetLayout()
+        self._looking: asyncio.Future[FleetLayout] | None = None
         self._syncing: asyncio.Future[None] | None = None
 
     def names(self) -> list[str]:
@@ -69,9 +74,9 @@ class Site:
         self._syncing = _in_thread(self.fleet.sync)
         await asyncio.wait([self._syncing], timeout=_LOOK_S)
 
-    async def layout(self) -> Layout:
+    async def layout(self) -> FleetLayout:
         """While Redis is away, the last that is known."""
-        if self.fleet.alone and self._desk:
+        if self.fleet.alone and self._handlers:
             return self.known_layout
         if self._looking is None or self._looking.done():
             self._looking = _in_thread(self._members.look)
@@ -79,25 +84,25 @@ class Site:
             self.known_layout = await asyncio.wait_for(asyncio.shield(self._looking), _LOOK_S)
         return self.known_layout
 
-    def _owner(self, layout: Layout, camera: str) -> str | None:
+    def _owner(self, layout: FleetLayout, camera: str) -> str | None:
         return self._own_name if self.fleet.alone else layout.owners.get(camera)
 
-    async def _ask(self, layout: Layout, member: str, request: dict[str, Any], timeout_s: float) -> Any:
-        if member == self._own_name and self._desk:
-            return await self._desk(request)
+    async def _ask(self, layout: FleetLayout, member: str, request: dict[str, Any], timeout_s: float) -> Any:
+        if member == self._own_name and self._handlers:
+            return await self._handlers(request)
         return await self.calls.call(layout.members[member].public_key, request, timeout_s)
 
-    def _by_member(self, layout: Layout, cameras: Sequence[str] | Set[str]) -> dict[str, list[str]]:
+    def _by_member(self, layout: FleetLayout, cameras: Sequence[str] | Set[str]) -> dict[str, list[str]]:
         shares: dict[str, list[str]] = {}
         for camera in cameras:
             if member := self._owner(layout, camera):
                 shares.setdefault(member, []).append(camera)
         return shares
 
-    async def _ask_owner(self, whole: str, request: dict[str, Any]) -> Any:
+    async def _ask_owner(self, parent: str, request: dict[str, Any]) -> Any:
         layout = await self.layout()
-        if (member := self._owner(layout, whole)) is None:
-            raise StillskipError(f"camera {whole} is not running: {layout.why_unplaced(whole)}")
+        if (member := self._owner(layout, parent)) is None:
+            raise StillskipError(f"camera {parent} is not running: {layout.why_unplaced(parent)}")
         return await self._ask(layout, member, request, _REQUEST_S)
 
     async def statuses(self, cameras: Sequence[str], views: bool = True) -> dict[str, Status]:
@@ -140,11 +145,11 @@ class Site:
         asked = (self._ask(layout, m, {"do": "connected", "cameras": own}, _STATUS_S) for m, own in shares.items())
         return all(await asyncio.gather(*asked))
 
-    async def picture(self, whole: str, camera: str) -> bytes | None:
-        """`camera` is `whole`, or one of its zones."""
-        if not self.fleet.is_active(whole):
+    async def picture(self, parent: str, camera: str) -> bytes | None:
+        """`camera` is `parent`, or one of its zones."""
+        if not self.fleet.is_active(parent):
             return None
-        return await self._ask_owner(whole, {"do": "picture", "camera": camera})
+        return await self._ask_owner(parent, {"do": "picture", "camera": camera})
 
     def whip_camera(self, name: str) -> Camera | None:
         return self.fleet.stored(name).camera if name in self.fleet.names and self.fleet.in_shard(name) else None

@@ -8,21 +8,24 @@ from contextlib import suppress
 import structlog
 
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.fleet.placement.members import BEAT_S, Member
-from stillskip.fleet.placement.share import Seat
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.placement.members import HEARTBEAT_S, Member
+from stillskip.fleet.placement.share import Placement
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.runtime.threads import start_thread
 
 log = structlog.get_logger()
 
 
-class Follower:
-    """It does not wait for the event loop, so a busy daemon is not taken for a dead one."""
+class HeartbeatThread:
+    """The thread that sends a daemon's heartbeats.
 
-    def __init__(self, fleet: Fleet, seat: Seat | None, member: Callable[[], Member]) -> None:
-        self._fleet, self._seat, self._member = fleet, seat, member
+    It does not wait for the event loop, so a busy daemon is not taken for a dead one.
+    """
+
+    def __init__(self, fleet: ConfigStore, placement: Placement | None, member: Callable[[], Member]) -> None:
+        self._fleet, self._placement, self._member = fleet, placement, member
         self.problem: str | None = None
-        self.turned = asyncio.Event()  # after every turn
+        self.beaten = asyncio.Event()  # after every turn
         self._stopped, self._lock = threading.Event(), threading.Lock()
 
     def start(self) -> None:
@@ -30,29 +33,29 @@ class Follower:
 
     def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopped.is_set():
-            self.turn()
+            self.beat_now()
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self.turned.set)
-            self._stopped.wait(BEAT_S)
+                loop.call_soon_threadsafe(self.beaten.set)
+            self._stopped.wait(HEARTBEAT_S)
 
-    def turn(self) -> None:
+    def beat_now(self) -> None:
         with self._lock:
             if self._stopped.is_set():
                 return
             problem = None
             try:
                 problem = self._sync()
-                if self._seat:
-                    self._seat.beat(self._member())
+                if self._placement:
+                    self._placement.heartbeat(self._member())
             except RedisUnavailable as error:
                 problem = str(error)
             # Without a fleet, the cameras' own writes say what is wrong with Redis.
-            if self._seat and bool(problem) != bool(self.problem):
+            if self._placement and bool(problem) != bool(self.problem):
                 if problem:
                     log.error("cannot follow the fleet; the cameras stay as they are", error=problem)
                 else:
                     log.info("following the fleet again")
-            self.problem = problem if self._seat else None
+            self.problem = problem if self._placement else None
 
     def _sync(self) -> str | None:
         try:
@@ -65,6 +68,6 @@ class Follower:
 
     def leave(self) -> None:
         self._stopped.set()
-        if self._seat:
+        if self._placement:
             with self._lock:
-                self._seat.members.leave(self._seat.name)
+                self._placement.members.leave(self._placement.name)

@@ -1,4 +1,4 @@
-"""Who is in a fleet, and the plan, as Redis has them. A beat costs the same however large the fleet is.
+"""Who is in a fleet, and the plan, as Redis has them. A heartbeat costs the same however large the fleet is.
 
 The plan only says who should run a camera. It is the camera's own lease that lets one member alone publish it.
 """
@@ -21,11 +21,11 @@ from stillskip.stored_json import StoredJson
 
 Role = Literal["daemon", "worker", "archiver"]
 
-BEAT_S = 0.5
+HEARTBEAT_S = 0.5
 _ALIVE_MS = 8000  # less than a lease, so that a successor is connected by the time that it ends
 _SILENCE_MS = 3000
 _SETTLE_MS = 1500  # after Redis lost the plan, for members to say what they have
-_TURN_MS = 5000
+_PLANNING_MS = 5000
 
 # Keys: members, deadlines, state, plan, turn, figures.
 _COMMON = f"""#!lua flags=allow-oom
@@ -36,7 +36,7 @@ local token = clock[1] .. '.' .. clock[2]
 
 # Arguments: the member, its entry, the cameras that it runs, and its statistics.
 # Returns the tokens of the members and of the plan, what the plan was made for, and a digest of the member's entry.
-_BEAT = f"""{_COMMON}
+_HEARTBEAT = f"""{_COMMON}
 local last = tonumber(redis.call('HGET', state, 'beat'))
 if not last then redis.call('HSET', state, 'since', whole(now_ms)) end
 if last and now_ms - last > {_SILENCE_MS} then
@@ -57,10 +57,10 @@ return {{tokens[1] or '', tokens[2] or '', tokens[3] or '', known and redis.sha1
 """
 
 # Argument: the member. Returns nothing, or the tokens, the members and the plan.
-_TAKE_TURN = f"""{_COMMON}
+_BEGIN_PLANNING = f"""{_COMMON}
 local tokens = redis.call('HMGET', state, 'members', 'plan', 'since')
 if not tokens[2] and now_ms - (tonumber(tokens[3]) or now_ms) < {_SETTLE_MS} then return false end
-if take_lease(KEYS[5], ARGV[1], {_TURN_MS}) then return false end
+if take_lease(KEYS[5], ARGV[1], {_PLANNING_MS}) then return false end
 return {{tokens[1] or '', tokens[2] or '', redis.call('HGETALL', members), redis.call('HGETALL', plan)}}
 """
 
@@ -103,7 +103,9 @@ class Member(StoredJson):
 
 
 @dataclass(frozen=True)
-class Beat:
+class HeartbeatReply:
+    """What Redis answers to a heartbeat. A token changes whenever the thing that it stands for does."""
+
     members_token: str = ""
     plan_token: str = ""  # empty if there is no plan
     made_for: str = ""
@@ -111,12 +113,14 @@ class Beat:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FleetLayout:
+    """The fleet's members, and the plan of which daemon runs which camera."""
+
     members: dict[str, Member] = field(default_factory=dict)
     plan: Plan = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, members: list[bytes], plan: list[bytes]) -> "Layout":
+    def parse(cls, members: list[bytes], plan: list[bytes]) -> "FleetLayout":
         return cls(
             {name.decode(): Member.parse(text) for name, text in zip(members[::2], members[1::2], strict=True)},
             {name.decode(): json.loads(text) for name, text in zip(plan[::2], plan[1::2], strict=True)},
@@ -138,34 +142,42 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Turn:
+class PlanningInput:
+    """What the next plan is made from."""
+
     members_token: str
     plan_token: str
-    layout: Layout
+    layout: FleetLayout
 
 
 class Members:
+    """The fleet's membership and its plan, in Redis."""
+
     def __init__(self, connection: Connection, fleet: str) -> None:
         self._connection = connection
         self._keys = [fleet_key(fleet, part) for part in ("members", "deadlines", "state", "plan", "turn", "figures")]
-        self._looked = "?", Layout()
-        self.last_beat = Beat()
+        self._looked = "?", FleetLayout()
+        self.last_heartbeat = HeartbeatReply()
 
-    def beat(self, name: str, member: Member, running: Sequence[str] = (), stats: dict[str, Any] | None = None) -> None:
+    def heartbeat(
+        self, name: str, member: Member, running: Sequence[str] = (), stats: dict[str, Any] | None = None
+    ) -> None:
         """For one member. Its entry, and the cameras that it runs, are sent only when Redis lacks that entry."""
         entry = member.dump()
         digest, stats_text = hashlib.sha1(entry.encode()).hexdigest(), "" if stats is None else json.dumps(stats)
-        if digest == self.last_beat.own_digest:
-            self._send_beat(name, "=", "", stats_text)
-        if digest != self.last_beat.own_digest:
-            self._send_beat(name, entry, json.dumps(running) if running else "", stats_text)
+        if digest == self.last_heartbeat.own_digest:
+            self._send_heartbeat(name, "=", "", stats_text)
+        if digest != self.last_heartbeat.own_digest:
+            self._send_heartbeat(name, entry, json.dumps(running) if running else "", stats_text)
 
-    def _send_beat(self, *arguments: str) -> None:
-        self.last_beat = Beat(*(word.decode() for word in self._connection.run(_BEAT, self._keys, arguments)))
+    def _send_heartbeat(self, *arguments: str) -> None:
+        self.last_heartbeat = HeartbeatReply(
+            *(word.decode() for word in self._connection.run(_HEARTBEAT, self._keys, arguments))
+        )
 
     def leave(self, name: str) -> None:
         with suppress(RedisUnavailable):  # its deadline then passes
-            self._send_beat(name, "", "", "")
+            self._send_heartbeat(name, "", "", "")
 
     def stats(self) -> dict[str, dict[str, Any]]:
         """By name, what each worker and archiver says of its work, with its `role` and `problem`."""
@@ -182,26 +194,28 @@ class Members:
         with self._connection.use() as client:
             return list(json.loads(client.hget(self._keys[3], name) or "[]"))
 
-    def take_turn(self, name: str) -> Turn | None:
+    def begin_planning(self, name: str) -> PlanningInput | None:
         """To make the next plan."""
-        if (reply := self._connection.run(_TAKE_TURN, self._keys, [name])) is None:
+        if (reply := self._connection.run(_BEGIN_PLANNING, self._keys, [name])) is None:
             return None
-        return Turn(reply[0].decode(), reply[1].decode(), Layout.parse(*reply[2:]))
+        return PlanningInput(reply[0].decode(), reply[1].decode(), FleetLayout.parse(*reply[2:]))
 
-    def write_plan(self, name: str, turn: Turn, made_for: str, plan: Plan) -> None:
-        earlier = turn.layout.plan
+    def write_plan(self, name: str, planning: PlanningInput, made_for: str, plan: Plan) -> None:
+        earlier = planning.layout.plan
         differing = {
             each: plan.get(each, []) for each in {*plan, *earlier} if plan.get(each, []) != earlier.get(each, [])
         }
         shares = json.dumps({member: json.dumps(share) for member, share in differing.items()})
-        self._connection.run(_PLAN, self._keys, [name, turn.plan_token, made_for, shares])
+        self._connection.run(_PLAN, self._keys, [name, planning.plan_token, made_for, shares])
 
-    def look(self) -> Layout:
+    def look(self) -> FleetLayout:
         """Without the members that are overdue. It is the same object for as long as nothing changes."""
         token, layout = self._looked
         new_token, dead, *whole = self._connection.run(_LOOK, self._keys, [token])
         if whole:
-            self._looked = _, layout = new_token.decode(), Layout.parse(*whole)
+            self._looked = _, layout = new_token.decode(), FleetLayout.parse(*whole)
         if not dead:
             return layout
-        return Layout({name: each for name, each in layout.members.items() if name.encode() not in dead}, layout.plan)
+        return FleetLayout(
+            {name: each for name, each in layout.members.items() if name.encode() not in dead}, layout.plan
+        )

@@ -2,13 +2,13 @@
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from stillskip.fleet.placement.cluster_client import Site
+from stillskip.fleet.placement.cluster_client import ClusterClient
 
 
-async def fleet_metrics(site: Site) -> bytes:
-    if site.fleet.alone:
+async def fleet_metrics(cluster: ClusterClient) -> bytes:
+    if cluster.fleet.alone:
         return b""
-    layout, cameras, registry = await site.layout(), site.fleet.active, CollectorRegistry()
+    layout, cameras, registry = await cluster.layout(), cluster.fleet.active, CollectorRegistry()
     members = Gauge("stillskip_fleet_members", "Processes in the fleet.", ["role"], registry=registry)
     for role in ("daemon", "worker", "archiver"):
         members.labels(role).set(sum(member.role == role for member in layout.members.values()))

@@ -11,12 +11,16 @@ Plan = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Offer:
+class Capacity:
+    """What one daemon can take."""
+
     capacity: int
     unfit: Collection[str] = ()  # cameras that it cannot run
 
 
-def plan(cameras: Sequence[str], offers: Mapping[str, Offer], previous: Plan, movable: Callable[[str], bool]) -> Plan:
+def plan(
+    cameras: Sequence[str], offers: Mapping[str, Capacity], previous: Plan, movable: Callable[[str], bool]
+) -> Plan:
     """A camera that nobody can take is left out. One that is not `movable` is not moved just to even out the load."""
     waiting, shares = dict.fromkeys(cameras), {}
     for member, offer in sorted(offers.items()):

@@ -17,12 +17,14 @@ def _status(owner: CameraOwner, with_view: bool) -> dict[str, Any]:
     status = health.report()
     if with_view and (view := health.view):
         cells = {"recomputed": np.flatnonzero(view.recomputed).tolist(), "retained": health.retained}
-        cells["restless"] = np.flatnonzero(view.restless).tolist()
+        cells["restless"] = np.flatnonzero(view.dynamic).tolist()
         status["view"] = {"grid": view.recomputed.shape, "size": view.source_size, "pts": view.pts, **cells}
     return status
 
 
-class Desk:
+class RpcHandlers:
+    """A daemon's answers to RPCs about its cameras."""
+
     def __init__(self, cameras: RunningCameras, settings: Settings, catch_up: Callable[[], Awaitable[None]]) -> None:
         self._cameras, self._settings, self._catch_up = cameras, settings, catch_up
 
@@ -32,7 +34,7 @@ class Desk:
         raise StillskipError(f"camera {name} is not running yet; try again shortly")
 
     async def answer(self, request: dict[str, Any]) -> Any:
-        """`fleet.site.Site` makes the requests."""
+        """A `ClusterClient` makes the requests."""
         match request:
             case {"do": "status", "cameras": names, "views": views}:
                 running = self._cameras.running

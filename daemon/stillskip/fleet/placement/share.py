@@ -1,4 +1,4 @@
-"""A daemon's place in a fleet: its name, its beat, its share of the cameras, and its turn at making the plan."""
+"""A daemon's place in a fleet: its name, its heartbeat, its share of the cameras, and making the plan."""
 
 import socket
 import uuid
@@ -9,8 +9,8 @@ import structlog
 
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.members import Member, Members
-from stillskip.fleet.placement.planner import Offer, plan
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.placement.planner import Capacity, plan
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.layers import is_movable
 from stillskip.runtime.files import lock_file
 
@@ -31,10 +31,10 @@ def take_slot(folder: Path) -> tuple[int, str, IO[str]]:
     return slot, f"{socket.gethostname()}-{token}", file
 
 
-class Seat:
+class Placement:
     """One thread at a time uses it."""
 
-    def __init__(self, fleet: Fleet, name: str) -> None:
+    def __init__(self, fleet: ConfigStore, name: str) -> None:
         self._fleet, self._note = fleet, f"share {fleet.name} {name}"
         self.name, self.members = name, Members(fleet.connection, fleet.name)
         self.share: list[str] = (fleet.disk and fleet.disk.recall(self._note)) or []
@@ -46,30 +46,30 @@ class Seat:
     @property
     def settled(self) -> bool:
         """The plan is for the members and the cameras that there are."""
-        return self.members.last_beat.made_for == self._basis(self.members.last_beat.members_token)
+        return self.members.last_heartbeat.made_for == self._basis(self.members.last_heartbeat.members_token)
 
-    def beat(self, member: Member) -> None:
-        self.members.beat(self.name, member, self.share)
+    def heartbeat(self, member: Member) -> None:
+        self.members.heartbeat(self.name, member, self.share)
         if not self.settled and self._make_plan():
-            self.members.beat(self.name, member, self.share)
-        if (plan_token := self.members.last_beat.plan_token) not in ("", self._followed):
+            self.members.heartbeat(self.name, member, self.share)
+        if (plan_token := self.members.last_heartbeat.plan_token) not in ("", self._followed):
             self._follow(self.members.share(self.name))
             self._followed = plan_token
 
     def _make_plan(self) -> bool:
         fleet, members, name = self._fleet, self.members, self.name
-        if (turn := members.take_turn(name)) is None:
+        if (planning := members.begin_planning(name)) is None:
             return False
         fleet.sync()
-        basis, cameras = self._basis(turn.members_token), fleet.active
-        daemons = {name: each for name, each in turn.layout.members.items() if each.role == "daemon"}
-        offers = {name: Offer(each.capacity, each.unfit) for name, each in daemons.items() if not each.leaving}
-        shares = plan(cameras, offers, turn.layout.plan, lambda camera: is_movable(fleet.documents[camera]))
+        basis, cameras = self._basis(planning.members_token), fleet.active
+        daemons = {name: each for name, each in planning.layout.members.items() if each.role == "daemon"}
+        offers = {name: Capacity(each.capacity, each.unfit) for name, each in daemons.items() if not each.leaving}
+        shares = plan(cameras, offers, planning.layout.plan, lambda camera: is_movable(fleet.documents[camera]))
         placed = {camera for share in shares.values() for camera in share}
         # What nobody else can take stays with a member that leaves, for as long as that lasts.
         for leaver in daemons.keys() - offers.keys():
-            shares[leaver] = sorted(set(turn.layout.plan.get(leaver, ())) & set(cameras) - placed)
-        members.write_plan(name, turn, basis, shares)
+            shares[leaver] = sorted(set(planning.layout.plan.get(leaver, ())) & set(cameras) - placed)
+        members.write_plan(name, planning, basis, shares)
         if offers and (unplaced := [camera for camera in cameras if camera not in placed]):
             log.error("no member can take these cameras", count=len(unplaced), cameras=unplaced[:10])
         return True

@@ -17,13 +17,15 @@ Outline = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
-class File:
+class FileSettings:
+    """The cameras and defaults of one configuration file, as items."""
+
     origin: str
     cameras: dict[str, Items]  # with the defaults, as `EVERY_CAMERA`
     modified_us: int | None = None  # None for the command line
 
     @classmethod
-    def of(cls, config: Config, origin: str | None = None) -> "File":
+    def of(cls, config: Config, origin: str | None = None) -> "FileSettings":
         # A file without cameras configures a member. Its regions still hold for all, wherever a camera runs.
         defaults = items_of(config.defaults) if config.entries else {}
         defaults |= dict.fromkeys(map(region_item, config.settings.privacy), True)
@@ -39,7 +41,9 @@ def _outline(items: Items) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Change:
+class AppliedChange:
+    """One difference that applying a file has made."""
+
     camera: str
     kind: Literal["added", "removed", "changed", "kept"]
     item: str | None = None  # None for the whole camera
@@ -70,7 +74,7 @@ def last_applied(draft: Draft, origin: str) -> Outline:
     return {camera: _outline(body["items"]) for camera, body in own.items()}
 
 
-def as_a_newcomer_sees_it(draft: Draft, file: File) -> Outline:
+def as_a_newcomer_sees_it(draft: Draft, file: FileSettings) -> Outline:
     """For a member that has never applied its file, which may be an old copy: it undoes nothing that is newer."""
     outline: Outline = {}
     for camera, items in file.cameras.items():
@@ -105,7 +109,7 @@ def _api(settings: Items) -> dict[str, Items] | None:
     return {"settings": settings} if settings else None
 
 
-def _remove(draft: Draft, camera: str, origin: str) -> Iterator[Change]:
+def _remove(draft: Draft, camera: str, origin: str) -> Iterator[AppliedChange]:
     """Its regions stay with the document, for when a camera of that name comes back."""
     body = draft.get(camera, FILE)
     if body.get("origin") != origin or body.get("removed"):
@@ -115,10 +119,10 @@ def _remove(draft: Draft, camera: str, origin: str) -> Iterator[Change]:
     draft.set(camera, API, _api(settings if "source" in settings else {}))
     for item in (item for item in starting_with(draft.parts(camera), WATCH) if item in body["items"]):
         draft.set(camera, item, None)
-    yield Change(camera, "removed", value=body["items"].get("source"))
+    yield AppliedChange(camera, "removed", value=body["items"].get("source"))
 
 
-def _update(draft: Draft, camera: str, file: File, before: Mapping[str, str] | None) -> Iterator[Change]:
+def _update(draft: Draft, camera: str, file: FileSettings, before: Mapping[str, str] | None) -> Iterator[AppliedChange]:
     """`before` is None if the camera was not in the file."""
     items, part = file.cameras[camera], _part(camera, file.origin)
     body = draft.get(camera, part)
@@ -131,7 +135,7 @@ def _update(draft: Draft, camera: str, file: File, before: Mapping[str, str] | N
                 merged[region] = True
             elif not draft.get(camera, region):
                 draft.set(camera, region, {"hidden": True})
-                yield Change(camera, "kept", region)
+                yield AppliedChange(camera, "kept", region)
     else:
         merged = {item: value for item, value in stored.items() if item in items or item not in before}
         merged |= {item: value for item, value in items.items() if now[item] != before.get(item)}
@@ -142,7 +146,7 @@ def _update(draft: Draft, camera: str, file: File, before: Mapping[str, str] | N
     if camera != EVERY_CAMERA:  # any edit overrules a removal by the API
         draft.set(camera, API, _api(draft.get(camera, API).get("settings", {})))
     if is_new:
-        yield Change(camera, "added", value=merged.get("source"))
+        yield AppliedChange(camera, "added", value=merged.get("source"))
     for item in differing:
         if camera != EVERY_CAMERA:
             _overrule(draft, camera, item, item in stored)
@@ -151,10 +155,10 @@ def _update(draft: Draft, camera: str, file: File, before: Mapping[str, str] | N
                 _overrule(draft, each, item, True)
         if item != "watch" and not is_new:
             kind: Any = "changed" if item in stored and item in merged else "added" if item in merged else "removed"
-            yield Change(camera, kind, item, merged.get(item), stored.get(item))
+            yield AppliedChange(camera, kind, item, merged.get(item), stored.get(item))
 
 
-def apply(draft: Draft, file: File, before: Outline) -> list[Change]:
+def apply(draft: Draft, file: FileSettings, before: Outline) -> list[AppliedChange]:
     changes = [
         change for name in sorted(before.keys() - file.cameras.keys()) for change in _remove(draft, name, file.origin)
     ]

@@ -19,14 +19,22 @@ from stillskip.coord.connection import Connection
 from stillskip.coord.keys import ALONE
 from stillskip.errors import ConfigError, NotFound, RedisUnavailable, StaleRevision, StillskipError
 from stillskip.fleet.store import apply, migration
-from stillskip.fleet.store.apply import Change, File
-from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.apply import AppliedChange, FileSettings
+from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, Draft, Parts
 from stillskip.fleet.store.editor import Editor
-from stillskip.fleet.store.encryption import Sealer, has_masks
+from stillskip.fleet.store.encryption import DocumentCipher, has_masks
 from stillskip.fleet.store.items import region_item, region_of, regions_among
-from stillskip.fleet.store.layers import Layers, Local, Stored, check_zone_name, exists, locked_problem, revision_of
-from stillskip.fleet.store.redis_store import Remote
+from stillskip.fleet.store.layers import (
+    Layers,
+    LocalSettings,
+    StoredCamera,
+    check_zone_name,
+    exists,
+    locked_problem,
+    revision_of,
+)
+from stillskip.fleet.store.redis_store import RedisDocuments
 from stillskip.fleet.store.replica import Replica, Scope
 from stillskip.fleet.store.rotation import follow_rotation, layers_in
 from stillskip.redact import MASK
@@ -39,7 +47,7 @@ KEY_FILE = "fleet-key"
 _NO_PARTS: Parts = {}
 
 
-def _own_key(settings: Settings, disk: Disk | None) -> str:
+def _own_key(settings: Settings, disk: DiskDocuments | None) -> str:
     """A daemon without a fleet needs no `fleet_key` for what never leaves its disk."""
     path = settings.state_path / KEY_FILE
     return (
@@ -47,24 +55,31 @@ def _own_key(settings: Settings, disk: Disk | None) -> str:
     )
 
 
-class Fleet:
-    """Any thread may use it. The methods that change it wait for Redis or the disk."""
+class ConfigStore:
+    """The stored settings of a fleet, or of a lone daemon.
 
-    def __init__(self, config: Config, connection: Connection, disk: Disk | None = None) -> None:
+    Any thread may use it. The methods that change it wait for Redis or the disk.
+    """
+
+    def __init__(self, config: Config, connection: Connection, disk: DiskDocuments | None = None) -> None:
         """Only daemons write to a `disk`."""
         settings = config.settings
         self.name, self.alone = settings.fleet or ALONE, settings.fleet is None
         self.config, self.connection, self.disk = config, connection, disk
-        self._sealer, self._local = Sealer(settings.fleet_secret()), Local.of(config)
-        own = Scope(f"daemon {migration.own_name(config)}", Sealer(_own_key(settings, disk))) if self.alone else None
-        self._replica = Replica(Remote(connection, self.name), disk, Scope(self.name, self._sealer), own)
+        self._cipher, self._local = DocumentCipher(settings.fleet_secret()), LocalSettings.of(config)
+        own = (
+            Scope(f"daemon {migration.own_name(config)}", DocumentCipher(_own_key(settings, disk)))
+            if self.alone
+            else None
+        )
+        self._replica = Replica(RedisDocuments(connection, self.name), disk, Scope(self.name, self._cipher), own)
         self.documents = self._replica.documents
         self.names: frozenset[str] = frozenset()
         self.locked: frozenset[str] = frozenset()  # the cameras, or `EVERY_CAMERA`, whose secrets we cannot read
         self.version = 0  # it grows with every change
         self.active_digest = 0  # the same in every process that knows the same cameras to be unpaused
         self._active: set[str] = set()
-        self._resolved: dict[str, tuple[object, Stored | StillskipError]] = {}
+        self._resolved: dict[str, tuple[object, StoredCamera | StillskipError]] = {}
         self._unapplied: Config | None = None  # a member's file, until Redis is there to take it
         self._replica.on_change = self._changed
         self._replica.load()
@@ -97,13 +112,13 @@ class Fleet:
     def key_problem(self) -> str | None:
         if self.locked and self.alone:
             return "saved settings cannot be decrypted: fleet_key, or the file fleet-key in state_dir, has changed"
-        return locked_problem(self._sealer.has_key) if self.locked else None
+        return locked_problem(self._cipher.has_key) if self.locked else None
 
     def layers(self, name: str) -> Layers:
         parts, defaults = self.documents.get(name, _NO_PARTS), self.documents.get(EVERY_CAMERA, _NO_PARTS)
         return Layers(name, parts, defaults, self._local)
 
-    def _resolve(self, name: str, unapplied: Config | None) -> Stored | StillskipError:
+    def _resolve(self, name: str, unapplied: Config | None) -> StoredCamera | StillskipError:
         layers = self.layers(name)
         if layers.locked:
             return ConfigError(f"camera {name}: {self.key_problem}")
@@ -117,7 +132,7 @@ class Fleet:
         privacy = tuple(map(region_of, regions_among(dict.fromkeys([*layers.regions(), *waiting]))))
         return replace(stored, camera=stored.camera.model_copy(update={"privacy": privacy}))
 
-    def stored(self, name: str) -> Stored:
+    def stored(self, name: str) -> StoredCamera:
         if name not in self.names:
             raise NotFound(f"there is no camera {name[:128]}")
         basis = self.documents[name], self.documents.get(EVERY_CAMERA), self._local, self._unapplied
@@ -137,7 +152,7 @@ class Fleet:
 
     def _check(self, draft: Draft, names: Iterable[str], config: Config) -> None:
         """That these cameras can be used as the draft has them."""
-        local, defaults, cameras = Local.of(config), draft.parts(EVERY_CAMERA), {}
+        local, defaults, cameras = LocalSettings.of(config), draft.parts(EVERY_CAMERA), {}
         touched = set(names) - {EVERY_CAMERA}
         for name in (name for name in touched if exists(draft.parts(name))):
             if (layers := Layers(name, draft.parts(name), defaults, local)).locked:
@@ -202,13 +217,13 @@ class Fleet:
         if touched:
             self._check_key()
         names = draft.cameras() if EVERY_CAMERA in touched or self.alone else touched - {EVERY_CAMERA}
-        local, stored = Local.of(config), Draft(self.documents, draft.revision)
+        local, stored = LocalSettings.of(config), Draft(self.documents, draft.revision)
         for name in (name for name in names if not self.alone or config.owns(name)):
             if follow_rotation(draft, partial(layers_in, stored, name), name, local):
                 log.warning("its regions turn with the picture; write their new numbers into the file", camera=name)
         self._check(draft, names, config)
 
-    def apply(self, file: File, dry_run: bool = False, adds: bool = False) -> list[Change]:
+    def apply(self, file: FileSettings, dry_run: bool = False, adds: bool = False) -> list[AppliedChange]:
         """The file replaces the last one of its name. With `adds`, that one's other cameras stay."""
         config = self.config
         config.cameras()
@@ -216,7 +231,7 @@ class Fleet:
             if has_masks(items):
                 raise ConfigError(f"cameras.{name} holds {MASK} in place of a secret; export it with --secrets")
 
-        def propose(draft: Draft) -> list[Change]:
+        def propose(draft: Draft) -> list[AppliedChange]:
             trial = Draft(self.documents, draft.revision) if dry_run else draft
             self._check_key()
             before = apply.last_applied(draft, file.origin)
@@ -244,33 +259,33 @@ class Fleet:
         self._check_key()
 
     @classmethod
-    def followed(cls, config: Config, connection: Connection, disk: Disk | None = None) -> "Fleet":
+    def followed(cls, config: Config, connection: Connection, disk: DiskDocuments | None = None) -> "ConfigStore":
         """For a process that runs no camera. Without a fleet, its own file stands for the stored cameras."""
         fleet = cls(config, connection, disk)
         if fleet.alone:
             config.cameras()
-            fleet._replica.commit(lambda draft: apply.apply(draft, File.of(config), {}))
+            fleet._replica.commit(lambda draft: apply.apply(draft, FileSettings.of(config), {}))
             with contextlib.suppress(RedisUnavailable):
                 fleet.sync()
             return fleet
         fleet.sync()
-        if fleet.locked and fleet._sealer.has_key:
+        if fleet.locked and fleet._cipher.has_key:
             raise ConfigError(str(fleet.key_problem))
         return fleet
 
     def configure(self, config: Config) -> None:
         """This process's own defaults and flags, once its file has been applied."""
-        self.config, self._local, self._unapplied = config, Local.of(config), None
+        self.config, self._local, self._unapplied = config, LocalSettings.of(config), None
         self.version += 1
 
-    def reload(self, config: Config, migrate: Callable[[Draft], None] | None = None) -> list[Change]:
+    def reload(self, config: Config, migrate: Callable[[Draft], None] | None = None) -> list[AppliedChange]:
         """Applies what this daemon's own file has changed since it last did."""
         config.cameras()
-        file, note = File.of(config), f"applied {self.name} {config.path and config.path.resolve()}"
+        file, note = FileSettings.of(config), f"applied {self.name} {config.path and config.path.resolve()}"
         remembered = self.disk.recall(note) if self.disk and not self.alone else None
         earlier = self._before_joining(config) if remembered is None and not self.alone else {}
 
-        def propose(draft: Draft) -> list[Change]:
+        def propose(draft: Draft) -> list[AppliedChange]:
             if self.alone:
                 before = apply.last_applied(draft, file.origin)
             else:
@@ -293,7 +308,7 @@ class Fleet:
 
     def _before_joining(self, config: Config) -> dict[str, Parts]:
         alone = config.without_fleet()
-        earlier = Fleet(alone, self.connection, Disk(config.settings.state_path, read_only=True))
+        earlier = ConfigStore(alone, self.connection, DiskDocuments(config.settings.state_path, read_only=True))
         own, every = migration.saved_changes(alone)
         earlier._replica.commit(lambda draft: migration.migrate(draft, alone, own, every))
         return earlier.documents

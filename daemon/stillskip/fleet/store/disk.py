@@ -22,8 +22,11 @@ WHERE excluded.revision > revision
 """
 
 
-class Disk:
-    """Daemons may share a state folder, so documents are kept by `scope`."""
+class DiskDocuments:
+    """The documents on a daemon's disk, in SQLite.
+
+    Daemons may share a state folder, so documents are kept by `scope`.
+    """
 
     def __init__(self, folder: Path, read_only: bool = False) -> None:
         self.path, self.read_only = folder / FILE_NAME, read_only

@@ -21,6 +21,8 @@ WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
 
 
 class Key(NamedTuple):
+    """The name of a document: its camera, and which part of the camera's settings it is."""
+
     camera: str
     part: str
 
@@ -35,6 +37,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """One revision of a document."""
+
     revision: int  # microseconds since 1970, or more if a clock is behind
     body: Body | None
     text: str  # as it is stored

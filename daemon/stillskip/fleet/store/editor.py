@@ -15,7 +15,7 @@ from stillskip.errors import ConfigError, Conflict, NotFound
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, GIVEN_AT, WATCH, Draft, starting_with
 from stillskip.fleet.store.encryption import has_masks, masked
 from stillskip.fleet.store.items import new_watch_item, region_item
-from stillskip.fleet.store.layers import CREDENTIALS, Layers, Local, Mask, exists
+from stillskip.fleet.store.layers import CREDENTIALS, Layers, LocalSettings, Mask, exists
 from stillskip.fleet.store.rotation import follow_rotation, layers_in, store_mask
 from stillskip.fleet.store.sink_rules import check_sink
 from stillskip.redact import MASK
@@ -50,11 +50,11 @@ def _sinks(watch: Table) -> set[str]:
 
 @dataclass(frozen=True)
 class Editor:
-    """Changes one camera in a draft."""
+    """The API's changes to one camera, made in a draft."""
 
     draft: Draft
     name: str
-    local: Local
+    local: LocalSettings
 
     @property
     def layers(self) -> Layers:

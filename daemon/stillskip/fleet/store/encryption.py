@@ -55,7 +55,9 @@ def revision_of(text: str) -> int:
     return int(number) if number.isascii() and number.isdigit() and len(number) <= 16 else 0
 
 
-class Sealer:
+class DocumentCipher:
+    """The codec between a document and its stored text, which encrypts one that has a secret."""
+
     def __init__(self, secret: str | None) -> None:
         self._cipher = None
         if secret is not None:
@@ -65,7 +67,7 @@ class Sealer:
     def has_key(self) -> bool:
         return self._cipher is not None
 
-    def seal(self, key: Key, revision: int, body: Body | None) -> Document:
+    def encode(self, key: Key, revision: int, body: Body | None) -> Document:
         stored: dict[str, Any] = {"v": _VERSION, "body": masked(body)}
         if stored["body"] != body:
             if self._cipher is None:

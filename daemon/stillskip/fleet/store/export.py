@@ -3,13 +3,13 @@
 import tomli_w
 
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import EVERY_CAMERA
 from stillskip.fleet.store.encryption import masked
 from stillskip.fleet.store.layers import NOTHING_LOCAL, Layers
 
 
-def as_toml(fleet: Fleet, with_secrets: bool) -> str:
+def as_toml(fleet: ConfigStore, with_secrets: bool) -> str:
     """Each camera's table has all that is stored for it: defaults and API changes too."""
     if with_secrets and fleet.key_problem:
         raise ConfigError(fleet.key_problem)

@@ -43,22 +43,24 @@ CREDENTIALS = settings_with(Trait.CREDENTIAL, Camera)
 
 
 @dataclass(frozen=True)
-class Local:
+class LocalSettings:
     """What one process's own configuration adds to every camera."""
 
     defaults: Items
     overrides: Items
 
     @classmethod
-    def of(cls, config: Config) -> "Local":
+    def of(cls, config: Config) -> "LocalSettings":
         return cls(items_of(config.defaults), items_of(config.overrides))
 
 
-NOTHING_LOCAL = Local({}, {})
+NOTHING_LOCAL = LocalSettings({}, {})
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredCamera:
+    """A camera's settings with all layers applied, and their revision."""
+
     camera: Camera
     watch_ids: tuple[str, ...]  # of `camera.watch`
     revision: int
@@ -115,7 +117,7 @@ def locked_problem(has_key: bool) -> str:
 class Layers:
     """What is said about one camera."""
 
-    def __init__(self, name: str, parts: Parts, defaults: Parts, local: Local) -> None:
+    def __init__(self, name: str, parts: Parts, defaults: Parts, local: LocalSettings) -> None:
         self.name, self.parts, self.local = name, parts, local
         self.default_parts, self.exists = defaults, exists(parts)
         self._defaults = {part: body["items"] for part, body in starting_with(defaults, FILE).items()}
@@ -209,22 +211,22 @@ class Layers:
     def captions(self) -> bool:
         return validate(CameraOptions, {"captions": self.settings().get("captions", False)}).captions
 
-    def stored(self) -> Stored:
+    def stored(self) -> StoredCamera:
         where = f"cameras.{self.name}."
         camera = validate(Camera, self.table() | {"name": self.name}, where)
         for zone in {watch.zone for watch in camera.watch if watch.zone} - camera.zones.keys():
             raise ConfigError(f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}")
-        return Stored(camera, tuple(item.removeprefix(WATCH) for item in self.watches()), self._revision)
+        return StoredCamera(camera, tuple(item.removeprefix(WATCH) for item in self.watches()), self._revision)
 
 
 def check_zone_name(camera: Camera, draft: Draft) -> None:
     """That none of its zones is called like a camera, nor it like another's zone."""
     pairs = [(camera.name, zone) for zone in camera.zones]
-    whole, _, zone = camera.name.rpartition(".")
-    if exists(parts := draft.parts(whole)) and zone in Layers(whole, parts, {}, NOTHING_LOCAL).settings().get(
+    parent, _, zone = camera.name.rpartition(".")
+    if exists(parts := draft.parts(parent)) and zone in Layers(parent, parts, {}, NOTHING_LOCAL).settings().get(
         "zones", ()
     ):
-        pairs.append((whole, zone))
-    for whole, zone in pairs:
-        if exists(draft.parts(name := zone_camera(whole, zone))):
-            raise ConfigError(f"cameras.{whole}.zones.{zone} would be published as {name}, another camera")
+        pairs.append((parent, zone))
+    for parent, zone in pairs:
+        if exists(draft.parts(name := zone_camera(parent, zone))):
+            raise ConfigError(f"cameras.{parent}.zones.{zone} would be published as {name}, another camera")

@@ -11,7 +11,7 @@ _FOLLOWED_US = 2 * 10**6  # after a change is stored, a daemon has taken it up
 
 
 @dataclass(frozen=True)
-class Stretch:
+class StablePeriod:
     """A time in which a camera's settings did not change, so that it cannot have turned."""
 
     since_us: int
@@ -19,7 +19,7 @@ class Stretch:
     masks: dict[str, int]  # each as it was displayed, with the time from which it was in force
 
     @classmethod
-    def latest(cls, layers: Layers) -> "Stretch | None":
+    def latest(cls, layers: Layers) -> "StablePeriod | None":
         """None if the rotation is not among what is stored."""
         if not layers.exists or "rotate" in layers.local.overrides:
             return None
@@ -32,17 +32,21 @@ class Stretch:
         return cls(set_us + _FOLLOWED_US * ("rotate" in layers.settings()), layers.rotate, masks)
 
 
-def note_stretch(draft: Draft, before: Layers) -> None:
+def note_stable_period(draft: Draft, before: Layers) -> None:
     """Once, before this release first changes the camera. Later changes then hide nothing more of its past."""
-    if AT_UPGRADE not in before.parts and (stretch := Stretch.latest(before)):
-        draft.set(before.name, AT_UPGRADE, asdict(stretch))
+    if AT_UPGRADE not in before.parts and (period := StablePeriod.latest(before)):
+        draft.set(before.name, AT_UPGRADE, asdict(period))
 
 
 def presumed_geometry(layers: Layers, time_us: int) -> Geometry | None:
     """Of the camera's whole picture. None if it is unknown."""
     noted = layers.parts.get(AT_UPGRADE)
-    stretch = Stretch(**noted.body) if noted and noted.body and time_us <= noted.revision else Stretch.latest(layers)
-    if stretch is None or time_us < stretch.since_us:
+    period = (
+        StablePeriod(**noted.body)
+        if noted and noted.body and time_us <= noted.revision
+        else StablePeriod.latest(layers)
+    )
+    if period is None or time_us < period.since_us:
         return None
-    masks = tuple(region_of(item) for item, since_us in stretch.masks.items() if since_us <= time_us)
-    return Geometry(layers.name, stretch.rotate, masks=masks)
+    masks = tuple(region_of(item) for item, since_us in period.masks.items() if since_us <= time_us)
+    return Geometry(layers.name, period.rotate, masks=masks)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from stillskip.config import Config
 from stillskip.coord.connection import Connection
 from stillskip.errors import RedisUnavailable
-from stillskip.fleet.store.config_store import Fleet
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.legacy_geometry import presumed_geometry
 from stillskip.records.geometry import parse_geometry
 from stillskip.records.jpegs import Jpeg
@@ -18,14 +18,17 @@ WITHHELD = "a mask was drawn over it later"
 
 
 class Masks:
-    """Make one for each request: it remembers what it has looked up."""
+    """The masks as they are now, applied to what was stored earlier.
 
-    def __init__(self, fleet: Fleet) -> None:
+    Make one for each request: it remembers what it has looked up.
+    """
+
+    def __init__(self, fleet: ConfigStore) -> None:
         self._fleet = fleet
         self._by_camera: dict[str, tuple[Region, ...]] = {}
 
     @classmethod
-    def latest(cls, fleet: Fleet) -> "Masks":
+    def latest(cls, fleet: ConfigStore) -> "Masks":
         """With any that another process has only just stored. It waits for Redis."""
         with suppress(RedisUnavailable):
             fleet.sync()
@@ -76,10 +79,10 @@ class Masks:
         return encode(pixels, geometry=known)
 
 
-def fleet_for_masks(config: Config) -> Fleet:
+def fleet_for_masks(config: Config) -> ConfigStore:
     """For a command that may read an archive without Redis. It then knows the masks of its own file."""
     connection = Connection(config.settings.redis_url())
     try:
-        return Fleet.followed(config, connection)
+        return ConfigStore.followed(config, connection)
     except RedisUnavailable:
-        return Fleet.followed(config.without_fleet(), connection)
+        return ConfigStore.followed(config.without_fleet(), connection)

@@ -1,4 +1,4 @@
-"""Takes over the API changes that release 7256581 saved, and those of a daemon that joins a fleet."""
+"""Migrates the API changes that version 0.1.0 saved, and those of a daemon that joins a fleet."""
 
 import json
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ def own_name(config: Config) -> str:
 
 @dataclass(frozen=True)
 class SavedChanges:
+    """A file of API changes, as version 0.1.0 saved it."""
+
     path: Path
     revision: int  # the time of the file, so that any later change wins, however often it is read
     values: dict[str, Table]  # by camera and key: the value, and the fingerprint of what the file said at the time

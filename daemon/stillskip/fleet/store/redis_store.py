@@ -19,7 +19,7 @@ end
 
 # Keys: documents, log. Argument: the last entry of the log that the caller has seen.
 # Returns the newest entry, 1 if what follows is everything, and keys and texts. That entry is missing after a loss.
-_NEWS = f"""#!lua flags=no-writes
+_UPDATES = f"""#!lua flags=no-writes
 {_COMMON}
 local newest, stored = head(), redis.call('EXISTS', KEYS[1]) == 1
 if newest == ARGV[1] and (stored or newest == '') then return {{newest, 0, {{}}}} end
@@ -59,20 +59,24 @@ UNKNOWN = "?"  # a position before anything was read
 
 
 @dataclass(frozen=True)
-class News:
+class DocumentUpdates:
+    """The documents that were written since a position in the log, or all of them."""
+
     position: str
     whole: bool
     texts: dict[str, str]
 
 
-class Remote:
+class RedisDocuments:
+    """One fleet's documents in Redis."""
+
     def __init__(self, connection: Connection, fleet: str) -> None:
         self._connection, self._keys = connection, [fleet_key(fleet, "documents"), fleet_key(fleet, "log")]
 
-    def news(self, position: str) -> News:
-        newest, whole, pairs = self._connection.run(_NEWS, self._keys, [position])
+    def updates(self, position: str) -> DocumentUpdates:
+        newest, whole, pairs = self._connection.run(_UPDATES, self._keys, [position])
         words = [word.decode(errors="replace") for word in pairs]
-        return News(newest.decode(), bool(whole), dict(zip(words[::2], words[1::2], strict=True)))
+        return DocumentUpdates(newest.decode(), bool(whole), dict(zip(words[::2], words[1::2], strict=True)))
 
     def write(self, texts: Mapping[str, str], position: str = "*") -> str | None:
         """With a `position`, only if nothing was written after it. Returns the new one."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 import structlog
 
 from stillskip.errors import StillskipError
-from stillskip.fleet.store.disk import Disk
+from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.fleet.store.documents import (
     AT_UPGRADE,
     FORGOTTEN,
@@ -23,8 +23,8 @@ from stillskip.fleet.store.documents import (
     Key,
     Parts,
 )
-from stillskip.fleet.store.encryption import Sealer, revision_of
-from stillskip.fleet.store.redis_store import UNKNOWN, Remote
+from stillskip.fleet.store.encryption import DocumentCipher, revision_of
+from stillskip.fleet.store.redis_store import UNKNOWN, RedisDocuments
 
 log = structlog.get_logger()
 
@@ -38,15 +38,17 @@ class Scope:
     """Where on disk some documents are kept, and what seals them."""
 
     name: str
-    sealer: Sealer
+    cipher: DocumentCipher
 
 
 class Replica:
-    """Any thread may read `documents`."""
+    """One process's copy of the documents. Any thread may read `documents`."""
 
-    def __init__(self, remote: Remote, disk: Disk | None, shared: Scope, own: Scope | None = None) -> None:
+    def __init__(
+        self, redis: RedisDocuments, disk: DiskDocuments | None, shared: Scope, own: Scope | None = None
+    ) -> None:
         """With `own`, it is a fleet of one: only regions and what workers need go to Redis, and nothing waits."""
-        self._remote, self._disk, self._shared, self._own = remote, disk, shared, own
+        self._redis, self._disk, self._shared, self._own = redis, disk, shared, own
         self.documents: dict[str, Parts] = {}
         self.on_change: Callable[[set[str]], None] = lambda cameras: None
         self._position, self._latest = UNKNOWN, 0
@@ -72,7 +74,7 @@ class Replica:
         for name, text in texts.items():
             if revision_of(text) > self._revision(key := Key.parse(name)):
                 try:
-                    documents[key] = self._scope(key).sealer.open(key, text)
+                    documents[key] = self._scope(key).cipher.open(key, text)
                 except (ValueError, RecursionError):
                     log.error("a stored setting is damaged or of a later version, and is passed over", key=name[:200])
         return documents
@@ -107,19 +109,21 @@ class Replica:
                     log.error(f"{error}; trying again")
 
     def _catch_up(self) -> None:
-        news = self._remote.news(self._position)
+        updates = self._redis.updates(self._position)
         with self._changing:
-            shared = {name: text for name, text in news.texts.items() if self._scope(Key.parse(name)) is self._shared}
+            shared = {
+                name: text for name, text in updates.texts.items() if self._scope(Key.parse(name)) is self._shared
+            }
             self._keep(self._opened(shared))
-            if news.whole:
+            if updates.whole:
                 everything = (Key(camera, part) for camera, parts in self.documents.items() for part in parts)
                 self._unsent = {key for key in everything if self._scope(key) is self._shared}
             self._unsent = {key for key in self._unsent if revision_of(shared.get(str(key), "")) < self._revision(key)}
             missing = {str(key): document.text for key, document in self._held(self._unsent).items()}
-        self._position = news.position
+        self._position = updates.position
         if missing:
-            self._remote.write(missing)
-            if news.whole and self._own is None:
+            self._redis.write(missing)
+            if updates.whole and self._own is None:
                 log.warning("Redis had lost some of the fleet's settings; they are restored", documents=len(missing))
 
     def sync(self) -> None:
@@ -130,7 +134,9 @@ class Replica:
     def _proposed(self, propose: Callable[[Draft], Result]) -> tuple[Result, dict[Key, Document]]:
         draft = Draft(self.documents, max(time.time_ns() // 1000, self._latest + 1))
         result = propose(draft)
-        return result, {key: self._scope(key).sealer.seal(key, d.revision, d.body) for key, d in draft.changes.items()}
+        return result, {
+            key: self._scope(key).cipher.encode(key, d.revision, d.body) for key, d in draft.changes.items()
+        }
 
     def _commit_alone(self, propose: Callable[[Draft], Result], must_save: bool) -> Result:
         with self._changing:
@@ -155,7 +161,7 @@ class Replica:
                 if not documents:
                     return result
                 texts = {str(key): document.text for key, document in documents.items()}
-                if (position := self._remote.write(texts, self._position)) is not None:
+                if (position := self._redis.write(texts, self._position)) is not None:
                     self._position = position
                     self._keep(documents)
                     return result

@@ -7,12 +7,12 @@ are rewritten, as changes by the API.
 from collections.abc import Callable
 
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, GIVEN_AT, Draft
-from stillskip.fleet.store.layers import Layers, Local
-from stillskip.fleet.store.legacy_geometry import note_stretch
+from stillskip.fleet.store.layers import Layers, LocalSettings
+from stillskip.fleet.store.legacy_geometry import note_stable_period
 from stillskip.regions import turned
 
 
-def layers_in(draft: Draft, camera: str, local: Local) -> Layers:
+def layers_in(draft: Draft, camera: str, local: LocalSettings) -> Layers:
     return Layers(camera, draft.parts(camera), draft.parts(EVERY_CAMERA), local)
 
 
@@ -56,12 +56,12 @@ def _turn_zones_and_ignored(draft: Draft, before: Layers, after: Layers) -> None
         draft.set(after.name, API, stored | {"settings": stored.get("settings", {}) | changed})
 
 
-def follow_rotation(draft: Draft, before: Callable[[Local], Layers], camera: str, local: Local) -> bool:
+def follow_rotation(draft: Draft, before: Callable[[LocalSettings], Layers], camera: str, local: LocalSettings) -> bool:
     """`before` gives the camera as it was before the draft's change. Returns whether any region has turned."""
     # This process's defaults are stored too, and `local` has the new ones already.
-    stored_only = Local({}, local.overrides)
+    stored_only = LocalSettings({}, local.overrides)
     was, now = before(stored_only), layers_in(draft, camera, stored_only)
-    note_stretch(draft, was)
+    note_stable_period(draft, was)
     if not now.exists:
         if was.exists:
             draft.set(camera, GIVEN_AT, before(local).rotations())

@@ -11,7 +11,10 @@ CUT_SHORT = " [cut short]"
 
 
 class Backend(Protocol):
-    """Any number of threads may call it, and what they ask at the same time is done together."""
+    """One language model, wherever it runs.
+
+    Any number of threads may call it, and what they ask at the same time is done together.
+    """
 
     prompter: Prompter
     name: str

@@ -33,8 +33,8 @@ def trunk_length(prompts: Sequence[Prompt]) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Of a trunk and its branches, laid end to end within a pass."""
+class PassLayout:
+    """The layout of a trunk and its branches, end to end within one forward pass."""
 
     rows: slice
     positions: torch.Tensor
@@ -47,14 +47,14 @@ class Layout:
         return self.visible.float().log()
 
 
-def lay_out(trees: Sequence[tuple[int, Sequence[int]]]) -> list[Layout]:
+def lay_out(trees: Sequence[tuple[int, Sequence[int]]]) -> list[PassLayout]:
     """Each tree is the number of tokens before it, and the lengths of its trunk and then its branches."""
-    layouts: list[Layout] = []
+    layouts: list[PassLayout] = []
     for before, parts in trees:
         first_row, lengths = layouts[-1].rows.stop if layouts else 0, torch.tensor(parts)
         part, order = torch.repeat_interleave(lengths), torch.arange(sum(parts))
         own = (order[:, None] >= order) & ((part == 0) | (part[:, None] == part))
         visible = torch.nn.functional.pad(own, (before, 0), value=True)
         ends = lengths.cumsum(0)[1 if len(parts) > 1 else 0 :] - 1 + first_row
-        layouts.append(Layout(slice(first_row, first_row + len(order)), visible.sum(1) - 1, visible, ends))
+        layouts.append(PassLayout(slice(first_row, first_row + len(order)), visible.sum(1) - 1, visible, ends))
     return layouts

@@ -23,6 +23,8 @@ _ATTEMPTS, _BACKOFF = 3, Backoff(0.4, 1.0)
 
 
 class Engine:
+    """The HTTP client for one LLM server."""
+
     def __init__(self, address: str, settings: Settings) -> None:
         url = Url.parse(address)
         self.url = replace(url, rest=re.sub(r"(/v1)?/?$", "", url.rest, count=1))
@@ -62,7 +64,7 @@ class Engine:
             if reply.status_code in (401, 403):
                 raise ConfigError(f"the engine at {self.url!r} refused the API key (engine_key)")
             # Without the route or the model, every request would fail: that is no fault of a record.
-            if not http_client.may_pass(reply.status_code) and reply.status_code != 404:
+            if not http_client.retryable(reply.status_code) and reply.status_code != 404:
                 raise RequestRefused(f"the engine refused the request: {cause}")
         raise self.unavailable(cause)
 
@@ -82,11 +84,15 @@ class Engine:
 
 @dataclass(frozen=True)
 class Route:
+    """The server that has a model, and its name for that model."""
+
     engine: Engine
     model: str  # as that engine calls it
 
 
 class Engines:
+    """All configured LLM servers."""
+
     def __init__(self, settings: Settings) -> None:
         addresses = [each.get_secret_value() for each in (settings.engine, *settings.more_engines) if each]
         self.all = [Engine(address, settings) for address in addresses]

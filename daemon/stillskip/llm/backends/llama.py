@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from stillskip_kernels.int8 import Kernel, Layer, calibrate
 
-from stillskip.llm.backends.decoder import Layout, lay_out
+from stillskip.llm.backends.decoder import PassLayout, lay_out
 from stillskip.models import Checkpoint
 from stillskip.models.weights import Weights
 from stillskip.runtime.process import release_memory
@@ -53,7 +53,10 @@ def _normalised(x: torch.Tensor, eps: float) -> torch.Tensor:
 
 
 class Product:
-    """In float32 until it has seen a sample, and has been told to settle."""
+    """A matrix product with fixed weights.
+
+    It runs in float32 until it has seen a sample, and has been told to settle.
+    """
 
     def __init__(self, weight: torch.Tensor) -> None:
         self._outputs, self._sample = len(weight), torch.empty(0)
@@ -74,6 +77,8 @@ class Product:
 
 
 class _Layer:
+    """One decoder layer's weights."""
+
     def __init__(self, weights: Weights, name: str, config: dict[str, Any]) -> None:
         def product(*parts: str, norm: str = "") -> Product:
             weight = torch.cat([weights[f"{name}.{part}_proj.weight"] for part in parts])
@@ -87,7 +92,7 @@ class _Layer:
         self._turned_heads = self._heads + (config.get("num_key_value_heads") or self._heads)
 
     def __call__(
-        self, x: torch.Tensor, turns: torch.Tensor, layouts: Sequence[Layout], pasts: Sequence[KeysAndValues | None]
+        self, x: torch.Tensor, turns: torch.Tensor, layouts: Sequence[PassLayout], pasts: Sequence[KeysAndValues | None]
     ) -> tuple[torch.Tensor, list[KeysAndValues]]:
         """`turns` is the cosine and the signed sine of each row's rotary angles."""
         size = turns.shape[-1]
@@ -109,6 +114,8 @@ class _Layer:
 
 
 class Llama:
+    """A Llama decoder that takes several trees in one pass."""
+
     def __init__(self, checkpoint: Checkpoint, kernel: Kernel | None, opening: Sequence[int], sample: Sample) -> None:
         """`opening` begins most prompts. It is read once, in float32: the first tokens' values are too large for int8.
 
@@ -154,7 +161,7 @@ class Llama:
         """After so many tokens of the opening."""
         return [(keys[:, :tokens], values[:, :tokens]) for keys, values in self._opening_past] if tokens else []
 
-    def _prepare(self, trees: Sequence[Tree]) -> tuple[torch.Tensor, torch.Tensor, list[Layout]]:
+    def _prepare(self, trees: Sequence[Tree]) -> tuple[torch.Tensor, torch.Tensor, list[PassLayout]]:
         layouts = lay_out([(tree.past[0][0].shape[1] if tree.past else 0, tree.lengths) for tree in trees])
         angles = torch.cat([layout.positions for layout in layouts])[:, None, None] * self._frequencies
         turns = torch.stack([torch.cat([angles.cos()] * 2, -1), torch.cat([-angles.sin(), angles.sin()], -1)])

@@ -37,16 +37,18 @@ def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decod
         wants_int8 = dtype == "int8" or (dtype == "auto" and family.hidden != _NEEDS_FLOAT32)
         in_int8 = wants_int8 and int8.available()
         return SmolDecoder(prompter, choose_precision(device, "int8", family, "float32").int8 if in_int8 else None)
-    from stillskip.llm.backends.transformers_decoder import StockDecoder
+    from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 
     if dtype in ("auto", "int8"):
         half = device.type == "cuda" and native_bfloat16(device) and family.hidden != _NEEDS_FLOAT32
         dtype = "bfloat16" if half else "float32"
-    return StockDecoder(checkpoint, family, device, dtype)
+    return TransformersDecoder(checkpoint, family, device, dtype)
 
 
 @dataclass(frozen=True)
 class _Waiting:
+    """One frame's prompts, queued for the model's thread."""
+
     prompts: list[Prompt]
     result: Future[torch.Tensor]
 

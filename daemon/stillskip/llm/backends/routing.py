@@ -35,6 +35,8 @@ class BackendRequest:
 
 @dataclass
 class _Slot:
+    """One model's back end, or why it could not be opened."""
+
     backend: Backend | None = None
     failure: StillskipError | None = None
     failed_at: float = 0

@@ -30,6 +30,8 @@ def _sample_rows(weights: Weights) -> torch.Tensor:
 
 
 class SmolDecoder:
+    """A `Decoder` for SmolVLM's language model, in float32 or int8."""
+
     def __init__(self, prompter: Prompter, kernel: Kernel | None) -> None:
         self.precision = "int8" if kernel else "float32"
         rows = _sample_rows(Weights(prompter.checkpoint, ("vision_model.", "connector.")))

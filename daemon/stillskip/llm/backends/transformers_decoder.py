@@ -34,7 +34,7 @@ def _load(checkpoint: Checkpoint, family: Family, dtype: torch.dtype) -> tuple[A
     return model.get_decoder(), model.get_output_embeddings()
 
 
-class StockDecoder:
+class TransformersDecoder:
     """transformers' decoder in the given precision, with its output layer in float32."""
 
     def __init__(self, checkpoint: Checkpoint, family: Family, device: torch.device, precision: str) -> None:

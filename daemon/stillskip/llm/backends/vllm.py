@@ -32,6 +32,8 @@ def _lines(reply: httpx2.Response) -> Iterator[bytes]:
 
 
 class VllmBackend:
+    """A `Backend` on a vLLM server."""
+
     def __init__(
         self, checkpoint: Checkpoint, settings: Settings, engines: Engines | None = None, is_given: bool = True
     ) -> None:

@@ -13,13 +13,17 @@ ALERTS = frozenset({"raised", "cleared", "changed", "offline"})
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a sink did not take a notification, and whether to try again."""
+
     problem: str
-    may_pass: bool
+    retryable: bool
 
 
 @dataclass(frozen=True)
-class Message:
-    note: AlertEvent
+class Notification:
+    """An alert on its way to a sink. Its picture is fetched only if the sink wants it."""
+
+    alert: AlertEvent
     fetch_picture: Callable[[], bytes | None] = lambda: None
 
     @cached_property
@@ -28,6 +32,8 @@ class Message:
 
 
 class Sink(Protocol):
+    """A place that alerts are sent to."""
+
     address: str
     """It may hold secrets. Its place in a stream is kept under a digest of this."""
     shown: str
@@ -35,5 +41,5 @@ class Sink(Protocol):
     alerts: frozenset[str]
     """Which of `ALERTS` it is for."""
 
-    def send(self, message: Message) -> Failure | None:
+    def send(self, message: Notification) -> Failure | None:
         """Any thread may call it. After a failure that may pass, it gets the message again."""

@@ -8,7 +8,7 @@ from apprise.attachment.memory import AttachMemory
 
 from stillskip.errors import ConfigError
 from stillskip.notify import templates
-from stillskip.notify.sinks import Failure, Message
+from stillskip.notify.sinks import Failure, Notification
 
 # Its messages quote addresses and replies, which hold keys.
 logging.getLogger("apprise").propagate = False
@@ -21,7 +21,9 @@ def _inert(text: str) -> str:
     return re.sub(r"(?<=[@<\]])(?=[\w!@#(])", "\u200b", text)
 
 
-class Notifier:
+class AppriseSink:
+    """A `Sink` for any service that Apprise knows."""
+
     alerts = frozenset({"raised", "changed"})  # a phone need not ring to say that it is over
 
     def __init__(self, address: str) -> None:
@@ -32,15 +34,15 @@ class Notifier:
                 f"notify: Apprise cannot use that {self.shown}:// address; its manual gives each service's form"
             )
 
-    def send(self, message: Message) -> Failure | None:
+    def send(self, message: Notification) -> Failure | None:
         assert self._service is not None
-        note, sender = message.note, apprise.Apprise(self._service, _ASSET)
+        alert, sender = message.alert, apprise.Apprise(self._service, _ASSET)
         picture = message.picture if self._service.attachment_support else None
         sent = sender.notify(
-            _inert(templates.text(note)),
-            _inert(templates.title(note)),
-            apprise.NotifyType.WARNING if note["type"] == "raised" else apprise.NotifyType.INFO,
+            _inert(templates.text(alert)),
+            _inert(templates.title(alert)),
+            apprise.NotifyType.WARNING if alert["type"] == "raised" else apprise.NotifyType.INFO,
             body_format=apprise.NotifyFormat.TEXT,
             attach=AttachMemory(content=picture, name="picture.jpg", mimetype="image/jpeg") if picture else None,
         )
-        return None if sent else Failure(f"the {self.shown} service did not take it", may_pass=True)
+        return None if sent else Failure(f"the {self.shown} service did not take it", retryable=True)

@@ -1,4 +1,4 @@
-"""An MQTT broker. docs/alerts.md lists the topics, and `watch.home_assistant` describes them to Home Assistant."""
+"""An MQTT broker. docs/alerts.md lists the topics, and `notify.home_assistant` announces them."""
 
 import json
 import ssl
@@ -11,7 +11,7 @@ from blake3 import blake3
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
-from stillskip.notify.sinks import ALERTS, TIMEOUT_S, Failure, Message
+from stillskip.notify.sinks import ALERTS, TIMEOUT_S, Failure, Notification
 from stillskip.redact import Url
 
 log = structlog.get_logger()
@@ -51,9 +51,9 @@ class Broker:
         client.on_message = lambda _, __, got: (
             None if got.retain and got.topic.endswith("/set") else self.on_message(got.topic, bytes(got.payload))
         )
-        place = urlsplit(f"//{url.host}")
+        position = urlsplit(f"//{url.host}")
         client.connect_async(
-            place.hostname or "", place.port or (8883 if url.scheme == "mqtts" else 1883), keepalive=20
+            position.hostname or "", position.port or (8883 if url.scheme == "mqtts" else 1883), keepalive=20
         )
 
     def start(self) -> None:
@@ -77,13 +77,13 @@ class Broker:
     def publish(self, messages: list[tuple[str, str | bytes, bool]]) -> Failure | None:
         """Each is a topic, a payload and whether it is retained. Returns once the broker has them."""
         if not self.connected.wait(2):
-            return Failure(self._problem, may_pass=True)
+            return Failure(self._problem, retryable=True)
         sent = [self._client.publish(topic, payload, qos=1, retain=retain) for topic, payload, retain in messages]
         try:
             sent[-1].wait_for_publish(TIMEOUT_S - 2)
-            return None if sent[-1].is_published() else Failure("it does not answer", may_pass=True)
+            return None if sent[-1].is_published() else Failure("it does not answer", retryable=True)
         except (RuntimeError, ValueError):
-            return Failure(self._problem, may_pass=True)
+            return Failure(self._problem, retryable=True)
 
     def close(self) -> None:
         if self.connected.is_set():
@@ -103,14 +103,14 @@ def clear_retained(broker: Broker, camera: str) -> Failure | None:
         if failure := broker.publish([(echo, "history", False)]):
             return failure
         if not echoed.wait(TIMEOUT_S):
-            return Failure("it does not let us read what it retains", may_pass=False)
+            return Failure("it does not let us read what it retains", retryable=False)
         return broker.publish([(topic, "", True) for topic in topics.copy()]) if topics else None
     finally:
         broker.close()
 
 
-class Topic:
-    """Of one watch, or else for the operator."""
+class MqttSink:
+    """A `Sink` for one topic: a watch's, or else the operator's."""
 
     alerts = ALERTS
 
@@ -118,12 +118,12 @@ class Topic:
         self._broker, self._topic = broker, topic
         self.address, self.shown = f"{broker.address} {topic}", broker.shown
 
-    def send(self, message: Message) -> Failure | None:
-        note, topic, text = message.note, self._topic, json.dumps(message.note)
+    def send(self, message: Notification) -> Failure | None:
+        alert, topic, text = message.alert, self._topic, json.dumps(message.alert)
         messages: list[tuple[str, str | bytes, bool]] = []
-        if note["type"] in PICTURED and message.picture:
+        if alert["type"] in PICTURED and message.picture:
             messages.append((f"{topic}/picture", message.picture, True))
-        if note["type"] in ALERTS:
-            state = note["value"] if note["type"] == "changed" else "ON" if note["type"] == "raised" else "OFF"
+        if alert["type"] in ALERTS:
+            state = alert["value"] if alert["type"] == "changed" else "ON" if alert["type"] == "raised" else "OFF"
             messages += [(f"{topic}/attributes", text, True), (f"{topic}/state", state, True)]
         return self._broker.publish([*messages, (f"{topic}/alert", text, False)])

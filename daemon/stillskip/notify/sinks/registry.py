@@ -13,8 +13,8 @@ from pydantic import SecretStr
 
 from stillskip.config import Settings, Watch
 from stillskip.errors import ConfigError
-from stillskip.notify.sinks import Message, Sink
-from stillskip.notify.sinks.webhook import Webhook
+from stillskip.notify.sinks import Notification, Sink
+from stillskip.notify.sinks.webhook import WebhookSink
 from stillskip.records.notes import AlertEvent
 from stillskip.records.preview import encode
 from stillskip.units import iso_time
@@ -24,14 +24,16 @@ if TYPE_CHECKING:
 
 
 SINKS = {
-    ("http://", "https://"): "stillskip.notify.sinks.webhook:Webhook",
-    ("",): "stillskip.notify.sinks.apprise:Notifier",
+    ("http://", "https://"): "stillskip.notify.sinks.webhook:WebhookSink",
+    ("",): "stillskip.notify.sinks.apprise:AppriseSink",
 }
 """By how an address begins; the first match wins. Each is imported when it is used, and called with the address."""
 
 
 @dataclass
-class Sinks:
+class SinkFactory:
+    """The maker of one process's sinks, which share one connection to the MQTT broker."""
+
     settings: Settings
     name: str  # of this process
 
@@ -48,9 +50,9 @@ class Sinks:
         if address == "mqtt":
             if self.broker is None:
                 raise ConfigError("a sink is mqtt, but the setting mqtt names no broker")
-            from stillskip.notify.sinks.mqtt import Topic
+            from stillskip.notify.sinks.mqtt import MqttSink
 
-            return Topic(self.broker)
+            return MqttSink(self.broker)
         return pkgutil.resolve_name(next(sink for starts, sink in SINKS.items() if address.startswith(starts)))(address)
 
     def all_at(self, addresses: Sequence[SecretStr]) -> list[Sink]:
@@ -61,21 +63,21 @@ class Sinks:
         if watch.webhook:
             headers = {name: value.get_secret_value() for name, value in watch.webhook_headers}
             secret = watch.webhook_secret.get_secret_value() if watch.webhook_secret else None
-            yield Webhook(watch.webhook.get_secret_value(), headers, secret)
+            yield WebhookSink(watch.webhook.get_secret_value(), headers, secret)
         yield from self.all_at(watch.notify)
 
 
 def _send_test(sink: Sink) -> dict[str, Any]:
     now_ns, bars = time.time_ns(), np.array([[[255, 190, 0], [0, 170, 255], [60, 200, 120]]], np.uint8)
-    note = AlertEvent(type="test", key=uuid.uuid4().hex, time_ns=now_ns, time=iso_time(now_ns))
-    note |= {"title": "A test from stillskip", "text": "Alerts can reach you here."}
-    failure = sink.send(Message(note, lambda: encode(bars.repeat(180, 0).repeat(107, 1))))
+    alert = AlertEvent(type="test", key=uuid.uuid4().hex, time_ns=now_ns, time=iso_time(now_ns))
+    alert |= {"title": "A test from stillskip", "text": "Alerts can reach you here."}
+    failure = sink.send(Notification(alert, lambda: encode(bars.repeat(180, 0).repeat(107, 1))))
     return {"sink": sink.shown, "delivered": failure is None, "error": failure.problem if failure else None}
 
 
 def tested(settings: Settings, watches: Sequence[Watch], with_own: bool = False) -> list[dict[str, Any]]:
     """Sends a test to each sink of the watches, and with `with_own` to those of the settings too."""
-    sinks = Sinks(settings, f"test-{uuid.uuid4().hex[:6]}")
+    sinks = SinkFactory(settings, f"test-{uuid.uuid4().hex[:6]}")
     chosen = [sink for watch in watches for sink in sinks.of(watch)]
     if with_own:
         chosen += sinks.all_at([*settings.notify_health, *settings.notify_digest])

@@ -1,4 +1,4 @@
-"""Turns one run's encoded steps and events, in order, into clips and events for the node."""
+"""Turns one run's encoded steps and events, in order, into clips and events for the supervisor."""
 
 import time
 from collections import deque
@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stillskip.pipeline.device.clips import ClipBuilder, EncodedStep, UnprunedClip
-from stillskip.pipeline.device.early_frames import Glimpses
-from stillskip.pipeline.device.ops import Answer, Asking, Fetch, Fetched, Question
+from stillskip.pipeline.device.early_frames import EarlyFrameSelector
+from stillskip.pipeline.device.ops import Answer, Asking, Fetch, Fetched, Op
 from stillskip.pipeline.device.pruning import ClipLost, prune
 from stillskip.pipeline.device.repairs import choose_repairs, is_true, shown
 from stillskip.pipeline.device.rows import RowPool, Rows
-from stillskip.pipeline.messages.device import Clip, Glimpse, Place
+from stillskip.pipeline.messages.device import Clip, EarlyFrame, StepPosition
 from stillskip.pipeline.messages.steps import Announce, End, frames_lost
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Event, Gap, Offline
@@ -39,7 +39,7 @@ class _Base:
 def _fetch(
     places: np.ndarray, index: np.ndarray, repaired: np.ndarray, in_int8: bool
 ) -> Asking[tuple[np.ndarray, Repairs | None]]:
-    """A clip's retained rows and its repairs, in one question."""
+    """A clip's retained rows and its repairs, in one operation."""
     kept, dropped = places[index], places[repaired]
     fetched = yield Fetch(kept, dropped) if in_int8 else Fetch(np.concatenate([kept, dropped]))
     if not isinstance(fetched, Fetched):
@@ -52,12 +52,12 @@ class Assembly:
     """One run's clips in the making."""
 
     def __init__(
-        self, run: int, pool: RowPool, usage: UsageLog, send: Callable[[Clip | Glimpse | Announce], None]
+        self, run: int, pool: RowPool, usage: UsageLog, send: Callable[[Clip | EarlyFrame | Announce], None]
     ) -> None:
         self._run, self._pool, self._usage, self._send = run, pool, usage, send
-        self.builder, self.glimpses = ClipBuilder(pool), Glimpses()
+        self.builder, self.early_frames = ClipBuilder(pool), EarlyFrameSelector()
         self.backlog: deque[EncodedStep | Event | End | CloseClip] = deque()
-        self.question: Question | None = None  # nothing moves until it is answered
+        self.op: Op | None = None  # nothing moves until it is answered
         self.asked_at = 0.0
         self.ended = False
         self.clips_lost = 0
@@ -76,9 +76,9 @@ class Assembly:
     def answer(self, answer: Answer | None) -> None:
         assert self._work is not None
         try:
-            self.question, self.asked_at = self._work.send(answer), time.monotonic()
+            self.op, self.asked_at = self._work.send(answer), time.monotonic()
         except StopIteration:
-            self._work = self.question = None
+            self._work = self.op = None
 
     def _work_through_backlog(self) -> Asking[None]:
         while self.backlog:
@@ -106,16 +106,16 @@ class Assembly:
         if epoch != self._epoch:
             self._epoch, self._seq = epoch, 0
         clips = yield from self.builder.add(step)
-        if place := self.glimpses.place(step, self.builder.steps or clips[-1].steps):
-            yield from self._glimpse(step, place)
+        if place := self.early_frames.place(step, self.builder.steps or clips[-1].steps):
+            yield from self._early_frame(step, place)
         for clip in clips:
             yield from self._emit(clip)
 
-    def _glimpse(self, step: EncodedStep, place: Place) -> Asking[None]:
+    def _early_frame(self, step: EncodedStep, place: StepPosition) -> Asking[None]:
         if isinstance(fetched := (yield Fetch(step.rows.index)), Fetched):
             changed, index, rows = [int(np.count_nonzero(step.changed))], np.arange(len(fetched.rows)), fetched.rows
             whole = Clip(self._run, self._seq, step.rules, step.shape, [step.stamps], changed, index, rows)
-            self._send(Glimpse(self._run, whole, place))
+            self._send(EarlyFrame(self._run, whole, place))
 
     def _flush(self) -> Asking[None]:
         """Nothing is compared across this."""

@@ -15,8 +15,8 @@ from stillskip.models.tower import COLUMNS, SLOT, TABLE_ROW, WINDOW_END, WINDOW_
 
 
 @dataclass
-class Job:
-    """Cells of one step to recompute. `cache` holds the camera's keys and values, and is updated."""
+class CellJob:
+    """The cells of one step to recompute. `cache` holds the camera's keys and values, and is updated."""
 
     grid: Grid
     picture: np.ndarray  # uint8 [cells, patches in a cell, values in a patch]
@@ -38,27 +38,27 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Layout:
+class BatchLayout:
     """Where each job's patches lie in a batch. What lies between them is padding."""
 
-    jobs: Sequence[Job]
+    jobs: Sequence[CellJob]
     starts: list[int]
     patches: int
     tables: np.ndarray  # int64: whatever else the runner needs on the device
 
 
 class Runner(Protocol):
-    """Takes batches through the tower."""
+    """A way to take batches through the tower."""
 
     batch_patches: int
 
     def cost(self, cells: int) -> int:
         """The patches that a job of so many cells takes up in a batch, with its registers and its padding."""
 
-    def lay_out(self, jobs: Sequence[Job]) -> Layout: ...
+    def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout: ...
 
     def __call__(
-        self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+        self, layout: BatchLayout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
     ) -> torch.Tensor:
         """A row for each cell's worth of patches, valid until the next call."""
 
@@ -77,12 +77,12 @@ class TorchRunner:
     def cost(self, cells: int) -> int:
         return self._tower.patches_for(cells)
 
-    def lay_out(self, jobs: Sequence[Job]) -> Layout:
+    def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
         *starts, patches = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()
-        return Layout(jobs, starts, patches, np.zeros(0, np.int64))
+        return BatchLayout(jobs, starts, patches, np.zeros(0, np.int64))
 
     def __call__(
-        self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+        self, layout: BatchLayout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
     ) -> torch.Tensor:
         tower, placed = self._tower, list(zip(layout.jobs, layout.starts, strict=True))
         added = []

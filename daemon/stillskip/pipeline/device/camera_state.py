@@ -12,9 +12,9 @@ from stillskip.pipeline.device.clips import EncodedStep
 from stillskip.pipeline.device.encoder import Encoder, Track, Update
 from stillskip.pipeline.device.links import Link
 from stillskip.pipeline.device.ops import Answer
-from stillskip.pipeline.messages.device import Clip, Glimpse
+from stillskip.pipeline.messages.device import Clip, EarlyFrame
 from stillskip.pipeline.messages.shared import SharedBlock
-from stillskip.pipeline.messages.steps import Announce, Begin, Change, End, Free, Step, Taken, frames_lost
+from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, End, Free, Step, Taken, frames_lost
 from stillskip.pipeline.usage import UsageLog
 
 log = structlog.get_logger()
@@ -22,17 +22,17 @@ log = structlog.get_logger()
 _BACKLOG = 4  # steps that the tower may be ahead of the assembly
 
 
-class Lane:
+class CameraState:
     """One run on the device."""
 
     def __init__(
-        self, begin: Begin, link: Link, encoder: Encoder, send: Callable[[Clip | Glimpse | Announce], None]
+        self, begin: Begin, link: Link, encoder: Encoder, send: Callable[[Clip | EarlyFrame | Announce], None]
     ) -> None:
         self.run, self.camera, self.live, self.link = begin.run, begin.camera, begin.live, link
         self._encoder = encoder
         self.usage = UsageLog()
         self.assembly = Assembly(begin.run, encoder.memory.rows, self.usage, send)
-        self.assembly.glimpses.watched = begin.watched
+        self.assembly.early_frames.watched = begin.watched
         self.inbox: deque[Step | Announce | End] = deque()
         self.discarding: str | None = None  # the cause for which steps are dropped, not encoded
         self.served = 0  # patches, on the scheduler's clock
@@ -50,7 +50,7 @@ class Lane:
         self._track = None
 
     def answer(self, answer: Answer | None) -> None:
-        """To the assembly's question."""
+        """To the assembly's operation."""
         lost = self.assembly.clips_lost
         self.assembly.answer(answer)
         if self.assembly.clips_lost > lost:
@@ -58,7 +58,7 @@ class Lane:
 
     def advance(self) -> None:
         """Passes on all that needs no tower."""
-        while self.inbox and self.assembly.question is None:
+        while self.inbox and self.assembly.op is None:
             item = self.inbox[0]
             if isinstance(item, Announce):
                 self.assembly.add(item.event)
@@ -76,7 +76,7 @@ class Lane:
                 return
             self.inbox.popleft()
 
-    def _whole(self, change: Change) -> bool:
+    def _whole(self, change: CellChange) -> bool:
         sound = self._track is not None and self._track.rows is not None and self._track.cached
         return not sound or change.fresh
 
@@ -140,8 +140,8 @@ class Lane:
         changed = step.change.changed.ravel() if step.change else np.zeros(track.grid.cells, bool)
         self.usage.count(cells=track.grid.cells, cells_recomputed=recomputed)
         fresh, self._fresh = self._fresh, False
-        restless = step.change is not None and step.change.restless
-        self.assembly.add(EncodedStep(step.stamps, step.rules, self._shape, track.rows, changed, fresh, restless))
+        dynamic = step.change is not None and step.change.dynamic
+        self.assembly.add(EncodedStep(step.stamps, step.rules, self._shape, track.rows, changed, fresh, dynamic))
 
     def drop_step(self, cause: str) -> None:
         step = self._take_step()
@@ -150,5 +150,5 @@ class Lane:
         self.assembly.add(frames_lost(cause, step.stamps))
 
     def break_off(self) -> None:
-        """Its ingest process is gone. What is encoded goes out, and the node accounts for the rest."""
+        """Its ingest process is gone. What is encoded goes out, and the supervisor accounts for the rest."""
         self.inbox = deque([End(self.run)])

@@ -18,13 +18,15 @@ FLICKER_SHARE, LARGE_SHARE = 0.05, 0.25
 
 @dataclass(frozen=True, slots=True)
 class EncodedStep:
+    """A step whose rows are in the pool."""
+
     stamps: tuple[Stamp, ...]
     rules: Rules
     shape: tuple[int, int]
     rows: Rows
     changed: np.ndarray  # bool [cells]: the detector reported a change
     fresh: bool = False
-    restless: bool = False
+    dynamic: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,8 @@ class UnprunedClip:
 
 
 class ClipBuilder:
+    """One run's open clip."""
+
     def __init__(self, pool: RowPool) -> None:
         self._pool = pool
         self.steps: list[EncodedStep] = []  # of the open clip
@@ -63,7 +67,7 @@ class ClipBuilder:
         answer = yield Compare(now[renewed], kept[renewed])
         distances[renewed] = answer if isinstance(answer, np.ndarray) else np.nan
         reported = self._reported | step.changed
-        if step.restless:
+        if step.dynamic:
             distances[~step.changed] *= 0  # which leaves NaN as it is
         moved = worth_keeping(distances, reported, step.rules.adaptive_threshold)
         self._kept, self._reported = self._pool.table(np.where(moved, now, kept)), reported & ~moved

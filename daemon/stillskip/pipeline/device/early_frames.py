@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from stillskip.pipeline.device.clips import EncodedStep
-from stillskip.pipeline.messages.device import Place
+from stillskip.pipeline.messages.device import StepPosition
 from stillskip.pipeline.messages.steps import Stamp
 
 
 @dataclass
-class Glimpses:
+class EarlyFrameSelector:
+    """The choice of which of one run's steps go out early."""
+
     watched: bool = False
 
     def __post_init__(self) -> None:
@@ -16,7 +18,7 @@ class Glimpses:
         self._after: float | None = None
         self._unchanged: list[Stamp] = []
 
-    def place(self, step: EncodedStep, clip: list[EncodedStep]) -> Place | None:
+    def place(self, step: EncodedStep, clip: list[EncodedStep]) -> StepPosition | None:
         """Call it for every step, with the clip that holds it. None if the step is not to be sent."""
         previous, self._previous = self._previous, step
         if previous is None or previous.stamps[0].epoch != step.stamps[0].epoch:
@@ -27,7 +29,7 @@ class Glimpses:
             self._unchanged = []
         elif previous is None or step.changed.any() or previous.changed.any():
             unchanged, self._unchanged = self._unchanged, []
-            return Place(clip[0].stamps[0], self._after, unchanged)
+            return StepPosition(clip[0].stamps[0], self._after, unchanged)
         else:
             self._unchanged.append(step.stamps[0])
         return None

@@ -1,4 +1,4 @@
-"""Puts a batch on the device: one upload, the tower, every camera's questions, and one copy back."""
+"""Puts a batch on the device: one upload, the tower, every camera's operations, and one copy back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from stillskip_kernels.quantise import quantise_rows
 from stillskip.models import Checkpoint, family_of, precision
 from stillskip.models.cells import write_cells
 from stillskip.models.tower import COLUMNS, Grid, Tower
-from stillskip.pipeline.device.batch import Job, Layout
+from stillskip.pipeline.device.batch import BatchLayout, CellJob
 from stillskip.pipeline.device.caches import Cache
 from stillskip.pipeline.device.memory import DeviceMemory, decoder_bytes
-from stillskip.pipeline.device.ops import Answer, Compare, Fetch, Fetched, Question
+from stillskip.pipeline.device.ops import Answer, Compare, Fetch, Fetched, Op
 from stillskip.pipeline.device.rows import SPARE_ROW, Rows
 from stillskip.pipeline.device.runners import choose_runner
-from stillskip.pipeline.device.transfer import Mark, Parcel, Section
+from stillskip.pipeline.device.transfer import DeviceEvent, Section, TransferBuffer
 from stillskip.pipeline.messages.device import Loaded
 from stillskip.records.repairs import block_size, int8_row
 
@@ -39,6 +39,8 @@ class Track:
 
 @dataclass(frozen=True)
 class Update:
+    """A camera's new picture, and the cells of it to encode."""
+
     track: Track
     picture: np.ndarray  # uint8 [cells, patches in a cell, values in a patch]
     cells: np.ndarray  # their numbers
@@ -48,26 +50,26 @@ class Update:
 class Submitted:
     """A batch that the device may still be working on."""
 
-    questions: Sequence[Question]
-    results: Parcel
-    marks: tuple[Mark, Mark, Mark]  # before, after the tower, and at the end
+    ops: Sequence[Op]
+    results: TransferBuffer
+    marks: tuple[DeviceEvent, DeviceEvent, DeviceEvent]  # before, after the tower, and at the end
 
     def answers(self) -> list[Answer]:
         """The one place that waits for the device."""
         self.marks[-1].wait()
         distances, rows, in_int8 = self.results.arrays
         answers: list[Answer] = []
-        for question in self.questions:
-            if isinstance(question, Compare):
-                answers.append(distances[: len(question.first)])
-                distances = distances[len(question.first) :]
+        for op in self.ops:
+            if isinstance(op, Compare):
+                answers.append(distances[: len(op.first)])
+                distances = distances[len(op.first) :]
             else:
-                answers.append(Fetched(rows[: len(question.index)], in_int8[: len(question.in_int8)]))
-                rows, in_int8 = rows[len(question.index) :], in_int8[len(question.in_int8) :]
+                answers.append(Fetched(rows[: len(op.index)], in_int8[: len(op.in_int8)]))
+                rows, in_int8 = rows[len(op.index) :], in_int8[len(op.in_int8) :]
         return answers
 
     def seconds(self) -> tuple[float, float]:
-        """Spent on the tower and on the questions. Call it after `answers`."""
+        """Spent on the tower and on the operations. Call it after `answers`."""
         return self.marks[1].seconds_since(self.marks[0]), self.marks[2].seconds_since(self.marks[1])
 
 
@@ -142,15 +144,15 @@ class Encoder:
         if track.cache:
             self.memory.caches.give_back(track.cache)
 
-    def _job(self, update: Update) -> Job:
+    def _job(self, update: Update) -> CellJob:
         track, caches = update.track, self.memory.caches
         if track.cache is None or track.cache.evicted:
-            return Job(track.grid, update.picture, update.cells, caches.scratch(self.tower.cache_shape(track.grid)))
+            return CellJob(track.grid, update.picture, update.cells, caches.scratch(self.tower.cache_shape(track.grid)))
         if len(update.cells) < track.grid.cells:
             caches.note_reuse(track.cache)
-        return Job(track.grid, update.picture, update.cells, track.cache.tensor)
+        return CellJob(track.grid, update.picture, update.cells, track.cache.tensor)
 
-    def _targets(self, layout: Layout, tables: Sequence[Rows]) -> np.ndarray:
+    def _targets(self, layout: BatchLayout, tables: Sequence[Rows]) -> np.ndarray:
         """The place in the pool for each row that the tower gives."""
         per_cell = self.tower.per_cell
         targets = np.full(layout.patches // per_cell, SPARE_ROW)
@@ -158,11 +160,11 @@ class Encoder:
             targets[start // per_cell :][: len(job.cells)] = rows.index[job.cells]
         return targets
 
-    def _pack(self, layout: Layout, tables: Sequence[np.ndarray]) -> Parcel:
+    def _pack(self, layout: BatchLayout, tables: Sequence[np.ndarray]) -> TransferBuffer:
         """Pixels, patches, and then the `tables`. Padding's pixels stay unset: nothing reads what comes of them."""
         per_cell, values = self.tower.per_cell, self.tower.patch_values
         sections: list[Section] = [((layout.patches, values), torch.uint8), ((layout.patches, COLUMNS), torch.int32)]
-        parcel = Parcel([*sections, *((table.shape, torch.int64) for table in tables)], self.device)
+        parcel = TransferBuffer([*sections, *((table.shape, torch.int64) for table in tables)], self.device)
         pixels, patches, *copies = parcel.arrays
         by_cell, patches[:] = pixels.reshape(-1, per_cell, values), -1
         for job, start in zip(layout.jobs, layout.starts, strict=True):
@@ -174,20 +176,20 @@ class Encoder:
         return parcel
 
     @torch.inference_mode()
-    def submit(self, updates: Sequence[Update], questions: Sequence[Question] = ()) -> Submitted:
+    def submit(self, updates: Sequence[Update], ops: Sequence[Op] = ()) -> Submitted:
         """Does not wait for a GPU. The pictures are not needed afterwards, and each track has its new rows."""
         jobs, pool, storage = [self._job(update) for update in updates], self.memory.rows, self.memory.rows.storage
-        layout = self.runner.lay_out(jobs) if jobs else Layout([], [], 0, _joined([]))
+        layout = self.runner.lay_out(jobs) if jobs else BatchLayout([], [], 0, _joined([]))
         pool.reserve(sum(len(job.cells) for job in jobs))
         tables = [pool.renewed(update.track.rows, update.cells) for update in updates]
-        compares = [question for question in questions if isinstance(question, Compare)]
-        fetches = [question for question in questions if isinstance(question, Fetch)]
+        compares = [op for op in ops if isinstance(op, Compare)]
+        fetches = [op for op in ops if isinstance(op, Fetch)]
         places = [
             self._targets(layout, tables),
-            _joined([question.first for question in compares]),
-            _joined([question.second for question in compares]),
-            _joined([question.index for question in fetches]),
-            _joined([question.in_int8 for question in fetches]),
+            _joined([op.first for op in compares]),
+            _joined([op.second for op in compares]),
+            _joined([op.index for op in fetches]),
+            _joined([op.in_int8 for op in fetches]),
         ]
         parcel = self._pack(layout, [layout.tables, *map(storage.locate, places)])
         pixels, patches, runner_tables, *located = parcel.tensors
@@ -197,13 +199,13 @@ class Encoder:
             ((len(fetched.places), storage.row_bytes), torch.uint8),
             ((len(quantised.places), int8_row(storage.width).itemsize), torch.uint8),
         ]
-        results = Parcel(sections, self.device)
+        results = TransferBuffer(sections, self.device)
 
-        began = Mark(self.device)
+        began = DeviceEvent(self.device)
         parcel.upload()
         if jobs:
             storage.write(targets, self.runner(layout, pixels, patches, runner_tables))
-        encoded = Mark(self.device)
+        encoded = DeviceEvent(self.device)
         distances, rows, in_int8 = results.tensors
         if len(distances):
             storage.distances(first, second, out=distances)
@@ -216,4 +218,4 @@ class Encoder:
         results.download()
         for update, table in zip(updates, tables, strict=True):
             update.track.rows = table
-        return Submitted(questions, results, (began, encoded, Mark(self.device)))
+        return Submitted(ops, results, (began, encoded, DeviceEvent(self.device)))

@@ -9,7 +9,7 @@ from stillskip_kernels.triton_attention import TILE, cached_attention
 from stillskip_kernels.triton_gather import gather_rows
 
 from stillskip.models.tower import COLUMNS, TABLE_ROW, Tower
-from stillskip.pipeline.device.batch import Job, Layout
+from stillskip.pipeline.device.batch import BatchLayout, CellJob
 
 
 def bucket(tiles: int) -> int:
@@ -76,7 +76,7 @@ class GraphRunner:
     def cost(self, cells: int) -> int:
         return math.ceil(self._tower.patches_for(cells) / TILE) * TILE
 
-    def lay_out(self, jobs: Sequence[Job]) -> Layout:
+    def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
         """A tile belongs to one camera. The tables give it the addresses of that camera's cache and positions."""
         counts = [math.ceil(len(job.patches) / TILE) for job in jobs]
         owners = [
@@ -91,10 +91,10 @@ class GraphRunner:
         tiles = np.zeros((bucket(sum(counts)), 4), np.int64)
         tiles[: sum(counts)] = np.repeat(np.array(owners, np.int64), counts, axis=0)
         starts = (np.cumsum([0, *counts[:-1]]) * TILE).tolist()
-        return Layout(jobs, starts, len(tiles) * TILE, np.concatenate([tiles[:, :3].ravel(), tiles[:, 3]]))
+        return BatchLayout(jobs, starts, len(tiles) * TILE, np.concatenate([tiles[:, :3].ravel(), tiles[:, 3]]))
 
     def __call__(
-        self, layout: Layout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+        self, layout: BatchLayout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
     ) -> torch.Tensor:
         tiles = layout.patches // TILE
         # Only one huge picture can be larger than every graph, and its kernels outlast their launches anyway.

@@ -1,4 +1,4 @@
-"""The device's connections: to the node, and to each ingest process."""
+"""The device's connections: to the supervisor, and to each ingest process."""
 
 import selectors
 import socket
@@ -6,18 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stillskip.pipeline.messages.channel import Channel, Closed
-from stillskip.pipeline.messages.device import Clip, DeviceToNode, FreeRows, Glimpse, NodeToDevice, RowsTaken
+from stillskip.pipeline.messages.device import (
+    Clip,
+    DeviceToSupervisor,
+    EarlyFrame,
+    FreeRows,
+    RowsTaken,
+    SupervisorToDevice,
+)
 from stillskip.pipeline.messages.rows import RowSender
 from stillskip.pipeline.messages.shared import SharedMemory
 from stillskip.pipeline.messages.steps import DeviceToIngest, IngestToDevice
 
-NodeChannel = Channel[DeviceToNode, NodeToDevice]
-_NODE_BACKLOG = 16  # sends
+SupervisorChannel = Channel[DeviceToSupervisor, SupervisorToDevice]
+_SUPERVISOR_BACKLOG = 16  # sends
 
 
 @dataclass(eq=False)
 class Link:
-    """To one ingest process. Its memory stays readable after that process is gone."""
+    """The connection to one ingest process. Its memory stays readable after that process is gone."""
 
     number: int
     channel: Channel[DeviceToIngest, IngestToDevice]
@@ -27,37 +34,37 @@ class Link:
 
 @dataclass(frozen=True)
 class Broken:
-    """Stands last among the messages of a link whose process is gone."""
+    """The last message of a link whose process is gone."""
 
 
 class Links:
     """The device's end of all its connections."""
 
-    def __init__(self, node: NodeChannel, door: int, row_memory: int) -> None:
-        """Both are descriptors. Through `door` the node passes each new link's number, socket and memory."""
-        self.node, self._door = node, socket.socket(fileno=door)
+    def __init__(self, supervisor: SupervisorChannel, control_socket: int, row_memory: int) -> None:
+        """Both are descriptors. Each new link's number, socket and memory come through `control_socket`."""
+        self.supervisor, self._control_socket = supervisor, socket.socket(fileno=control_socket)
         self.rows = RowSender(SharedMemory(row_memory))
-        self.for_node: list[DeviceToNode] = []  # until the next `flush`
+        self.for_supervisor: list[DeviceToSupervisor] = []  # until the next `flush`
         self._links: list[Link] = []
         self._selector = selectors.DefaultSelector()
-        self._selector.register(node, selectors.EVENT_READ)
-        self._selector.register(self._door, selectors.EVENT_READ)
+        self._selector.register(supervisor, selectors.EVENT_READ)
+        self._selector.register(self._control_socket, selectors.EVENT_READ)
 
     @property
     def congested(self) -> bool:
-        """The node is behind, so nothing more should be made for it. Go on receiving, which is what ends that."""
-        return self.rows.congested or self.node.backlog > _NODE_BACKLOG
+        """The supervisor is behind, so nothing more should be made for it. Go on receiving, which is what ends that."""
+        return self.rows.congested or self.supervisor.backlog > _SUPERVISOR_BACKLOG
 
     def wait(self, timeout_s: float) -> bool:
         """Whether there is something to receive."""
         return bool(self._selector.select(timeout_s))
 
-    def receive(self) -> Iterator[tuple[Link, IngestToDevice | Broken] | tuple[None, NodeToDevice]]:
+    def receive(self) -> Iterator[tuple[Link, IngestToDevice | Broken] | tuple[None, SupervisorToDevice]]:
         for key, _ in self._selector.select(0):
-            if key.fileobj is self._door:
+            if key.fileobj is self._control_socket:
                 self._admit()
-            elif key.fileobj is self.node:
-                for message in self.node.receive():
+            elif key.fileobj is self.supervisor:
+                for message in self.supervisor.receive():
                     if isinstance(message, RowsTaken | FreeRows):
                         self.rows.receive(message)
                     else:
@@ -66,7 +73,7 @@ class Links:
                 yield from ((key.data, message) for message in self._read(key.data))
 
     def _admit(self) -> None:
-        number, descriptors, _, _ = socket.recv_fds(self._door, 32, 2)
+        number, descriptors, _, _ = socket.recv_fds(self._control_socket, 32, 2)
         if not number:
             raise Closed
         link = Link(int(number), Channel(socket.socket(fileno=descriptors[0])), SharedMemory(descriptors[1]))
@@ -87,5 +94,7 @@ class Links:
         for link in self._links:
             link.channel.send(*link.replies)
             link.replies.clear()
-        self.node.send(*(self.rows.share(each) if isinstance(each, Clip | Glimpse) else each for each in self.for_node))
-        self.for_node.clear()
+        self.supervisor.send(
+            *(self.rows.share(each) if isinstance(each, Clip | EarlyFrame) else each for each in self.for_supervisor)
+        )
+        self.for_supervisor.clear()

@@ -7,7 +7,7 @@ import torch
 
 from stillskip.models.precision import used_memory
 from stillskip.pipeline.device.assembly import CloseClip
-from stillskip.pipeline.device.camera_state import Lane
+from stillskip.pipeline.device.camera_state import CameraState
 from stillskip.pipeline.device.encoder import Encoder, Submitted
 from stillskip.pipeline.device.links import Broken, Link, Links
 from stillskip.pipeline.device.schedule import Scheduler
@@ -16,7 +16,7 @@ from stillskip.pipeline.messages.steps import Announce, Begin, End, Step
 
 _REPORT_S = 0.25
 _GATHER_S = 0.1  # an idle device wakes no more often for live cameras, so that their steps share batches
-_PAUSE_S = 0.01  # while the node is behind, or memory is short
+_PAUSE_S = 0.01  # while the supervisor is behind, or memory is short
 _PATIENCE_S = 30.0  # with a shortage of memory that lets nothing of a camera through
 
 
@@ -25,8 +25,8 @@ class _Batch:
     """What was submitted to the device together."""
 
     submitted: Submitted
-    costs: dict[Lane, int]  # of the lanes that have a step in it
-    asking: list[Lane]
+    costs: dict[CameraState, int]  # of the cameras that have a step in it
+    asking: list[CameraState]
 
 
 class DeviceLoop:
@@ -37,8 +37,8 @@ class DeviceLoop:
         self._scheduler = Scheduler(encoder.runner.batch_patches, encoder.memory.rows.storage.row_bytes, pack_files)
         # On a CPU there is nothing to overlap: a batch is done when `submit` returns.
         self.overlap = encoder.device.type == "cuda"
-        self._lanes: dict[int, Lane] = {}
-        self._busy: dict[Lane, None] = {}  # those with anything to do
+        self._cameras: dict[int, CameraState] = {}
+        self._busy: dict[CameraState, None] = {}  # those with anything to do
         self._broken: list[Link] = []
         self._running: _Batch | None = None
         self._short = False  # the last batch ran out of memory
@@ -53,18 +53,18 @@ class DeviceLoop:
         self._receive()
         self._advance()
         self._run(self._scheduler.next_steps(self._busy))
-        # Clips would otherwise wait behind the next batch, which takes a CPU far longer than their questions.
-        while not self.overlap and not self._short and any(lane.assembly.question for lane in self._busy):
+        # Clips would otherwise wait behind the next batch, which takes a CPU far longer than their operations.
+        while not self.overlap and not self._short and any(camera_state.assembly.op for camera_state in self._busy):
             self._run({})
         self._retire()
         if time.monotonic() - self._reported_at >= _REPORT_S:
             self._memory.review()
             self._links.rows.memory.trim()
-            self._report(list(self._lanes.values()))
+            self._report(list(self._cameras.values()))
         self._links.flush()
 
     def _idle(self) -> None:
-        if all(lane.live for lane in self._lanes.values()):
+        if all(camera_state.live for camera_state in self._cameras.values()):
             time.sleep(max(0, self._woke_at + _GATHER_S - time.monotonic()))
         self._links.wait(_REPORT_S)
         self._woke_at = time.monotonic()
@@ -73,33 +73,37 @@ class DeviceLoop:
         for link, message in self._links.receive():
             match message:
                 case Begin() if link:
-                    self._lanes[message.run] = Lane(message, link, self._encoder, self._links.for_node.append)
+                    self._cameras[message.run] = CameraState(
+                        message, link, self._encoder, self._links.for_supervisor.append
+                    )
                 case Step() | Announce() | End():
-                    lane = self._lanes[message.run]
-                    if not lane.inbox:
-                        self._scheduler.arrive(lane)
-                    lane.inbox.append(message)
-                    self._busy[lane] = None
+                    camera_state = self._cameras[message.run]
+                    if not camera_state.inbox:
+                        self._scheduler.arrive(camera_state)
+                    camera_state.inbox.append(message)
+                    self._busy[camera_state] = None
                 case Broken() if link:
                     self._broken.append(link)
-                    for lane in (lane for lane in self._lanes.values() if lane.link is link):
-                        lane.break_off()
-                        self._busy[lane] = None
-                case Discard() if message.run in self._lanes:
-                    self._lanes[message.run].discarding = "shutdown"
-                case ForgetBase() if message.run in self._lanes:
-                    self._lanes[message.run].assembly.builder.forget_base()
-                case Watched() if message.run in self._lanes:
-                    self._lanes[message.run].assembly.glimpses.watched = message.watched
+                    for camera_state in (
+                        camera_state for camera_state in self._cameras.values() if camera_state.link is link
+                    ):
+                        camera_state.break_off()
+                        self._busy[camera_state] = None
+                case Discard() if message.run in self._cameras:
+                    self._cameras[message.run].discarding = "shutdown"
+                case ForgetBase() if message.run in self._cameras:
+                    self._cameras[message.run].assembly.builder.forget_base()
+                case Watched() if message.run in self._cameras:
+                    self._cameras[message.run].assembly.early_frames.watched = message.watched
 
     def _advance(self) -> None:
-        for lane in self._busy:
-            lane.advance()
+        for camera_state in self._busy:
+            camera_state.advance()
 
-    def _run(self, costs: dict[Lane, int]) -> None:
-        """Submits a batch with the open questions, and only then waits for the batch before it."""
+    def _run(self, costs: dict[CameraState, int]) -> None:
+        """Submits a batch with the open operations, and only then waits for the batch before it."""
         asked = set(self._running.asking) if self._running else set()
-        asking = self._scheduler.next_questions(lane for lane in self._busy if lane not in asked)
+        asking = self._scheduler.next_ops(camera_state for camera_state in self._busy if camera_state not in asked)
         batch = self._submit(costs, asking) if costs or asking else None
         self._short = batch is None and bool(costs or asking)
         if self._short:  # outside the handler, whose traceback holds the batch's memory
@@ -112,18 +116,18 @@ class DeviceLoop:
         self._memory.fit_budget()
         self._advance()
 
-    def _submit(self, costs: dict[Lane, int], asking: list[Lane]) -> _Batch | None:
+    def _submit(self, costs: dict[CameraState, int], asking: list[CameraState]) -> _Batch | None:
         """None if the device is out of memory."""
         try:
-            updates = [lane.update() for lane in costs]
-            questions = [question for lane in asking if (question := lane.assembly.question)]
-            submitted = self._encoder.submit(updates, questions)
+            updates = [camera_state.update() for camera_state in costs]
+            ops = [op for camera_state in asking if (op := camera_state.assembly.op)]
+            submitted = self._encoder.submit(updates, ops)
         except torch.OutOfMemoryError:
             return None
-        for lane, update in zip(costs, updates, strict=True):
-            lane.finish_step(recomputed=len(update.cells))
-        for lane in (*costs, *asking):
-            lane.short_since = None
+        for camera_state, update in zip(costs, updates, strict=True):
+            camera_state.finish_step(recomputed=len(update.cells))
+        for camera_state in (*costs, *asking):
+            camera_state.short_since = None
         if costs:
             self._scheduler.grow()
         return _Batch(submitted, costs, asking)
@@ -133,53 +137,59 @@ class DeviceLoop:
         encode_s, prune_s = batch.submitted.seconds()
         self._busy_s += encode_s + prune_s
         total = sum(batch.costs.values())
-        for lane, cost in batch.costs.items():
-            lane.usage.spend("encode", encode_s * cost / total)
-        for lane, answer in zip(batch.asking, answers, strict=True):
-            lane.usage.spend("prune", prune_s / len(answers))
-            lane.answer(answer)
+        for camera_state, cost in batch.costs.items():
+            camera_state.usage.spend("encode", encode_s * cost / total)
+        for camera_state, answer in zip(batch.asking, answers, strict=True):
+            camera_state.usage.spend("prune", prune_s / len(answers))
+            camera_state.answer(answer)
 
-    def _shed(self, encoding: list[Lane], asking: list[Lane]) -> None:
+    def _shed(self, encoding: list[CameraState], asking: list[CameraState]) -> None:
         """Out of memory: live cameras lose the step in hand, files and clips wait, and caches and batches shrink."""
         now = time.monotonic()
-        for lane in encoding or asking:
-            lane.short_since = lane.short_since or now
-            if hopeless := now - lane.short_since >= _PATIENCE_S:
-                lane.short_since = None
+        for camera_state in encoding or asking:
+            camera_state.short_since = camera_state.short_since or now
+            if hopeless := now - camera_state.short_since >= _PATIENCE_S:
+                camera_state.short_since = None
             if encoding:
-                self._shed_step(lane, hopeless)
+                self._shed_step(camera_state, hopeless)
             elif hopeless:
-                lane.answer(None)
+                camera_state.answer(None)
         self._memory.note_shortage()
         self._scheduler.shrink()
         time.sleep(_PAUSE_S)
 
-    def _shed_step(self, lane: Lane, hopeless: bool) -> None:
-        lane.forget_rows()
-        if lane.live:
-            lane.drop_step("out_of_memory")
+    def _shed_step(self, camera_state: CameraState, hopeless: bool) -> None:
+        camera_state.forget_rows()
+        if camera_state.live:
+            camera_state.drop_step("out_of_memory")
             if hopeless:  # open clips may be what fills the memory, and none could ever be completed
-                lane.assembly.add(CloseClip())
+                camera_state.assembly.add(CloseClip())
         elif hopeless:
-            lane.discarding = "out_of_memory"
-            self._links.for_node.append(GaveUp(lane.run, "out of device memory"))
+            camera_state.discarding = "out_of_memory"
+            self._links.for_supervisor.append(GaveUp(camera_state.run, "out of device memory"))
 
     def _retire(self) -> None:
-        if ended := [lane for lane in self._busy if lane.assembly.ended]:
+        if ended := [camera_state for camera_state in self._busy if camera_state.assembly.ended]:
             self._report(ended)
-        for lane in ended:
-            del self._lanes[lane.run]
-            if lane.link not in self._broken:
-                self._links.for_node.append(End(lane.run))
+        for camera_state in ended:
+            del self._cameras[camera_state.run]
+            if camera_state.link not in self._broken:
+                self._links.for_supervisor.append(End(camera_state.run))
         self._busy = {
-            lane: None for lane in self._busy if lane.run in self._lanes and (lane.inbox or lane.assembly.question)
+            camera_state: None
+            for camera_state in self._busy
+            if camera_state.run in self._cameras and (camera_state.inbox or camera_state.assembly.op)
         }
-        for link in [link for link in self._broken if all(lane.link is not link for lane in self._lanes.values())]:
+        for link in [
+            link
+            for link in self._broken
+            if all(camera_state.link is not link for camera_state in self._cameras.values())
+        ]:
             self._broken.remove(link)
-            self._links.for_node.append(LinkClosed(link.number))
+            self._links.for_supervisor.append(LinkClosed(link.number))
 
-    def _report(self, lanes: list[Lane]) -> None:
-        usage = {lane.run: taken for lane in lanes if (taken := lane.usage.take())}
+    def _report(self, cameras: list[CameraState]) -> None:
+        usage = {camera_state.run: taken for camera_state in cameras if (taken := camera_state.usage.take())}
         report = DeviceReport(usage, self._memory.caches.used_bytes, used_memory(self._encoder.device), self._busy_s)
-        self._links.for_node.append(report)
+        self._links.for_supervisor.append(report)
         self._reported_at = time.monotonic()

@@ -20,7 +20,7 @@ log = structlog.get_logger()
 # Of the memory that is free once the tower is loaded.
 _CAMERA_SHARE, _DECODER_SHARE = 0.6, 0.15
 _SPARE_SHARE = 0.1  # stays free for batches when the budget is restored
-_CHUNKS_IN_BUDGET, _MOST_CHUNK_BYTES, _LEAST_CHUNK_ROWS = 128, 256 * 2**20, 256
+_CHUNKS_IN_BUDGET, _MAX_CHUNK_BYTES, _LEAST_CHUNK_ROWS = 128, 256 * 2**20, 256
 _CUT_EVERY_S, _TRIM_EVERY_S = 5.0, 60.0
 
 
@@ -42,7 +42,7 @@ class DeviceMemory:
     ) -> None:
         """There are no caches before `open_budget`."""
         self._device, self._given_bytes = device, limit_bytes
-        chunk_bytes = min((limit_bytes or free_memory(device)) // _CHUNKS_IN_BUDGET, _MOST_CHUNK_BYTES)
+        chunk_bytes = min((limit_bytes or free_memory(device)) // _CHUNKS_IN_BUDGET, _MAX_CHUNK_BYTES)
         chunk_rows = max(chunk_bytes // (width * row_dtype.itemsize), _LEAST_CHUNK_ROWS)
         self.rows = RowPool(ChunkedRows(width, row_dtype, device, chunk_rows))
         self.caches = CachePool(cache_dtype, device)

@@ -1,7 +1,7 @@
 """What a camera's logic needs to know of rows on the device.
 
-That logic is written as generators. Each yields a question and is sent the answer, and the loop puts the questions of
-all cameras to the device together.
+That logic is written as generators. Each yields an operation and is sent the answer, and the loop puts the
+operations of all cameras to the device together.
 """
 
 from collections.abc import Generator
@@ -35,8 +35,8 @@ class Fetched:
     in_int8: np.ndarray
 
 
-Question = Compare | Fetch
+Op = Compare | Fetch
 Answer = np.ndarray | Fetched
 Result = TypeVar("Result")
-Asking = Generator[Question, Answer | None, Result]
+Asking = Generator[Op, Answer | None, Result]
 """The answer is None if the device had no memory for it."""

@@ -1,11 +1,11 @@
-"""Loads the model that the node asks for, and then runs the loop."""
+"""Loads the model that the supervisor asks for, and then runs the loop."""
 
 import selectors
 from typing import TYPE_CHECKING
 
 from stillskip.errors import ModelError, StillskipError
 from stillskip.models import Checkpoint, family_of
-from stillskip.pipeline.device.links import Links, NodeChannel
+from stillskip.pipeline.device.links import Links, SupervisorChannel
 from stillskip.pipeline.messages.device import Load
 from stillskip.runtime.process import release_memory
 
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from stillskip.pipeline.device.encoder import Encoder
 
 
-def wait_for_load(node: NodeChannel) -> Load:
+def wait_for_load(supervisor: SupervisorChannel) -> Load:
     with selectors.DefaultSelector() as selector:
-        selector.register(node, selectors.EVENT_READ)
-        while not (messages := node.receive()):
+        selector.register(supervisor, selectors.EVENT_READ)
+        while not (messages := supervisor.receive()):
             selector.select()
     (load,) = messages
     assert isinstance(load, Load)
@@ -42,15 +42,15 @@ def load_encoder(load: Load) -> "Encoder":
     return encoder
 
 
-def serve(node: NodeChannel, descriptors: list[int]) -> None:
-    load = wait_for_load(node)
+def serve(supervisor: SupervisorChannel, descriptors: list[int]) -> None:
+    load = wait_for_load(supervisor)
     try:
         encoder = load_encoder(load)
     except StillskipError as error:
-        return node.send(error)
+        return supervisor.send(error)
     from stillskip.pipeline.device.loop import DeviceLoop
 
-    node.send(encoder.describe())
-    loop = DeviceLoop(encoder, Links(node, *descriptors), load.pack_files)
+    supervisor.send(encoder.describe())
+    loop = DeviceLoop(encoder, Links(supervisor, *descriptors), load.pack_files)
     while True:
         loop.turn()

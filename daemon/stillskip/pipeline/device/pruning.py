@@ -12,7 +12,7 @@ UNREPORTED_FACTOR = 5
 
 
 class ClipLost(Exception):
-    """Its argument is the gap's cause."""
+    """A clip cannot be published. The argument is the gap's cause."""
 
 
 def worth_keeping(distances: np.ndarray, reported: np.ndarray, threshold: float) -> np.ndarray:

@@ -13,7 +13,10 @@ SPARE_ROW = 0  # takes what the tower makes of padding and of register tokens
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """For each cell, the place of its row in the pool. A place is in use for as long as any `Rows` names it."""
+    """One step's rows: for each cell, the place of its row in the pool.
+
+    A place is in use for as long as any `Rows` names it.
+    """
 
     index: np.ndarray
 

@@ -6,54 +6,57 @@ and never waits for a batch, so a busy camera cannot starve a quiet one.
 
 from collections.abc import Iterable
 
-from stillskip.pipeline.device.camera_state import Lane
+from stillskip.pipeline.device.camera_state import CameraState
 from stillskip.pipeline.device.ops import Fetch
 
 FETCH_BYTES = 128 * 2**20  # of rows in one batch's copy back, which is pinned memory that torch keeps
 
 
 class Scheduler:
-    """The queue of lanes for the tower. A batch is larger than `most_patches` only if one step alone is."""
+    """The queue of cameras for the tower. A batch is larger than `max_patches` only if one step alone is."""
 
-    def __init__(self, most_patches: int, row_bytes: int, pack_files: bool) -> None:
-        self._most_patches = self._batch_patches = most_patches
+    def __init__(self, max_patches: int, row_bytes: int, pack_files: bool) -> None:
+        self._max_patches = self._batch_patches = max_patches
         self._row_bytes, self._pack_files = row_bytes, pack_files
         self._clock = 0
 
-    def arrive(self, lane: Lane) -> None:
+    def arrive(self, camera_state: CameraState) -> None:
         """It has work again. The time for which it had none gives it no credit."""
-        lane.served = max(lane.served, self._clock)
+        camera_state.served = max(camera_state.served, self._clock)
 
-    def next_steps(self, lanes: Iterable[Lane]) -> dict[Lane, int]:
+    def next_steps(self, cameras: Iterable[CameraState]) -> dict[CameraState, int]:
         """The cheapest claims that fit, with their costs."""
-        costs = {lane: cost for lane in lanes if (cost := lane.cost)}
-        chosen: dict[Lane, int] = {}
+        costs = {camera_state: cost for camera_state in cameras if (cost := camera_state.cost)}
+        chosen: dict[CameraState, int] = {}
         room = self._batch_patches
-        for lane in sorted(costs, key=lambda lane: lane.served + costs[lane]):
-            alone = not (lane.live or self._pack_files)
-            if chosen and (alone or costs[lane] > room):
+        for camera_state in sorted(costs, key=lambda camera_state: camera_state.served + costs[camera_state]):
+            alone = not (camera_state.live or self._pack_files)
+            if chosen and (alone or costs[camera_state] > room):
                 break
-            chosen[lane] = costs[lane]
-            room -= costs[lane]
+            chosen[camera_state] = costs[camera_state]
+            room -= costs[camera_state]
             if alone:
                 break
         if chosen:
-            self._clock = max(self._clock, min(lane.served for lane in costs))
-        for lane, cost in chosen.items():
-            lane.served += cost
+            self._clock = max(self._clock, min(camera_state.served for camera_state in costs))
+        for camera_state, cost in chosen.items():
+            camera_state.served += cost
         return chosen
 
-    def next_questions(self, lanes: Iterable[Lane]) -> list[Lane]:
+    def next_ops(self, cameras: Iterable[CameraState]) -> list[CameraState]:
         """Every comparison, and the fetches that have waited longest and fit."""
         chosen, fetched_bytes = [], 0
-        most_bytes = FETCH_BYTES * self._batch_patches // self._most_patches
-        for lane in sorted((lane for lane in lanes if lane.assembly.question), key=lambda lane: lane.assembly.asked_at):
-            if isinstance(question := lane.assembly.question, Fetch):
-                rows = len(question.index) + len(question.in_int8)  # all are gathered at their full size
+        max_bytes = FETCH_BYTES * self._batch_patches // self._max_patches
+        for camera_state in sorted(
+            (camera_state for camera_state in cameras if camera_state.assembly.op),
+            key=lambda camera_state: camera_state.assembly.asked_at,
+        ):
+            if isinstance(op := camera_state.assembly.op, Fetch):
+                rows = len(op.index) + len(op.in_int8)  # all are gathered at their full size
                 first, fetched_bytes = not fetched_bytes, fetched_bytes + rows * self._row_bytes
-                if fetched_bytes > most_bytes and not first:
+                if fetched_bytes > max_bytes and not first:
                     continue
-            chosen.append(lane)
+            chosen.append(camera_state)
         return chosen
 
     def shrink(self) -> None:
@@ -62,4 +65,4 @@ class Scheduler:
 
     def grow(self) -> None:
         """A batch did not."""
-        self._batch_patches = min(self._most_patches, self._batch_patches + self._most_patches // 64)
+        self._batch_patches = min(self._max_patches, self._batch_patches + self._max_patches // 64)

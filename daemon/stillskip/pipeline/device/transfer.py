@@ -14,7 +14,7 @@ _NUMPY = {torch.uint8: np.uint8, torch.int32: np.int32, torch.int64: np.int64, t
 Section = tuple[tuple[int, ...], torch.dtype]
 
 
-class Parcel:
+class TransferBuffer:
     """The same sections as `arrays` on the host and as `tensors` on the device. On a CPU they are the same memory."""
 
     def __init__(self, sections: Sequence[Section], device: torch.device) -> None:
@@ -35,12 +35,12 @@ class Parcel:
             self._device.copy_(self._host, non_blocking=True)
 
     def download(self) -> None:
-        """`arrays` may be read once a later `Mark` is reached."""
+        """`arrays` may be read once a later `DeviceEvent` is reached."""
         if self._device is not self._host:
             self._host.copy_(self._device, non_blocking=True)
 
 
-class Mark:
+class DeviceEvent:
     """A point in the device's queue of work."""
 
     def __init__(self, device: torch.device) -> None:
@@ -53,7 +53,7 @@ class Mark:
         if self._event is not None:
             self._event.synchronize()
 
-    def seconds_since(self, earlier: "Mark") -> float:
+    def seconds_since(self, earlier: "DeviceEvent") -> float:
         """Both must have been reached."""
         if self._event is None or earlier._event is None:
             return self._time_s - earlier._time_s

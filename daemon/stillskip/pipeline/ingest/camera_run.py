@@ -8,25 +8,24 @@ import numpy as np
 
 from stillskip.errors import SourceError
 from stillskip.pipeline.ingest import reconnect
-from stillskip.pipeline.ingest.feed import Feed, Sink
-from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.feed import Feed, FrameSink
+from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.nvdec import Nvdec, NvdecFailed, WantsNvdec
 from stillskip.pipeline.ingest.picture import Picture, Scaler
 from stillskip.pipeline.ingest.queue import StepQueue
 from stillskip.pipeline.ingest.sender import Sender
-from stillskip.pipeline.ingest.snapshots import Album
+from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.ingest.sources.registry import source_for
 from stillskip.pipeline.ingest.stepper import Stepper
-from stillskip.pipeline.ingest.zones import Cutter, Part, Zoned
+from stillskip.pipeline.ingest.zones import Cutter, ZonePart, ZoneSplitter
 from stillskip.pipeline.messages.channel import Channel
 from stillskip.pipeline.messages.ingest import (
     Answer,
     ChangeDecoder,
     HangUp,
-    IngestToNode,
-    Kept,
-    NodeToIngest,
+    IngestToSupervisor,
     Offer,
+    PictureKept,
     Progress,
     Retune,
     SessionOver,
@@ -35,6 +34,7 @@ from stillskip.pipeline.messages.ingest import (
     Start,
     State,
     StateChange,
+    SupervisorToIngest,
 )
 from stillskip.pipeline.usage import Usage, UsageLog
 from stillskip.records.preview import jpeg
@@ -45,34 +45,36 @@ if TYPE_CHECKING:
 
 
 class CameraRun:
+    """One run of a camera or zone, from its source to its queue."""
+
     def __init__(
         self,
         start: Start,
-        node: Channel[IngestToNode, NodeToIngest],
+        supervisor: Channel[IngestToSupervisor, SupervisorToIngest],
         sender: Sender,
-        turns: Turns,
-        whole: "CameraRun | None" = None,
+        limiter: DecodeLimiter,
+        parent: "CameraRun | None" = None,
     ) -> None:
-        """A zone has no source of its own: it is cut from `whole`."""
-        self._number, self._node, self._turns, self._whole = start.run, node, turns, whole or self
+        """A zone has no source of its own: it is cut from `parent`."""
+        self._number, self._supervisor, self._limiter, self._parent = start.run, supervisor, limiter, parent or self
         self._resample, self._pictured_steps = start.model.family.resample, start.pictured_steps
         self._usage = UsageLog()
         self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake, start.watched)
-        self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: turns.take(start.run))
+        self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: limiter.take(start.run))
         self._stepper.on_step, self._stopped = self._step_queued, False
-        self._stepper.album = self.album = Album(
-            self._usage, lambda kept: node.send(Kept(start.run, kept)), start.pictures
+        self._stepper.snapshots = self.snapshots = SnapshotSelector(
+            self._usage, lambda kept: supervisor.send(PictureKept(start.run, kept)), start.pictures
         )
-        self.zones = {zone.run: CameraRun(zone, node, sender, turns, self) for zone in start.zones.values()}
-        if whole is None:
+        self.zones = {zone.run: CameraRun(zone, supervisor, sender, limiter, self) for zone in start.zones.values()}
+        if parent is None:
             self._open_source(start)
 
-    def _sink(self, start: Start) -> Sink:
-        parts = [Part(self._stepper, start.published_ns)]
+    def _sink(self, start: Start) -> FrameSink:
+        parts = [ZonePart(self._stepper, start.published_ns)]
         for name, zone in start.zones.items():
             stepper = self.zones[zone.run]._stepper
-            parts.append(Part(stepper, zone.published_ns, Cutter(start.camera.zones[name], self._stepper, stepper)))
-        return Zoned(parts) if start.zones else self._stepper
+            parts.append(ZonePart(stepper, zone.published_ns, Cutter(start.camera.zones[name], self._stepper, stepper)))
+        return ZoneSplitter(parts) if start.zones else self._stepper
 
     def _open_source(self, start: Start) -> None:
         self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
@@ -88,7 +90,9 @@ class CameraRun:
             return
         pixels, context_failed = cause.pixels if isinstance(cause, WantsNvdec) else 0, type(cause) is NvdecFailed
         self._stopped = True
-        self._node.send(*(ChangeDecoder(number, pixels, context_failed) for number in (self._number, *self.zones)))
+        self._supervisor.send(
+            *(ChangeDecoder(number, pixels, context_failed) for number in (self._number, *self.zones))
+        )
         self._feed.hand_back(str(cause))
 
     @property
@@ -98,20 +102,20 @@ class CameraRun:
 
     def _change_state(self, state: State, error: str | None) -> None:
         for run in (self, *self.zones.values()):
-            self._node.send(*run.report(), StateChange(run._number, state, error))
+            self._supervisor.send(*run.report(), StateChange(run._number, state, error))
 
     def _session_over(self, session: str) -> None:
-        self._node.send(SessionOver(self._number, session))
+        self._supervisor.send(SessionOver(self._number, session))
 
     def _pixels(self, picture: Picture) -> np.ndarray:
-        with self._turns.watched(self._number):
+        with self._limiter.watched(self._number):
             return Scaler(self._resample).pixels(picture, self._stepper.camera.privacy)
 
     def _send_pixels(self) -> None:
         if (view := self._stepper.view) and (latest := self._stepper.latest):
-            self._node.send(
+            self._supervisor.send(
                 Progress(
-                    self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._whole._feed.duration_s
+                    self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._parent._feed.duration_s
                 )
             )
 
@@ -124,25 +128,25 @@ class CameraRun:
         self._feed.stand_by(until_ns)
 
     def check(self, elapsed_s: float) -> None:
-        if self._whole is self:
+        if self._parent is self:
             self._feed.check(elapsed_s)
 
-    def report(self) -> list[IngestToNode]:
+    def report(self) -> list[IngestToSupervisor]:
         usage = self._usage.take()
-        return [Progress(self._number, usage, self._stepper.view, self._whole._feed.duration_s)] if usage else []
+        return [Progress(self._number, usage, self._stepper.view, self._parent._feed.duration_s)] if usage else []
 
     def leave(self) -> None:
         """Once it is over. A file that ended by itself stays on the page, with its last picture."""
-        self._node.send(*self.report())
+        self._supervisor.send(*self.report())
         if not self._stopped:
             self._send_pixels()
-        self._node.send(SourceOver(self._number))
+        self._supervisor.send(SourceOver(self._number))
 
     async def stop(self, reason: str) -> None:
         """FFmpeg cannot be interrupted, so the thread ends at its next packet or timeout, or with the process."""
         self._stopped = True
-        self._whole._feed.stop(reason)
-        if close := self._whole is self and getattr(self._source, "close", None):
+        self._parent._feed.stop(reason)
+        if close := self._parent is self and getattr(self._source, "close", None):
             await close()
 
     def _snapshot(self) -> bytes | None:

@@ -12,9 +12,10 @@ from stillskip.regions import Region, black_out
 
 
 class CellWriter:
-    """One run's. Only a step's chosen cells are scaled: the others are copied from the picture before it.
+    """The writer of one run's pictures into shared memory.
 
-    So the device always has a whole picture, and one that is the same whether or not the C scaler can be used.
+    Only a step's chosen cells are scaled: the others are copied from the picture before it. So the device always has a
+    whole picture, and one that is the same whether or not the C scaler can be used.
     """
 
     def __init__(self, family: Family) -> None:

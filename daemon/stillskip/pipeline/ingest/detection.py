@@ -10,12 +10,12 @@ from stillskip.config import Camera
 from stillskip.models import Family
 from stillskip.pipeline.ingest.compiled.library import library
 from stillskip.pipeline.ingest.compiled.motion import CompiledMotion
-from stillskip.pipeline.ingest.motion.background import Background, Verdict
+from stillskip.pipeline.ingest.motion.background import BackgroundFilter, Verdict
 from stillskip.pipeline.ingest.motion.detector import Detector
 from stillskip.pipeline.ingest.motion.samples import Sampler, Samples
 from stillskip.pipeline.ingest.motion.thumbnails import SIDE, CellMap, thumbnail
 from stillskip.pipeline.ingest.picture import Picture
-from stillskip.pipeline.messages.steps import Change
+from stillskip.pipeline.messages.steps import CellChange
 from stillskip.regions import outside
 
 
@@ -23,13 +23,13 @@ class Motion(Protocol):
     """One camera's change detection, for as long as its picture's size and its regions stay the same."""
 
     @property
-    def restless(self) -> np.ndarray:
+    def dynamic(self) -> np.ndarray:
         """Bool `[h, w]`: the cells with learned movement."""
 
     def differ(self, earlier: Picture, later: Picture) -> bool:
         """Whether two keyframes do, by more than noise."""
 
-    def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> Change | None:
+    def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> CellChange | None:
         """Takes the pictures as the next step. Without `reuse`, every cell is recomputed."""
 
 
@@ -42,7 +42,7 @@ class ReferenceMotion:
         self._sampler = Sampler(size, family.cell, camera.privacy)
         unwatched = camera.ignore + camera.privacy
         self._cells, self._watched_spots = CellMap(*self._shape), outside(unwatched, SIDE, SIDE, margin=1)
-        self._background: Background | None = None
+        self._background: BackgroundFilter | None = None
         self._unknown = Verdict(*np.zeros((2, self._cells.count), bool))
         self._detector = Detector(*self._shape, 3 * family.frames_per_step, self._sampler.outside(unwatched))
 
@@ -52,8 +52,8 @@ class ReferenceMotion:
         return Samples.joined(frames)
 
     @property
-    def restless(self) -> np.ndarray:
-        return (self._background or self._unknown).restless.reshape(self._shape)
+    def dynamic(self) -> np.ndarray:
+        return (self._background or self._unknown).dynamic.reshape(self._shape)
 
     def _thumbnail(self, picture: Picture) -> np.ndarray:
         return thumbnail(self._sampler(picture).values, self._shape[0])
@@ -64,14 +64,14 @@ class ReferenceMotion:
         thumbnails = [self._thumbnail(picture) for picture in pictures]
         if verdict := self._background and self._background.judge(thumbnails, pts):
             return verdict
-        self._background = Background(self._cells, self._watched_spots, thumbnails[-1], pts)
+        self._background = BackgroundFilter(self._cells, self._watched_spots, thumbnails[-1], pts)
         return self._unknown
 
     def differ(self, earlier: Picture, later: Picture) -> bool:
         verdict = self._background.peek(self._thumbnail(later)) if self._background else self._unknown
         return self._detector.keyframes_differ(self._samples([earlier]), self._samples([later]), verdict)
 
-    def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> Change | None:
+    def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> CellChange | None:
         fresh = self._detector.fresh
         verdict = self._judge(pictures, pts)
         choice = self._detector.choose(self._samples(pictures), pts, max_age_s, verdict)
@@ -81,7 +81,7 @@ class ReferenceMotion:
         if not choice.recompute.any():
             return None
         masks = choice.recompute.reshape(self._shape), choice.changed.reshape(self._shape)
-        return Change(*masks, fresh, restless=bool(verdict.restless.any()))
+        return CellChange(*masks, fresh, dynamic=bool(verdict.dynamic.any()))
 
 
 def motion_for(camera: Camera, family: Family, size: tuple[int, int]) -> Motion:

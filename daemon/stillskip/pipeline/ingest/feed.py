@@ -14,7 +14,7 @@ import structlog
 
 from stillskip.config import Camera
 from stillskip.pipeline.ingest.nvdec import Nvdec
-from stillskip.pipeline.ingest.picture import Picture, Turn, check_frame_size, display_size, orientation
+from stillskip.pipeline.ingest.picture import Orientation, Picture, check_frame_size, display_size, orientation_of
 from stillskip.pipeline.ingest.thermal import Levels, is_deep_grey
 from stillskip.pipeline.ingest.timing.drift import Arrival
 from stillskip.pipeline.ingest.timing.timeline import Timeline
@@ -30,6 +30,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """A decoded frame, with its timestamp and its time of arrival."""
+
     decoded: av.VideoFrame
     pts: float | None
     duration_s: float
@@ -39,14 +41,14 @@ class Frame:
     wanted: bool = False  # it was fetched for a step, so it is sampled whenever it arrives
 
 
-class Sink(Protocol):
+class FrameSink(Protocol):
     """Where a feed delivers. Apart from the first two methods, one thread calls it at a time."""
 
     @property
     def quiet_s(self) -> float:
         """For how much of the video next to nothing has changed."""
 
-    def turn(self) -> AbstractContextManager[None]:
+    def permit(self) -> AbstractContextManager[None]:
         """Hold it while decoding."""
 
     def wait_for_room(self) -> None: ...
@@ -65,10 +67,12 @@ class Sink(Protocol):
 
 
 class Feed:
+    """What a source delivers its frames to. It samples and dates them, and tracks whether the camera is online."""
+
     def __init__(
         self,
         camera: Camera,
-        sink: Sink,
+        sink: FrameSink,
         usage: UsageLog,
         on_state: Callable[[State, str | None], None],
         file_start_ns: int = 0,
@@ -93,17 +97,17 @@ class Feed:
         self._said_by_arrival = self._standing_by = self._said_connected = False
         self._levels = Levels()
         self._shape: tuple[object, ...] = ()
-        self._turn = Turn()
+        self._orientation = Orientation()
         self._keyframes: deque[tuple[av.VideoFrame, Picture]] = deque(maxlen=2)  # those last compared
         self._cpu_s: float | None = None
         self._lock = threading.Lock()  # another thread may stop the feed
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def permit(self) -> Iterator[None]:
         """Hold it while decoding. The wait for it is not the camera's silence."""
         self._working = True
         try:
-            with self.sink.turn():
+            with self.sink.permit():
                 yield
         finally:
             self._working = False
@@ -121,10 +125,10 @@ class Feed:
         camera = self.camera
         self._silent_s += 0 if self._working else elapsed_s
         timeout_s = camera.timeout * (6 if self.timeline.bursty else 1)
-        most_s = max(timeout_s, 3 * self.timeline.holes.usual_s, 2 / camera.fps)
-        if camera.live and self.online and self._silent_s > most_s and self._lock.acquire(blocking=False):
+        max_s = max(timeout_s, 3 * self.timeline.gaps.usual_s, 2 / camera.fps)
+        if camera.live and self.online and self._silent_s > max_s and self._lock.acquire(blocking=False):
             try:
-                silence = "what it sends cannot be decoded" if self._damage else f"no picture for {most_s:.3g} s"
+                silence = "what it sends cannot be decoded" if self._damage else f"no picture for {max_s:.3g} s"
                 self._go_offline(silence)
             finally:
                 self._lock.release()
@@ -133,10 +137,10 @@ class Feed:
         """The same one for as long as a keyframe stands in, so that it is examined once."""
         if known := next((picture for keyframe, picture in self._keyframes if keyframe is decoded), None):
             return known
-        shown = display_size(decoded, self.pixel_aspect, self._turn.transposed)
+        shown = display_size(decoded, self.pixel_aspect, self._orientation.transposed)
         visible = self._levels.apply(decoded) if is_deep_grey(decoded) else decoded
         with self.nvdec.watched():
-            return Picture(visible, self._turn, shown, self.sink.frame_size(*shown))
+            return Picture(visible, self._orientation, shown, self.sink.frame_size(*shown))
 
     def differ(self, earlier: av.VideoFrame, later: av.VideoFrame) -> bool:
         keyframes = earlier, later
@@ -144,7 +148,7 @@ class Feed:
             return True
         pictures = [self._picture(keyframe) for keyframe in keyframes]
         self._keyframes.extend(zip(keyframes, pictures, strict=True))
-        with self.turn(), self._lock:
+        with self.permit(), self._lock:
             return self.sink.differ(*pictures)
 
     def _stamp(self, frame: Frame) -> Stamp | None:
@@ -152,12 +156,12 @@ class Feed:
         if (size, self.pixel_aspect) != self._shape:
             check_frame_size(*size)
             self.coded_size, self._shape = size, (size, self.pixel_aspect)
-            self._turn = orientation(frame.decoded).rotated(self.camera.rotate)
+            self._orientation = orientation_of(frame.decoded).rotated(self.camera.rotate)
             self._keyframes.clear()
             timeline.cut()
         damaged = self._damage > 0
         stamp = timeline.stamp(frame.pts, frame.arrival, frame.duration_s, self.camera_ns, damaged, frame.wanted)
-        if timeline.pace.wrong and not self._said_by_arrival:
+        if timeline.drift.wrong and not self._said_by_arrival:
             self._said_by_arrival = True
             log.warning("its timestamps do not keep to real time, so frames go by arrival", camera=self.camera.name)
         return stamp
@@ -174,7 +178,7 @@ class Feed:
         if self._cpu_s is not None:
             self._usage.spend("decode", time.thread_time() - self._cpu_s)
         self.sink.wait_for_room()
-        with self.turn(), self._lock:
+        with self.permit(), self._lock:
             if self.stopping.is_set() or self._standing_by:
                 return
             if self.online:
@@ -205,7 +209,7 @@ class Feed:
             self._declare_in_file("damaged_file" if self._damage else "no_picture", since_ns, until_ns)
         elif stamp.resumed:
             self._declare_live("undecodable" if self._damage else "no_picture", since_ns, until_ns, stamp.epoch)
-        for hole in self.timeline.holes.take_earlier():
+        for hole in self.timeline.gaps.take_earlier():
             if hole.since_ns > self.published_ns:
                 self._declare_live("no_picture", hole.since_ns + interval_ns, hole.until_ns - 1, hole.epoch)
 
@@ -231,7 +235,7 @@ class Feed:
     def file_ended(self, missing_s: float) -> None:
         """`missing_s` is how much more it should have had."""
         if self.online and (missing_s or self._damage):
-            end_ns = self.timeline.frame_ns + round(self.timeline.holes.usual_s * NS)
+            end_ns = self.timeline.frame_ns + round(self.timeline.gaps.usual_s * NS)
             with self._lock:
                 self._declare_in_file("damaged_file", end_ns, end_ns + round(missing_s * NS))
 
@@ -270,7 +274,7 @@ class Feed:
         self.stop(error or "end of file")
 
     def hand_back(self, reason: str) -> None:
-        """Ends the run, for the node to start another."""
+        """Ends the run, for the supervisor to start another."""
         self.stopping.set()
         with self._lock:
             if self.online:

@@ -13,11 +13,15 @@ _AT_ONCE = 2
 
 @dataclass(eq=False)
 class _Work:
+    """One piece of work in progress."""
+
     run: int
     checks: int = 0
 
 
-class Turns:
+class DecodeLimiter:
+    """A semaphore on decoding and scaling, which also detects a call that hangs."""
+
     def __init__(self) -> None:
         self._permits = threading.Semaphore(_AT_ONCE)
         self._working: set[_Work] = set()

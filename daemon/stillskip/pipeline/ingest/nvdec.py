@@ -1,8 +1,8 @@
 """Hardware decoding through PyAV, where the machine has it and it is the faster.
 
 Only some ingest processes have a CUDA context, and a picture's size is not known before it arrives. So a camera's first
-run is in software. If its pictures are large it ends at the first, and the node starts it again with NVDEC. A run whose
-NVDEC fails or falls behind ends likewise, and goes on in software.
+run is in software. If its pictures are large it ends at the first, and the supervisor starts it again with NVDEC.
+A run whose NVDEC fails or falls behind ends likewise, and goes on in software.
 """
 
 import ctypes
@@ -28,7 +28,7 @@ _CUDA_ERRORS = (av.error.ExternalError, av.error.MemoryError)  # damaged video g
 
 
 class WantsNvdec(StillskipError):
-    """Ends a run that should be started again with NVDEC."""
+    """A signal that ends a run, to be started again with NVDEC."""
 
     def __init__(self, pixels: int) -> None:
         super().__init__("it moves to the GPU's decoder")
@@ -36,7 +36,7 @@ class WantsNvdec(StillskipError):
 
 
 class NvdecFailed(StillskipError):
-    """Ends a run that should be started again in software."""
+    """A signal that ends a run, to be started again in software."""
 
 
 class NvdecBehind(NvdecFailed):

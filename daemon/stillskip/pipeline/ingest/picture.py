@@ -22,16 +22,20 @@ _EXACT_COLOUR = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 @dataclass(frozen=True)
-class Turn:
-    """Applied in this order."""
+class Orientation:
+    """How a coded frame is transposed and flipped for display, in this order."""
 
     transposed: bool = False
     upside_down: bool = False
     mirrored: bool = False
 
-    def rotated(self, degrees: int) -> "Turn":
+    def rotated(self, degrees: int) -> "Orientation":
         """This, and then so far clockwise."""
-        return Turn(not self.transposed, self.mirrored, not self.upside_down).rotated(degrees - 90) if degrees else self
+        return (
+            Orientation(not self.transposed, self.mirrored, not self.upside_down).rotated(degrees - 90)
+            if degrees
+            else self
+        )
 
     def coded_size(self, size: tuple[int, int]) -> tuple[int, int]:
         """Of a picture that has `size` once it is turned."""
@@ -58,14 +62,14 @@ def check_frame_size(width: int, height: int) -> None:
         raise SourceError(f"its {width}x{height} frames are over the limit of {limits.FRAME_PIXELS} pixels")
 
 
-def orientation(frame: av.VideoFrame) -> Turn:
+def orientation_of(frame: av.VideoFrame) -> Orientation:
     """By the display matrix."""
     # Not `frame.side_data`: that ties the frame into a cycle, and its pixels then wait for the collector.
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
-        return Turn()
+        return Orientation()
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    return Turn(True, b < 0, c < 0) if abs(b) > abs(a) else Turn(False, d < 0, a < 0)
+    return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
 
 
 def display_size(frame: av.VideoFrame, pixel_aspect: Fraction | None, transposed: bool) -> tuple[int, int]:
@@ -77,9 +81,11 @@ def display_size(frame: av.VideoFrame, pixel_aspect: Fraction | None, transposed
 class Picture:
     """A frame as the decoder left it, with how it is to be shown. Its pixels are converted only on demand."""
 
-    def __init__(self, frame: av.VideoFrame, turn: Turn, shown_size: tuple[int, int], size: tuple[int, int]) -> None:
+    def __init__(
+        self, frame: av.VideoFrame, orientation: Orientation, shown_size: tuple[int, int], size: tuple[int, int]
+    ) -> None:
         """`size` is the tower's."""
-        self.turn, self.shown_size, self.size = turn, shown_size, size
+        self.orientation, self.shown_size, self.size = orientation, shown_size, size
         self.cut: Geometry | None = None  # if it is a zone's
         self.interlaced = frame.interlaced_frame
         # NVDEC has few surfaces, so a frame that may have to wait does so on the host.
@@ -111,28 +117,32 @@ def _deinterlace(frame: av.VideoFrame) -> av.VideoFrame:
 
 
 class Scaler:
-    """Use it from one thread."""
+    """FFmpeg's scaler, from a `Picture` to RGB pixels. Use it from one thread."""
 
     def __init__(self, resample: str) -> None:
         self._reformatter = VideoReformatter()
         self.flags = Interpolation[resample.upper()] | _EXACT_COLOUR
 
-    def _scaled(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> av.VideoFrame:
+    def _scaled(self, frame: av.VideoFrame, size: tuple[int, int], orientation: Orientation) -> av.VideoFrame:
         # Planar RGB has the same values as packed, and FFmpeg makes it five times as fast.
-        return self._reformatter.reformat(frame, *turn.coded_size(size), "gbrp", interpolation=self.flags, threads=1)
+        return self._reformatter.reformat(
+            frame, *orientation.coded_size(size), "gbrp", interpolation=self.flags, threads=1
+        )
 
-    def rgb(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> np.ndarray:
+    def rgb(self, frame: av.VideoFrame, size: tuple[int, int], orientation: Orientation) -> np.ndarray:
         """uint8 `[H, W, 3]`, which shares nothing with the decoder."""
-        return turn.apply(self._scaled(frame, size, turn).to_ndarray())
+        return orientation.apply(self._scaled(frame, size, orientation).to_ndarray())
 
-    def planar_rgb(self, frame: av.VideoFrame, size: tuple[int, int], turn: Turn) -> np.ndarray:
+    def planar_rgb(self, frame: av.VideoFrame, size: tuple[int, int], orientation: Orientation) -> np.ndarray:
         """The same, as `[3, H, W]`."""
-        green, blue, red = (turn.apply(plane_array(plane)) for plane in self._scaled(frame, size, turn).planes)
+        green, blue, red = (
+            orientation.apply(plane_array(plane)) for plane in self._scaled(frame, size, orientation).planes
+        )
         return np.array([red, green, blue])
 
     def pixels(self, picture: Picture, privacy: Sequence[Region], size: tuple[int, int] | None = None) -> np.ndarray:
         """Masked, and by default at the tower's size. A picture leaves the process only by this or a `CellWriter`."""
         frame = _deinterlace(picture.frame) if picture.interlaced else picture.frame
-        pixels = self.rgb(frame, size or picture.size, picture.turn)
+        pixels = self.rgb(frame, size or picture.size, picture.orientation)
         black_out(pixels, privacy)
         return pixels

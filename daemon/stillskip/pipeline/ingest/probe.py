@@ -36,7 +36,7 @@ class _Latest:
     quiet_s = 0.0
     picture: Picture | None = None
 
-    def turn(self) -> AbstractContextManager[None]:
+    def permit(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def wait_for_room(self) -> None:
@@ -59,6 +59,8 @@ class _Latest:
 
 
 class _Observer(Feed):
+    """A `Feed` that notes the times of frames and keyframes, and stops when it has seen enough."""
+
     def __init__(self, camera: Camera, sink: _Latest, seconds: float) -> None:
         super().__init__(camera, sink, UsageLog(), lambda state, error: None, time.time_ns())
         self._seconds = seconds

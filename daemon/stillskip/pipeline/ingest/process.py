@@ -1,4 +1,4 @@
-"""The main thread of an ingest process: it does as the node says, reports back, and moves WebRTC's packets."""
+"""The main thread of an ingest process: it does as the supervisor says, reports back, and moves WebRTC's packets."""
 
 import asyncio
 import gc
@@ -9,7 +9,7 @@ import structlog
 from stillskip.errors import StillskipError
 from stillskip.pipeline.ingest.camera_run import CameraRun
 from stillskip.pipeline.ingest.compiled.library import library
-from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.sender import Sender
 from stillskip.pipeline.messages.channel import Channel
 from stillskip.pipeline.messages.device import Discard
@@ -17,14 +17,14 @@ from stillskip.pipeline.messages.ingest import (
     Answer,
     Heartbeat,
     Hold,
-    IngestToNode,
+    IngestToSupervisor,
     KeepPictures,
-    NodeToIngest,
     Reply,
     Request,
     StandBy,
     Start,
     Stop,
+    SupervisorToIngest,
 )
 from stillskip.pipeline.messages.shared import SharedMemory
 
@@ -35,27 +35,31 @@ _STUCK_REPORTS = 60  # counted, not timed, so that a machine that was suspended 
 
 
 class MainThread:
-    def __init__(self, node: Channel[IngestToNode, NodeToIngest], sender: Sender, turns: Turns) -> None:
-        self._node, self._sender, self._turns = node, sender, turns
+    """The event loop of an ingest process, which holds its runs."""
+
+    def __init__(
+        self, supervisor: Channel[IngestToSupervisor, SupervisorToIngest], sender: Sender, limiter: DecodeLimiter
+    ) -> None:
+        self._supervisor, self._sender, self._limiter = supervisor, sender, limiter
         self._runs: dict[int, CameraRun] = {}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._report())
             readable = asyncio.Event()
-            asyncio.get_running_loop().add_reader(self._node, readable.set)
+            asyncio.get_running_loop().add_reader(self._supervisor, readable.set)
             while await readable.wait():
                 readable.clear()
-                for message in self._node.receive():
+                for message in self._supervisor.receive():
                     self._obey(message, tasks)
                     await asyncio.sleep(0)  # hundreds of cameras may start at once, and the heartbeat must go on
 
-    def _obey(self, message: NodeToIngest, tasks: asyncio.TaskGroup) -> None:
+    def _obey(self, message: SupervisorToIngest, tasks: asyncio.TaskGroup) -> None:
         run = self._runs.get(message.run)
         match message:
             case Start():
-                whole = CameraRun(message, self._node, self._sender, self._turns)
-                self._runs |= {message.run: whole} | whole.zones
+                parent = CameraRun(message, self._supervisor, self._sender, self._limiter)
+                self._runs |= {message.run: parent} | parent.zones
             case Request():
                 tasks.create_task(self._answer(run, message))
             case Stop() if run:
@@ -65,7 +69,7 @@ class MainThread:
             case StandBy() if run:
                 run.stand_by(message.until_ns)
             case KeepPictures() if run:
-                run.album.wanted = message.wanted
+                run.snapshots.wanted = message.wanted
             case Hold() if run:
                 run.queue.hold(message.held)
 
@@ -78,7 +82,7 @@ class MainThread:
         except Exception as error:  # a stranger's offer must not take other cameras down
             log.exception("a request failed unexpectedly")
             body = StillskipError(f"internal error: {type(error).__name__}")
-        self._node.send(Reply(request.run, request.number, body))
+        self._supervisor.send(Reply(request.run, request.number, body))
 
     async def _report(self) -> None:
         while True:
@@ -88,15 +92,15 @@ class MainThread:
             for run in self._runs.values():
                 run.check(_REPORT_S)
             reports = [report for run in self._runs.values() for report in run.report()]
-            self._node.send(Heartbeat(self._turns.stuck(_STUCK_REPORTS)), *reports)
+            self._supervisor.send(Heartbeat(self._limiter.stuck(_STUCK_REPORTS)), *reports)
             if over:
                 gc.collect()  # a run's parts refer to each other, and hold frames that the collector does not weigh
             await asyncio.sleep(_REPORT_S)
 
 
-def serve(node: Channel[IngestToNode, NodeToIngest], descriptors: list[int]) -> None:
+def serve(supervisor: Channel[IngestToSupervisor, SupervisorToIngest], descriptors: list[int]) -> None:
     link, memory = descriptors
     library()  # now, since a camera that waited for the compiler would count as stuck
-    turns = Turns()
-    sender = Sender(Channel(socket.socket(fileno=link)), SharedMemory(memory), turns)
-    asyncio.new_event_loop().run_until_complete(MainThread(node, sender, turns).run())
+    limiter = DecodeLimiter()
+    sender = Sender(Channel(socket.socket(fileno=link)), SharedMemory(memory), limiter)
+    asyncio.new_event_loop().run_until_complete(MainThread(supervisor, sender, limiter).run())

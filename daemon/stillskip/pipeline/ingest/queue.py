@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from stillskip.config import Camera
 from stillskip.models import Family
 from stillskip.pipeline.ingest.picture import Picture
-from stillskip.pipeline.messages.steps import Announce, Begin, Change, End, Rules, Stamp, frames_lost
+from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, End, Rules, Stamp, frames_lost
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Event, Gap, Offline
 from stillskip.regions import Region
@@ -23,9 +23,11 @@ _BURST_STEPS, _BURST_BYTES = 64, 128 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class QueuedStep:
+    """A step that waits for the device, not yet scaled."""
+
     stamps: tuple[Stamp, ...]
     rules: Rules
-    change: Change | None
+    change: CellChange | None
     pictures: tuple[Picture, ...]  # only with a change
     privacy: tuple[Region, ...]
 
@@ -34,6 +36,8 @@ Item = Begin | QueuedStep | Announce | End
 
 
 class StepQueue:
+    """One run's steps and events, in order, until the device has room for them."""
+
     def __init__(
         self,
         run: int,

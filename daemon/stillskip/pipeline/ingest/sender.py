@@ -8,7 +8,7 @@ import time
 
 from stillskip.models.cells import cell_shape
 from stillskip.pipeline.ingest.cell_writer import CellWriter
-from stillskip.pipeline.ingest.limiter import Turns
+from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.messages.channel import Channel, Closed
 from stillskip.pipeline.messages.shared import SharedBlock, SharedMemory
@@ -17,8 +17,12 @@ from stillskip.runtime.threads import start_thread
 
 
 class Sender:
-    def __init__(self, device: Channel[IngestToDevice, DeviceToIngest], memory: SharedMemory, turns: Turns) -> None:
-        self._device, self._memory, self._turns = device, memory, turns
+    """The one thread of an ingest process that talks to the device."""
+
+    def __init__(
+        self, device: Channel[IngestToDevice, DeviceToIngest], memory: SharedMemory, limiter: DecodeLimiter
+    ) -> None:
+        self._device, self._memory, self._limiter = device, memory, limiter
         self._queues: dict[int, StepQueue] = {}
         self._writers: dict[int, CellWriter] = {}
         self._woken: dict[StepQueue, None] = {}  # in the order of their turns
@@ -35,7 +39,7 @@ class Sender:
             os.eventfd_write(self._bell, 1)
 
     def _run(self) -> None:
-        with contextlib.suppress(Closed):  # the device is gone: the node ends this process, and blames no camera
+        with contextlib.suppress(Closed):  # the device is gone: the supervisor ends this process, and blames no camera
             self._serve()
 
     def _serve(self) -> None:
@@ -88,7 +92,7 @@ class Sender:
         privacy = {*step.privacy, *queue.camera.privacy}
         block = self._memory.allocate(cell_shape(queue.family, step.pictures[0].size))
         # The device frees a run's picture only once it has the next, so the last one can still be copied from.
-        with self._turns.watched(queue.run):
+        with self._limiter.watched(queue.run):
             self._writers[queue.run].write(step, privacy, self._memory.array(block))
         queue.usage.spend("scale", time.thread_time() - started)
         return block

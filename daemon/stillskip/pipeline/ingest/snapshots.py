@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from stillskip.config import Camera
 from stillskip.pipeline.ingest.picture import Picture, Scaler
-from stillskip.pipeline.messages.steps import Change
+from stillskip.pipeline.messages.steps import CellChange
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.jpegs import REFRESH_S, Jpeg
 from stillskip.records.preview import KEPT_SIDE, encode, fitted
@@ -15,8 +15,8 @@ from stillskip.units import NS
 _BEFORE_NS = 2 * NS  # the picture before an event is up to twice this old
 
 
-class Album:
-    """The camera's thread uses it."""
+class SnapshotSelector:
+    """The choice of which of one camera's steps are kept as JPEGs. The camera's thread uses it."""
 
     def __init__(self, usage: UsageLog, keep: Callable[[Jpeg], None], wanted: bool) -> None:
         self._usage, self._keep, self.wanted = usage, keep, wanted
@@ -31,7 +31,7 @@ class Album:
         self._kept_ns = time_ns
         self._usage.spend("picture", time.thread_time() - started)
 
-    def step(self, time_ns: int, picture: Picture, change: Change | None, camera: Camera) -> None:
+    def step(self, time_ns: int, picture: Picture, change: CellChange | None, camera: Camera) -> None:
         if not self.wanted:
             self._quiet.clear()
             self._kept_ns = 0

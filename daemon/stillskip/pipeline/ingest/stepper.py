@@ -15,10 +15,10 @@ from stillskip.models.budget import check_clip_size
 from stillskip.pipeline.ingest.detection import motion_for
 from stillskip.pipeline.ingest.picture import Picture
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
-from stillskip.pipeline.ingest.snapshots import Album
+from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.messages.device import Loaded
 from stillskip.pipeline.messages.ingest import View
-from stillskip.pipeline.messages.steps import Change, Rules, Stamp
+from stillskip.pipeline.messages.steps import CellChange, Rules, Stamp
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Event, Offline
 from stillskip.records.geometry import Geometry
@@ -47,13 +47,13 @@ class Comparison:
         return alike and epoch == self._epoch
 
     @property
-    def restless(self) -> np.ndarray:
-        return self._motion.restless
+    def dynamic(self) -> np.ndarray:
+        return self._motion.dynamic
 
     def differ(self, earlier: Picture, later: Picture) -> bool:
         return self._motion.differ(earlier, later)
 
-    def examine(self, pictures: Sequence[Picture], pts: float, camera: Camera) -> Change | None:
+    def examine(self, pictures: Sequence[Picture], pts: float, camera: Camera) -> CellChange | None:
         """Takes the pictures as the next step."""
         if all(picture is self._examined for picture in pictures):  # a keyframe that stands in
             return None
@@ -70,14 +70,14 @@ class Stepper:
         model: Loaded,
         queue: StepQueue,
         usage: UsageLog,
-        turn: Callable[[], AbstractContextManager[None]],
+        permit: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.camera = camera  # replaced when settings change
-        self.turn = turn
+        self.permit = permit
         self.quiet_s = 0.0
         self.latest: Picture | None = None
         self.view: View | None = None
-        self.album: Album | None = None
+        self.snapshots: SnapshotSelector | None = None
         self.on_step: Callable[[], None] = lambda: None
         self._model, self._queue, self._usage = model, queue, usage
         self._comparison: Comparison | None = None
@@ -133,7 +133,7 @@ class Stepper:
             change = self._comparison.examine(pictures, pts, camera)
             self._usage.spend("detect", time.thread_time() - started)
         else:
-            change = Change(np.ones(shape, bool), np.ones(shape, bool), fresh=True)
+            change = CellChange(np.ones(shape, bool), np.ones(shape, bool), fresh=True)
         if change is None:
             self._usage.count(frames_idle=len(pictures))
         if change and change.changed.mean() > _FLICKER_SHARE:
@@ -148,9 +148,9 @@ class Stepper:
             camera.max_error,
             comparison.geometry.text,
         )
-        if self.album:
-            self.album.step(stamps[0].time_ns, pictures[-1], change, camera)
+        if self.snapshots:
+            self.snapshots.step(stamps[0].time_ns, pictures[-1], change, camera)
         self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)
         recomputed = change.recompute if change else np.zeros(shape, bool)
-        self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.restless)
+        self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.dynamic)
         self.on_step()

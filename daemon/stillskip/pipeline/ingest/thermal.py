@@ -15,7 +15,10 @@ def is_deep_grey(frame: av.VideoFrame) -> bool:
 
 
 class Levels:
-    """Chosen from the first frame, and again only when the scene has left them: each change looks like an event."""
+    """The range of a thermal picture that is mapped to grey.
+
+    Chosen from the first frame, and again only when the scene has left them: each change looks like an event.
+    """
 
     def __init__(self) -> None:
         self._window: tuple[float, float] | None = None  # the count that is black, and the span to white

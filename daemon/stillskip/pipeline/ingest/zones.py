@@ -9,7 +9,7 @@ import av
 import av.filter
 import numpy as np
 
-from stillskip.pipeline.ingest.picture import Picture, Scaler, Turn
+from stillskip.pipeline.ingest.picture import Orientation, Picture, Scaler
 from stillskip.pipeline.ingest.stepper import Stepper
 from stillskip.pipeline.messages.steps import Stamp
 from stillskip.records.events import Event, Offline, Online
@@ -20,17 +20,19 @@ _ALIGN = 4  # pixels, so that colour planes and interlaced fields keep their pla
 _LEAST = 8
 
 
-def _coded(region: Region, turn: Turn) -> Region:
+def _coded(region: Region, orientation: Orientation) -> Region:
     """Where a region of the shown picture lies in the decoder's."""
     left, top, right, bottom = region
-    left, right = (1 - right, 1 - left) if turn.mirrored else (left, right)
-    top, bottom = (1 - bottom, 1 - top) if turn.upside_down else (top, bottom)
-    return (top, left, bottom, right) if turn.transposed else (left, top, right, bottom)
+    left, right = (1 - right, 1 - left) if orientation.mirrored else (left, right)
+    top, bottom = (1 - bottom, 1 - top) if orientation.upside_down else (top, bottom)
+    return (top, left, bottom, right) if orientation.transposed else (left, top, right, bottom)
 
 
-def _shown(region: Region, turn: Turn) -> Region:
+def _shown(region: Region, orientation: Orientation) -> Region:
     """The reverse of `_coded`."""
-    return _coded(_coded(region, Turn(transposed=turn.transposed)), replace(turn, transposed=False))
+    return _coded(
+        _coded(region, Orientation(transposed=orientation.transposed)), replace(orientation, transposed=False)
+    )
 
 
 def _span(first: float, end: float, length: int) -> tuple[int, int]:
@@ -41,10 +43,10 @@ def _span(first: float, end: float, length: int) -> tuple[int, int]:
 
 
 class Cutter:
-    """Use it from one thread."""
+    """The cropper of one zone from its camera's pictures. Use it from one thread."""
 
-    def __init__(self, region: Region, whole: Stepper, stepper: Stepper) -> None:
-        self._region, self._whole, self._stepper = region, whole, stepper
+    def __init__(self, region: Region, parent: Stepper, stepper: Stepper) -> None:
+        self._region, self._parent, self._stepper = region, parent, stepper
         self._graph: tuple[tuple[object, ...], av.filter.Graph] | None = None
         self._scaler = Scaler("bilinear")
         self._known: WeakKeyDictionary[Picture, tuple[tuple[Region, ...], Picture]] = WeakKeyDictionary()
@@ -65,32 +67,36 @@ class Cutter:
         return part
 
     def __call__(self, picture: Picture) -> Picture:
-        privacy = self._whole.camera.privacy
+        privacy = self._parent.camera.privacy
         if picture not in self._known or self._known[picture][0] != privacy:
             self._known[picture] = privacy, self._cut(picture, privacy)
         return self._known[picture][1]
 
     def _cut(self, picture: Picture, privacy: tuple[Region, ...]) -> Picture:
-        frame, turn, coded = picture.frame, picture.turn, _coded(self._region, picture.turn)
+        frame, orientation, coded = picture.frame, picture.orientation, _coded(self._region, picture.orientation)
         (left, width), (top, height) = _span(*coded[::2], frame.width), _span(*coded[1::2], frame.height)
         part = self._cropped(frame, left, top, width, height)
         box = left / frame.width, top / frame.height, (left + width) / frame.width, (top + height) / frame.height
         # Enlarging would spread what a region hides past any margin, so it is hidden at the camera's own size too.
-        if hidden := within([_coded(region, turn) for region in privacy], box):
-            pixels = np.ascontiguousarray(self._scaler.rgb(part, (width, height), Turn()))
+        if hidden := within([_coded(region, orientation) for region in privacy], box):
+            pixels = np.ascontiguousarray(self._scaler.rgb(part, (width, height), Orientation()))
             black_out(pixels, hidden)
             part = av.VideoFrame.from_ndarray(pixels, format="gbrp")
-        shares = (box[2] - box[0], box[3] - box[1])[:: -1 if turn.transposed else 1]
+        shares = (box[2] - box[0], box[3] - box[1])[:: -1 if orientation.transposed else 1]
         shown_width, shown_height = (
             max(1, round(side * share)) for side, share in zip(picture.shown_size, shares, strict=True)
         )
-        cut = Picture(part, turn, (shown_width, shown_height), self._stepper.frame_size(shown_width, shown_height))
-        cut.cut = Geometry(self._whole.camera.name, self._whole.camera.rotate, _shown(box, turn), privacy)
+        cut = Picture(
+            part, orientation, (shown_width, shown_height), self._stepper.frame_size(shown_width, shown_height)
+        )
+        cut.cut = Geometry(self._parent.camera.name, self._parent.camera.rotate, _shown(box, orientation), privacy)
         return cut
 
 
 @dataclass(frozen=True)
-class Part:
+class ZonePart:
+    """The whole picture or one zone, with the stepper that it feeds."""
+
     stepper: Stepper
     published_ns: int  # an earlier run got this far into the file
     cut: Cutter | None = None  # None for the whole picture
@@ -99,26 +105,26 @@ class Part:
         return self.cut(picture) if self.cut else picture
 
 
-class Zoned:
+class ZoneSplitter:
     """The `Sink` of a camera with zones. The first part is the whole picture."""
 
-    def __init__(self, parts: list[Part]) -> None:
-        self._parts, self._whole = parts, parts[0].stepper
+    def __init__(self, parts: list[ZonePart]) -> None:
+        self._parts, self._parent = parts, parts[0].stepper
         self._online: Online | None = None  # it waits for a picture, which tells each zone's size
 
     @property
     def quiet_s(self) -> float:
         return min(part.stepper.quiet_s for part in self._parts)
 
-    def turn(self) -> AbstractContextManager[None]:
-        return self._whole.turn()
+    def permit(self) -> AbstractContextManager[None]:
+        return self._parent.permit()
 
     def wait_for_room(self) -> None:
         for part in self._parts:
             part.stepper.wait_for_room()
 
     def frame_size(self, width: int, height: int) -> tuple[int, int]:
-        return self._whole.frame_size(width, height)
+        return self._parent.frame_size(width, height)
 
     def differ(self, earlier: Picture, later: Picture) -> bool:
         verdicts = [part.stepper.differ(part.of(earlier), part.of(later)) for part in self._parts]  # each learns

@@ -19,7 +19,10 @@ class Closed(Exception):
 
 
 class Channel(Generic[Sent, Received]):
-    """Any thread may send. Messages that wait together travel as one frame: a length, and a pickled list."""
+    """One end of a socket pair.
+
+    Any thread may send. Messages that wait together travel as one frame: a length, and a pickled list.
+    """
 
     def __init__(self, end: socket.socket) -> None:
         self._socket = end

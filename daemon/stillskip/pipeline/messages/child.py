@@ -1,4 +1,4 @@
-"""How a child of the node begins and ends."""
+"""How a child of the supervisor begins and ends."""
 
 import logging
 import os
@@ -20,13 +20,13 @@ log = structlog.get_logger()
 
 
 def arguments(descriptors: list[int]) -> list[str]:
-    """For `run_child`. The first descriptor is the channel to the node."""
+    """For `run_child`. The first descriptor is the channel to the supervisor."""
     log_level = logging.getLevelName(logging.getLogger().level)
     return [str(part) for part in (messages.VERSION, log_level, *descriptors)]
 
 
 def _fail(failure: BaseException | None) -> NoReturn:
-    """Exits, for the node to replace it. That the node has gone is no news."""
+    """Exits, for the supervisor to replace it. That the supervisor has gone is no news."""
     if isinstance(failure, BaseExceptionGroup):  # a task group wraps whatever ends it
         _, failure = failure.split(Closed)
     if failure is not None and not isinstance(failure, Closed):
@@ -35,8 +35,8 @@ def _fail(failure: BaseException | None) -> NoReturn:
 
 
 def run_child(serve: Callable[[Channel[Any, Any], list[int]], None]) -> NoReturn:
-    """`serve` gets the channel to the node, and the other descriptors."""
-    # systemd signals every process of a service. The node alone decides the order of stopping.
+    """`serve` gets the channel to the supervisor, and the other descriptors."""
+    # systemd signals every process of a service. The supervisor alone decides the order of stopping.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     version, log_level, *descriptors = sys.argv[1:]
@@ -46,10 +46,10 @@ def run_child(serve: Callable[[Channel[Any, Any], list[int]], None]) -> NoReturn
         log.error("stillskip was upgraded while it ran; restart the daemon")
         os._exit(1)
     end_on_dead_thread(_fail)
-    node: Channel[Any, Any] = Channel(socket.socket(fileno=int(descriptors[0])))
+    supervisor: Channel[Any, Any] = Channel(socket.socket(fileno=int(descriptors[0])))
     try:
-        serve(node, [int(each) for each in descriptors[1:]])
+        serve(supervisor, [int(each) for each in descriptors[1:]])
     except BaseException as failure:
         _fail(failure)
-    node.close(flush_s=5)
+    supervisor.close(flush_s=5)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Between the node and the device."""
+"""Between the supervisor and the device."""
 
 from dataclasses import dataclass, field
 
@@ -28,7 +28,7 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Discard:
-    """There is no time left to encode the run's steps. They become a gap."""
+    """An order to drop a run's queued steps, as there is no time left to encode them. They become a gap."""
 
     run: int
 
@@ -42,7 +42,7 @@ class ForgetBase:
 
 @dataclass(frozen=True, slots=True)
 class Watched:
-    """Whether a worker wants the run's glimpses."""
+    """An order that says whether a worker wants the run's early frames."""
 
     run: int
     watched: bool
@@ -66,7 +66,7 @@ class Loaded:
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """Pruned. A still clip has no rows."""
+    """A pruned clip. A still clip has no rows."""
 
     run: int
     seq: int
@@ -80,8 +80,8 @@ class Clip:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Of a step, in its clip and its epoch."""
+class StepPosition:
+    """The position of a step in its clip and its epoch."""
 
     first: Stamp  # of the clip
     after: float | None  # the pts of the step before `unchanged`, unless the epoch has none
@@ -89,33 +89,33 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Glimpse:
+class EarlyFrame:
     """One whole step, ahead of its clip, so that a watch need not wait for that."""
 
     run: int
     step: Clip
-    place: Place
+    place: StepPosition
 
 
 @dataclass(frozen=True, slots=True)
 class SharedClip:
-    """A clip or glimpse as it travels: without its rows, which lie in shared memory."""
+    """A clip or early frame as it travels: without its rows, which lie in shared memory."""
 
-    message: Clip | Glimpse
+    message: Clip | EarlyFrame
     rows: SharedBlock
     repairs: SharedBlock | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RowsTaken:
-    """The node has received them, so more may be sent."""
+    """The supervisor has received them, so more may be sent."""
 
     rows: SharedBlock
 
 
 @dataclass(frozen=True, slots=True)
 class FreeRows:
-    """The node is done with them."""
+    """The supervisor is done with them."""
 
     rows: SharedBlock
 
@@ -130,14 +130,14 @@ class GaveUp:
 
 @dataclass(frozen=True, slots=True)
 class LinkClosed:
-    """All that came from this ingest process has been passed on."""
+    """A report that all that came from this ingest process has been passed on."""
 
     link: int
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceReport:
-    """Also the heartbeat: it comes only while the loop goes round."""
+    """The device's statistics. It is also the heartbeat: it comes only while the loop goes round."""
 
     usage: dict[int, Usage]  # by run
     cache_bytes: int
@@ -145,7 +145,7 @@ class DeviceReport:
     busy_s: float  # since the start
 
 
-NodeToDevice = Load | Discard | ForgetBase | Watched | RowsTaken | FreeRows
-DeviceToNode = (
-    Loaded | StillskipError | Clip | Glimpse | SharedClip | Announce | End | GaveUp | LinkClosed | DeviceReport
+SupervisorToDevice = Load | Discard | ForgetBase | Watched | RowsTaken | FreeRows
+DeviceToSupervisor = (
+    Loaded | StillskipError | Clip | EarlyFrame | SharedClip | Announce | End | GaveUp | LinkClosed | DeviceReport
 )

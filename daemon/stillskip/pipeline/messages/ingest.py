@@ -1,4 +1,4 @@
-"""Between the node and an ingest process."""
+"""Between the supervisor and an ingest process."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from stillskip.records.jpegs import Jpeg
 
 
 class State(StrEnum):
-    """Of a camera. `node.state` says which may follow which."""
+    """The state of a camera. `supervisor.camera_health` says which may follow which."""
 
     STARTING = "starting"
     REFUSED = "refused"
@@ -29,6 +29,8 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Start:
+    """An order to start a run."""
+
     run: int
     camera: Camera
     model: Loaded
@@ -46,12 +48,16 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class KeepPictures:
+    """An order that says whether a run should keep JPEGs."""
+
     run: int
     wanted: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Kept:
+class PictureKept:
+    """A JPEG to publish."""
+
     run: int
     picture: Jpeg
 
@@ -74,38 +80,42 @@ class Hold:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """An order to end a run, once its queued steps are encoded."""
+
     run: int
     reason: str
 
 
 @dataclass(frozen=True)
 class Retune:
-    """Settings that take effect at the next step."""
+    """A request to apply settings that take effect at the next step."""
 
     camera: Camera
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Asks for the latest picture as a JPEG, or None."""
+    """A request for the latest picture as a JPEG, or None."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A WHIP publisher's. Asks for an `Answer`."""
+    """A WHIP publisher's offer, which asks for an `Answer`."""
 
     sdp: str
 
 
 @dataclass(frozen=True)
 class HangUp:
-    """Ends a WHIP session. Asks whether there was one."""
+    """A request to end a WHIP session. The reply says whether there was one."""
 
     session: str
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request to one run, numbered so that its `Reply` can be matched."""
+
     run: int
     number: int
     body: Retune | Snapshot | Offer | HangUp
@@ -113,12 +123,16 @@ class Request:
 
 @dataclass(frozen=True)
 class Answer:
+    """The answer to a WHIP offer."""
+
     session: str
     sdp: str
 
 
 @dataclass(frozen=True)
 class Reply:
+    """The reply to a `Request`."""
+
     run: int
     number: int
     body: bytes | Answer | bool | StillskipError | None
@@ -126,6 +140,8 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class StateChange:
+    """A report that a camera's state has changed."""
+
     run: int
     state: State
     error: str | None = None
@@ -133,6 +149,8 @@ class StateChange:
 
 @dataclass(frozen=True, slots=True)
 class SessionOver:
+    """A report that a WHIP session has ended."""
+
     run: int
     session: str
 
@@ -148,7 +166,7 @@ class ChangeDecoder:
 
 @dataclass(frozen=True, slots=True)
 class SourceOver:
-    """The run's last message to the node."""
+    """The run's last message to the supervisor."""
 
     run: int
 
@@ -160,12 +178,14 @@ class View:
     pts: float
     source_size: tuple[int, int]
     recomputed: np.ndarray  # bool [h, w]
-    restless: np.ndarray  # likewise: the cells with learned movement
+    dynamic: np.ndarray  # likewise: the cells with learned movement
     pixels: np.ndarray | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """A run's statistics since the last report, and its latest step."""
+
     run: int
     usage: Usage
     view: View | None
@@ -174,8 +194,10 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class Heartbeat:
+    """An ingest process's sign of life. It names a run that hangs, if there is one."""
+
     stuck: int | None  # a run that has been inside one call to FFmpeg for too long
 
 
-NodeToIngest = Start | StandBy | KeepPictures | Hold | Stop | Discard | Request
-IngestToNode = StateChange | SessionOver | ChangeDecoder | SourceOver | Progress | Kept | Reply | Heartbeat
+SupervisorToIngest = Start | StandBy | KeepPictures | Hold | Stop | Discard | Request
+IngestToSupervisor = StateChange | SessionOver | ChangeDecoder | SourceOver | Progress | PictureKept | Reply | Heartbeat

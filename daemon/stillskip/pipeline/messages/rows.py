@@ -1,4 +1,4 @@
-"""Rows go from the device to the node through shared memory, where they stay until Redis or the spool has them."""
+"""Rows go from the device to the supervisor in shared memory, and stay there until Redis or the spool has them."""
 
 import weakref
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stillskip.pipeline.messages.device import Clip, FreeRows, Glimpse, RowsTaken, SharedClip
+from stillskip.pipeline.messages.device import Clip, EarlyFrame, FreeRows, RowsTaken, SharedClip
 from stillskip.pipeline.messages.shared import SharedBlock, SharedMemory
 
 MEMORY_BYTES = 64 * 2**30  # of addresses; only the pages in use take memory
@@ -14,8 +14,8 @@ _IN_TRANSIT_BYTES = 256 * 2**20
 _NO_ROWS = np.zeros((0, 0), np.uint8)
 
 
-def _with_rows(message: Clip | Glimpse, rows: np.ndarray) -> Clip | Glimpse:
-    if isinstance(message, Glimpse):
+def _with_rows(message: Clip | EarlyFrame, rows: np.ndarray) -> Clip | EarlyFrame:
+    if isinstance(message, EarlyFrame):
         return replace(message, step=replace(message.step, rows=rows))
     return replace(message, rows=rows)
 
@@ -29,11 +29,11 @@ class RowSender:
 
     @property
     def congested(self) -> bool:
-        """The node is behind. Rows that it has taken and still holds, for a Redis that is away, have its own limits."""
+        """The supervisor is behind. Rows that it holds for a Redis that is away fall under its own limits."""
         return self._in_transit_bytes > _IN_TRANSIT_BYTES or self.memory.used_bytes > MEMORY_BYTES // 2
 
-    def share(self, message: Clip | Glimpse) -> Clip | Glimpse | SharedClip:
-        rows = message.step.rows if isinstance(message, Glimpse) else message.rows
+    def share(self, message: Clip | EarlyFrame) -> Clip | EarlyFrame | SharedClip:
+        rows = message.step.rows if isinstance(message, EarlyFrame) else message.rows
         if not rows.size:
             return message
         if isinstance(message, Clip) and (repairs := message.repairs):
@@ -55,12 +55,12 @@ class RowSender:
 
 
 class RowReceiver:
-    """The node's end. Any thread may call `send`."""
+    """The supervisor's end. Any thread may call `send`."""
 
     def __init__(self, memory: SharedMemory, send: Callable[[RowsTaken | FreeRows], None]) -> None:
         self._memory, self._send = memory, send
 
-    def take(self, shared: SharedClip) -> Clip | Glimpse:
+    def take(self, shared: SharedClip) -> Clip | EarlyFrame:
         """Its rows are not copied. They are given back when the last view of them is gone."""
         message = _with_rows(shared.message, self._view(shared.rows))
         if isinstance(message, Clip) and message.repairs and shared.repairs:

@@ -1,4 +1,4 @@
-"""Memory in which one process hands arrays to another: pictures to the device, and rows to the node.
+"""Memory in which one process hands arrays to another: pictures to the device, and rows to the supervisor.
 
 It is a file without a name, so it goes with the last process that holds it. Only the pages in use take memory.
 """
@@ -18,6 +18,8 @@ _KEPT_S = 30.0  # freed pages are cheaper to use again than to ask for, so they 
 
 @dataclass(frozen=True, slots=True)
 class SharedBlock:
+    """The place of one array in shared memory."""
+
     offset: int
     shape: tuple[int, ...]  # of uint8
 

@@ -10,7 +10,7 @@ from stillskip.records.events import Event, Gap
 
 @dataclass(frozen=True, slots=True)
 class Stamp:
-    """When a sampled frame was taken."""
+    """The capture time of a sampled frame."""
 
     epoch: int
     pts: float
@@ -34,23 +34,27 @@ class Rules:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
-    """Both masks are bool `[h, w]`."""
+class CellChange:
+    """Which cells of a step have changed, and which to recompute. The masks are bool `[h, w]`."""
 
     recompute: np.ndarray
     changed: np.ndarray  # those among them whose rows should say something new
     fresh: bool = False  # nothing earlier may be used: a new epoch began, or a region changed
-    restless: bool = False  # the background moves, so a row that is only refreshed may differ by any amount
+    dynamic: bool = False  # the background moves, so a row that is only refreshed may differ by any amount
 
-    def after(self, dropped: "Change") -> "Change":
+    def after(self, dropped: "CellChange") -> "CellChange":
         """This change, with that of the step before it, which will never be encoded."""
         if self.fresh:
             return self
-        return Change(self.recompute | dropped.recompute, self.changed | dropped.changed, dropped.fresh, self.restless)
+        return CellChange(
+            self.recompute | dropped.recompute, self.changed | dropped.changed, dropped.fresh, self.dynamic
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Begin:
+    """A run's first message."""
+
     run: int
     camera: str
     live: bool
@@ -68,13 +72,13 @@ class Step:
     run: int
     stamps: tuple[Stamp, ...]
     rules: Rules
-    change: Change | None = None
+    change: CellChange | None = None
     picture: SharedBlock | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Announce:
-    """An event, which the device passes on to the node in its place among the clips."""
+    """An event, which the device passes on to the supervisor in its place among the clips."""
 
     run: int
     event: Event
@@ -82,6 +86,8 @@ class Announce:
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """A run's last message."""
+
     run: int
 
 

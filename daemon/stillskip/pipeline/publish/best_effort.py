@@ -1,4 +1,4 @@
-"""What a camera sends beside its records: pictures and glimpses. They wait in memory alone, and the oldest give way."""
+"""What a camera sends beside its records: pictures and early frames. They wait in memory alone."""
 
 import threading
 from collections import deque
@@ -9,22 +9,24 @@ from stillskip.records.jpegs import Jpeg
 from stillskip.records.record import Record
 
 _PICTURE_BYTES = 16 * 10**6
-_FEWEST_GLIMPSES, _MOST_GLIMPSES = 8, 64
+_FEWEST_EARLY_FRAMES, _MAX_EARLY_FRAMES = 8, 64
 
 
-def glimpses_kept(camera: Camera) -> int:
+def early_frames_kept(camera: Camera) -> int:
     """In Redis. With a clip's worth, a worker that was busy finds each step there or in a record."""
-    return min(max(camera.steps, _FEWEST_GLIMPSES), _MOST_GLIMPSES)
+    return min(max(camera.steps, _FEWEST_EARLY_FRAMES), _MAX_EARLY_FRAMES)
 
 
-class Asides:
+class BestEffortQueue:
+    """One camera's pictures and early frames, which are dropped if Redis does not take them in time."""
+
     def __init__(self, usage: UsageLog) -> None:
-        self.glimpses: deque[Record] = deque(maxlen=_FEWEST_GLIMPSES)
+        self.early_frames: deque[Record] = deque(maxlen=_FEWEST_EARLY_FRAMES)
         self.pictures: deque[Jpeg] = deque()
         self._usage, self._bytes, self._lock = usage, 0, threading.Lock()
 
     def __bool__(self) -> bool:
-        return bool(self.glimpses or self.pictures)
+        return bool(self.early_frames or self.pictures)
 
     @property
     def congested(self) -> bool:

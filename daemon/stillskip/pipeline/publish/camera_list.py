@@ -9,8 +9,8 @@ from stillskip.errors import StillskipError
 from stillskip.runtime.retry import Retry
 
 
-class Listing:
-    """A `Conversation`."""
+class CameraList:
+    """A `CommandSource`."""
 
     key = CAMERAS
 

@@ -11,8 +11,11 @@ _MAGIC = b"stillskip spool 1\n"
 
 
 @dataclass(frozen=True)
-class Message:
-    """`run` and `serial` number a camera's messages without holes. That is all that a retry or a gap needs."""
+class SpoolMessage:
+    """A record or an event.
+
+    `run` and `serial` number a camera's messages without holes. That is all that a retry or a gap needs.
+    """
 
     run: str
     serial: int
@@ -35,7 +38,7 @@ class Message:
         return _MAGIC + blake3(body).digest() + body
 
     @classmethod
-    def parse(cls, data: bytes) -> "Message":
+    def parse(cls, data: bytes) -> "SpoolMessage":
         digest, body = data[len(_MAGIC) :][:32], data[len(_MAGIC) + 32 :]
         if not data.startswith(_MAGIC) or blake3(body).digest() != digest:
             raise ValueError("the spool file is damaged")

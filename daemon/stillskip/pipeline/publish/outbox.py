@@ -19,8 +19,8 @@ from stillskip.config import Camera
 from stillskip.coord.connection import REDIS_BACKOFF, Command
 from stillskip.coord.keys import key
 from stillskip.errors import CameraTaken, StillskipError
-from stillskip.pipeline.publish.best_effort import Asides, glimpses_kept
-from stillskip.pipeline.publish.message import Message
+from stillskip.pipeline.publish.best_effort import BestEffortQueue, early_frames_kept
+from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.pipeline.publish.sequencer import Sequencer, Write
 from stillskip.pipeline.publish.spool import Spool, Spooled
 from stillskip.pipeline.usage import UsageLog
@@ -48,7 +48,7 @@ def _open_s(camera: Camera | None) -> float | None:
 
 
 class Outbox:
-    """A `Conversation` for a writer, and an `Outlet` for the camera's owner."""
+    """A `CommandSource` for a writer, and an `Outlet` for the camera's owner."""
 
     def __init__(self, folder: Path, wake: Callable[["Outbox"], None], on_claim: Callable[[str], None]) -> None:
         self.name, self.key = folder.name, key(folder.name, "clips")
@@ -67,7 +67,7 @@ class Outbox:
         self._renew_at, self._retry = -math.inf, Retry(REDIS_BACKOFF)
         self._on_reply: Callable[[Any], None] = self._claimed
         self._closing = self._leaving = False
-        self._asides = Asides(self.usage)
+        self._best_effort = BestEffortQueue(self.usage)
         self._lock = threading.Lock()
 
     @property
@@ -85,7 +85,7 @@ class Outbox:
 
     @property
     def congested(self) -> bool:
-        return self.waiting > _CONGESTED or self._asides.congested
+        return self.waiting > _CONGESTED or self._best_effort.congested
 
     @property
     def published_until_ns(self) -> int:
@@ -109,12 +109,12 @@ class Outbox:
 
     def picture(self, picture: Jpeg) -> None:
         """It goes before any record, so that it is there when an alert needs it."""
-        self._asides.add(picture)
+        self._best_effort.add(picture)
         self._wake(self)
 
-    def glimpse(self, record: Record) -> None:
+    def early_frame(self, record: Record) -> None:
         """It is sent only while no record waits, and only once: its clip holds the step too."""
-        self._asides.glimpses.append(record)
+        self._best_effort.early_frames.append(record)
         self._wake(self)
 
     def lost_records(self) -> bool:
@@ -135,7 +135,7 @@ class Outbox:
 
     def _queue(self, time_ns: int, fields: Fields, frames: int = 0, final: bool = False) -> None:
         with self._lock:
-            message = Message(self._run_id, self._serial, time_ns, *self._position, fields, final)
+            message = SpoolMessage(self._run_id, self._serial, time_ns, *self._position, fields, final)
             self._serial += 1
             self.spool.append(message, frames, self.may_drop)
         self._wake(self)
@@ -158,7 +158,9 @@ class Outbox:
     def due(self, now_s: float) -> bool:
         if self._closing and not self.waiting:
             return True
-        return now_s >= self._retry.due_at_s and (self.waiting > 0 or bool(self._asides) or now_s >= self._renew_at)
+        return now_s >= self._retry.due_at_s and (
+            self.waiting > 0 or bool(self._best_effort) or now_s >= self._renew_at
+        )
 
     def command(self) -> Command | None:
         if self._leave():
@@ -170,9 +172,9 @@ class Outbox:
         if not self._sequencer.sure or time.monotonic() >= self._renew_at:
             self._on_reply = self._claimed
             return self._sequencer.claim(_open_s(self.camera))
-        while self.camera and (picture := self._asides.next_picture()):
+        while self.camera and (picture := self._best_effort.next_picture()):
             if self.may_drop and picture.time_ns < self.covered_until_ns:
-                self._asides.remove(picture, written=False)
+                self._best_effort.remove(picture, written=False)
                 continue
             self._on_reply = partial(self._pictured, picture)
             return self._sequencer.picture(picture, (self.camera.picture_bytes, self.camera.max_age))
@@ -191,12 +193,14 @@ class Outbox:
             write = self._sequencer.write(message, meta, bounds)
             self._on_reply = partial(self._written, write, delivered)
             return write.command
-        if self.camera and self._asides.glimpses:
+        if self.camera and self._best_effort.early_frames:
             self._on_reply = lambda reply: None
-            return self._sequencer.glimpse(encode(self._asides.glimpses.popleft()), glimpses_kept(self.camera))
+            return self._sequencer.early_frame(
+                encode(self._best_effort.early_frames.popleft()), early_frames_kept(self.camera)
+            )
         return None
 
-    def _give_way(self, spooled: Spooled, message: Message, refused: bool) -> bool:
+    def _give_way(self, spooled: Spooled, message: SpoolMessage, refused: bool) -> bool:
         """Drops what another daemon has covered. The gap before that one's first record stands for what it missed."""
         if not self.may_drop or not (message.time_ns < self.covered_until_ns or (refused and not message.is_record)):
             return False
@@ -229,7 +233,7 @@ class Outbox:
             if self._leave():
                 self._end()
         # A full Redis grants claims and refuses writes, so only a write shows that it is well again.
-        if not self.waiting and self._sequencer.sure and not self._asides.pictures:
+        if not self.waiting and self._sequencer.sure and not self._best_effort.pictures:
             self._note(None)
         self.tried = True
 
@@ -245,7 +249,7 @@ class Outbox:
 
     def _pictured(self, picture: Jpeg, accepted: int) -> None:
         if accepted:
-            self._asides.remove(picture, written=True)
+            self._best_effort.remove(picture, written=True)
         else:
             self._sequencer.doubt()
 
@@ -256,7 +260,7 @@ class Outbox:
         else:  # the lease or the cursor is not what we believed
             self._sequencer.doubt()
 
-    def _delivered(self, spooled: Spooled, message: Message, meta: Meta | None, started_s: float) -> None:
+    def _delivered(self, spooled: Spooled, message: SpoolMessage, meta: Meta | None, started_s: float) -> None:
         # Not with each record, which would wear the disk. An older snapshot of a running camera shows as a restart.
         if not message.serial or message.fields.get(b"type") in (b"online", b"offline"):
             self.spool.keep_receipt(self._sequencer.receipt)

@@ -14,7 +14,7 @@ from stillskip.coord.connection import Connection
 from stillskip.coord.keys import CAMERAS
 from stillskip.errors import CameraTaken, StillskipError
 from stillskip.pipeline.publish import scripts
-from stillskip.pipeline.publish.camera_list import Listing
+from stillskip.pipeline.publish.camera_list import CameraList
 from stillskip.pipeline.publish.outbox import Outbox
 from stillskip.pipeline.publish.sequencer import script_keys
 from stillskip.pipeline.publish.spool import GRACE_S
@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 
 class Publisher:
+    """All cameras' outboxes, and the threads that empty them."""
+
     def __init__(self, connection: Connection, settings: Settings, slot: int = 0) -> None:
         """Members that share a state folder have a `slot` each, since one may stand by for the other."""
         self._connection, self._settings = connection, settings
@@ -32,8 +34,8 @@ class Publisher:
         spools = settings.state_path / (f"spool-{slot}" if slot else "spool")
         self._folder = spools / blake3(connection.identity.encode()).hexdigest(6)
         self._outboxes: dict[str, Outbox] = {}
-        self._writers, self._listing = Writers(connection), Listing()
-        self._writers.add(self._listing)
+        self._writers, self._camera_list = Writers(connection), CameraList()
+        self._writers.add(self._camera_list)
         self._stopped = threading.Event()
         self._keeper = start_thread("spool", self._keep_spools)
 
@@ -56,8 +58,8 @@ class Publisher:
         return outbox
 
     def _list(self, camera: str) -> None:
-        self._listing.add(camera)
-        self._writers.wake(self._listing)
+        self._camera_list.add(camera)
+        self._writers.wake(self._camera_list)
 
     def deliver_leftovers(self) -> None:
         """Sends what cameras that are no longer configured left in their spools."""
@@ -111,7 +113,7 @@ class Publisher:
             outbox.close()
         for outbox in outboxes:
             outbox.ended.wait(max(0, deadline - time.monotonic()))
-        while self._listing.pending and time.monotonic() < deadline:
+        while self._camera_list.pending and time.monotonic() < deadline:
             time.sleep(0.01)
         self._writers.stop()
         self._stopped.set()

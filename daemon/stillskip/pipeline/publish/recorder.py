@@ -1,4 +1,4 @@
-"""Makes a camera's clips into hashed records, and keeps its account whole when a run breaks off."""
+"""Makes a camera's clips into hashed records, and keeps its coverage whole when a run breaks off."""
 
 import time
 from typing import Protocol
@@ -8,7 +8,7 @@ import structlog
 
 from stillskip.config import Camera
 from stillskip.errors import StillskipError
-from stillskip.pipeline.messages.device import Clip, Glimpse, Loaded
+from stillskip.pipeline.messages.device import Clip, EarlyFrame, Loaded
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
 from stillskip.records.hashing import record_hash
@@ -51,7 +51,7 @@ class Outlet(Protocol):
 
     @property
     def watched(self) -> bool:
-        """A worker wants glimpses."""
+        """A worker wants early frames."""
 
     @property
     def followed(self) -> bool:
@@ -61,7 +61,7 @@ class Outlet(Protocol):
 
     def picture(self, picture: Jpeg) -> None: ...
 
-    def glimpse(self, record: Record) -> None: ...
+    def early_frame(self, record: Record) -> None: ...
 
     def announce(self, event: Event) -> None: ...
 
@@ -121,6 +121,8 @@ def _rows(clip: Clip, model: Loaded) -> np.ndarray:
 
 
 class Recorder:
+    """The maker of one camera's records and events."""
+
     def __init__(self, camera: Camera, outlet: Outlet) -> None:
         self._camera, self._outlet = camera, outlet
         self.published_ns = 0  # the last frame that is in a record
@@ -140,13 +142,17 @@ class Recorder:
         self.published_ns = clip.stamps[-1][-1].time_ns
         self._outlet.publish(record)
 
-    def glimpse(self, glimpse: Glimpse, model: Loaded) -> None:
-        meta, rows, place = clip_meta(glimpse.step, self._camera, model), _rows(glimpse.step, model), glimpse.place
+    def early_frame(self, early_frame: EarlyFrame, model: Loaded) -> None:
+        meta, rows, place = (
+            clip_meta(early_frame.step, self._camera, model),
+            _rows(early_frame.step, model),
+            early_frame.place,
+        )
         meta["entry"] = next_id(place.first.time_ns, "0-0")
         meta["unchanged"] = [(stamp.pts, stamp.time_ns) for stamp in place.unchanged]
         if place.after is not None:
             meta["after"] = place.after
-        self._outlet.glimpse(Record("", record_hash(meta, rows), meta, rows))
+        self._outlet.early_frame(Record("", record_hash(meta, rows), meta, rows))
 
     def announce(self, event: Event) -> None:
         if isinstance(event, Online):

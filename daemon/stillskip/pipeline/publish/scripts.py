@@ -78,8 +78,8 @@ end
 return {{'', watched, cursor, top}}
 """
 
-# Keys: glimpses. Arguments: how many are kept, fields.
-GLIMPSE = "#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))"
+# Keys: early frames. Arguments: how many are kept, fields.
+EARLY_FRAME = "#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))"
 
 # Arguments: owner, milliseconds, size, max bytes, max age, fields. Returns 0 if another daemon has the camera. If the
 # clock has gone back, ids hold still as the records' do.

@@ -14,7 +14,7 @@ from stillskip.coord.lease import RELEASE
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish import scripts
 from stillskip.pipeline.publish.cursor import Cursor
-from stillskip.pipeline.publish.message import Message
+from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.records.codec import Fields
 from stillskip.records.events import Gap, event_data
 from stillskip.records.ids import next_id
@@ -34,6 +34,8 @@ def script_keys(camera: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Write:
+    """One atomic write to Redis, and where it leaves the cursor."""
+
     command: Command
     cursor: Cursor  # once it is done
     entry: str  # the record's id, if one is written
@@ -41,6 +43,8 @@ class Write:
 
 
 class Sequencer:
+    """One camera's side of the publishing protocol: it makes the commands, and reads their replies."""
+
     def __init__(self, camera: str, owner: str, receipt: Cursor) -> None:
         """`receipt` is a cursor that Redis is known to have had."""
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
@@ -99,16 +103,16 @@ class Sequencer:
     def release(self) -> Command:
         return script(RELEASE, [key(self._camera, "owner")], [self._owner])
 
-    def glimpse(self, fields: Fields, kept: int) -> Command:
+    def early_frame(self, fields: Fields, kept: int) -> Command:
         parts = [part for pair in fields.items() for part in pair]
-        return script(scripts.GLIMPSE, [key(self._camera, "glimpses")], [kept, *parts])
+        return script(scripts.EARLY_FRAME, [key(self._camera, "glimpses")], [kept, *parts])
 
     def picture(self, picture: Jpeg, bounds: tuple[int, float]) -> Command:
         fields = [part for pair in picture.fields().items() for part in pair]
         head = [self._owner, picture.time_ns // 10**6, len(picture.data), *bounds]
         return script(scripts.PICTURE, self._keys, [*head, *fields])
 
-    def _after(self, message: Message, gap: Gap | None) -> Cursor:
+    def _after(self, message: SpoolMessage, gap: Gap | None) -> Cursor:
         cursor, kind = self.cursor, message.fields.get(b"type")
         settles = kind in (b"online", b"offline") or (cursor.run != message.run and gap is None)
         return replace(
@@ -123,7 +127,7 @@ class Sequencer:
             offline=cursor.offline if kind == b"gap" else kind == b"offline",
         )
 
-    def write(self, message: Message, meta: Meta | None, bounds: tuple[int, float] | None) -> Write:
+    def write(self, message: SpoolMessage, meta: Meta | None, bounds: tuple[int, float] | None) -> Write:
         """`meta` is that of a record. `bounds` are the stream's in bytes and seconds, or None to leave them."""
         gap = self.cursor.gap_before(message, self.loss, self._owner)
         cursor = self._after(message, gap)

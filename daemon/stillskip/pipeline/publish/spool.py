@@ -22,7 +22,7 @@ import structlog
 
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish.cursor import Cursor
-from stillskip.pipeline.publish.message import Message
+from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.runtime.files import lock_file
 
 log = structlog.get_logger()
@@ -36,11 +36,13 @@ _LOCK, _RECEIPT = "lock", "receipt"
 
 @dataclass(eq=False)
 class Spooled:
+    """One message in the spool, in memory or on disk."""
+
     number: int
     size: int
     queued_at: float = 0
     frames: int = 0
-    message: Message | None = None  # None once it is on disk
+    message: SpoolMessage | None = None  # None once it is on disk
     is_record: bool = True
 
 
@@ -51,7 +53,7 @@ def _left(folder: Path) -> list[Spooled]:
         if re.fullmatch(r"[0-9]{16}\.msg", path.name) and path.is_file():
             entries.append(entry := Spooled(int(path.stem), path.stat().st_size))
             with contextlib.suppress(OSError, ValueError):  # reported when its turn comes
-                entry.is_record = entry.size > _EVENT_BYTES or Message.parse(path.read_bytes()).is_record
+                entry.is_record = entry.size > _EVENT_BYTES or SpoolMessage.parse(path.read_bytes()).is_record
         elif re.fullmatch(r"[0-9]+\.tmp", path.name):
             _unlink(path)
         elif path.name not in (_LOCK, _RECEIPT):
@@ -71,6 +73,8 @@ def _most_expendable(entries: Sequence[Spooled]) -> Spooled:
 
 
 class Spool:
+    """One camera's queue of messages, in memory and in a folder."""
+
     def __init__(self, folder: Path, on_drop: Callable[[Spooled], None]) -> None:
         self._folder, self._on_drop = folder, on_drop
         if (locked := lock_file(folder / _LOCK)) is None:
@@ -110,7 +114,7 @@ class Spool:
             count = next((n for n, entry in enumerate(reversed(self._entries)) if entry.message is None), len(self))
             return [self._entries[-n] for n in range(count, 0, -1)]
 
-    def append(self, message: Message, frames: int, may_drop: bool) -> None:
+    def append(self, message: SpoolMessage, frames: int, may_drop: bool) -> None:
         with self._lock:
             waiting = [entry for entry in self._in_memory() if time.monotonic() - entry.queued_at > GRACE_S]
             if may_drop and sum(entry.size + 1000 for entry in waiting) > _MEMORY_BYTES:
@@ -121,7 +125,7 @@ class Spool:
             self._next += 1
             self.bytes += message.size
 
-    def head(self) -> tuple[Spooled, Message] | None:
+    def head(self) -> tuple[Spooled, SpoolMessage] | None:
         while True:
             with self._lock:
                 if not self._entries:
@@ -129,7 +133,7 @@ class Spool:
                 entry = self._entries[0]
             path = self._path(entry)
             try:
-                return entry, entry.message or Message.parse(path.read_bytes())
+                return entry, entry.message or SpoolMessage.parse(path.read_bytes())
             except (OSError, ValueError) as error:
                 if self._drop(entry):
                     self.unreadable += 1

@@ -20,7 +20,7 @@ _POLL_S = 0.1  # for renewals and retries, which nothing announces
 _UNKNOWN = ""  # the node of every key until a Cluster has been asked, and always without one
 
 
-class Conversation(Protocol):
+class CommandSource(Protocol):
     """A series of commands about one key. One writer at a time calls it."""
 
     key: str
@@ -35,76 +35,78 @@ class Conversation(Protocol):
 
 
 class Writers:
+    """The threads that write to Redis, one for each of its nodes."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._nodes: dict[Conversation, str] = {}  # those that were served longest ago come first
-        self._bells: dict[str, threading.Event] = {}
+        self._nodes: dict[CommandSource, str] = {}  # those that were served longest ago come first
+        self._wakeups: dict[str, threading.Event] = {}
         self._lock = threading.Lock()
         self._stopped = False
 
-    def add(self, conversation: Conversation, node: str = _UNKNOWN) -> None:
+    def add(self, source: CommandSource, node: str = _UNKNOWN) -> None:
         with self._lock:
-            self._nodes[conversation] = node
-            if node not in self._bells:
-                self._bells[node] = threading.Event()
+            self._nodes[source] = node
+            if node not in self._wakeups:
+                self._wakeups[node] = threading.Event()
                 start_thread(f"publish {node}", self._run, node)
-            self._bells[node].set()
+            self._wakeups[node].set()
 
-    def wake(self, conversation: Conversation) -> None:
+    def wake(self, source: CommandSource) -> None:
         with self._lock:
-            if (node := self._nodes.get(conversation)) is not None:
-                self._bells[node].set()
+            if (node := self._nodes.get(source)) is not None:
+                self._wakeups[node].set()
 
     def stop(self) -> None:
         self._stopped = True
 
     def _run(self, node: str) -> None:
-        bell = self._bells[node]
+        wakeup = self._wakeups[node]
         while not self._stopped:
-            bell.clear()
+            wakeup.clear()
             with self._lock:
-                own = [conversation for conversation, at in self._nodes.items() if at == node]
+                own = [source for source, at in self._nodes.items() if at == node]
                 if not own:
-                    del self._bells[node]
+                    del self._wakeups[node]
                     return
             now_s = time.monotonic()
-            if due := [conversation for conversation in own if conversation.due(now_s)]:
+            if due := [source for source in own if source.due(now_s)]:
                 self._serve(node, due)
             else:
-                bell.wait(_POLL_S)
+                wakeup.wait(_POLL_S)
 
-    def _serve(self, node: str, due: list[Conversation]) -> None:
-        commands: dict[Conversation, Command] = {}
+    def _serve(self, node: str, due: list[CommandSource]) -> None:
+        commands: dict[CommandSource, Command] = {}
         served, size = [], 0
-        for conversation in due:
+        for source in due:
             try:
-                if (home := self._connection.node_of(conversation.key)) != node:
-                    self.add(conversation, home)
+                if (home := self._connection.node_of(source.key)) != node:
+                    self.add(source, home)
                     continue
             except StillskipError as error:  # the Cluster cannot be asked, which is as true for the others
-                for each in due[due.index(conversation) :]:
+                for each in due[due.index(source) :]:
                     each.settle(error)
                     served.append(each)
                 break
-            served.append(conversation)
-            if command := self._command(conversation):
-                commands[conversation] = command
+            served.append(source)
+            if command := self._command(source):
+                commands[source] = command
                 size += sum(len(part) for part in command if isinstance(part, bytes | memoryview))
             if size > _PIPELINE_BYTES:
                 break
-        for conversation, reply in zip(commands, self._send(node, list(commands.values())), strict=True):
-            self._settle(conversation, reply)
+        for source, reply in zip(commands, self._send(node, list(commands.values())), strict=True):
+            self._settle(source, reply)
         with self._lock:
-            for conversation in served:
-                del self._nodes[conversation]
-                if not conversation.ended.is_set():
-                    self._nodes[conversation] = node
+            for source in served:
+                del self._nodes[source]
+                if not source.ended.is_set():
+                    self._nodes[source] = node
 
-    def _command(self, conversation: Conversation) -> Command | None:
+    def _command(self, source: CommandSource) -> Command | None:
         try:
-            return conversation.command()
+            return source.command()
         except Exception as error:
-            conversation.settle(_unexpected(error))
+            source.settle(_unexpected(error))
             return None
 
     def _send(self, node: str, commands: list[Command]) -> list[Any]:
@@ -113,11 +115,11 @@ class Writers:
         except Exception as error:
             return [_unexpected(error)] * len(commands)
 
-    def _settle(self, conversation: Conversation, reply: Any) -> None:
+    def _settle(self, source: CommandSource, reply: Any) -> None:
         try:
-            conversation.settle(reply)
+            source.settle(reply)
         except Exception as error:
-            conversation.settle(_unexpected(error))
+            source.settle(_unexpected(error))
 
 
 def _unexpected(error: Exception) -> StillskipError:

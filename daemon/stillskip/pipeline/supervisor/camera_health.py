@@ -30,13 +30,15 @@ BUCKETS_S = (0.001, 0.005, 0.02, 0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600)
 
 @dataclass
 class Timings:
+    """A histogram of one stage's times."""
+
     buckets: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS_S) + 1))
     total_s: float = 0.0
     latest_s: float | None = None
 
 
-class Health:
-    """Only the camera's owner calls the methods that change it."""
+class CameraHealth:
+    """A camera's state and statistics. Only the camera's owner calls the methods that change it."""
 
     def __init__(self) -> None:
         self._state = State.STARTING

@@ -1,4 +1,4 @@
-"""A process of the node's: how it is started, heard, watched and ended."""
+"""A process of the supervisor's: how it is started, heard, watched and ended."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from stillskip.pipeline.messages.child import arguments
 from stillskip.runtime.children import ChildProcess
 
 TICK_S = 0.25
-"""How often the node checks on things. Silence is counted in ticks, so a node that was itself frozen blames nobody."""
+"""How often the supervisor checks on things. Silence is counted in ticks, so its own freeze blames nobody."""
 
 
 class Child(ChildProcess, Generic[Sent, Received]):

@@ -1,4 +1,4 @@
-"""A camera's hold on its name, and what its run does while another daemon has that."""
+"""A camera's lease on its name, and what its run does while another daemon has that."""
 
 import asyncio
 import time
@@ -9,18 +9,22 @@ from stillskip.config import Camera
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.messages.ingest import State
 from stillskip.pipeline.publish.recorder import Outlet
-from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.supervisor.camera_health import CameraHealth
 
 CLAIM_S = 5.0
 
 
 class Outlets(Protocol):
+    """Whatever opens a camera's `Outlet`: the publisher, or the benchmark."""
+
     def open(self, camera: Camera) -> Outlet | None:
         """None while the camera's last outlet has yet to let go of the name."""
 
 
-class Lease:
-    def __init__(self, outlets: Outlets, health: Health) -> None:
+class NameClaim:
+    """A camera's wait for the lease on its name, and the outlet that it then has."""
+
+    def __init__(self, outlets: Outlets, health: CameraHealth) -> None:
         self._outlets, self._health = outlets, health
         self.outlet: Outlet | None = None
 
@@ -49,7 +53,7 @@ class Lease:
             await asyncio.sleep(0.25)
 
 
-def covered_until_ns(leases: Sequence[Lease]) -> int | None:
+def covered_until_ns(leases: Sequence[NameClaim]) -> int | None:
     """How far other daemons have published a camera and its zones. None while one still does."""
     if any(lease.taken for lease in leases):
         return None

@@ -1,4 +1,4 @@
-"""`stillskip run`: start-up, the loop that keeps watch, and the order of shutdown."""
+"""`stillskip run`: start-up, the loop that checks on the cameras, and the order of shutdown."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.records.stores.redis import RedisStore
 from stillskip.runtime.health import Probes, health_app
 from stillskip.runtime.http_server import listening, presents
-from stillskip.runtime.polled import Lookup
+from stillskip.runtime.polled import PolledValue
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify, watchdog_interval_s
 
@@ -59,7 +59,7 @@ class Daemon(Generic[Provider]):
         self._files_only = self._alone and bool(wanted) and not any(camera.live for camera in wanted.values())
         self.probes = Probes(self._metrics, self._unready, self._unhealthy, self._broken_cameras)
         self._pipeline, self._progress = Pipeline(settings), FileProgress()
-        self._lags = Lookup(self.publishing, self.store.group_lags)
+        self._lags = PolledValue(self.publishing, self.store.group_lags)
         self._publisher: Publisher | None = None
         self._supervision: asyncio.Task[None] | None = None
         self._refused: set[str] = set()

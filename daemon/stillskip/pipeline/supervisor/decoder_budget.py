@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 CONTEXT_BYTES = 600 * 10**6
-_MOST_CONTEXTS = 4  # each takes time slices from the tower
+_MAX_CONTEXTS = 4  # each takes time slices from the tower
 _CONTEXTS_SHARE = 1 / 3  # of the budget, beyond the first
 _SURFACES = 24  # that FFmpeg allocates for a stream, at most
 
@@ -29,9 +29,9 @@ def choose_decoder(
     contexts = sum(use.has_context for use in everyone)
     held_bytes = contexts * CONTEXT_BYTES + sum(sum(use.surfaces.values()) for use in everyone)
     room_bytes = budget_bytes - held_bytes - surface_bytes(pixels)
-    most_contexts = min(_MOST_CONTEXTS, max(1, int(budget_bytes * _CONTEXTS_SHARE / CONTEXT_BYTES)))
+    max_contexts = min(_MAX_CONTEXTS, max(1, int(budget_bytes * _CONTEXTS_SHARE / CONTEXT_BYTES)))
     may_open = (
-        sum(use.has_context and not use.failed for use in everyone) < most_contexts and room_bytes >= CONTEXT_BYTES
+        sum(use.has_context and not use.failed for use in everyone) < max_contexts and room_bytes >= CONTEXT_BYTES
     )
     able = [use for use in candidates if not use.failed and (use.has_context or may_open) and room_bytes >= 0]
     return min(able, key=lambda use: (sum(use.surfaces.values()), not use.has_context), default=None)

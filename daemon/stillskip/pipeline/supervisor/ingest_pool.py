@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 import structlog
 
 from stillskip.pipeline.messages import shared
-from stillskip.pipeline.messages.ingest import ChangeDecoder, Heartbeat, IngestToNode
+from stillskip.pipeline.messages.ingest import ChangeDecoder, Heartbeat, IngestToSupervisor
 from stillskip.pipeline.supervisor.child import TICK_S, Child
 from stillskip.pipeline.supervisor.decoder_budget import DecoderUse, choose_decoder
-from stillskip.pipeline.supervisor.isolation import MOST_GROUPS, SHARED, Isolation
+from stillskip.pipeline.supervisor.isolation import MAX_GROUPS, SHARED, Isolation
 from stillskip.pipeline.supervisor.run_handle import Crash, IngestChild, RunHandle
 from stillskip.runtime.machine import usable_cores
 from stillskip.runtime.process import child_environment
@@ -28,13 +28,15 @@ _FLUSH_S = 30.0  # for the device to pass on what it had from a process that is 
 
 
 def default_processes() -> int:
-    """Each has one interpreter's worth of Python. A large machine keeps some cores for the node and the device."""
+    """Each has one interpreter's worth of Python. A large machine keeps some cores for the other processes."""
     cores = usable_cores()
     return min(32, cores - cores // 8)
 
 
 @dataclass(eq=False)
 class IngestProcess:
+    """One ingest process, with its runs."""
+
     number: int
     group: int
     child: IngestChild
@@ -45,11 +47,13 @@ class IngestProcess:
     idle_s: float = 0
 
 
-class Ingests:
-    """They live as long as one device process, whose `door` they are introduced through."""
+class IngestPool:
+    """The ingest processes of one device process, which is handed their sockets through `control_socket`."""
 
-    def __init__(self, door: socket.socket, most: int, isolation: Isolation, on_crash: Callable[[], None]) -> None:
-        self._door, self._most = door, most
+    def __init__(
+        self, control_socket: socket.socket, most: int, isolation: Isolation, on_crash: Callable[[], None]
+    ) -> None:
+        self._control_socket, self._most = control_socket, most
         self._isolation, self._on_crash = isolation, on_crash
         self.processes: dict[int, IngestProcess] = {}
         self._numbers = itertools.count()
@@ -61,7 +65,7 @@ class Ingests:
         ingest_end, device_end = socket.socketpair()
         with ingest_end, device_end:
             try:
-                socket.send_fds(self._door, [str(number).encode()], [device_end.fileno(), memory])
+                socket.send_fds(self._control_socket, [str(number).encode()], [device_end.fileno(), memory])
                 child: IngestChild = Child(
                     "stillskip.pipeline.ingest",
                     [ingest_end.fileno(), memory],
@@ -92,14 +96,14 @@ class Ingests:
             self._spawn(SHARED)
 
     def place(self, camera: str) -> IngestProcess:
-        group = self._isolation.standing(camera, time.monotonic()).group
+        group = self._isolation.history(camera, time.monotonic()).group
         living = self._living()
-        if len(living) >= self._most + MOST_GROUPS and all(process.group != group for process in living):
+        if len(living) >= self._most + MAX_GROUPS and all(process.group != group for process in living):
             group = min(process.group for process in living)  # the shared one, if there is any
         # Among equals the newest, so that the cameras of a process that crashed stay together.
         candidates = [process for process in reversed(living) if process.group == group]
         process = min(candidates, key=lambda process: len(process.runs), default=None)
-        spare = len(candidates) < self._most and len(living) < self._most + MOST_GROUPS
+        spare = len(candidates) < self._most and len(living) < self._most + MAX_GROUPS
         if process is None or (group == SHARED and process.runs and spare):
             process = self._spawn(group)
         return process
@@ -111,7 +115,7 @@ class Ingests:
         chosen = choose_decoder(list(candidates), [process.decoder for process in living], pixels, budget_bytes)
         return candidates[chosen] if chosen else None
 
-    def _receive(self, process: IngestProcess, message: IngestToNode) -> None:
+    def _receive(self, process: IngestProcess, message: IngestToSupervisor) -> None:
         if isinstance(message, ChangeDecoder):
             process.decoder.failed |= message.context_failed
         if not isinstance(message, Heartbeat):
@@ -122,7 +126,7 @@ class Ingests:
             process.child.kill("hung")
 
     def _suspected(self, run: RunHandle) -> bool:
-        return self._isolation.standing(run.camera, time.monotonic()).group != SHARED
+        return self._isolation.history(run.camera, time.monotonic()).group != SHARED
 
     def tick(self) -> None:
         for failed in (watcher for watcher in self._watchers if watcher.done() and not watcher.cancelled()):
@@ -149,8 +153,8 @@ class Ingests:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(process.link_closed.wait(), _FLUSH_S)
         for run in list(process.runs.values()):
-            standing = self._isolation.standing(run.camera, time.monotonic())
-            run.end(Crash(f"its ingest process {fate}", standing.delay_s, standing.isolated, standing.crashes))
+            history = self._isolation.history(run.camera, time.monotonic())
+            run.end(Crash(f"its ingest process {fate}", history.delay_s, history.isolated, history.crashes))
         del self.processes[process.number]
 
     async def close(self, reason: str) -> None:
@@ -162,4 +166,4 @@ class Ingests:
             process.link_closed.set()
             process.child.kill()
         await asyncio.gather(*self._watchers)
-        self._door.close()
+        self._control_socket.close()

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from stillskip.pipeline.messages.ingest import State
-from stillskip.pipeline.supervisor.camera_health import BUCKETS_S, Health, Timings
+from stillskip.pipeline.supervisor.camera_health import BUCKETS_S, CameraHealth, Timings
 from stillskip.pipeline.supervisor.processes import Pipeline
 
 DROP_CAUSES: tuple[str, ...] = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
@@ -51,7 +51,7 @@ def _histogram(name: str, before: str, after: str, timings: Timings) -> str:
     return "".join(lines)
 
 
-def _camera_lines(cameras: Mapping[str, Health]) -> Iterator[str]:
+def _camera_lines(cameras: Mapping[str, CameraHealth]) -> Iterator[str]:
     labelled = [(f'camera="{name}"', health) for name, health in cameras.items()]
     for name, text in _COUNTERS.items():
         yield _heading(f"{name}_total", "counter", text)
@@ -80,6 +80,8 @@ def _camera_lines(cameras: Mapping[str, Health]) -> Iterator[str]:
 
 @dataclass(eq=False)
 class _DaemonCollector:
+    """The Prometheus collector of the metrics that are not per camera."""
+
     pipeline: Pipeline
     redis_up: bool
     lags: Mapping[str, Mapping[str, float]]
@@ -112,7 +114,7 @@ class _DaemonCollector:
 
 
 def exposition(
-    cameras: Mapping[str, Health], pipeline: Pipeline, redis_up: bool, lags: Mapping[str, Mapping[str, float]]
+    cameras: Mapping[str, CameraHealth], pipeline: Pipeline, redis_up: bool, lags: Mapping[str, Mapping[str, float]]
 ) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)

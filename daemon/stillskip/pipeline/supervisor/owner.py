@@ -11,10 +11,10 @@ import structlog
 from stillskip.config import Camera, Settings
 from stillskip.config.traits import Trait, settings_with
 from stillskip.errors import StillskipError
-from stillskip.pipeline.messages.device import Clip, GaveUp, Glimpse
+from stillskip.pipeline.messages.device import Clip, EarlyFrame, GaveUp
 from stillskip.pipeline.messages.ingest import (
     ChangeDecoder,
-    Kept,
+    PictureKept,
     Progress,
     Retune,
     SessionOver,
@@ -26,11 +26,11 @@ from stillskip.pipeline.messages.ingest import (
 )
 from stillskip.pipeline.messages.steps import Announce
 from stillskip.pipeline.publish.recorder import Outlet, Recorder
-from stillskip.pipeline.supervisor.camera_health import Health
-from stillskip.pipeline.supervisor.claim import CLAIM_S, Lease, Outlets, covered_until_ns
+from stillskip.pipeline.supervisor.camera_health import CameraHealth
+from stillskip.pipeline.supervisor.claim import CLAIM_S, NameClaim, Outlets, covered_until_ns
 from stillskip.pipeline.supervisor.processes import Pipeline
 from stillskip.pipeline.supervisor.run_handle import Crash, RunHandle, RunMessage
-from stillskip.pipeline.supervisor.whip_session import WhipDoor
+from stillskip.pipeline.supervisor.whip_session import WhipSession
 from stillskip.pipeline.usage import Usage
 from stillskip.records.preview import jpeg
 from stillskip.units import to_ns
@@ -45,23 +45,25 @@ PICTURED_STEPS = 128
 
 
 class CameraOwner:
+    """The task that looks after one camera or zone, from its start to its last event."""
+
     def __init__(
         self,
         camera: Camera,
         settings: Settings,
         pipeline: Pipeline,
         outlets: Outlets,
-        health: Health | None = None,
+        health: CameraHealth | None = None,
         on_picture: Callable[[View], object] | None = None,
-        whole: "CameraOwner | None" = None,
+        parent: "CameraOwner | None" = None,
     ) -> None:
         """`health` is that of the owner before it. `on_picture` sees the first steps, with their pixels.
 
-        A zone has an owner too, but its runs are started by `whole`, beside that one's own.
+        A zone has an owner too, but its runs are started by `parent`, beside that one's own.
         """
-        self.camera, self.health = camera, health or Health()
-        self.whip = WhipDoor(self._current_run)
-        self._lease = Lease(outlets, self.health)
+        self.camera, self.health = camera, health or CameraHealth()
+        self.whip = WhipSession(self._current_run)
+        self._lease = NameClaim(outlets, self.health)
         self._settings, self._pipeline, self._on_picture = settings, pipeline, on_picture
         self._recorder: Recorder | None = None
         self._run: RunHandle | None = None
@@ -75,13 +77,13 @@ class CameraOwner:
         # It ends when the camera's video is over, and all of that is with the outlet.
         self.task = asyncio.create_task(self._live())
         self.task.add_done_callback(self._ended)
-        self.whole, self._handed = whole, asyncio.Queue[RunHandle]()
+        self.parent, self._handed = parent, asyncio.Queue[RunHandle]()
         self.zones = {
-            zone: CameraOwner(own, settings, pipeline, outlets, whole=self)
+            zone: CameraOwner(own, settings, pipeline, outlets, parent=self)
             for zone, own in camera.zone_cameras().items()
         }
-        if whole:
-            whole.task.add_done_callback(self._whole_ended)
+        if parent:
+            parent.task.add_done_callback(self._parent_ended)
 
     @property
     def outlet(self) -> Outlet | None:
@@ -100,10 +102,10 @@ class CameraOwner:
         if self._run:
             self._run.stop(reason)
 
-    def _whole_ended(self, _: object) -> None:
-        assert self.whole is not None
+    def _parent_ended(self, _: object) -> None:
+        assert self.parent is not None
         if self._run is None and self._stop_reason is None and not self.task.done():
-            self._move(State.FAILED, self.whole.health.error or self.health.error or "its camera ended")
+            self._move(State.FAILED, self.parent.health.error or self.health.error or "its camera ended")
             self.task.cancel()
 
     async def _live(self) -> None:
@@ -149,7 +151,7 @@ class CameraOwner:
             await asyncio.sleep(0.02)
 
     async def _start_runs(self) -> RunHandle:
-        if self.whole:
+        if self.parent:
             return await self._handed.get()
         await self._wait_for_zones()
         await self._pipeline.ready()
@@ -234,10 +236,10 @@ class CameraOwner:
                 cells = message.shape[0] * message.shape[1]
                 self.health.retained = np.unique(message.index[cells:] % cells).tolist()
                 self.tick()
-            case Kept() if self.outlet:
+            case PictureKept() if self.outlet:
                 self.outlet.picture(message.picture)
-            case Glimpse():
-                self._recorder.glimpse(message, run.model)
+            case EarlyFrame():
+                self._recorder.early_frame(message, run.model)
             case Announce():
                 self._recorder.announce(message.event)
                 self.tick()
@@ -258,7 +260,7 @@ class CameraOwner:
         if usage := outlet.usage.take():
             self.health.add(usage)
         if self.health.isolated:
-            self.health.isolated = self._pipeline.isolation.standing(self.camera.name, time.monotonic()).isolated
+            self.health.isolated = self._pipeline.isolation.history(self.camera.name, time.monotonic()).isolated
         self.health.spool_bytes = outlet.waiting_bytes
         self.health.blocked = str(outlet.problem) if outlet.problem else None
         if self._run:
@@ -270,7 +272,7 @@ class CameraOwner:
                 self._run.forget_base()
 
     def _steer_standby(self, run: RunHandle) -> None:
-        if self.whole is None and self.camera.live:
+        if self.parent is None and self.camera.live:
             owners = [self, *(zone for zone in self.zones.values() if zone._run)]
             run.stand_by(until_ns := covered_until_ns([owner._lease for owner in owners]))
             for owner in owners:

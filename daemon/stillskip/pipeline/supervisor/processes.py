@@ -18,9 +18,9 @@ from stillskip.pipeline.messages import rows, shared
 from stillskip.pipeline.messages.device import (
     Clip,
     DeviceReport,
-    DeviceToNode,
+    DeviceToSupervisor,
+    EarlyFrame,
     GaveUp,
-    Glimpse,
     LinkClosed,
     Load,
     Loaded,
@@ -29,7 +29,7 @@ from stillskip.pipeline.messages.device import (
 from stillskip.pipeline.messages.steps import Announce, End
 from stillskip.pipeline.supervisor.child import TICK_S, Child
 from stillskip.pipeline.supervisor.decoder_budget import surface_bytes
-from stillskip.pipeline.supervisor.ingest_pool import Ingests, default_processes
+from stillskip.pipeline.supervisor.ingest_pool import IngestPool, default_processes
 from stillskip.pipeline.supervisor.isolation import Isolation
 from stillskip.pipeline.supervisor.run_handle import DeviceChild, Owner, RunHandle
 from stillskip.runtime.children import keep_running
@@ -49,6 +49,8 @@ def load_request(settings: Settings) -> Load:
 
 
 class Pipeline:
+    """The device process and the ingest processes, as one unit on which runs are started."""
+
     def __init__(
         self, settings: Settings, load: Load | None = None, device_module: str = "stillskip.pipeline.device"
     ) -> None:
@@ -59,7 +61,7 @@ class Pipeline:
         self.restarts: Counter[str] = Counter(device=0, ingest=0)
         self.isolation = Isolation()
         self._device: DeviceChild | None = None
-        self._ingests: Ingests | None = None
+        self._ingests: IngestPool | None = None
         self._runs: dict[int, RunHandle] = {}
         self._numbers = itertools.count()
         self._ready = asyncio.Event()
@@ -104,11 +106,11 @@ class Pipeline:
 
     async def _run_device(self, cameras: int) -> str:
         settings, fate = self._settings, "was ended"
-        door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        control_socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         row_memory = shared.create("rows", rows.MEMORY_BYTES)
         receiver = rows.RowReceiver(shared.SharedMemory(os.dup(row_memory)), lambda message: device.send(message))
 
-        def receive(message: DeviceToNode) -> None:
+        def receive(message: DeviceToSupervisor) -> None:
             self._receive(receiver.take(message) if isinstance(message, SharedClip) else message)
 
         with theirs:
@@ -120,7 +122,7 @@ class Pipeline:
                 os.close(row_memory)
         device.send(replace(self._load, secrets=download_secrets()))
         most = settings.ingest_processes or default_processes()
-        ingests = Ingests(door, most, self.isolation, lambda: self.restarts.update(["ingest"]))
+        ingests = IngestPool(control_socket, most, self.isolation, lambda: self.restarts.update(["ingest"]))
         self._device, self._ingests = device, ingests
         gone = asyncio.create_task(device.gone())
         try:
@@ -148,7 +150,7 @@ class Pipeline:
         if device.silent_s > STALLED_S or self._motionless_s > _MOTIONLESS_S:
             device.kill("hung")
 
-    def _receive(self, message: DeviceToNode) -> None:
+    def _receive(self, message: DeviceToSupervisor) -> None:
         match message:
             case Loaded():
                 self.model, self.heartbeat_s = message, time.monotonic()
@@ -163,7 +165,7 @@ class Pipeline:
             case LinkClosed():
                 if self._ingests and (process := self._ingests.processes.get(message.link)):
                     process.link_closed.set()
-            case Clip() | Glimpse() | Announce() | End() | GaveUp():
+            case Clip() | EarlyFrame() | Announce() | End() | GaveUp():
                 if run := self._runs.get(message.run):
                     run.receive(message)
 

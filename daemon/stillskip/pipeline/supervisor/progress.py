@@ -7,10 +7,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from stillskip.pipeline.messages.ingest import State
-from stillskip.pipeline.supervisor.camera_health import Health
+from stillskip.pipeline.supervisor.camera_health import CameraHealth
 
 
 class FileProgress:
+    """A progress bar for each file."""
+
     def __init__(self) -> None:
         columns = (
             TextColumn("{task.description}", markup=False),
@@ -22,7 +24,7 @@ class FileProgress:
         self._tasks: dict[str, TaskID] = {}
         self._on_terminal = sys.stderr.isatty()  # once the bars are shown, stderr is rich's stand-in
 
-    def update(self, files: Mapping[str, Health]) -> None:
+    def update(self, files: Mapping[str, CameraHealth]) -> None:
         if not self._on_terminal:
             return
         for name, health in files.items():

@@ -9,7 +9,10 @@ from stillskip.pipeline.supervisor.whip_routes import WhipTarget
 
 
 class CameraProvider(Protocol):
-    """It keeps the daemon's `RunningCameras` in line with the settings. All of it runs on the event loop."""
+    """The source of the daemon's cameras.
+
+    It keeps the daemon's `RunningCameras` in line with the settings. All of it runs on the event loop.
+    """
 
     spool_slot: int
     """Daemons that share a state folder, and may run the same camera, have different ones."""

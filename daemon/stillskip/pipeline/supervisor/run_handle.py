@@ -1,4 +1,4 @@
-"""The node's handle on one run of a camera."""
+"""The supervisor's handle on one run of a camera."""
 
 import asyncio
 import itertools
@@ -8,24 +8,23 @@ from typing import Any, Protocol
 from stillskip.errors import StillskipError
 from stillskip.pipeline.messages.device import (
     Clip,
-    DeviceToNode,
+    DeviceToSupervisor,
     Discard,
+    EarlyFrame,
     ForgetBase,
     GaveUp,
-    Glimpse,
     Loaded,
-    NodeToDevice,
+    SupervisorToDevice,
     Watched,
 )
 from stillskip.pipeline.messages.ingest import (
     ChangeDecoder,
     HangUp,
     Hold,
-    IngestToNode,
+    IngestToSupervisor,
     KeepPictures,
-    Kept,
-    NodeToIngest,
     Offer,
+    PictureKept,
     Progress,
     Reply,
     Request,
@@ -36,25 +35,30 @@ from stillskip.pipeline.messages.ingest import (
     StandBy,
     StateChange,
     Stop,
+    SupervisorToIngest,
 )
 from stillskip.pipeline.messages.steps import Announce, End
 from stillskip.pipeline.supervisor.child import Child
 from stillskip.pipeline.usage import Usage
 
-RunMessage = StateChange | SessionOver | Progress | Kept | Clip | Glimpse | Announce | GaveUp | Usage
-IngestChild = Child[NodeToIngest, IngestToNode]
-DeviceChild = Child[NodeToDevice, DeviceToNode]
+RunMessage = StateChange | SessionOver | Progress | PictureKept | Clip | EarlyFrame | Announce | GaveUp | Usage
+IngestChild = Child[SupervisorToIngest, IngestToSupervisor]
+DeviceChild = Child[SupervisorToDevice, DeviceToSupervisor]
 
 _REPLY_S = 10.0
 _request_numbers = itertools.count()
 
 
 class Owner(Protocol):
+    """Whoever receives a run's messages."""
+
     def receive(self, run: "RunHandle", message: RunMessage) -> None: ...
 
 
 @dataclass(frozen=True)
 class Crash:
+    """Why a run broke off, and what follows from that."""
+
     reason: str
     delay_s: float = 0  # before the camera is started again
     isolated: bool = False
@@ -62,6 +66,8 @@ class Crash:
 
 
 class RunHandle:
+    """The supervisor's end of one run: it sends orders to both processes, and collects their replies."""
+
     def __init__(
         self, number: int, camera: str, owner: Owner, model: Loaded, ingest: IngestChild, device: DeviceChild
     ) -> None:

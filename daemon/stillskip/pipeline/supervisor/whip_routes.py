@@ -19,7 +19,7 @@ _CORS = {
 
 
 class WhipTarget(Protocol):
-    """Takes offers to whichever daemon runs the camera."""
+    """A way to whichever daemon runs a WHIP camera."""
 
     def whip_camera(self, name: str) -> Camera | None: ...
 

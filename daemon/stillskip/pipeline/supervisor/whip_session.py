@@ -7,7 +7,9 @@ from stillskip.pipeline.messages.ingest import Answer, HangUp, Offer
 from stillskip.pipeline.supervisor.run_handle import RunHandle
 
 
-class WhipDoor:
+class WhipSession:
+    """One camera's WHIP session, as the supervisor knows it."""
+
     def __init__(self, current_run: Callable[[], Awaitable[RunHandle]]) -> None:
         self._current_run = current_run
         self.session: str | None = None

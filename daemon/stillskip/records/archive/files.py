@@ -23,6 +23,8 @@ def storage(location: str) -> Iterator[None]:
 
 
 class Files:
+    """The file system under an archive."""
+
     def __init__(self, location: str) -> None:
         self.location, self.local = location, not location.startswith("s3://")
         self._root = location.removeprefix("s3://")

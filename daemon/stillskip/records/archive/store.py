@@ -35,6 +35,8 @@ def in_sequence(periods: Iterable[Period]) -> Iterator[Period]:
 
 
 class ArchiveStore:
+    """A `Store` that reads an archive."""
+
     growing = False
 
     def __init__(self, location: str | os.PathLike[str], report: Report) -> None:
@@ -79,7 +81,7 @@ class ArchiveStore:
                 return [(camera, entry)]
         return []
 
-    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+    def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
         """It ends where the archiver has got to."""
         rows = self._segments(camera, overlapping(since_ns, until_ns), "periods", "tail")
         latest = max(rows, key=lambda row: row["segment"], default=None)

@@ -50,7 +50,7 @@ def overlapping(since_ns: int | None, until_ns: int | None) -> str:
 
 
 class Archive:
-    """Any thread may use it, and it sees what other processes have written."""
+    """An archive's tables and files. Any thread may use it, and it sees what other processes have written."""
 
     def __init__(self, location: str | os.PathLike[str], search_model: str | None = None) -> None:
         """With `search_model`, it is made if it is not there."""

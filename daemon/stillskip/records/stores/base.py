@@ -11,7 +11,7 @@ from stillskip.records.stores.consumer import Consumer
 
 
 class Store(Protocol):
-    """Ids and bounds are written as Redis writes them."""
+    """A place where records are kept. Ids and bounds are written as Redis writes them."""
 
     growing: bool
     """More entries may come."""
@@ -22,7 +22,7 @@ class Store(Protocol):
 
     def entries(self, camera: str, first: str, last: str) -> Iterator[Entry]: ...
 
-    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]: ...
+    def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]: ...
 
     def picture(self, camera: str, time_ns: int) -> Jpeg | None:
         """The one that was current then."""

@@ -1,4 +1,4 @@
-"""One member's commands to a Redis consumer group."""
+"""One consumer's commands to a Redis consumer group."""
 
 import os
 import socket
@@ -16,6 +16,8 @@ from stillskip.records.stores.streams import read_streams
 
 
 class Consumer:
+    """One member of a Redis consumer group."""
+
     def __init__(
         self, connection: Connection, name: str, consumer: str | None, start: str, reclaim_after_s: float
     ) -> None:

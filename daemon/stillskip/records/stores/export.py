@@ -18,7 +18,7 @@ from stillskip import limits
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.records.absences import Period
 from stillskip.records.codec import encode_repairs
-from stillskip.records.coverage import account_of
+from stillskip.records.coverage import coverage_of
 from stillskip.records.events import is_note
 from stillskip.records.hashing import VERSION
 from stillskip.records.ids import Entry, Id, bound, parse_id
@@ -80,6 +80,8 @@ def write_export(records: Iterable[Record], folder: Path, events: Iterable[dict[
 
 
 class ExportStore:
+    """A `Store` that reads an export's folder."""
+
     growing = False
 
     def __init__(self, path: str | os.PathLike[str], report: Report) -> None:
@@ -179,8 +181,8 @@ class ExportStore:
             return Extent(until_ns=0, since_ns=2**63)
         return Extent(0, self.newest(camera) or first.id, since_ns=first.frames_ns[0])
 
-    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
-        return account_of(self, camera, since_ns, until_ns)
+    def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+        return coverage_of(self, camera, since_ns, until_ns)
 
     def picture(self, camera: str, time_ns: int) -> None:
         """An export holds no pictures."""

@@ -29,6 +29,8 @@ def unlinked(fields: dict[bytes, bytes]) -> dict[bytes, bytes]:
 
 
 class JoinedStore:
+    """A `Store` that reads Redis, and an archive for older data."""
+
     growing = True
 
     def __init__(self, redis: RedisStore, location: str, report: Report) -> None:
@@ -66,14 +68,14 @@ class JoinedStore:
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         return self.redis.entries_after(positions)
 
-    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+    def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
         """Redis is asked only about what follows the archive's last record."""
-        if self.archived is None or not (old := self.archived.account(camera, since_ns, until_ns)):
-            return self.redis.account(camera, since_ns, until_ns)
+        if self.archived is None or not (old := self.archived.coverage(camera, since_ns, until_ns)):
+            return self.redis.coverage(camera, since_ns, until_ns)
         from stillskip.records.archive.store import in_sequence
 
         settled_ns = max((each.until_ns for each in old if each.kind == "recorded"), default=old[0].since_ns)
-        new = [each for each in self.redis.account(camera, settled_ns, until_ns) if each.kind != "expired"]
+        new = [each for each in self.redis.coverage(camera, settled_ns, until_ns) if each.kind != "expired"]
         periods = [*joined(old, 0, new[0].since_ns if new else FOR_EVER), *new]
         return joined(in_sequence(periods), 0, FOR_EVER)
 

@@ -11,7 +11,7 @@ from stillskip.coord.keys import CAMERAS, key
 from stillskip.coord.membership import MEMBERSHIP_LUA, Membership
 from stillskip.records.absences import Period
 from stillskip.records.codec import decode_meta
-from stillskip.records.coverage import account_of
+from stillskip.records.coverage import coverage_of
 from stillskip.records.events import is_note
 from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
@@ -74,6 +74,8 @@ def watchers_of(camera: str) -> Membership:
 
 
 class RedisStore:
+    """A `Store` that reads Redis."""
+
     growing = True
 
     def __init__(self, url: str) -> None:
@@ -107,8 +109,8 @@ class RedisStore:
         keys = [key(camera, part) for part in ("clips", "events", "state", "owner")]
         return Extent.parse(self.connection.run(_EXTENT, keys))
 
-    def account(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
-        return account_of(self, camera, since_ns, until_ns)
+    def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
+        return coverage_of(self, camera, since_ns, until_ns)
 
     def picture(self, camera: str, time_ns: int) -> Jpeg | None:
         with self.connection.use() as client:

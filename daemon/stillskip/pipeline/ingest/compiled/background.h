@@ -4,18 +4,18 @@
 
 // Of one cell.
 typedef struct {
-    bool expected, restless;
+    bool expected, dynamic;
 } Verdict;
 
 typedef struct {
     double stirs, new_at, visits, visited_at;
-    bool restless;
+    bool dynamic;
 } CellHistory;
 
 typedef struct {
     Grid grid;
     CellHistory *cells;
-    Usual usual;
+    BackgroundModel usual;
     Path path;
     double learned_at;
     Thumbnail expected;
@@ -33,10 +33,10 @@ static void begin_background(Background *background, const Thumbnail *first, dou
         background->cells[cell] = (CellHistory){.new_at = -INFINITY, .visited_at = -INFINITY};
 }
 
-static inline bool has_learned(const Background *background) { return background->usual.lessons >= LESSONS; }
+static inline bool has_learned(const Background *background) { return background->usual.updates >= UPDATES; }
 
-static inline bool is_restless(const Background *background, int cell) {
-    return has_learned(background) && background->cells[cell].restless;
+static inline bool is_dynamic(const Background *background, int cell) {
+    return has_learned(background) && background->cells[cell].dynamic;
 }
 
 static void find_new_spots(bool *restrict spots, const Background *background, const Look *look) {
@@ -64,7 +64,7 @@ static void peek(Verdict *verdicts, const Background *background, const Thumbnai
     find_new_spots(spots, background, &look);
     touched_cells(touched, background->grid, spots, look.shift, MARGIN);
     for (int cell = 0; cell < cell_count(background->grid); cell++)
-        verdicts[cell] = (Verdict){!touched[cell], is_restless(background, cell)};
+        verdicts[cell] = (Verdict){!touched[cell], is_dynamic(background, cell)};
 }
 
 static void expect(Background *restrict background, const Look *restrict look, const bool *spots) {
@@ -127,7 +127,7 @@ static bool learn_background(Background *restrict background, const Thumbnail *t
         bool eventful = fabs(seconds - history->new_at) <= EVENT_S;
         history->stirs = history->stirs * DECAY + (stirred[cell] && !eventful);
         history->visits = history->visits * DECAY + visited[cell];
-        history->restless = history->stirs > (history->restless ? CALM_UNDER : RESTLESS_FROM);
+        history->dynamic = history->stirs > (history->dynamic ? CALM_UNDER : DYNAMIC_FROM);
     }
     background->learned_at = seconds;
     if (look->whole_light <= 1 / LIGHT_CHANGE || look->whole_light >= LIGHT_CHANGE)
@@ -149,13 +149,13 @@ static bool judge(Verdict *verdicts, Background *background, const Thumbnail *th
         CellHistory *history = &background->cells[cell];
         if (visited[cell]) history->visited_at = seconds;
         bool traffic = history->visits > BUSY_FROM && fabs(seconds - history->visited_at) <= VISIT_S;
-        verdicts[cell] = (Verdict){!new[cell] && !traffic, is_restless(background, cell)};
+        verdicts[cell] = (Verdict){!new[cell] && !traffic, is_dynamic(background, cell)};
     }
-    const bool due = fabs(seconds - background->learned_at) >= LESSON_EVERY_S;
+    const bool due = fabs(seconds - background->learned_at) >= UPDATE_EVERY_S;
     if (due && !learn_background(background, &thumbnails[frames - 1], &look, visited, seconds)) return false;
     if (may_be_moving(&background->path))
         memset(verdicts, 0, cells * sizeof(Verdict));
     else if (has_learned(background) && shift_length(look.shift) > SHAKEN)
-        for (int cell = 0; cell < cells; cell++) verdicts[cell].restless = true;
+        for (int cell = 0; cell < cells; cell++) verdicts[cell].dynamic = true;
     return true;
 }

@@ -15,8 +15,8 @@ typedef struct {
     // Of the camera.
     bool watched[SPOTS], all_watched, watched_blocks[BLOCK_COUNT];
     // What is learned.
-    int lessons;
-    Thumbnail centre, recent[2];  // lesson n replaces `recent[n % 2]`
+    int updates;
+    Thumbnail centre, recent[2];  // update n replaces `recent[n % 2]`
     float movements[HISTORY][3][HALF_SPOTS], gusts[3][HALF_SPOTS];
     int32_t stayed[SPOTS];
     // What a survey works out from that.
@@ -25,9 +25,9 @@ typedef struct {
     float centre_blocks[BLOCK_COUNT];
     bool light_shows[BLOCK_COUNT];
     Thumbnail lowest, highest, above, below;
-} Usual;
+} BackgroundModel;
 
-static void watch_spots(Usual *usual, const bool *watched) {
+static void watch_spots(BackgroundModel *usual, const bool *watched) {
     Plane shares;
     float blocks[BLOCK_COUNT];
     for (int spot = 0; spot < SPOTS; spot++) shares[spot] = usual->watched[spot] = watched[spot];
@@ -37,13 +37,13 @@ static void watch_spots(Usual *usual, const bool *watched) {
 }
 
 // Updates one plane's gusts, and gives both kinds of movement per spot.
-static void measure_movement(Usual *usual, int plane, float *steady, float *gusty) {
-    const int known = clamp_int(usual->lessons, 1, HISTORY);
-    const float kept = usual->lessons > HISTORY ? GUST_DECAY : 0;
+static void measure_movement(BackgroundModel *usual, int plane, float *steady, float *gusty) {
+    const int known = clamp_int(usual->updates, 1, HISTORY);
+    const float kept = usual->updates > HISTORY ? GUST_DECAY : 0;
     float sorted[HISTORY][LANES], half[HALF_SPOTS], *gusts = usual->gusts[plane];
     for (int first = 0; first < HALF_SPOTS; first += LANES) {
-        for (int lesson = 0; lesson < known; lesson++)
-            memcpy(sorted[lesson], usual->movements[lesson][plane] + first, sizeof *sorted);
+        for (int update = 0; update < known; update++)
+            memcpy(sorted[update], usual->movements[update][plane] + first, sizeof *sorted);
         sort_columns(sorted, known);
         const float *low = sorted[(int)(STEADY * known)], *high = sorted[(int)(GUSTY * known)];
         for (int lane = 0; lane < LANES; lane++) {
@@ -60,7 +60,7 @@ static inline float tolerance(float room, float steady, float steady_beyond, flo
     return sqrtf(reach * reach + (float)(FLOOR * FLOOR));
 }
 
-static void survey(Usual *usual) {
+static void survey(BackgroundModel *usual) {
     static const float steady_beyond[3] = STEADY_BEYOND;
     measure_spectrum(usual->spectrum, usual->centre.planes[0]);
     measure_zoom_pattern(usual->zoom_pattern, usual->centre.planes[0]);
@@ -87,8 +87,8 @@ static void survey(Usual *usual) {
     }
 }
 
-static void begin_usual(Usual *usual, const Thumbnail *first) {
-    usual->lessons = 0;
+static void begin_usual(BackgroundModel *usual, const Thumbnail *first) {
+    usual->updates = 0;
     for (int plane = 0; plane < 3; plane++) blur(usual->centre.planes[plane], first->planes[plane], (Shift){0, 0});
     usual->recent[0] = usual->recent[1] = usual->centre;
     memset(usual->movements[0], 0, sizeof usual->movements[0]);  // the others are written before they are read
@@ -98,7 +98,7 @@ static void begin_usual(Usual *usual, const Thumbnail *first) {
 
 static inline int reflected_block(int index) { return index < BLOCKS ? abs(index) : 2 * (BLOCKS - 1) - index; }
 
-static void measure_light(Look *look, const Usual *usual) {
+static void measure_light(Look *look, const BackgroundModel *usual) {
     enum { BESIDE = 2, NEIGHBOURS = (2 * BESIDE + 1) * (2 * BESIDE + 1) };
     float gains[BLOCK_COUNT], nearby[NEIGHBOURS][LANES];
     double votes[BLOCK_COUNT];
@@ -124,7 +124,7 @@ static void measure_light(Look *look, const Usual *usual) {
 }
 
 // Spots that are out of view, or not watched, are taken to be as usual.
-static void fill_unseen(Look *look, const Usual *usual) {
+static void fill_unseen(Look *look, const BackgroundModel *usual) {
     const int down = lrint(look->shift.down), across = lrint(look->shift.across);
     bool column_out[SIDE];
     for (int x = 0; x < SIDE; x++) column_out[x] = out_of_view(x, look->shift.across);
@@ -138,7 +138,7 @@ static void fill_unseen(Look *look, const Usual *usual) {
     }
 }
 
-static void take_look(Look *look, const Usual *usual, const Thumbnail *thumbnail) {
+static void take_look(Look *look, const BackgroundModel *usual, const Thumbnail *thumbnail) {
     Plane *planes = look->picture.planes;
     look->shift = steady_brightness(planes[0], thumbnail->planes[0], usual->centre.planes[0], usual->spectrum);
     for (int plane = 1; plane < 3; plane++) blur(planes[plane], thumbnail->planes[plane], look->shift);
@@ -152,7 +152,7 @@ static void take_look(Look *look, const Usual *usual, const Thumbnail *thumbnail
     if (!usual->all_watched || shift_length(look->shift)) fill_unseen(look, usual);
 }
 
-static void measure_excess(float *restrict excess, const Usual *usual, const Look *look, const Thumbnail *expected) {
+static void measure_excess(float *restrict excess, const BackgroundModel *usual, const Look *look, const Thumbnail *expected) {
     const float shaken = SHAKEN_RANGE_SHARE * fmin(1, shift_length(look->shift));
     memset(excess, 0, sizeof(Plane));
     for (int plane = 0; plane < 3; plane++)
@@ -164,7 +164,7 @@ static void measure_excess(float *restrict excess, const Usual *usual, const Loo
         }
 }
 
-static double measure_zoom(const Usual *usual, const Look *look) {
+static double measure_zoom(const BackgroundModel *usual, const Look *look) {
     Plane products;
     for (int spot = 0; spot < SPOTS; spot++) {
         float bound = (usual->highest.planes[0][spot] - usual->lowest.planes[0][spot]) / 4;
@@ -174,7 +174,7 @@ static double measure_zoom(const Usual *usual, const Look *look) {
     return sum_of(products);
 }
 
-static inline bool is_foreign(const Usual *usual, const Look *look, int spot) {
+static inline bool is_foreign(const BackgroundModel *usual, const Look *look, int spot) {
     bool foreign = false;
     for (int plane = 0; plane < 3; plane++) {
         float value = look->picture.planes[plane][spot];
@@ -192,21 +192,21 @@ static void block_distances(float *blocks, const Thumbnail *a, const Thumbnail *
     block_means(blocks, distances);
 }
 
-static bool is_elsewhere(const Usual *usual, const Thumbnail *picture) {
+static bool is_elsewhere(const BackgroundModel *usual, const Thumbnail *picture) {
     float from_centre[BLOCK_COUNT], from_last[BLOCK_COUNT];
     block_distances(from_centre, picture, &usual->centre);
-    block_distances(from_last, picture, &usual->recent[(usual->lessons + 1) % 2]);
+    block_distances(from_last, picture, &usual->recent[(usual->updates + 1) % 2]);
     int moved = 0;
     for (int block = 0; block < BLOCK_COUNT; block++) moved += from_centre[block] - 2 > 1.5f * from_last[block];
     return moved > MOVED_BLOCKS * count_true(usual->watched_blocks, BLOCK_COUNT);
 }
 
 // False if the camera now shows something else.
-static bool learn_usual(Usual *restrict usual, const Thumbnail *restrict picture) {
+static bool learn_usual(BackgroundModel *restrict usual, const Thumbnail *restrict picture) {
     if (is_elsewhere(usual, picture)) return false;
-    const int oldest = usual->lessons % 2;
-    const float rate = fmax(RATE, 1.0 / (usual->lessons + 2));
-    int32_t bounded[SPOTS] = {0}, restless[SPOTS] = {0};
+    const int oldest = usual->updates % 2;
+    const float rate = fmax(RATE, 1.0 / (usual->updates + 2));
+    int32_t bounded[SPOTS] = {0}, dynamic[SPOTS] = {0};
     for (int plane = 0; plane < 3; plane++) {
         Plane movement;
         for (int spot = 0; spot < SPOTS; spot++) {
@@ -217,31 +217,31 @@ static bool learn_usual(Usual *restrict usual, const Thumbnail *restrict picture
             movement[spot] = least(fabsf(off), stirred);
             usual->centre.planes[plane][spot] += rate * step;
             bounded[spot] |= step != off;
-            restless[spot] |= stirred >= above;
+            dynamic[spot] |= stirred >= above;
         }
-        halve(usual->movements[usual->lessons % HISTORY][plane], movement);
+        halve(usual->movements[usual->updates % HISTORY][plane], movement);
     }
     for (int spot = 0; spot < SPOTS; spot++)
-        usual->stayed[spot] = (usual->stayed[spot] + 1) * (bounded[spot] & !restless[spot]);
+        usual->stayed[spot] = (usual->stayed[spot] + 1) * (bounded[spot] & !dynamic[spot]);
     for (int spot = 0; spot < SPOTS; spot++)
         if (usual->stayed[spot] >= STAYS) {
             for (int plane = 0; plane < 3; plane++) usual->centre.planes[plane][spot] = picture->planes[plane][spot];
             usual->stayed[spot] = 0;
         }
     usual->recent[oldest] = *picture;
-    usual->lessons++;
-    if (usual->lessons <= LESSONS || usual->lessons % SURVEY_EVERY == 0) survey(usual);
+    usual->updates++;
+    if (usual->updates <= UPDATES || usual->updates % SURVEY_EVERY == 0) survey(usual);
     return true;
 }
 
-static void relight_usual(Usual *usual, float gain) {
+static void relight_usual(BackgroundModel *usual, float gain) {
     relight(&usual->centre, gain);
     relight(&usual->recent[0], gain);
     relight(&usual->recent[1], gain);
     for (int plane = 0; plane < 3; plane++)
         for (int spot = 0; spot < HALF_SPOTS; spot++) usual->gusts[plane][spot] *= gain;
-    for (int lesson = 0; lesson < HISTORY && lesson < usual->lessons; lesson++)
+    for (int update = 0; update < HISTORY && update < usual->updates; update++)
         for (int plane = 0; plane < 3; plane++)
-            for (int spot = 0; spot < HALF_SPOTS; spot++) usual->movements[lesson][plane][spot] *= gain;
+            for (int spot = 0; spot < HALF_SPOTS; spot++) usual->movements[update][plane][spot] *= gain;
     survey(usual);
 }

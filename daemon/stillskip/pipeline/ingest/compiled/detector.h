@@ -5,7 +5,7 @@
 enum { SCENE_BLOCKS = SCENE_SIDE * SCENE_SIDE };
 
 typedef struct {
-    float blocks[MOST_CHANNELS][SCENE_BLOCKS];
+    float blocks[MAX_CHANNELS][SCENE_BLOCKS];
     double contrast;
 } Scene;
 
@@ -62,7 +62,7 @@ static void begin_detector(Detector *detector) {
     detector->moved_at = -INFINITY;
 }
 
-static inline bool is_excused(Verdict verdict) { return verdict.expected && verdict.restless; }
+static inline bool is_excused(Verdict verdict) { return verdict.expected && verdict.dynamic; }
 
 static void pool(Scene *scene, const Detector *detector, const Means *means) {
     memset(scene->blocks, 0, sizeof scene->blocks);
@@ -115,7 +115,7 @@ static float shared_noise(const Detector *detector, const float *motion, const V
     double heard[cell_count(detector->grid)];
     int count = 0;
     for (int cell = 0; cell < cell_count(detector->grid); cell++)
-        if (detector->cells[cell].whole && !verdicts[cell].restless) heard[count++] = motion[cell];
+        if (detector->cells[cell].whole && !verdicts[cell].dynamic) heard[count++] = motion[cell];
     return count ? fmin(ranked(heard, count, count / 4), THRESHOLD_FLOOR) : 0;
 }
 
@@ -137,9 +137,9 @@ static bool keyframes_differ(Detector *detector, Samples earlier, Samples later,
         const Verdict verdict = verdicts[cell];
         float *history = detector->cells[cell].keyframe_noise;
         history[place] = scores[cell];
-        bool moved = !verdict.restless && above_noise(scores[cell], history, NOISE_KEYFRAMES, shared);
+        bool moved = !verdict.dynamic && above_noise(scores[cell], history, NOISE_KEYFRAMES, shared);
         bool relit = means_apart(grid, later.means[cell], earlier.means[cell], 1) > BRIGHTNESS;
-        differ |= moved || ((relit || verdict.restless) && !verdict.expected);
+        differ |= moved || ((relit || verdict.dynamic) && !verdict.expected);
     }
     return differ;
 }
@@ -147,20 +147,20 @@ static bool keyframes_differ(Detector *detector, Samples earlier, Samples later,
 // Rule 1, for a cell's detail.
 static void mark_changed_pixels(bool *changed, Detector *detector, const Step *step) {
     const int cells = cell_count(detector->grid);
-    int excused = 0, restless = 0;
+    int excused = 0, dynamic = 0;
     for (int cell = 0; cell < cells; cell++)
-        excused += is_excused(step->verdicts[cell]), restless += step->verdicts[cell].restless;
+        excused += is_excused(step->verdicts[cell]), dynamic += step->verdicts[cell].dynamic;
     if (excused == cells) return;
     float scores[cells], motion[cells], shared = 0;
     score_cells(detector->grid, step->samples, detector->encoded, scores);
-    if (restless < cells) {
+    if (dynamic < cells) {
         score_cells(detector->grid, step->samples, detector->previous, motion);
         const int place = detector->steps_heard++ % NOISE_STEPS;
         for (int cell = 0; cell < cells; cell++) detector->cells[cell].noise[place] = motion[cell];
         shared = shared_noise(detector, motion, step->verdicts);
     }
     for (int cell = 0; cell < cells; cell++)
-        if (step->verdicts[cell].restless)
+        if (step->verdicts[cell].dynamic)
             changed[cell] |= !step->verdicts[cell].expected && scores[cell] > THRESHOLD_FLOOR;
         else
             changed[cell] |= above_noise(scores[cell], detector->cells[cell].noise, NOISE_STEPS, shared);
@@ -206,7 +206,7 @@ static void mark_drifted(bool *changed, Detector *detector, const Step *step) {
         const Remembered *scene = &detector->remembered[cell->remembered];
         const bool aftermath = cell->encoded_moving && step->seconds - cell->encoded_at >= AFTERMATH_S - 0.05;
         if (any_changed && is_excused(step->verdicts[number]))
-            changed[number] |= scene->drift > RESTLESS_DRIFT_LIMIT;
+            changed[number] |= scene->drift > DYNAMIC_DRIFT_LIMIT;
         else if (step->settled)
             changed[number] |= scene->ghost || scene->drift > (aftermath ? AFTERMATH_DRIFT : DRIFT_LIMIT);
         else
@@ -217,7 +217,7 @@ static void mark_drifted(bool *changed, Detector *detector, const Step *step) {
 // Rule 4.
 static bool is_stale(const Detector *detector, const Step *step, int cell, double max_age_s) {
     const double encoded_at = detector->cells[cell].encoded_at;
-    if (!step->verdicts[cell].restless) return step->seconds - encoded_at >= max_age_s;
+    if (!step->verdicts[cell].dynamic) return step->seconds - encoded_at >= max_age_s;
     const double turn = (double)(cell * REFRESH_TURNS / cell_count(detector->grid)) / REFRESH_TURNS;
     return floor((step->seconds + 1e-6) / max_age_s - turn) > floor((encoded_at + 1e-6) / max_age_s - turn);
 }

@@ -20,7 +20,7 @@ _GREY, _IMPULSE = 64, 128  # levels. Negative weights show too, and nothing is c
 
 @dataclass(frozen=True)
 class Filter:
-    """Along one axis: output `i` is the sum of `weights[i, k]` times input `firsts[i] + k`."""
+    """A resampling filter along one axis: output `i` is the sum of `weights[i, k]` times input `firsts[i] + k`."""
 
     firsts: np.ndarray  # int32, never falling
     weights: np.ndarray  # int16 [outputs, taps]

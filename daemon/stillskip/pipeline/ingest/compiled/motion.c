@@ -10,7 +10,7 @@ typedef struct {
 } Motion;
 
 // What `examine` says of a step, as bits.
-enum { ANY_CHOSEN = 1, FRESH = 2, ANY_RESTLESS = 4 };
+enum { ANY_CHOSEN = 1, FRESH = 2, ANY_DYNAMIC = 4 };
 
 void prepare_tables(void) {
     prepare_filters();
@@ -78,7 +78,7 @@ static void keep_watched(const Motion *motion, Samples samples) {
 
 static void judge_frames(Verdict *verdicts, Motion *motion, const uint8_t *values, int frames, double seconds) {
     const Grid grid = motion->detector.grid;
-    Thumbnail thumbnails[MOST_CHANNELS / 3];
+    Thumbnail thumbnails[MAX_CHANNELS / 3];
     for (int frame = 0; frame < frames; frame++)
         make_thumbnail(&thumbnails[frame], grid, values + 3 * frame * plane_size(grid));
     if (motion->has_background && judge(verdicts, &motion->background, thumbnails, frames, seconds)) return;
@@ -88,11 +88,11 @@ static void judge_frames(Verdict *verdicts, Motion *motion, const uint8_t *value
 }
 
 // Takes the next step, whose `values` it overwrites. The first `frames` are its own, and any other is a repeat.
-// `masks` gets three of a bool per cell: to be recomputed, changed, and restless.
+// `masks` gets three of a bool per cell: to be recomputed, changed, and dynamic.
 int examine(Motion *motion, uint8_t *values, int frames, double seconds, double max_age_s, int reuse, bool *masks) {
     Detector *detector = &motion->detector;
     const int cells = cell_count(detector->grid);
-    bool *recompute = masks, *changed = masks + cells, *restless = masks + 2 * cells;
+    bool *recompute = masks, *changed = masks + cells, *dynamic = masks + 2 * cells;
     Verdict verdicts[cells];
     Means means[cells];
     memset(verdicts, 0, sizeof verdicts);
@@ -107,8 +107,8 @@ int examine(Motion *motion, uint8_t *values, int frames, double seconds, double 
     if (!reuse) memset(recompute, true, cells);
     commit(detector, &step, recompute);
     for (int cell = 0; cell < cells; cell++) {
-        restless[cell] = is_restless(&motion->background, cell);
-        found |= (recompute[cell] ? ANY_CHOSEN : 0) | (verdicts[cell].restless ? ANY_RESTLESS : 0);
+        dynamic[cell] = is_dynamic(&motion->background, cell);
+        found |= (recompute[cell] ? ANY_CHOSEN : 0) | (verdicts[cell].dynamic ? ANY_DYNAMIC : 0);
     }
     return found;
 }

@@ -1,4 +1,4 @@
-"""One camera's change detector and background model, in C. The reference is `ingest.motion.ReferenceMotion`."""
+"""One camera's change detector and background model, in C. The reference is `detection.ReferenceMotion`."""
 
 import ctypes
 import weakref
@@ -12,10 +12,10 @@ from stillskip.pipeline.ingest.compiled.library import address
 from stillskip.pipeline.ingest.motion.samples import SAMPLE
 from stillskip.pipeline.ingest.motion.thumbnails import SIDE
 from stillskip.pipeline.ingest.picture import Picture, Scaler
-from stillskip.pipeline.messages.steps import Change
+from stillskip.pipeline.messages.steps import CellChange
 from stillskip.regions import outside
 
-_ANY_CHOSEN, _FRESH, _ANY_RESTLESS = 1, 2, 4
+_ANY_CHOSEN, _FRESH, _ANY_DYNAMIC = 1, 2, 4
 
 
 class CompiledMotion:
@@ -26,10 +26,10 @@ class CompiledMotion:
         self._size = size[0] // SAMPLE, size[1] // SAMPLE
         self._shown = outside(camera.privacy, *self._size, margin=1) if camera.privacy else None
         self._known: weakref.WeakKeyDictionary[Picture, np.ndarray] = weakref.WeakKeyDictionary()
-        self.restless = np.zeros((size[1] // family.cell, size[0] // family.cell), bool)
+        self.dynamic = np.zeros((size[1] // family.cell, size[0] // family.cell), bool)
         unwatched = camera.ignore + camera.privacy
         samples, spots = outside(unwatched, *self._size, margin=1), outside(unwatched, SIDE, SIDE, margin=1)
-        grid = *self.restless.shape, family.cell // SAMPLE, self._frames
+        grid = *self.dynamic.shape, family.cell // SAMPLE, self._frames
         self._state = ctypes.c_void_p(library.new_motion(*grid, camera.background, address(samples), address(spots)))
         if not self._state:
             raise MemoryError("there is no memory for a camera's change detector")
@@ -37,7 +37,7 @@ class CompiledMotion:
 
     def _frame_samples(self, picture: Picture) -> np.ndarray:
         if picture not in self._known:
-            planes = self._scaler.planar_rgb(picture.frame, self._size, picture.turn)
+            planes = self._scaler.planar_rgb(picture.frame, self._size, picture.orientation)
             self._known[picture] = planes if self._shown is None else planes * self._shown
         return self._known[picture]
 
@@ -50,11 +50,11 @@ class CompiledMotion:
         first, second = self._samples([earlier]), self._samples([later])
         return bool(self._library.differ(self._state, address(first), address(second)))
 
-    def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> Change | None:
-        samples, masks = self._samples(pictures), np.empty((3, *self.restless.shape), bool)
+    def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> CellChange | None:
+        samples, masks = self._samples(pictures), np.empty((3, *self.dynamic.shape), bool)
         times = ctypes.c_double(pts), ctypes.c_double(max_age_s)
         found = self._library.examine(self._state, address(samples), len(pictures), *times, reuse, address(masks))
-        recompute, changed, self.restless = masks
+        recompute, changed, self.dynamic = masks
         if not found & _ANY_CHOSEN:
             return None
-        return Change(recompute, changed, fresh=bool(found & _FRESH), restless=bool(found & _ANY_RESTLESS))
+        return CellChange(recompute, changed, fresh=bool(found & _FRESH), dynamic=bool(found & _ANY_DYNAMIC))

@@ -2,7 +2,7 @@
 #pragma once
 #include "common.h"
 
-enum { MOST_CHANNELS = 6 };  // the colours of a step's two frames
+enum { MAX_CHANNELS = 6 };  // the colours of a step's two frames
 
 // The model's cells. Samples are uint8 [channels, rows * side, columns * side].
 typedef struct {
@@ -10,7 +10,7 @@ typedef struct {
 } Grid;
 
 typedef struct {
-    float of[MOST_CHANNELS];
+    float of[MAX_CHANNELS];
 } Means;
 
 typedef struct {

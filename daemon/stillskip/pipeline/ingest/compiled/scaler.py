@@ -18,10 +18,14 @@ _TABLE_BITS, _MATRIX_BITS = 16, 13
 
 
 class _Filter(ctypes.Structure):
+    """A `Filter`, as the C code takes it."""
+
     _fields_ = (("taps", ctypes.c_int32), ("firsts", ctypes.c_void_p), ("weights", ctypes.c_void_p))
 
 
 class _Conversion(ctypes.Structure):
+    """All that the C code needs to scale one stream's pictures and convert them to RGB."""
+
     _fields_ = (("filters", _Filter * 4), ("black", ctypes.c_int32), ("matrix", ctypes.c_int32 * 5))
 
 
@@ -41,14 +45,14 @@ def layout_of(picture: Picture) -> tuple[object, ...]:
     """Pictures of one stream that are alike in this can share a `CellScaler`."""
     frame = picture.frame
     colours = frame.format.name, frame.colorspace, frame.color_range
-    return frame.width, frame.height, *colours, picture.interlaced, picture.turn, picture.size
+    return frame.width, frame.height, *colours, picture.interlaced, picture.orientation, picture.size
 
 
 def can_scale_cells(picture: Picture) -> bool:
     frame = picture.frame
     if picture.interlaced or frame.format.name not in _FORMATS or frame.colorspace not in _LUMA_SHARES:
         return False
-    axes = zip((frame.width, frame.height), picture.turn.coded_size(picture.size), strict=True)
+    axes = zip((frame.width, frame.height), picture.orientation.coded_size(picture.size), strict=True)
     return all(inputs // 2 >= impulse_period(inputs, outputs) + GROUP for inputs, outputs in axes)
 
 
@@ -57,7 +61,7 @@ class CellScaler:
 
     def __init__(self, library: ctypes.CDLL, like: Picture, flags: int, cell: int) -> None:
         self._library, self._cell = library, cell
-        self._width, self._height = like.turn.coded_size(like.size)
+        self._width, self._height = like.orientation.coded_size(like.size)
         self._filters: list[Filter] = [  # C is given their addresses
             *measure_filters(like.frame, self._width, down=False, flags=flags),
             *measure_filters(like.frame, self._height, down=True, flags=flags),
@@ -67,11 +71,11 @@ class CellScaler:
 
     def rgb(self, picture: Picture, cells: np.ndarray) -> np.ndarray:
         """uint8 `[H, W, 3]`, turned but not masked. Only the `cells`, bool `[h, w]`, hold any of the picture."""
-        chosen = np.ascontiguousarray(picture.turn.undo(cells))
+        chosen = np.ascontiguousarray(picture.orientation.undo(cells))
         pixels = np.empty((self._height, self._width, 3), np.uint8)
         sources = np.array([(plane.buffer_ptr, plane.line_size) for plane in picture.frame.planes], np.int64)
         conversion = ctypes.byref(self._conversion)
         self._library.scale_cells(
             address(pixels), address(sources), conversion, address(chosen), *chosen.shape, self._cell
         )
-        return picture.turn.apply(pixels)
+        return picture.orientation.apply(pixels)

@@ -153,7 +153,7 @@ static void measure_zoom_pattern(float *restrict pattern, const float *brightnes
     for (int spot = 0; spot < SPOTS; spot++) pattern[spot] /= norm;
 }
 
-// Where the camera has pointed at the latest lessons, the newest first.
+// Where the camera has pointed at the latest updates, the newest first.
 typedef struct {
     Shift shifts[PATH_STEPS + 1];
     int known;

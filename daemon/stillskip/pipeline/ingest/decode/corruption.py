@@ -14,7 +14,9 @@ def _grey_share(frame: av.VideoFrame) -> float:
     return float(np.mean(np.abs(frame.to_ndarray(format="gray").astype(np.int16) - 130) <= 2))
 
 
-class Soundness:
+class CorruptionFilter:
+    """The filter that rejects a live decoder's frames for as long as they may be corrupt."""
+
     def __init__(self, codec: str) -> None:
         self._hevc = codec == "hevc"
         self._sound = not self._hevc  # the other decoders give nothing before their first keyframe

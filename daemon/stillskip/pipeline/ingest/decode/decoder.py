@@ -10,7 +10,7 @@ import av
 
 from stillskip import limits
 from stillskip.errors import SourceError
-from stillskip.pipeline.ingest.decode.corruption import Soundness
+from stillskip.pipeline.ingest.decode.corruption import CorruptionFilter
 from stillskip.pipeline.ingest.feed import Feed, Frame
 from stillskip.pipeline.ingest.timing.drift import Arrival
 
@@ -31,7 +31,9 @@ class Clock:
         return self.seconds(ticks) or self.frame_s
 
 
-class Decoding:
+class PacketDecoder:
+    """One stream's video decoder."""
+
     def __init__(self, codec: av.VideoCodecContext, clock: Clock, feed: Feed) -> None:
         self._codec, self._clock, self._feed = codec, clock, feed
         codec.thread_count = 1  # cameras are the parallelism; more threads would only fight the tower's
@@ -40,7 +42,7 @@ class Decoding:
         codec.options = {"max_pixels": str(limits.FRAME_PIXELS)} | refreshed | codec.options
         if feed.camera.keyframes_only:
             codec.skip_frame = "NONKEY"
-        self._soundness = Soundness(codec.name) if feed.camera.live else None
+        self._corruption = CorruptionFilter(codec.name) if feed.camera.live else None
         self._arrival = Arrival.now()  # the latest
         self._key_arrivals: deque[tuple[int | None, Arrival]] = deque(maxlen=8)
         self._pictured_at = time.monotonic()
@@ -68,8 +70,8 @@ class Decoding:
 
     def lose(self) -> Iterator[Frame]:
         """A packet never came, so there is no picture until the next keyframe. Gives what was held back until now."""
-        if self._soundness:
-            self._soundness.lose()
+        if self._corruption:
+            self._corruption.lose()
         return iter(())
 
     def remaining(self) -> Iterator[Frame]:
@@ -84,10 +86,10 @@ class Decoding:
 
     def _decode(self, packet: av.Packet | None, arrival: Arrival, late: bool = False) -> list[Frame]:
         self._arrival = arrival
-        if self._soundness and packet is not None:
-            self._soundness.note(packet)
+        if self._corruption and packet is not None:
+            self._corruption.note(packet)
         try:
-            with self._feed.nvdec.watched(), self._feed.turn():
+            with self._feed.nvdec.watched(), self._feed.permit():
                 decoded = self._codec.decode(packet)
         except av.FFmpegError:  # usual when joining between keyframes, or after packet loss
             self.errors += 1
@@ -106,4 +108,4 @@ class Decoding:
         return frames
 
     def _accepts(self, frame: av.VideoFrame) -> bool:
-        return self._soundness.accepts(frame, time.monotonic()) if self._soundness else not frame.is_corrupt
+        return self._corruption.accepts(frame, time.monotonic()) if self._corruption else not frame.is_corrupt

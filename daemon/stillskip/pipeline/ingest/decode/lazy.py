@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import av
 from av.video.frame import PictureType
 
-from stillskip.pipeline.ingest.decode.decoder import Clock, Decoding
+from stillskip.pipeline.ingest.decode.decoder import Clock, PacketDecoder
 from stillskip.pipeline.ingest.feed import Feed, Frame
 from stillskip.pipeline.ingest.timing.drift import Arrival
 
@@ -22,7 +22,7 @@ HELD_BYTES, HELD_S, HELD_PACKETS = 16 * 2**20, 30.0, 4096  # past one of these, 
 
 @dataclass
 class _Interval:
-    """From a keyframe up to the next."""
+    """The packets from a keyframe up to the next."""
 
     keyframe: Frame
     packets: list[tuple[av.Packet, Arrival]]  # the keyframe's own comes first
@@ -35,7 +35,9 @@ class _Interval:
         return iter(sorted([self.keyframe, *unseen], key=lambda frame: frame.pts or 0))
 
 
-class LazyDecoding(Decoding):
+class LazyDecoder(PacketDecoder):
+    """A `PacketDecoder` that decodes only keyframes while the scene is quiet."""
+
     def __init__(self, codec: av.VideoCodecContext, clock: Clock, feed: Feed) -> None:
         super().__init__(codec, clock, feed)
         self._held: _Interval | None = None
@@ -109,6 +111,6 @@ class LazyDecoding(Decoding):
             yield from self._decode(packet, arrival, late=True)
 
 
-def decoding_for(codec: av.VideoCodecContext, clock: Clock, feed: Feed) -> Decoding:
+def decoder_for(codec: av.VideoCodecContext, clock: Clock, feed: Feed) -> PacketDecoder:
     lazy = feed.camera.decode == "lazy" and not feed.camera.keyframes_only
-    return (LazyDecoding if lazy else Decoding)(codec, clock, feed)
+    return (LazyDecoder if lazy else PacketDecoder)(codec, clock, feed)

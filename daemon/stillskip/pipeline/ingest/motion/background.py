@@ -11,20 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stillskip.pipeline.ingest.motion.background_model import LESSONS, Look, Usual
-from stillskip.pipeline.ingest.motion.stabilization import Path
+from stillskip.pipeline.ingest.motion.background_model import UPDATES, AlignedThumbnail, BackgroundModel
+from stillskip.pipeline.ingest.motion.stabilization import CameraPath
 from stillskip.pipeline.ingest.motion.thumbnails import SIDE, CellMap, blurred, relit
 
-LESSON_EVERY_S = 0.45
-STIR = 5.0  # levels between two lessons, in a spot before it is blurred
+UPDATE_EVERY_S = 0.45
+STIR = 5.0  # levels between two updates, in a spot before it is blurred
 LIGHT_CHANGE, _LIGHT_SHARE = 1.13, 0.15  # from this gain on this share of the picture, all of it is new
-# Stirs and visits are counted per cell, and the counts decay with each lesson.
+# Stirs and visits are counted per cell, and the counts decay with each update.
 _DECAY = 0.98
-_RESTLESS_FROM, _CALM_UNDER = 1.5, 0.25  # stirs
+_DYNAMIC_FROM, _CALM_UNDER = 1.5, 0.25  # stirs
 _EVENT_S = 2.0  # after something new nearby, a stir is taken for more of the same
 # Traffic is frequent enough to widen tolerances. So from this many visits, a cell is not vouched for while it has one.
 _BUSY_FROM, _VISIT_S = 8.0, 0.55
-_SHAKEN = 0.15  # spots of shift, from which every cell counts as restless
+_SHAKEN = 0.15  # spots of shift, from which every cell counts as dynamic
 _LOUDEST = 3.0  # tolerances that one spot may contribute to its neighbours
 _STANDS_OUT = 0.6  # tolerances from which a spot is expected as it is, and not as its centre
 _MARGIN = 0.5  # spots around what is new, for its fainter edge
@@ -32,49 +32,49 @@ _MARGIN = 0.5  # spots around what is new, for its fainter edge
 
 @dataclass(frozen=True)
 class Verdict:
-    """Both are bool, per cell."""
+    """What the background says of a step. Both masks are bool, per cell."""
 
     expected: np.ndarray  # it holds nothing new, as far as a thumbnail shows
-    restless: np.ndarray  # it often stirs without holding anything new, or the camera shakes
+    dynamic: np.ndarray  # it often stirs without holding anything new, or the camera shakes
 
 
-class Background:
-    """Of one view: when the camera moves, begin another."""
+class BackgroundFilter:
+    """The judge of which cells show only background. It is for one view: when the camera moves, begin another."""
 
     def __init__(self, cells: CellMap, watched: np.ndarray, first: np.ndarray, seconds: float) -> None:
         self._cells, self._none = cells, np.zeros(cells.count, bool)
-        self._usual, self._path, self._learned_at = Usual(first, watched), Path(), seconds
-        self._expected, self._expected_light = self._usual.centre.copy(), np.ones((SIDE, SIDE), np.float32)
-        self._brightness = first[:1]  # at the last lesson
-        self._stirs, self._restless = np.zeros(cells.count), self._none
+        self._model, self._path, self._learned_at = BackgroundModel(first, watched), CameraPath(), seconds
+        self._expected, self._expected_light = self._model.centre.copy(), np.ones((SIDE, SIDE), np.float32)
+        self._brightness = first[:1]  # at the last update
+        self._stirs, self._dynamic = np.zeros(cells.count), self._none
         self._new_at = np.full(cells.count, -np.inf)
         self._visits, self._visited_at = np.zeros(cells.count), np.full(cells.count, -np.inf)
 
     @property
     def _learned(self) -> bool:
-        return self._usual.lessons >= LESSONS
+        return self._model.updates >= UPDATES
 
     @property
-    def restless(self) -> np.ndarray:
-        return self._restless if self._learned else self._none
+    def dynamic(self) -> np.ndarray:
+        return self._dynamic if self._learned else self._none
 
-    def _new_spots(self, look: Look) -> np.ndarray:
+    def _new_spots(self, look: AlignedThumbnail) -> np.ndarray:
         light = look.light / self._expected_light
         other_light = np.count_nonzero((light > LIGHT_CHANGE) | (light < 1 / LIGHT_CHANGE)) > _LIGHT_SHARE * light.size
         if other_light or not self._learned:
             return np.ones(light.shape, bool)
-        return blurred(np.minimum(self._usual.excess(look, self._expected), _LOUDEST)) > 1
+        return blurred(np.minimum(self._model.excess(look, self._expected), _LOUDEST)) > 1
 
     def peek(self, thumbnail: np.ndarray) -> Verdict:
         """Nothing is learned from it."""
-        look = self._usual.look(thumbnail)
-        return Verdict(~self._cells.touched(self._new_spots(look), look.shift, _MARGIN), self.restless)
+        look = self._model.look(thumbnail)
+        return Verdict(~self._cells.touched(self._new_spots(look), look.shift, _MARGIN), self.dynamic)
 
     def judge(self, thumbnails: Sequence[np.ndarray], seconds: float) -> Verdict | None:
         """Takes the frames of the next step. None if the camera no longer shows this view."""
-        new, visited, restless = self._none, self._none, self.restless
+        new, visited, dynamic = self._none, self._none, self.dynamic
         for thumbnail in thumbnails:
-            look = self._usual.look(thumbnail)
+            look = self._model.look(thumbnail)
             if not (spots := self._new_spots(look)).any():
                 continue
             cells = self._cells.touched(spots, look.shift, _MARGIN)
@@ -82,34 +82,34 @@ class Background:
             self._expect(look, spots | self._cells.spots(cells, look.shift))
             if not spots.all():
                 self._new_at[self._cells.around(cells)] = seconds
-                visited = visited | self._cells.around(self._cells.touched(spots & self._usual.foreign(look)))
+                visited = visited | self._cells.around(self._cells.touched(spots & self._model.foreign(look)))
         self._visited_at[visited] = seconds
         traffic = (self._visits > _BUSY_FROM) & (np.abs(seconds - self._visited_at) <= _VISIT_S)
-        due = abs(seconds - self._learned_at) >= LESSON_EVERY_S
+        due = abs(seconds - self._learned_at) >= UPDATE_EVERY_S
         if due and not self._learn(thumbnail, look, visited, seconds):
             return None
         if self._path.may_be_moving:
             return Verdict(self._none, self._none)
-        return Verdict(~new & ~traffic, restless | (self._learned and math.hypot(*look.shift) > _SHAKEN))
+        return Verdict(~new & ~traffic, dynamic | (self._learned and math.hypot(*look.shift) > _SHAKEN))
 
-    def _expect(self, look: Look, spots: np.ndarray) -> None:
-        centre = self._usual.centre
-        stands_out = self._usual.excess(look, centre) > _STANDS_OUT
+    def _expect(self, look: AlignedThumbnail, spots: np.ndarray) -> None:
+        centre = self._model.centre
+        stands_out = self._model.excess(look, centre) > _STANDS_OUT
         self._expected += spots * (centre + stands_out * (look.picture - centre) - self._expected)
         np.copyto(self._expected_light, look.light, where=spots)
 
-    def _learn(self, thumbnail: np.ndarray, look: Look, visited: np.ndarray, seconds: float) -> bool:
-        self._path.add(look.shift, self._usual.zoom(look))
-        if self._path.moved or not self._usual.learn(look):
+    def _learn(self, thumbnail: np.ndarray, look: AlignedThumbnail, visited: np.ndarray, seconds: float) -> bool:
+        self._path.add(look.shift, self._model.zoom(look))
+        if self._path.moved or not self._model.learn(look):
             return False
         brightness = relit(thumbnail[:1], 1 / look.light)
         stirred = self._cells.touched(np.abs(brightness - self._brightness)[0] > STIR)
         eventful = np.abs(seconds - self._new_at) <= _EVENT_S
         self._stirs, self._visits = self._stirs * _DECAY + (stirred & ~eventful), self._visits * _DECAY + visited
-        self._restless = self._stirs > np.where(self._restless, _CALM_UNDER, _RESTLESS_FROM)
+        self._dynamic = self._stirs > np.where(self._dynamic, _CALM_UNDER, _DYNAMIC_FROM)
         self._brightness, self._learned_at = brightness, seconds
         if not 1 / LIGHT_CHANGE < (gain := look.whole_light) < LIGHT_CHANGE:
-            self._usual.relight(gain)
+            self._model.relight(gain)
             self._expected, self._expected_light = relit(self._expected, gain), self._expected_light / gain
             self._brightness = relit(brightness, gain)
         return True

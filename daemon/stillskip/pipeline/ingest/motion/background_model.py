@@ -1,7 +1,7 @@
 """What each spot of a camera's picture usually looks like, its usual movement included. Amounts are in levels.
 
 A spot has a *centre*, which follows the pictures by bounded steps, and a *tolerance* on either side of it. That comes
-from the spot's movement in the last lessons: how far it was both from its centre and from itself a second before. So a
+from the spot's movement in the last updates: how far it was both from its centre and from itself a second before. So a
 thing that stays, or a slow change, widens nothing.
 
 Wind and shake only rearrange what is nearby, while a car or a flame brings colours of its own. So movement that comes
@@ -18,9 +18,9 @@ import numpy as np
 from stillskip.pipeline.ingest.motion import stabilization, thumbnails
 from stillskip.pipeline.ingest.motion.thumbnails import BLOCKS, SIDE, Shift, block_means, relit
 
-LESSONS, HISTORY = 6, 20  # before it can tell anything; and those whose movement is kept
+UPDATES, HISTORY = 6, 20  # before it can tell anything; and those whose movement is kept
 FLOOR = 4.5  # the least tolerance
-# Each kind of movement: its quantile among the lessons, the tolerance per level of it, and how far that may reach
+# Each kind of movement: its quantile among the updates, the tolerance per level of it, and how far that may reach
 # beyond the range.
 STEADY, STEADY_FACTOR, STEADY_BEYOND = 0.25, 17.0, np.array([44, 28, 28], np.float32)[:, None, None]
 GUSTY, GUSTY_FACTOR, GUSTY_BEYOND = 0.75, 9.5, 17.0
@@ -28,9 +28,9 @@ RANGE_SHARE = 0.2  # that is always tolerated, so that the first gust is not new
 SHAKEN_RANGE_SHARE = 0.1  # more, in a picture that had to be steadied: it is smeared and turned too
 REDDEST = 7.0  # beyond that share, the most by which a spot that is not green may redden: that is how flames flicker
 FOREIGN = 8.0  # beyond the range, a value is no rearrangement
-_RATE = 0.08  # at which a centre follows, per lesson
-_STAYS = 6  # lessons after which a thing that does not move is part of the scene
-_SURVEY_EVERY, _GUST_DECAY = 4, 0.98  # lessons; and per survey, so that a gust is remembered for about a minute
+_RATE = 0.08  # at which a centre follows, per update
+_STAYS = 6  # updates after which a thing that does not move is part of the scene
+_SURVEY_EVERY, _GUST_DECAY = 4, 0.98  # updates; and per survey, so that a gust is remembered for about a minute
 _LOCAL_LIGHT = 1.25  # the most by which a cloud's shadow differs from the light of the whole picture
 _MOVED_BLOCKS, _BLACK = 0.4, 2.0
 _BESIDE = np.lib.stride_tricks.sliding_window_view(np.pad(np.arange(BLOCKS), 2, "reflect"), 5)
@@ -38,7 +38,7 @@ _NEIGHBOURS = (_BESIDE[:, None, :, None] * BLOCKS + _BESIDE[None, :, None, :]).r
 
 
 @dataclass(frozen=True)
-class Look:
+class AlignedThumbnail:
     """A thumbnail, made fit to compare with the centres."""
 
     picture: np.ndarray  # blurred, steadied, and in their light
@@ -47,10 +47,12 @@ class Look:
     whole_light: float
 
 
-class Usual:
+class BackgroundModel:
+    """A centre and a tolerance for each spot of the thumbnail."""
+
     def __init__(self, first: np.ndarray, watched: np.ndarray) -> None:
         """`watched` is bool per spot. The others serve only to steady the picture."""
-        self.lessons = 0
+        self.updates = 0
         self._unwatched = None if watched.all() else ~watched
         self._watched_blocks = block_means(watched.astype(np.float32)).ravel() > 0.5
         self.centre = thumbnails.blurred(first)
@@ -71,9 +73,9 @@ class Usual:
         highest, lowest = thumbnails.nearby_max(self.centre), -thumbnails.nearby_max(-self.centre)
         self._range, self._bounds = highest - lowest, (lowest - FOREIGN, highest + FOREIGN)
 
-        known = min(max(self.lessons, 1), HISTORY)
+        known = min(max(self.updates, 1), HISTORY)
         ranked = np.sort(self._movements[..., :known])
-        remembered = self._gusts * (_GUST_DECAY if self.lessons > HISTORY else 0)
+        remembered = self._gusts * (_GUST_DECAY if self.updates > HISTORY else 0)
         self._gusts = np.maximum(GUSTY_FACTOR * ranked[..., int(GUSTY * known)], remembered)
         steady = thumbnails.doubled(STEADY_FACTOR * ranked[..., int(STEADY * known)])
         gusty = np.maximum(thumbnails.doubled(self._gusts), RANGE_SHARE * self._range)
@@ -94,7 +96,7 @@ class Usual:
         local = np.sort(np.where(self._light_shows, gains, whole)[_NEIGHBOURS])[..., _NEIGHBOURS.shape[-1] // 2]
         return whole, thumbnails.enlarged(np.minimum(np.maximum(local, whole / _LOCAL_LIGHT), whole * _LOCAL_LIGHT))
 
-    def look(self, thumbnail: np.ndarray) -> Look:
+    def look(self, thumbnail: np.ndarray) -> AlignedThumbnail:
         picture, shift = stabilization.steadied(thumbnail, self.centre[0], self._spectrum)
         whole_light, light = self._light(picture[0])
         picture = relit(picture, 1 / light)
@@ -102,9 +104,9 @@ class Usual:
             picture[strip] = self.centre[strip]
         if self._unwatched is not None:
             np.copyto(picture, self.centre, where=stabilization.displaced(self._unwatched, shift))
-        return Look(picture, shift, light, whole_light)
+        return AlignedThumbnail(picture, shift, light, whole_light)
 
-    def excess(self, look: Look, expected: np.ndarray) -> np.ndarray:
+    def excess(self, look: AlignedThumbnail, expected: np.ndarray) -> np.ndarray:
         """Per spot, the distance from `expected` in tolerances."""
         off, above, below = look.picture - expected, self._above, self._below
         if any(look.shift):
@@ -112,25 +114,25 @@ class Usual:
             above, below = above + slack, below - slack
         return np.maximum(off / above, off / below).max(0)
 
-    def zoom(self, look: Look) -> float:
+    def zoom(self, look: AlignedThumbnail) -> float:
         """What things contribute is bounded."""
         off = np.minimum(np.maximum(look.picture[0] - self.centre[0], -self._range[0] / 4), self._range[0] / 4)
         return float(np.vdot(off, self._zoom_pattern))
 
-    def foreign(self, look: Look) -> np.ndarray:
+    def foreign(self, look: AlignedThumbnail) -> np.ndarray:
         return ((look.picture < self._bounds[0]) | (look.picture > self._bounds[1])).any(0)
 
-    def learn(self, look: Look) -> bool:
+    def learn(self, look: AlignedThumbnail) -> bool:
         """False if the camera now shows something else, as after a pan, a zoom or a switch to infrared."""
         picture, off = look.picture, look.picture - self.centre
         distance = np.abs(off)
         if self._is_elsewhere(picture, distance):
             return False
         stirred = np.abs(picture - self._recent[0])
-        self._movements[..., self.lessons % HISTORY] = thumbnails.halved(np.minimum(distance, stirred))
-        self.lessons += 1
+        self._movements[..., self.updates % HISTORY] = thumbnails.halved(np.minimum(distance, stirred))
+        self.updates += 1
         step = np.minimum(np.maximum(off, self._below), self._above)
-        self.centre += max(_RATE, 1 / (self.lessons + 1)) * step
+        self.centre += max(_RATE, 1 / (self.updates + 1)) * step
 
         stays = (step != off).any(0) & (stirred < self._above).all(0)
         self._stayed = (self._stayed + 1) * stays
@@ -138,7 +140,7 @@ class Usual:
             np.copyto(self.centre, picture, where=settled)
             self._stayed[settled] = 0
         self._recent.append(picture)
-        if self.lessons <= LESSONS or self.lessons % _SURVEY_EVERY == 0:
+        if self.updates <= UPDATES or self.updates % _SURVEY_EVERY == 0:
             self._survey()
         return True
 

@@ -8,7 +8,7 @@ A cell is chosen when
 3. the rest of the scene is no longer the one that it attended to, which is what would leave ghosts; or
 4. it has reached the age limit.
 
-A cell that the background expects is not chosen for a change of light alone. If it is restless too, its own pixels
+A cell that the background expects is not chosen for a change of light alone. If it is dynamic too, its own pixels
 do not count at all, and it counts towards the scene as it last did.
 
 Amounts are in levels of 0 to 255.
@@ -32,8 +32,8 @@ SCENE_SIDE = 8  # a scene is remembered as this many block means a side, whateve
 # Drift is the RMS difference between the scene and the one that a cell attended to, over the scene's
 # contrast: a tower makes more of a small thing in a plain scene than in a rich one.
 DRIFT_LIMIT = 0.25
-# While something moves elsewhere. A restless cell's row wanders further by itself than a smaller drift would take it.
-RESTLESS_DRIFT_LIMIT = 1.0
+# While something moves elsewhere. A dynamic cell's row wanders further by itself than a smaller drift would take it.
+DYNAMIC_DRIFT_LIMIT = 1.0
 # Once movement stops, one block this far from the remembered scene is enough: in levels, or in contrasts.
 GHOST_LEVELS, GHOST_CONTRASTS = 12.0, 0.5
 SETTLED_SHARE = 0.05
@@ -42,12 +42,14 @@ SETTLED_SHARE = 0.05
 AFTERMATH_S, AFTERMATH_DRIFT = 1.5, 0.04
 # From this share the whole step is recomputed: little dearer, and exact.
 WHOLE_SHARE = 0.8
-REFRESH_TURNS = 6  # restless cells reach the age limit in this many groups, evenly spaced in time
+REFRESH_TURNS = 6  # dynamic cells reach the age limit in this many groups, evenly spaced in time
 _FLAT = 8.0  # the least contrast that a scene is taken to have
 
 
 @dataclass(frozen=True)
 class _Scene:
+    """A summary of the whole picture, as a cell attended to it."""
+
     means: np.ndarray  # [channels, cells]
     blocks: np.ndarray  # [channels, blocks]
     contrast: float
@@ -73,7 +75,7 @@ def _ranked(values: np.ndarray, rank: int) -> np.ndarray:
 
 
 class _Noise:
-    """Each cell's latest scores from one picture to the next."""
+    """A noise estimate, from each cell's latest scores from one picture to the next."""
 
     def __init__(self, cells: int, length: int) -> None:
         self._history, self._count = np.zeros((cells, length), np.float32), 0
@@ -91,8 +93,11 @@ class _Noise:
 
 
 class Detector:
-    """This runs for every step of every camera, so it avoids numpy's slow paths: means are held channels first,
-    and sums stand for means."""
+    """One camera's change detector.
+
+    This runs for every step of every camera, so it avoids numpy's slow paths: means are held channels first, and sums
+    stand for means.
+    """
 
     def __init__(self, rows: int, columns: int, channels: int, watched: np.ndarray) -> None:
         """`watched` is laid out as samples are, and is 0 for those that never count as change."""
@@ -105,7 +110,7 @@ class Detector:
         self._pooling = members / members.sum(0)
         self._noise, self._keyframe_noise = _Noise(cells, NOISE_STEPS), _Noise(cells, NOISE_KEYFRAMES)
         self._moved_at = -math.inf
-        self._turns = np.arange(cells) * REFRESH_TURNS // cells / REFRESH_TURNS
+        self._limiter = np.arange(cells) * REFRESH_TURNS // cells / REFRESH_TURNS
         self._previous: Samples | None = None
         self._scene_means = np.zeros((channels, cells), np.float32)  # of the last step, without its exposure
         # Each cell as it was last encoded.
@@ -132,9 +137,9 @@ class Detector:
         earlier, later = self._watched_part(earlier), self._watched_part(later)
         scores = later.scores(earlier)
         self._keyframe_noise.learn(scores)
-        moved = (scores > self._keyframe_noise.thresholds(scores, self._whole & ~verdict.restless)) & ~verdict.restless
+        moved = (scores > self._keyframe_noise.thresholds(scores, self._whole & ~verdict.dynamic)) & ~verdict.dynamic
         relit = np.abs(later.means - earlier.means).max(0) > BRIGHTNESS
-        return bool((moved | (relit | verdict.restless) & ~verdict.expected).any())
+        return bool((moved | (relit | verdict.dynamic) & ~verdict.expected).any())
 
     def _exposure(self, means: np.ndarray, encoded_means: np.ndarray) -> float:
         """The median of what each cell says."""
@@ -157,29 +162,29 @@ class Detector:
         contrast = np.maximum(np.minimum(self._contrasts * gain, scene.contrast), _FLAT)
         drift = (np.sqrt((difference * difference).sum(1) / difference.shape[1]) / contrast)[self._scene_of]
         if not scene.settled:
-            return drift > np.where(patient, RESTLESS_DRIFT_LIMIT, DRIFT_LIMIT)
+            return drift > np.where(patient, DYNAMIC_DRIFT_LIMIT, DRIFT_LIMIT)
         ghost = (difference.max(1) > np.minimum(GHOST_LEVELS, GHOST_CONTRASTS * contrast))[self._scene_of]
         aftermath = self._encoded_moving & (seconds - self._encoded_at >= AFTERMATH_S - 0.05)
         drifted = ghost | (drift > np.where(aftermath, AFTERMATH_DRIFT, DRIFT_LIMIT))
-        return np.where(patient, drift > RESTLESS_DRIFT_LIMIT, drifted)
+        return np.where(patient, drift > DYNAMIC_DRIFT_LIMIT, drifted)
 
-    def _stale(self, seconds: float, max_age_s: float, restless: np.ndarray) -> np.ndarray:
-        now, then = (np.floor((time + 1e-6) / max_age_s - self._turns) for time in (seconds, self._encoded_at))
-        return np.where(restless, now > then, seconds - self._encoded_at >= max_age_s)
+    def _stale(self, seconds: float, max_age_s: float, dynamic: np.ndarray) -> np.ndarray:
+        now, then = (np.floor((time + 1e-6) / max_age_s - self._limiter) for time in (seconds, self._encoded_at))
+        return np.where(dynamic, now > then, seconds - self._encoded_at >= max_age_s)
 
-    def _pixels_changed(self, samples: Samples, restless: np.ndarray) -> np.ndarray:
+    def _pixels_changed(self, samples: Samples, dynamic: np.ndarray) -> np.ndarray:
         assert self._encoded is not None and self._previous is not None
         scores = samples.scores(self._encoded)
-        if restless.all():
+        if dynamic.all():
             return scores > THRESHOLD_FLOOR
         motion = scores if self._previous is self._encoded else samples.scores(self._previous)
         self._noise.learn(motion)
-        return scores > np.where(restless, THRESHOLD_FLOOR, self._noise.thresholds(motion, self._whole & ~restless))
+        return scores > np.where(dynamic, THRESHOLD_FLOOR, self._noise.thresholds(motion, self._whole & ~dynamic))
 
     def choose(self, samples: Samples, seconds: float, max_age_s: float, verdict: Verdict) -> Choice:
         """Call `commit` next."""
         contrast, samples = self._contrast(samples), self._watched_part(samples)
-        means, count, excused = samples.means, len(self._scene_of), verdict.expected & verdict.restless
+        means, count, excused = samples.means, len(self._scene_of), verdict.expected & verdict.dynamic
         if self._encoded is None or self._previous is None:
             every, scene = np.ones(count, bool), _Scene(means, means @ self._pooling, contrast, 0.0, settled=False)
             return Choice(every, every, samples, seconds, scene, self._exposure_off_since)
@@ -188,7 +193,7 @@ class Detector:
         unexplained = np.abs(means - self._encoded.means * np.exp(gain)).max(0)
         changed = (unexplained > BRIGHTNESS) & ~verdict.expected
         if not excused.all():
-            changed |= self._pixels_changed(samples, verdict.restless) & ~excused
+            changed |= self._pixels_changed(samples, verdict.dynamic) & ~excused
 
         off = np.abs(means - self._encoded.means).max(0) > BRIGHTNESS
         off_since = np.where(off, np.minimum(self._exposure_off_since, seconds), np.inf)
@@ -200,7 +205,7 @@ class Detector:
         settled = bool(np.count_nonzero(changed) <= SETTLED_SHARE * count)
         scene = _Scene(means, means @ self._pooling, contrast, exposure, settled)
         changed |= self._drifted(scene, seconds, excused & changed.any())
-        recompute = changed | self._stale(seconds, max_age_s, verdict.restless)
+        recompute = changed | self._stale(seconds, max_age_s, verdict.dynamic)
         if np.count_nonzero(recompute) >= WHOLE_SHARE * count:
             recompute = np.ones(count, bool)
         return Choice(recompute, changed, samples, seconds, scene, off_since)

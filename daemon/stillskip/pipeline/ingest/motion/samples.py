@@ -24,6 +24,8 @@ SAMPLE = 4
 
 @dataclass(frozen=True)
 class Samples:
+    """One step's samples, with each cell's means."""
+
     values: np.ndarray  # float32 [channels, side, side, cells]
     means: np.ndarray  # float32 [channels, cells]
 
@@ -53,6 +55,8 @@ class Samples:
 
 
 class Sampler:
+    """The reducer of one camera's pictures to `Samples`."""
+
     def __init__(self, size: tuple[int, int], cell: int, privacy: Sequence[Region]) -> None:
         """`size` is the tower's. Samples in `privacy` regions are always 0."""
         self._size, self._side = (size[0] // SAMPLE, size[1] // SAMPLE), cell // SAMPLE
@@ -71,6 +75,6 @@ class Sampler:
 
     def __call__(self, picture: Picture) -> Samples:
         if picture not in self._known:
-            values = self._by_cell(self._scaler.rgb(picture.frame, self._size, picture.turn))
+            values = self._by_cell(self._scaler.rgb(picture.frame, self._size, picture.orientation))
             self._known[picture] = Samples.of(values if self._shown is None else values * self._shown)
         return self._known[picture]

@@ -82,8 +82,8 @@ def zoom_pattern(brightness: np.ndarray) -> np.ndarray:
     return pattern / (np.vdot(pattern, pattern) + pattern.size / 4)
 
 
-class Path:
-    """Where the camera has pointed at the latest lessons. Shake goes to and fro; a pan or a zoom does not."""
+class CameraPath:
+    """Where the camera has pointed at the latest updates. Shake goes to and fro; a pan or a zoom does not."""
 
     def __init__(self) -> None:
         self._shifts: deque[Shift] = deque([(0, 0)] * 2, maxlen=_PATH_STEPS + 1)

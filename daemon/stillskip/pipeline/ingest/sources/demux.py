@@ -11,7 +11,7 @@ import av.container
 
 from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.decode.decoder import Clock
-from stillskip.pipeline.ingest.decode.lazy import decoding_for
+from stillskip.pipeline.ingest.decode.lazy import decoder_for
 from stillskip.pipeline.ingest.feed import Feed, Frame
 from stillskip.pipeline.ingest.sources.ffmpeg import explain
 from stillskip.pipeline.ingest.sources.ffmpeg_log import FfmpegLog
@@ -30,7 +30,9 @@ _LOST_STAMPS = 4  # in a row; after those, the camera is slower than its timeout
 _FALSE_LOSSES = 8  # some cameras number their packets with holes, which the decoder never notices
 
 
-class Reading:
+class Demuxer:
+    """The reader of one container's video packets, which it passes to a decoder."""
+
     def __init__(
         self,
         container: av.container.InputContainer,
@@ -61,23 +63,23 @@ class Reading:
         """With `first_pts`, timestamps are moved so as to begin there."""
         feed = self._feed
         feed.timeline.bursty = self._kind == "hls"
-        decoding, arrived = decoding_for(self.stream.codec_context, self._clock, feed), self._arrived()
+        decoder, arrived = decoder_for(self.stream.codec_context, self._clock, feed), self._arrived()
         if self._lags:
             arrived = without_lag(arrived, feed.camera.timeout)
         if feed.camera.live and not self._paced and not feed.timeline.bursty:
             arrived = with_backlog_dated(arrived, self._opened_s)
         for each in arrived:
             if each.after_loss:
-                self._deliver(decoding.lose(), first_pts)
-            self._deliver(decoding.frames(each.packet, each.arrival), first_pts)
+                self._deliver(decoder.lose(), first_pts)
+            self._deliver(decoder.frames(each.packet, each.arrival), first_pts)
             if self._log and self._log.take():
                 self._losses = 0
         if feed.stopping.is_set():
             return
-        self._deliver(decoding.remaining(), first_pts)
+        self._deliver(decoder.remaining(), first_pts)
         if self._failure:
             raise SourceError(self._failure)
-        if not decoding.pictures:
+        if not decoder.pictures:
             raise SourceError("no frame of it could be decoded")
 
     def _arrived(self) -> Iterator[Arrived]:
@@ -181,10 +183,10 @@ def read_container(feed: Feed, opener: Opener, recording: bool = False, said: Ff
     """Until it ends or fails. One thread opens, reads and closes it: closing it from another crashes FFmpeg."""
     opened_s = time.monotonic()
     with opener(feed.nvdec.gpu_to_open()) as container:
-        reading = Reading(container, feed, recording, said, opened_s)
-        if reading.stream.width and reading.stream.height:
-            feed.coded_size = reading.stream.width, reading.stream.height
+        demuxer = Demuxer(container, feed, recording, said, opened_s)
+        if demuxer.stream.width and demuxer.stream.height:
+            feed.coded_size = demuxer.stream.width, demuxer.stream.height
         feed.duration_s = (container.duration or 0) / av.time_base
-        reading.run()
+        demuxer.run()
         if not feed.camera.live and not feed.stopping.is_set():
-            feed.file_ended(reading.missing_s)
+            feed.file_ended(demuxer.missing_s)

@@ -8,6 +8,8 @@ import av.logging
 
 
 class FfmpegLog:
+    """The lines that FFmpeg has logged on this thread."""
+
     def __init__(self, lines: list[tuple[int, str, str]]) -> None:
         self._lines = lines
 

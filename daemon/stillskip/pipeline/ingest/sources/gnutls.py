@@ -23,6 +23,8 @@ _PROFILE, _PROFILE_NAME = 1, b"SRTP_AES128_CM_SHA1_80"  # the only one that FFmp
 
 
 class _Datum(ctypes.Structure):
+    """GnuTLS's `gnutls_datum_t`: a pointer and a length."""
+
     _fields_ = (("data", c_void_p), ("size", c_uint))
 
     @classmethod

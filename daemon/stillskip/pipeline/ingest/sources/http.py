@@ -10,7 +10,7 @@ import av.container
 
 from stillskip import limits
 from stillskip.errors import SourceError
-from stillskip.pipeline.ingest.decode.decoder import Clock, Decoding
+from stillskip.pipeline.ingest.decode.decoder import Clock, PacketDecoder
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources import hls, mjpeg
 from stillskip.pipeline.ingest.sources.demux import read_container
@@ -45,7 +45,7 @@ class _Pictures:
         self._feed, self._fetcher, self._codec = feed, fetcher, codec
         context = av.CodecContext.create(codec, "r")
         assert isinstance(context, av.VideoCodecContext)
-        self._decoding = Decoding(context, Clock(None), feed)
+        self._decoder = PacketDecoder(context, Clock(None), feed)
 
     def _split(self, body: Body) -> Iterator[bytes]:
         if self._codec != "mjpeg" or (body.length and body.type.startswith("image")):
@@ -54,7 +54,7 @@ class _Pictures:
         splitter = mjpeg.Splitter()
         for data in body:
             yield from splitter.feed(data)
-            self._decoding.check_deadline()
+            self._decoder.check_deadline()
             if self._feed.stopping.is_set():
                 return
         yield from splitter.rest() if self._fetcher.problem is None else ()
@@ -67,7 +67,7 @@ class _Pictures:
                 packet = av.Packet(picture)
                 packet.is_keyframe = True  # or PNG's decoder would add it to the picture before
                 arrival, waits = Arrival.now(prompt=body.waits > waits), body.waits
-                for frame in self._decoding.frames(packet, arrival):
+                for frame in self._decoder.frames(packet, arrival):
                     self._feed.put(replace(frame, wanted=wanted))
         return count
 
@@ -79,7 +79,7 @@ class _Pictures:
             if feed.stopping.wait(due_s - time.monotonic()):
                 return
             count = self._show(fetcher.get(fetcher.url), wanted=True)
-        if not self._decoding.pictures and not feed.stopping.is_set():
+        if not self._decoder.pictures and not feed.stopping.is_set():
             raise SourceError("it sends no JPEG pictures")
 
 

@@ -60,7 +60,10 @@ def failure(error: BaseException, camera: Camera) -> SourceError:
 
 
 class Body:
-    """It never raises, since FFmpeg calls it. A failure reads as the end, and is kept in `fetcher.problem`."""
+    """The body of an HTTP reply, as a file.
+
+    It never raises, since FFmpeg calls it. A failure reads as the end, and is kept in `fetcher.problem`.
+    """
 
     def __init__(self, fetcher: "Fetcher", reply: httpx2.Response) -> None:
         self._fetcher, self._reply, self._chunks, self._buffer = fetcher, reply, reply.iter_bytes(), b""
@@ -104,7 +107,10 @@ class Body:
 
 
 class Fetcher:
-    """Whatever `http_proxy` says, it goes to the camera directly. The login goes to the camera's own address alone."""
+    """One camera's HTTP client.
+
+    Whatever `http_proxy` says, it goes to the camera directly. The login goes to the camera's own address alone.
+    """
 
     def __init__(self, camera: Camera) -> None:
         self.camera, self._login = camera, camera.url()

@@ -10,6 +10,8 @@ _START_OF_IMAGE, _END_OF_IMAGE = 0xD8, 0xD9
 
 
 class Splitter:
+    """An incremental parser that cuts a stream of bytes into JPEGs."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._scanned = 0  # of the picture at the buffer's start; 0 while there is none

@@ -13,7 +13,7 @@ import structlog
 from stillskip import limits
 from stillskip.errors import CameraUnfit, SourceError
 from stillskip.pipeline.ingest.feed import Feed
-from stillskip.pipeline.ingest.sources.demux import Reading
+from stillskip.pipeline.ingest.sources.demux import Demuxer
 from stillskip.pipeline.ingest.sources.ffmpeg import open_file
 from stillskip.units import NS
 
@@ -67,7 +67,7 @@ def named_offsets_s(files: Sequence[Path]) -> list[float]:
 def _play(feed: Feed, file: Path, at_s: float) -> tuple[float, float]:
     """The seconds that it had, and those that it lacks."""
     with open_file(feed.camera, file, feed.nvdec.gpu_to_open()) as container:
-        reading = Reading(container, feed)
+        reading = Demuxer(container, feed)
         try:
             reading.run(first_pts=at_s)
         except SourceError as error:

@@ -25,8 +25,8 @@ from pydantic import SecretStr
 
 from stillskip import redact
 from stillskip.errors import SourceError
-from stillskip.pipeline.ingest.decode.decoder import Clock, Decoding
-from stillskip.pipeline.ingest.decode.lazy import decoding_for
+from stillskip.pipeline.ingest.decode.decoder import Clock, PacketDecoder
+from stillskip.pipeline.ingest.decode.lazy import decoder_for
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.timing.drift import Arrival
 
@@ -80,7 +80,9 @@ class Tap:
         self.ended.wait()
 
 
-class Session:
+class WebRtcSession:
+    """One peer connection that receives video."""
+
     def __init__(self, ice_servers: Sequence[SecretStr]) -> None:
         _offer_more_profiles()
         self.id = secrets.token_urlsafe(18)
@@ -91,7 +93,7 @@ class Session:
         self._tap = Tap(size=120)
         self._receiver: RTCRtpReceiver | None = None
         self._asked_at = 0.0
-        self._decoding: Decoding | None = None
+        self._decoder: PacketDecoder | None = None
 
     def attach(self) -> None:
         """Call once the transceivers exist, before any media flows. The first video is kept, and the rest drained."""
@@ -125,11 +127,11 @@ class Session:
         finally:
             with contextlib.suppress(RuntimeError, TimeoutError):  # the loop is gone, or going
                 asyncio.run_coroutine_threadsafe(self.close(), self._loop).result(3)
-            for frame in self._decoding.remaining() if self._decoding else ():
+            for frame in self._decoder.remaining() if self._decoder else ():
                 feed.put(frame)
 
     def _why_silent(self) -> str:
-        if self._decoding:
+        if self._decoder:
             return "the peer vanished"
         if self.peer.connectionState == "connected":
             return f"no video from the peer for {SILENCE_S:g} s (WebRTC cannot carry B-frames)"
@@ -149,20 +151,20 @@ class Session:
                     self._ask_for_keyframe()
                 continue
             heard = time.monotonic()
-            if self._decoding is None or codec != name:
+            if self._decoder is None or codec != name:
                 # In software: moving the packets through Python costs more than decoding them.
                 context = av.CodecContext.create(codec, "r")
-                self._decoding, name = decoding_for(context, Clock(Fraction(1, _CLOCK)), feed), codec  # type: ignore[arg-type]
-            decoding = self._decoding
+                self._decoder, name = decoder_for(context, Clock(Fraction(1, _CLOCK)), feed), codec  # type: ignore[arg-type]
+            decoder = self._decoder
             # aiortc takes every step back for a wrap. The shorter way round the 32-bit clock is the truth.
             last += (timestamp - last + 2**31) % 2**32 - 2**31
             packet = av.Packet(data)
             packet.pts, packet.time_base = last, Fraction(1, _CLOCK)
             packet.is_keyframe = is_keyframe(codec, data)
-            errors = decoding.errors
-            for frame in decoding.frames(packet, arrival):
+            errors = decoder.errors
+            for frame in decoder.frames(packet, arrival):
                 feed.put(frame)
-            if decoding.errors > errors or not decoding.pictures or decoding.wants_keyframe:
+            if decoder.errors > errors or not decoder.pictures or decoder.wants_keyframe:
                 self._ask_for_keyframe()
 
 

@@ -14,7 +14,7 @@ from stillskip.errors import LoginRefused, SourceError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources.ffmpeg import NOT_FOUND
 from stillskip.pipeline.ingest.sources.http_fetcher import failure, trust
-from stillskip.pipeline.ingest.sources.webrtc import USABLE_CODECS, Session, has_video
+from stillskip.pipeline.ingest.sources.webrtc import USABLE_CODECS, WebRtcSession, has_video
 from stillskip.runtime import http_client
 
 _REFUSALS = {400: f"the server refused the offer; the stream must be {USABLE_CODECS}", 404: NOT_FOUND}
@@ -34,9 +34,11 @@ def _client(camera: Camera) -> httpx2.AsyncClient:
 
 
 class WhepSource:
+    """The source for a WHEP endpoint."""
+
     def __init__(self, ice_servers: Sequence[SecretStr], on_session_over: object = None) -> None:
         self._ice_servers, self._loop = ice_servers, asyncio.get_running_loop()
-        self._session: Session | None = None
+        self._session: WebRtcSession | None = None
         self._resource: httpx2.URL | None = None
         self._resource_is_ours = False  # it may be given the camera's login
 
@@ -47,8 +49,8 @@ class WhepSource:
             with contextlib.suppress(RuntimeError, TimeoutError):  # the loop is gone, or going
                 asyncio.run_coroutine_threadsafe(self._leave(feed.camera), self._loop).result(3)
 
-    async def _connect(self, camera: Camera) -> Session:
-        self._session = session = Session(self._ice_servers)
+    async def _connect(self, camera: Camera) -> WebRtcSession:
+        self._session = session = WebRtcSession(self._ice_servers)
         session.peer.addTransceiver("video", "recvonly")
         session.attach()
         await session.peer.setLocalDescription(await session.peer.createOffer())

@@ -1,4 +1,4 @@
-"""A camera that publishes to us (WHIP, RFC 9725). The HTTP side is in `console.whip`."""
+"""The source for a camera that publishes to us (WHIP, RFC 9725). `supervisor.whip_routes` has the HTTP side."""
 
 import queue
 from collections.abc import Callable, Sequence
@@ -9,27 +9,30 @@ from pydantic import SecretStr
 from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources import gnutls
-from stillskip.pipeline.ingest.sources.webrtc import USABLE_CODECS, Session, has_video
+from stillskip.pipeline.ingest.sources.webrtc import USABLE_CODECS, WebRtcSession, has_video
 from stillskip.pipeline.messages.ingest import Answer, State
 
 
 class WhipSource:
-    """Holds one session. A new publisher replaces the old, as a camera that rebooted needs."""
+    """The source for a WHIP publisher.
+
+    Holds one session. A new publisher replaces the old, as a camera that rebooted needs.
+    """
 
     def __init__(self, ice_servers: Sequence[SecretStr], on_session_over: Callable[[str], None]) -> None:
         self._ice_servers, self._on_session_over = ice_servers, on_session_over
-        self._arrivals: queue.SimpleQueue[Session] = queue.SimpleQueue()
-        self._session: Session | None = None
+        self._arrivals: queue.SimpleQueue[WebRtcSession] = queue.SimpleQueue()
+        self._session: WebRtcSession | None = None
 
     @property
-    def session(self) -> Session | None:
+    def session(self) -> WebRtcSession | None:
         return self._session if self._session and not self._session.closed else None
 
     async def accept(self, offer: str) -> Answer:
         """One at a time. An offer that is refused leaves the current publisher alone."""
         if offer.count("\nm=") > 8 or offer.count("a=candidate:") > 256:
             raise SourceError("the offer is over the limit of 8 tracks or 256 candidates")
-        session = Session(self._ice_servers)
+        session = WebRtcSession(self._ice_servers)
         try:
             answer = await self._answer(session, offer)
         except BaseException:
@@ -42,7 +45,7 @@ class WhipSource:
         return Answer(session.id, answer)
 
     @staticmethod
-    async def _answer(session: Session, offer: str) -> str:
+    async def _answer(session: WebRtcSession, offer: str) -> str:
         try:
             await session.peer.setRemoteDescription(RTCSessionDescription(offer, "offer"))
             session.attach()

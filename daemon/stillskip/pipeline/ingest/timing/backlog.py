@@ -14,11 +14,13 @@ from stillskip.units import NS
 _NEW = 2  # packets in a row end the backlog; one may be a stall of our own
 _WAITS = 5  # in all end it too, since some sources send in bursts, or without timestamps
 _READING_S, _READING_SHARE = 1.0, 0.25  # it is read for that share of the opening's time, up to so long
-_MOST_PACKETS = 512
+_MAX_PACKETS = 512
 
 
 @dataclass(frozen=True, slots=True)
 class Arrived:
+    """A packet, with its time of arrival."""
+
     packet: av.Packet
     dts_s: float | None
     arrival: Arrival
@@ -45,7 +47,7 @@ def _backlog(arrived: Iterator[Arrived], opened_s: float) -> tuple[list[Arrived]
         # After a long opening, a busy machine's delays would pass for waits.
         first_s = backlog[0].arrival.monotonic_s
         read_enough = each.arrival.monotonic_s - first_s >= min(_READING_S, (first_s - opened_s) * _READING_SHARE)
-        if (read_enough and (new >= _NEW or waits >= _WAITS)) or len(backlog) == _MOST_PACKETS:
+        if (read_enough and (new >= _NEW or waits >= _WAITS)) or len(backlog) == _MAX_PACKETS:
             return backlog, False
     return backlog, True
 

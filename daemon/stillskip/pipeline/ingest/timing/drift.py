@@ -29,6 +29,8 @@ _LEAP_S = 1.5
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
+    """When a packet was read, by both of this machine's clocks."""
+
     monotonic_s: float
     wall_ns: int
     prompt: bool = True  # we were waiting for it. If not, it may have been waiting for us.
@@ -38,8 +40,8 @@ class Arrival:
         return cls(time.monotonic(), time.time_ns(), prompt)
 
 
-class Pace:
-    """One per camera, across reconnects."""
+class ClockDrift:
+    """A detector of drift between a source's clock and ours. There is one per camera, across reconnects."""
 
     def __init__(self) -> None:
         self.wrong = False
@@ -108,7 +110,7 @@ class Pace:
 
 
 class Promptness:
-    """Whether a reader keeps up: then it spends much of its time waiting."""
+    """A measure of whether a reader keeps up, in which case it spends much of its time waiting."""
 
     def __init__(self) -> None:
         self._waiting = 0.0  # its recent share of the time

@@ -1,4 +1,4 @@
-"""Finds holes: intervals between frames that are unusual for the source, and leave a tick without a frame."""
+"""Finds gaps: intervals between frames that are unusual for the source, and leave a tick without a frame."""
 
 import statistics
 from collections import deque
@@ -13,7 +13,7 @@ _DOUBTED = 16  # for so many frames, an interval may yet turn out to have been u
 
 @dataclass(frozen=True)
 class Pause:
-    """Between two sampled frames, with these capture times."""
+    """An interval between two sampled frames, with their capture times."""
 
     epoch: int
     since_ns: int
@@ -22,7 +22,9 @@ class Pause:
     frames_before: int
 
 
-class Holes:
+class GapFinder:
+    """The detector of gaps in one stream, which learns its usual frame interval."""
+
     def __init__(self, fps: float) -> None:
         self._fps = fps
         self._latest: deque[float] = deque(maxlen=_LATEST)  # intervals
@@ -66,7 +68,7 @@ class Holes:
 
     def take_earlier(self) -> list[Pause]:
         """At the start, or among many holes, only later frames tell a hole from a slow source. Each is given once."""
-        holes = [pause for pause in self._doubted if self._is_unusual(pause.interval_s)]
+        gaps = [pause for pause in self._doubted if self._is_unusual(pause.interval_s)]
         recent = [pause for pause in self._doubted if self._frames - pause.frames_before < _DOUBTED]
-        self._doubted = [pause for pause in recent if pause not in holes]
-        return holes
+        self._doubted = [pause for pause in recent if pause not in gaps]
+        return gaps

@@ -17,25 +17,27 @@ def _is_silence(interval_s: float, usual_s: float) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class _Late:
+    """A frame that came late: when, and by how much."""
+
     at_s: float
     by_s: float
 
 
 class Lateness:
-    """One spell in which frames with timestamps come late. The stream either catches up, or has paused.
+    """One period in which frames with timestamps come late. The stream either catches up, or has paused.
 
     Only the last frame of a burst shows how late the stream is, so each frame is judged when the next one comes.
     """
 
     def __init__(self, now_s: float, late_s: float, catching_up: bool = False) -> None:
         self._last = self._level = _Late(now_s, late_s)
-        self._most_s = late_s
+        self._max_s = late_s
         self.catching_up = catching_up
         self.paused_s = 0.0  # for how long the camera's clock stood still, once that is clear
 
     def observe(self, now_s: float, late_s: float, usual_s: float) -> None:
         last, level = self._last, self._level
-        self._last, self._most_s = _Late(now_s, late_s), max(self._most_s, late_s)
+        self._last, self._max_s = _Late(now_s, late_s), max(self._max_s, late_s)
         advance_s = (now_s - late_s) - (last.at_s - last.by_s)
         if _is_silence(advance_s, usual_s):  # its clock ran on through a stall, so this frame is late from another
             self._level = self._last
@@ -45,11 +47,14 @@ class Lateness:
             self._level = last
         elif last.at_s - level.at_s >= _PAUSED_S and late_s - level.by_s <= _SAME_S:
             self.paused_s = level.by_s
-        self.catching_up |= late_s < self._most_s - _SAME_S
+        self.catching_up |= late_s < self._max_s - _SAME_S
 
 
 class Staleness:
-    """Frames without timestamps that come all at once after a stall have been waiting, and nothing says since when."""
+    """A detector of old frames that have no timestamps.
+
+    Those that come all at once after a stall have been waiting, and nothing says since when.
+    """
 
     def __init__(self) -> None:
         self.stale = False  # the last frame

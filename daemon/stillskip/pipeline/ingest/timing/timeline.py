@@ -5,8 +5,8 @@ Pure logic: the clocks are arguments.
 
 import math
 
-from stillskip.pipeline.ingest.timing.drift import Arrival, Pace
-from stillskip.pipeline.ingest.timing.gaps import Holes
+from stillskip.pipeline.ingest.timing.drift import Arrival, ClockDrift
+from stillskip.pipeline.ingest.timing.gaps import GapFinder
 from stillskip.pipeline.ingest.timing.stalls import JITTER_S, Lateness, Staleness
 from stillskip.pipeline.messages.steps import Stamp
 from stillskip.units import NS
@@ -21,7 +21,10 @@ _FILE_HOLE_S = 5.0  # a shorter one is a variable frame rate
 
 
 class CameraClock:
-    """Moves capture times over to the camera's own clock, gradually, so that they never go back. One per epoch."""
+    """A gradual switch of capture times to the camera's own clock, so that they never go back.
+
+    There is one per epoch.
+    """
 
     _SANE_NS, _DRIFT_NS, _SETTLED_NS, _SLEW = 5 * NS, NS // 2, 5 * NS, 0.25
 
@@ -37,18 +40,21 @@ class CameraClock:
             self._settled_lead_ns = lead_ns
         drifts = self._settled_lead_ns is not None and abs(lead_ns - self._settled_lead_ns) > self._DRIFT_NS
         believed = camera_ns is not None and abs(lead_ns) < self._SANE_NS and not drifts
-        most_ns = round((host_ns - self._last_ns) * self._SLEW)
-        self._lead_ns += max(-most_ns, min(most_ns, (lead_ns if believed else 0) - self._lead_ns))
+        max_ns = round((host_ns - self._last_ns) * self._SLEW)
+        self._lead_ns += max(-max_ns, min(max_ns, (lead_ns if believed else 0) - self._lead_ns))
         self._last_ns = host_ns
         return host_ns + self._lead_ns, believed and self._lead_ns == lead_ns
 
 
 class Timeline:
-    """One per camera, across reconnects. For a file, `file_start_ns` is the capture time of its first frame."""
+    """The sampler of a camera's frames, and the source of their capture times.
+
+    There is one per camera, across reconnects. For a file, `file_start_ns` is the capture time of its first frame.
+    """
 
     def __init__(self, fps: float, file_start_ns: int | None = None, sparse: bool = False) -> None:
         """A `sparse` stream is only keyframes, which come when they like."""
-        self.fps, self.pace, self.holes = fps, Pace(), Holes(fps)
+        self.fps, self.drift, self.gaps = fps, ClockDrift(), GapFinder(fps)
         self.bursty = False  # whole segments arrive at once, so arrival says little about the timestamps
         self._file_ns, self._live, self._sparse = file_start_ns, file_start_ns is None, sparse
         self._epoch = self._last_ns = 0
@@ -95,12 +101,12 @@ class Timeline:
 
     def _by_arrival(self, arrival: Arrival, heard_s: float, wanted: bool) -> float | None:
         if not wanted:
-            usual_s = max(self.holes.usual_s, self.holes.settled_s)
+            usual_s = max(self.gaps.usual_s, self.gaps.settled_s)
             self._staleness.observe(arrival, arrival.monotonic_s - heard_s, usual_s, 1 / self.fps)
             if self._staleness.stale:
                 self._passed_over = True
                 return None
-        if self.pace.wrong and not self._broken:
+        if self.drift.wrong and not self._broken:
             return max(self._pts, arrival.monotonic_s - self._offset)
         return self._pts + arrival.monotonic_s - self._arrival.monotonic_s if self._epoch else 0.0
 
@@ -108,7 +114,7 @@ class Timeline:
         """A late stream either catches up, or has paused and goes on from now. Until that is clear, it is not used."""
         if self._broken or self.bursty:
             return pts
-        if self.pace.leaping:
+        if self.drift.leaping:
             return None
         now_s = arrival.monotonic_s
         late_s = now_s - pts - self._offset
@@ -120,7 +126,7 @@ class Timeline:
         elif self._lateness is None:
             self._lateness = Lateness(now_s, late_s)
         else:
-            self._lateness.observe(now_s, late_s, self.holes.usual_s or math.inf)
+            self._lateness.observe(now_s, late_s, self.gaps.usual_s or math.inf)
         if paused_s := self._lateness.paused_s:
             self._shift, self._lateness = self._shift + paused_s, None
             return pts + paused_s
@@ -137,12 +143,12 @@ class Timeline:
         self._asked_s = None
         if self._broken:
             self._shift = 0.0
-            self.pace.restart()
+            self.drift.restart()
         if given is None or stuck:
             return self._by_arrival(arrival, heard_s, wanted)
         if not self.bursty:
-            self.pace.observe(given, arrival)
-        if not self.pace.wrong:
+            self.drift.observe(given, arrival)
+        if not self.drift.wrong:
             return self._by_timestamp(given + self._shift, arrival)
         if (pts := self._by_arrival(arrival, heard_s, wanted)) is not None:
             self._shift = pts - given
@@ -154,7 +160,7 @@ class Timeline:
             return
         live_least_s = 0.0 if exact else JITTER_S
         least_s = math.inf if self._sparse else live_least_s if self._live else _FILE_HOLE_S
-        self.holes.note(interval_s, least_s, lost)
+        self.gaps.note(interval_s, least_s, lost)
 
     def stamp(
         self,
@@ -182,7 +188,7 @@ class Timeline:
             host_ns = self._file_ns + round((pts - self._origin) * NS)
         else:
             host_ns = arrival.wall_ns - round((arrival.monotonic_s - pts - self._offset) * NS)
-        exact = given is not None and not self.pace.wrong
+        exact = given is not None and not self.drift.wrong
         self._note_interval(host_ns, exact, damaged or self._passed_over)
         self._passed_over = False
         slack = min(0.001, 0.01 / self.fps)  # containers round timestamps
@@ -192,6 +198,6 @@ class Timeline:
         self._last_ns = host_ns if begins else max(host_ns, self._last_ns + 1)
         on_camera_ns = camera_ns + round(pts * NS) if camera_ns is not None and exact else None
         time_ns, by_camera = self._clock.time(self._last_ns, on_camera_ns)
-        resumed = self.holes.between(self._stamped_ns, time_ns, self._epoch if self._live and not begins else None)
+        resumed = self.gaps.between(self._stamped_ns, time_ns, self._epoch if self._live and not begins else None)
         self._stamped_ns = time_ns
         return Stamp(self._epoch, pts, time_ns, by_camera, resumed=resumed)
