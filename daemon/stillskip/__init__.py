@@ -1,8 +1,7 @@
 """Live cameras as LLM-ready video tokens. This much needs only the base install."""
 
 from stillskip.errors import RecordError, RedisUnavailable, StillskipError
-from stillskip.records import AsyncReader, Damaged, Hole, Period, Problem, Reader, Trimmed
-from stillskip.records.record import Record
+from stillskip.records import AsyncReader, Damaged, Hole, Period, Problem, Reader, Record, Trimmed
 
 __version__ = "0.3.0"
 __all__ = [

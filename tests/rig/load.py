@@ -16,10 +16,8 @@ def _totals(daemon):
 
 
 def _roles(daemon):
-    """The first release is one process."""
     node = psutil.Process(daemon.process.pid)
-    found = [(child.cmdline()[3].removeprefix("stillskip."), child) for child in node.children()]
-    return [("node" if found else "device", node), *found]
+    return [("node", node), *((child.cmdline()[3].rpartition(".")[2], child) for child in node.children())]
 
 
 def _cpu_s(roles):

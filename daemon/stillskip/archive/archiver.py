@@ -22,24 +22,22 @@ from stillskip.archive.segmenter import Segment, gather
 from stillskip.archive.writer import position_of, remove_unfinished, write_segment
 from stillskip.config import Config
 from stillskip.config.http_access import health_token
-from stillskip.coord.lease import LeaseHeld
+from stillskip.coord import LeaseHeld
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import ArchiveError, ConfigError, RedisUnavailable
 from stillskip.fleet.placement.peers import Peers
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.incidents.store import IncidentStore
+from stillskip.fleet.store import ConfigStore
+from stillskip.incidents import IncidentStore
 from stillskip.llm.questions import QuestionClient
-from stillskip.records import Reader
+from stillskip.records import Reader, RedisStore
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.archive.tables import Archive
-from stillskip.records.stores.redis import RedisStore
+from stillskip.runtime import Backoff, Retry, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
 from stillskip.runtime.machine import usable_cores
-from stillskip.runtime.retry import Backoff, Retry
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify
-from stillskip.runtime.threads import wait_while
 
 log = structlog.get_logger()
 
@@ -56,7 +54,7 @@ _FAILING = Gauge("stillskip_archive_failing", "1 while it cannot be written.", r
 
 
 class Archiver:
-    """The archiver's loop: it writes each camera's segments, copies incidents, enforces retention and answers searches."""
+    """The archiver's loop: it writes segments, copies incidents, enforces retention and answers searches."""
 
     def __init__(self, service: Service, config: Config, show: Callable[[dict[str, Any]], None], replay: bool) -> None:
         settings = self._settings = config.settings

@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from stillskip.archive.locks import locked
-from stillskip.coord.lease import LeaseHeld
+from stillskip.coord import LeaseHeld
 from stillskip.errors import ConfigError, DeviceFailed, NotFound, RecordError, RequestRefused, StillskipError
 from stillskip.llm import captions
 from stillskip.llm.questions import QuestionClient
+from stillskip.records import RedisStore
 from stillskip.records.archive.tables import Archive, Row, quoted
-from stillskip.records.stores.redis import RedisStore
 
 _WITHOUT = "caption = ''"
 

@@ -1,8 +1,8 @@
 """Copies incidents into the archive as they change, each with its picture and its scene."""
 
-from stillskip.incidents.incident import Incident
+from stillskip.incidents import Incident, IncidentStore
 from stillskip.incidents.service import incident_file
-from stillskip.incidents.store import IncidentStore, picture_name
+from stillskip.incidents.store import picture_name
 from stillskip.records.archive.tables import Archive, Row
 
 

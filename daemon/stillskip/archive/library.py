@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from stillskip.config import Config, Settings
 from stillskip.coord.request_pool import RequestPool
 from stillskip.errors import Conflict
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.fleet.store.masks import WITHHELD
-from stillskip.incidents.service import IncidentService
-from stillskip.records import Reader
+from stillskip.fleet.store import WITHHELD, ConfigStore
+from stillskip.incidents import IncidentService
+from stillskip.records import Reader, RedisStore
 from stillskip.records.archive import archive_name
-from stillskip.records.stores.redis import RedisStore
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive

@@ -2,9 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key
-from stillskip.coord.lease import Lease
+from stillskip.coord import Connection, Lease, key
 from stillskip.records.archive import archive_name
 
 SHARED_PARTS = "-tidying"  # no camera has this name

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from stillskip.archive.segmenter import Position
-from stillskip.records.jpegs import Jpeg
+from stillskip.records import Jpeg
 from stillskip.units import NS
 
 _SIZE = (48, 27)

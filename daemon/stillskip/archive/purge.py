@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from stillskip.archive.library import Library
-from stillskip.coord.keys import CAMERAS, key
+from stillskip.coord import CAMERAS, key
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.store.documents import FORGOTTEN, Draft
-from stillskip.incidents.incident import Incident, IncidentQuery
+from stillskip.incidents import Incident, IncidentQuery
 from stillskip.notify.sinks.registry import SinkFactory
-from stillskip.records.geometry import parse_geometry
-from stillskip.runtime.threads import wait_while
+from stillskip.records import parse_geometry
+from stillskip.runtime import wait_while
 
 _WAIT_S, _LAST_CLIP_S = 90.0, 5.0
 # Keys: state, the two lists of sizes, and then streams. Those keep their last ids, which the daemon counts on.

@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from stillskip.config import Settings
 from stillskip.incidents.service import incident_file
-from stillskip.records.absences import Period
+from stillskip.records import Period
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.store import TOKENS
 from stillskip.records.archive.tables import TABLES, Archive, Row, among, quoted

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stillskip.archive.segmenter import MAX_BYTES
-from stillskip.coord.connection import script
-from stillskip.coord.keys import key
-from stillskip.coord.lease import LEASE_LUA
-from stillskip.records.stores.redis import RedisStore
+from stillskip.coord import LEASE_LUA, key, script
+from stillskip.records import RedisStore
 
 _SOON_S, _QUIET_S = 15.0, 300.0
 

@@ -9,7 +9,7 @@ from stillskip import limits
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.masks import Masks
+from stillskip.fleet.store import Masks
 from stillskip.llm.scoring import THERE_FROM
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.tables import Archive, Row, among, quoted

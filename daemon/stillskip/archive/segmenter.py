@@ -6,16 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stillskip.llm import captions
-from stillskip.records.absences import FOR_EVER, Period
+from stillskip.records import Jpeg, Period, Record, RedisStore, log_problem, parse_id
+from stillskip.records.absences import FOR_EVER
 from stillskip.records.coverage import coverage, joined
 from stillskip.records.frames import busiest_step, changed_cells
-from stillskip.records.ids import Entry, parse_id
-from stillskip.records.jpegs import Jpeg
+from stillskip.records.ids import Entry
 from stillskip.records.outline import Extent, Outline
-from stillskip.records.problems import log_problem, verified
-from stillskip.records.record import Record
+from stillskip.records.problems import verified
 from stillskip.records.stores.joined import unlinked
-from stillskip.records.stores.redis import RedisStore
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS
 

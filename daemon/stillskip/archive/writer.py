@@ -10,10 +10,9 @@ import msgpack
 import numpy as np
 
 from stillskip.archive.segmenter import Position, Segment
+from stillskip.records import Jpeg, parse_id
 from stillskip.records.archive.store import PICTURES, TOKENS
 from stillskip.records.archive.tables import Archive, Row, quoted
-from stillskip.records.ids import parse_id
-from stillskip.records.jpegs import Jpeg
 from stillskip.records.preview import geometry_in
 
 Moment = tuple[Jpeg, np.ndarray]

@@ -9,8 +9,8 @@ import torch
 from stillskip_kernels import compute_retention_mask
 
 from stillskip.llm.backends.local import LocalBackend
+from stillskip.records import Record
 from stillskip.records.frames import whole_steps
-from stillskip.records.record import Record
 
 RATIOS = (0.0, 0.5, 0.75, 0.9)
 _CAPTION = "Describe in one sentence what happens."

@@ -16,9 +16,8 @@ from stillskip_kernels.evs import compute_retained_tokens_count, step_distances
 from stillskip.models.precision import used_memory
 from stillskip.pipeline.device.links import Link, Links
 from stillskip.pipeline.device.transfer import DeviceEvent, TransferBuffer
-from stillskip.pipeline.messages.device import Clip, DeviceReport, Loaded
-from stillskip.pipeline.messages.steps import Announce, Begin, End, Free, Step, Taken
-from stillskip.records.events import Offline
+from stillskip.pipeline.messages import Announce, Begin, Clip, DeviceReport, End, Free, Loaded, Step, Taken
+from stillskip.records import Offline
 
 Encode = Callable[[torch.Tensor], torch.Tensor]
 """From uint8 `[steps, frames, H, W, 3]` to `[steps, cells, width]`."""

@@ -10,10 +10,9 @@ from stillskip.bench.labels import Labels, Times, label_of
 from stillskip.bench.player import Player
 from stillskip.config import Config, Watch
 from stillskip.llm import scoring
-from stillskip.llm.backends.routing import Backends
+from stillskip.llm.backends import Backends
 from stillskip.pipeline.supervisor.processes import load_request
-from stillskip.records.notes import AlertEvent
-from stillskip.records.record import Record
+from stillskip.records import AlertEvent, Record
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.plan import groups
 from stillskip.watch.replay import track

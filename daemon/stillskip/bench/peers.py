@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from stillskip.pipeline.messages.device import Load, Loaded
+from stillskip.pipeline.messages import Load, Loaded
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,12 @@ import psutil
 
 from stillskip.config import Camera, Settings
 from stillskip.errors import SourceError, StillskipError
-from stillskip.pipeline.messages.device import Load, Loaded
-from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.messages import Load, Loaded, State
+from stillskip.pipeline.publish.sequencer import StreamState
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import Pipeline
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event
-from stillskip.records.jpegs import Jpeg
-from stillskip.records.record import Record
+from stillskip.records import Event, Jpeg, Record
 
 Value = TypeVar("Value")
 _MEMORY_EVERY_S = 0.2
@@ -40,11 +38,7 @@ class Collector:
     congested: bool = False
     waiting: int = 0
     waiting_bytes: int = 0
-    published_until_ns: int = 0
-    recorded_until_ns: int = 0
-    covered_until_ns: int = 0
-    watched: bool = False
-    followed: bool = False
+    streams: StreamState = field(default_factory=StreamState)
     zones: dict[str, "Collector"] = field(default_factory=dict)
 
     def publish(self, record: Record) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stillskip.llm.backends.base import Backend
+from stillskip.llm.backends import Backend
 from stillskip.llm.scoring import log_odds, probability
+from stillskip.records import Record
 from stillskip.records.frames import distances, single_frame
-from stillskip.records.record import Record
 
 _INSTRUCTION = " Answer yes or no."
 

@@ -9,13 +9,13 @@ from stillskip.bench.evaluation import watched
 from stillskip.bench.player import Result
 from stillskip.config import Settings, Watch
 from stillskip.llm import scoring
-from stillskip.llm.backends.routing import Backends
+from stillskip.llm.backends import Backends
 from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, native_bfloat16
 from stillskip.models.prompt import Prompter
+from stillskip.records import Record
 from stillskip.records.frames import single_frame
-from stillskip.records.record import Record
 
 _BASELINE_FRAMES = 4
 

@@ -9,11 +9,10 @@ import redis
 from stillskip.config import Config
 from stillskip.config.checks import check_cameras, ice_warning, warnings
 from stillskip.config.http_access import check_exposure, tls_context
-from stillskip.coord.connection import Connection
+from stillskip.coord import Connection
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.fleet.store import ConfigStore, DiskDocuments
 from stillskip.fleet.store.apply import FileSettings
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.pipeline.device.process import load_encoder
 from stillskip.pipeline.ingest.sources.file import check_file
 from stillskip.pipeline.publish import scripts

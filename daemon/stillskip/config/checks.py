@@ -1,7 +1,11 @@
 """What the schema cannot know about cameras: whether their secrets are there, and what may not be meant."""
 
-from stillskip.config import Camera, Settings
+from collections.abc import Iterable
+
+from stillskip.config.camera import Camera
+from stillskip.config.settings import Settings
 from stillskip.config.sources import PULL_SCHEMES
+from stillskip.config.watch import Watch
 from stillskip.errors import ConfigError
 
 
@@ -38,3 +42,9 @@ def _ratio_warning(camera: Camera) -> str | None:
         given = f"steps={camera.steps} with ratio={camera.ratio}"
         return f"{given} keeps only the first step of every clip; raise steps or lower ratio"
     return None
+
+
+def check_watch_zones(camera: Camera, watches: Iterable[Watch]) -> None:
+    for zone in {watch.zone for watch in watches if watch.zone} - camera.zones.keys():
+        zones = ", ".join(camera.zones) or "none"
+        raise ConfigError(f"cameras.{camera.name}.watch names the zone {zone}; its zones are: {zones}")

@@ -8,7 +8,7 @@ from stillskip.addresses import is_loopback
 from stillskip.config import Settings
 from stillskip.config.fields import read_secret
 from stillskip.errors import ConfigError
-from stillskip.runtime.files import generated_secret
+from stillskip.runtime import generated_secret
 
 TOKEN_FILE = "http-token"
 

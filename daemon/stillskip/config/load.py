@@ -13,9 +13,10 @@ from typing import Any
 
 from stillskip import limits
 from stillskip.config.camera import Camera, CameraOptions, zone_camera
+from stillskip.config.checks import check_watch_zones
 from stillskip.config.fields import validate
 from stillskip.config.settings import Settings
-from stillskip.coord.assignment import ranked
+from stillskip.coord import ranked
 from stillskip.errors import ConfigError
 from stillskip.redact import Url
 
@@ -55,8 +56,7 @@ class Config:
         # A default or a variable adds to what is hidden. It never uncovers a camera's own regions.
         privacy = list(dict.fromkeys([*defaults["privacy"], *own.privacy]))
         camera = validate(Camera, defaults | entry | self.overrides | {"name": name, "privacy": privacy}, where)
-        for zone in {watch.zone for watch in own.watch if watch.zone and "watch" in entry} - camera.zones.keys():
-            raise ConfigError(f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}")
+        check_watch_zones(camera, own.watch if "watch" in entry else ())
         return camera
 
     def without_fleet(self) -> "Config":

@@ -10,8 +10,8 @@ import structlog
 from aiohttp import web
 
 from stillskip.console.context import CONTEXT
-from stillskip.coord.keys import fleet_key
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.coord import fleet_key
+from stillskip.fleet.store import ConfigStore
 from stillskip.redact import scrub
 from stillskip.units import iso_time
 

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from stillskip.config import Settings
-from stillskip.config.fields import Model, validate
+from stillskip.config import Settings, validate
+from stillskip.config.fields import Model
 from stillskip.errors import StaleRevision
 from stillskip.fleet.placement.cluster_client import ClusterClient
-from stillskip.fleet.store.editor import Editor
-from stillskip.records.stores.redis import RedisStore
+from stillskip.fleet.store import Editor
+from stillskip.records import RedisStore
 from stillskip.runtime.health import Probes
 from stillskip.runtime.http_server import HttpError
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import ConfigDict, SecretStr, create_model
 
-from stillskip.config import Camera, Watch
-from stillskip.config.traits import Trait, settings_with
+from stillskip.config import Camera, Trait, Watch, settings_with
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.store.editor import API_KEYS

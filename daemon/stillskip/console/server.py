@@ -29,9 +29,9 @@ from stillskip.console.routes import (
 )
 from stillskip.console.routes.history_common import LIBRARY
 from stillskip.pipeline.supervisor.whip_routes import add_whip
+from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import health_routes
 from stillskip.runtime.http_server import guarded_app
-from stillskip.runtime.polled import PolledValue
 
 log = structlog.get_logger()
 
@@ -69,8 +69,8 @@ def console_app(context: ConsoleContext) -> web.Application:
     settings, app = context.settings, guarded_app(_guard)
     app[CONTEXT], app[ACCESS] = context, Access(settings, Accounts(context.cluster.fleet))
     app[LIBRARY] = Library.of(settings, context.store, context.cluster.fleet)
-    app[users.ATTEMPTS], app[overview.FLEET_STATUS] = SignInLimiter(), overview.FleetStatusCache(context)
-    app[status.ALERTS] = PolledValue(context.publishing, context.store.recent_alerts)
+    app[users.ATTEMPTS], app[overview.FLEET_STATUS] = SignInLimiter(), overview.FleetStatusCache(context, app[LIBRARY])
+    app[status.ALERTS] = SingleFlight(lambda: context.store.recent_alerts(context.publishing()), 1, fresh_s=1.5)
     app.add_routes([*(route for table in ROUTES for route in table), *health_routes(context.probes)])
     app.add_routes([web.get("/openapi.json", _openapi), web.static("/static", status.STATIC)])
     add_whip(app, context.cluster, settings, app[ACCESS].is_admin)

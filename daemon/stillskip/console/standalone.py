@@ -15,10 +15,8 @@ from stillskip.console.server import console_app
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.placement.metrics import fleet_metrics
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.fleet.store.disk import DiskDocuments
-from stillskip.fleet.store.masks import Masks
-from stillskip.records.stores.redis import RedisStore
+from stillskip.fleet.store import ConfigStore, DiskDocuments, Masks
+from stillskip.records import RedisStore
 from stillskip.runtime.health import Probes
 from stillskip.runtime.http_server import listening
 from stillskip.runtime.service import Service

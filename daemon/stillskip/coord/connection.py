@@ -17,7 +17,7 @@ from redis.sentinel import Sentinel
 
 from stillskip import redact
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
-from stillskip.runtime.retry import Backoff
+from stillskip.runtime import Backoff
 
 TIMEOUT_S = 4.0
 _PART_BYTES = 128 * 1024

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from stillskip.coord.connection import Connection
 from stillskip.errors import Conflict, RedisUnavailable
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import start_thread
 
 LEASE_LUA = """
 -- Takes or renews it. Returns the other holder, if there is one.

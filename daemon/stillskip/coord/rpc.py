@@ -32,8 +32,7 @@ from stillskip.coord.connection import REDIS_BACKOFF, Connection
 from stillskip.coord.keys import ALONE, fleet_key
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.redact import scrub
-from stillskip.runtime.retry import Retry
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import Retry, start_thread
 
 log = structlog.get_logger()
 Payload = dict[str, Any]

@@ -14,17 +14,16 @@ from stillskip.config import Config
 from stillskip.demo.sheet import draw_sheet
 from stillskip.errors import SourceError, StillskipError
 from stillskip.fleet.placement.provider import FleetProvider
-from stillskip.llm.backends.routing import Backends
-from stillskip.pipeline.messages.ingest import View
+from stillskip.llm.backends import Backends
+from stillskip.pipeline.messages import View
 from stillskip.pipeline.supervisor.daemon import Daemon
-from stillskip.records import Reader
+from stillskip.records import Reader, Record
 from stillskip.records.frames import activity
-from stillskip.records.record import Record
+from stillskip.runtime import wait_while
 from stillskip.runtime.children import ChildProcess
 from stillskip.runtime.process import child_environment
 from stillskip.runtime.programs import redis_command
 from stillskip.runtime.service import Service
-from stillskip.runtime.threads import wait_while
 
 _LIVE_S = 20.0
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from stillskip.pipeline.messages.ingest import View
-from stillskip.records.record import Record
+from stillskip.pipeline.messages import View
+from stillskip.records import Record
 
 _WIDTH, _GAP, _LABEL, _COLUMNS = 300, 8, 24, 4
 _PAPER, _INK, _RECOMPUTED = (22, 26, 32), (226, 230, 236), (255, 176, 32)

@@ -8,8 +8,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from stillskip.fleet.store.masks import Masks
-from stillskip.records.jpegs import Jpeg
+from stillskip.fleet.store import Masks
+from stillskip.records import Jpeg
 from stillskip.records.preview import decode, geometry_in
 from stillskip.records.stores.base import Store
 from stillskip.regions import Region, black_out

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stillskip.config.camera import zone_camera
+from stillskip.config import zone_camera
 from stillskip.errors import ConfigError, NotFound
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS, iso_time

@@ -10,9 +10,7 @@ from itertools import islice
 from blake3 import blake3
 
 from stillskip.config import Settings
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import common_key
-from stillskip.coord.lease import Lease
+from stillskip.coord import Connection, Lease, common_key
 from stillskip.incidents.incident import Incident, IncidentQuery
 
 KEPT = 200_000

@@ -15,7 +15,8 @@ from blake3 import blake3
 from stillskip.errors import RecordError
 from stillskip.models import Family
 from stillskip.models.prompt import Prompt
-from stillskip.records.record import Record, as_tensor
+from stillskip.records import Record
+from stillskip.records.record import as_tensor
 
 
 def vllm_hash(digest: str) -> str:

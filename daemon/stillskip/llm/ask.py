@@ -7,14 +7,12 @@ from itertools import zip_longest
 
 from stillskip import limits
 from stillskip.errors import ConfigError, RecordError, StillskipError
-from stillskip.fleet.store.masks import WITHHELD, Masks
+from stillskip.fleet.store import WITHHELD, Masks
 from stillskip.llm import captions
-from stillskip.llm.backends.base import CUT_SHORT, Backend
-from stillskip.llm.backends.routing import Backends
+from stillskip.llm.backends import CUT_SHORT, Backend, Backends
 from stillskip.llm.grounding import checked, claims, grounded, true_frames
-from stillskip.records import Period, Reader
+from stillskip.records import Period, Reader, Record
 from stillskip.records.frames import activity, busiest_step, changed_cells, frames_worth, steps_within, whole_steps
-from stillskip.records.record import Record
 from stillskip.units import NS, format_time
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more

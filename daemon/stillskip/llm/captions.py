@@ -3,14 +3,13 @@
 import time
 from typing import Any
 
-from typing_extensions import TypedDict  # pydantic reads only this one on Python 3.11
+from typing_extensions import TypedDict
 
-from stillskip.fleet.store.masks import Masks
-from stillskip.llm.backends.base import Backend
+from stillskip.fleet.store import Masks
+from stillskip.llm.backends import Backend
 from stillskip.llm.grounding import grounded, true_frames
+from stillskip.records import Reader, Record
 from stillskip.records.frames import activity
-from stillskip.records.reader import Reader
-from stillskip.records.record import Record
 from stillskip.units import NS
 
 STREAM = "captions"

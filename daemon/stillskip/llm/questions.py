@@ -10,19 +10,17 @@ from typing import Any
 import structlog
 
 from stillskip.config import Settings
-from stillskip.coord.connection import Connection
+from stillskip.coord import Connection
 from stillskip.coord.request_pool import Handlers, NobodyListens, RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import DeviceFailed, NotFound, RecordError, RedisUnavailable
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.fleet.store.masks import WITHHELD, Masks
+from stillskip.fleet.store import WITHHELD, ConfigStore, Masks
 from stillskip.llm import captions, scoring
 from stillskip.llm.ask import RangeQuestion
-from stillskip.llm.backends.routing import Backends
-from stillskip.records import Reader
+from stillskip.llm.backends import Backends
+from stillskip.records import Reader, RedisStore
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.frames import single_frame
-from stillskip.records.stores.redis import RedisStore
 
 log = structlog.get_logger()
 

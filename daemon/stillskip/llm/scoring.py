@@ -12,12 +12,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from stillskip.config.watch import RAISE_AT
+from stillskip.config import RAISE_AT
 from stillskip.errors import RequestRefused
-from stillskip.llm.backends.base import Backend
+from stillskip.llm.backends import Backend
 from stillskip.llm.question_rewrite import any_of, chosen, is_about_an_action, reworded, with_choices
-from stillskip.records.record import Record
-from stillskip.records.scores import Reading
+from stillskip.records import Reading, Record
 
 CONTROL = "Is there a submarine in this image?"
 THERE_FROM = 0.5  # a score from which a thing that the model itself names or counts is believed

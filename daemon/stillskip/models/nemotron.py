@@ -22,7 +22,7 @@ from stillskip.models.family import (
     TowerSpec,
     mean_and_std,
 )
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 _RADIO = "vision_model.radio_model.model"
 # Older configs name a timm architecture in place of its layers and heads.

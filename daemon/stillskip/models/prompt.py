@@ -11,7 +11,7 @@ from stillskip.errors import ConfigError, RecordError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import Steps
 from stillskip.models.registry import family_of
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 _CONTENT = "\x00content\x00"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")

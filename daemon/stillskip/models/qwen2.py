@@ -21,7 +21,7 @@ from stillskip.models.family import (
     TowerSpec,
     mean_and_std,
 )
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 VISION_START, VISION_END = "<|vision_start|>", "<|vision_end|>"
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec, Steps
 from stillskip.models.qwen2 import VISION_END, VISION_START, Qwen2VL, qwen_block
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 
 def step_timestamps(record: Record) -> list[float]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import BlockSpec, Family, HeadSpec, NormSpec, Steps, TowerSpec, mean_and_std
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 FRAME_START, FRAME_END = "<fake_token_around_image><global-img>", "<fake_token_around_image>"
 

@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from stillskip.config.schedule import Schedule, parse_schedule
-from stillskip.incidents.incident import IncidentQuery
-from stillskip.incidents.service import IncidentService
+from stillskip.incidents import IncidentQuery, IncidentService
 from stillskip.llm.captions import shown_captions
 from stillskip.notify.dispatcher import Dispatcher
 from stillskip.notify.sinks import Notification, Sink
-from stillskip.records import Reader
-from stillskip.records.notes import AlertEvent
+from stillskip.records import AlertEvent, Reader
 from stillskip.units import NS, iso_time
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import Job, WorkerContext

@@ -14,17 +14,14 @@ from typing import cast
 import structlog
 from blake3 import blake3
 
-from stillskip.config.camera import zone_camera
-from stillskip.coord.keys import key
-from stillskip.coord.lease import LEASE_LUA, Lease
+from stillskip.config import zone_camera
+from stillskip.coord import LEASE_LUA, Lease, key
 from stillskip.errors import NotFound, RedisUnavailable
 from stillskip.incidents.service import as_shown
 from stillskip.notify.sinks import TIMEOUT_S, Notification, Sink
 from stillskip.notify.sinks.incidents import IncidentSink
-from stillskip.records.notes import AlertEvent
-from stillskip.records.stores.redis import parse_note
-from stillskip.runtime.retry import Backoff, Retry
-from stillskip.runtime.threads import start_thread
+from stillskip.records import AlertEvent, parse_note
+from stillskip.runtime import Backoff, Retry, start_thread
 from stillskip.watch import metrics
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import WorkerContext

@@ -5,12 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stillskip.coord.keys import common_key, key
-from stillskip.coord.lease import LEASE_LUA
+from stillskip.coord import LEASE_LUA, common_key, key
 from stillskip.notify.dispatcher import Chooser, Dispatcher
 from stillskip.notify.sinks import Sink
-from stillskip.records.notes import AlertEvent, NoticeType
-from stillskip.records.stores.redis import RedisStore, parse_note
+from stillskip.records import AlertEvent, RedisStore, parse_note
+from stillskip.records.notes import NoticeType
 from stillskip.units import NS, iso_time
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import Job, WorkerContext

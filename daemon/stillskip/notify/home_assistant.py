@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 
 from stillskip.config import Watch
-from stillskip.coord.keys import key
+from stillskip.coord import key
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.notify.health_alerts import camera_trouble
 from stillskip.notify.retained import RetainedMessages

@@ -5,12 +5,12 @@ import time
 from collections.abc import Mapping
 from typing import cast
 
+from stillskip.fleet.store import Masks
 from stillskip.fleet.store.documents import FORGOTTEN, body_of
-from stillskip.fleet.store.masks import Masks
 from stillskip.notify.dispatcher import message_for
 from stillskip.notify.sinks import ALERTS, TIMEOUT_S
 from stillskip.notify.sinks.mqtt import PICTURED, Broker
-from stillskip.records.notes import AlertEvent
+from stillskip.records import AlertEvent
 from stillskip.watch.job import WorkerContext
 
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from stillskip.config.camera import zone_camera
-from stillskip.records.notes import AlertEvent
+from stillskip.config import zone_camera
+from stillskip.records import AlertEvent
 from stillskip.units import NS
 
 

@@ -2,18 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
-from typing import Any, Self
+from functools import update_wrapper
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from stillskip.records.absences import Period
 from stillskip.records.group import Group
 from stillskip.records.problems import Report, log_problem
 from stillskip.records.reader import Cameras, Moment, Reader
 from stillskip.records.record import Record
-from stillskip.records.scores import Span
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 _END: Any = object()
 
 
@@ -29,26 +29,30 @@ async def _iterate(start: Callable[[], Iterator[Record | None]]) -> AsyncIterato
         thread.shutdown(wait=False)
 
 
+def _awaited(
+    method: Callable[Concatenate[Any, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
+    """A blocking method as a coroutine, with the same arguments and docstring."""
+
+    async def call(self: Any, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        return await asyncio.to_thread(method, self._blocking, *arguments, **named)
+
+    return update_wrapper(call, method)
+
+
 class AsyncGroup:
     """A `Group`, awaited."""
 
     def __init__(self, group: Group) -> None:
-        self._group = group
+        self._blocking = group
 
     def __aiter__(self) -> AsyncIterator[Record]:
         return self.records()
 
     def records(self, idle_s: float | None = None) -> AsyncIterator[Record]:
-        return _iterate(lambda: self._group.poll(idle_s))
+        return _iterate(lambda: self._blocking.poll(idle_s))
 
-    async def reclaim(self) -> list[Record]:
-        return await asyncio.to_thread(self._group.reclaim)
-
-    async def ack(self, record: Record) -> None:
-        await asyncio.to_thread(self._group.ack, record)
-
-    async def hold(self, record: Record) -> None:
-        await asyncio.to_thread(self._group.hold, record)
+    reclaim, ack, hold = _awaited(Group.reclaim), _awaited(Group.ack), _awaited(Group.hold)
 
 
 class AsyncReader:
@@ -60,7 +64,7 @@ class AsyncReader:
         on_problem: Report = log_problem,
         archive: str | None = None,
     ) -> None:
-        self._reader = Reader(source, on_problem, archive)
+        self._blocking = Reader(source, on_problem, archive)
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,17 +72,11 @@ class AsyncReader:
     async def __aexit__(self, *failure: object) -> None:
         await self.close()
 
-    async def close(self) -> None:
-        await asyncio.to_thread(self._reader.close)
-
-    async def cameras(self) -> list[str]:
-        return await asyncio.to_thread(self._reader.cameras)
-
     def range(self, camera: str, since: Moment = None, until: Moment = None) -> AsyncIterator[Record]:
-        return _iterate(lambda: self._reader.range(camera, since, until))
+        return _iterate(lambda: self._blocking.range(camera, since, until))
 
     def follow(self, cameras: Cameras = None, start: str = "$", idle_s: float | None = None) -> AsyncIterator[Record]:
-        return _iterate(lambda: self._reader.poll(cameras, start, idle_s))
+        return _iterate(lambda: self._blocking.poll(cameras, start, idle_s))
 
     async def group(
         self,
@@ -88,36 +86,11 @@ class AsyncReader:
         start: str = "0",
         reclaim_after_s: float = 60,
     ) -> AsyncGroup:
-        return AsyncGroup(await asyncio.to_thread(self._reader.group, name, cameras, consumer, start, reclaim_after_s))
+        return AsyncGroup(
+            await asyncio.to_thread(self._blocking.group, name, cameras, consumer, start, reclaim_after_s)
+        )
 
-    async def get(self, camera: str, entry: str) -> Record | None:
-        return await asyncio.to_thread(self._reader.get, camera, entry)
-
-    async def latest(self, camera: str) -> Record | None:
-        return await asyncio.to_thread(self._reader.latest, camera)
-
-    async def resolve(self, record: Record) -> Record:
-        return await asyncio.to_thread(self._reader.resolve, record)
-
-    async def events(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
-        return await asyncio.to_thread(self._reader.events, camera, since)
-
-    async def coverage(self, camera: str, since: Moment = None, until: Moment = None) -> list[Period]:
-        return await asyncio.to_thread(self._reader.coverage, camera, since, until)
-
-    async def picture(self, camera: str, time_ns: datetime | int) -> bytes | None:
-        return await asyncio.to_thread(self._reader.picture, camera, time_ns)
-
-    async def alerts(self, camera: str, since: Moment = None) -> list[dict[str, Any]]:
-        return await asyncio.to_thread(self._reader.alerts, camera, since)
-
-    async def scores(
-        self,
-        camera: str,
-        question: str,
-        zone: str | None = None,
-        choices: Sequence[str] = (),
-        since: Moment = None,
-        until: Moment = None,
-    ) -> list[Span]:
-        return await asyncio.to_thread(self._reader.scores, camera, question, zone, choices, since, until)
+    close, cameras = _awaited(Reader.close), _awaited(Reader.cameras)
+    get, latest, resolve = _awaited(Reader.get), _awaited(Reader.latest), _awaited(Reader.resolve)
+    events, coverage, picture = _awaited(Reader.events), _awaited(Reader.coverage), _awaited(Reader.picture)
+    alerts, scores = _awaited(Reader.alerts), _awaited(Reader.scores)

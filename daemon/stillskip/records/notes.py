@@ -3,17 +3,8 @@
 from typing import Literal, Required, TypedDict
 
 AlertType = Literal["raised", "cleared", "changed", "offline"]
-NoticeType = Literal[
-    "camera_offline",
-    "camera_online",
-    "engine_down",
-    "engine_up",
-    "skipped",
-    "set_aside",
-    "webhook_failed",
-    "digest",
-    "test",
-]
+HealthType = Literal["camera_offline", "camera_online", "engine_down", "engine_up"]
+NoticeType = HealthType | Literal["skipped", "set_aside", "webhook_failed", "digest", "test"]
 
 
 class AlertEvent(TypedDict, total=False):

@@ -2,8 +2,8 @@
 
 import time
 
-from stillskip.coord.connection import REDIS_BACKOFF
-from stillskip.runtime.retry import Retry
+from stillskip.coord import REDIS_BACKOFF
+from stillskip.runtime import Retry
 
 
 class Waiting(Retry):

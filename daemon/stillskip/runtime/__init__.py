@@ -1,1 +1,6 @@
 """What any long-running process needs: one service runner, retries, health checks, child processes and logs."""
+
+from stillskip.runtime.files import generated_secret, lock_file
+from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime.single_flight import SingleFlight
+from stillskip.runtime.threads import start_thread, wait_while

@@ -10,19 +10,8 @@ import structlog
 from stillskip.redact import scrub
 
 # At DEBUG these print packets, headers and session keys.
-_NOISY = (
-    "aiortc",
-    "aioice",
-    "aiohttp",
-    "asyncio",
-    "httpx",
-    "httpx2",
-    "httpcore",
-    "httpcore2",
-    "huggingface_hub",
-    "redis",
-    "PIL",
-)
+_NOISY: tuple[str, ...] = ("aiortc", "aioice", "aiohttp", "asyncio", "httpx", "httpx2", "httpcore", "httpcore2")
+_NOISY += ("huggingface_hub", "redis", "PIL")
 
 
 def _scrubbed(value: Any) -> Any:

@@ -3,15 +3,14 @@
 Each thread does a job that no other will. So one that dies ends its process, for a supervisor to start again.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable
 
-import structlog
-
 from stillskip.errors import StillskipError
 
-log = structlog.get_logger()
+log = logging.getLogger("stillskip")
 
 
 def start_thread(name: str, run: Callable[..., object], *arguments: object) -> threading.Thread:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.apply import FileSettings
-from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.documents import EVERY_CAMERA, FILE, body_of
 
 _ORIGIN = "stillskip up"

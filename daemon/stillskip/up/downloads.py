@@ -11,7 +11,7 @@ from tqdm import tqdm
 from stillskip.errors import ModelError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.redact import scrub
-from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime import Backoff, Retry
 from stillskip.units import format_size
 
 log = structlog.get_logger()

@@ -14,9 +14,9 @@ from stillskip.config import Config
 from stillskip.config.http_access import configured_token, tls_context
 from stillskip.console.auth.sessions import Sessions
 from stillskip.console.standalone import Console
-from stillskip.coord.connection import Connection
+from stillskip.coord import Connection
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
-from stillskip.fleet.store.disk import DiskDocuments
+from stillskip.fleet.store import DiskDocuments
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.runtime.health import PART_OF_UP
 from stillskip.runtime.process import child_environment

@@ -12,7 +12,8 @@ from stillskip.config import Settings
 from stillskip.config.http_access import TOKEN_FILE, configured_token
 from stillskip.errors import StillskipError
 from stillskip.fleet.store.config_store import KEY_FILE
-from stillskip.runtime.files import generated_secret, lock_file, write_private
+from stillskip.runtime import generated_secret, lock_file
+from stillskip.runtime.files import write_private
 
 SETTINGS_FILE = "up.toml"
 _SOCKET_PATH_BYTES = 100  # the kernel's limit, and a little room

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from stillskip.config import Watch
-from stillskip.config.watch import RAISE_AT
-from stillskip.records.notes import AlertEvent, AlertType
-from stillskip.records.scores import Reading, Span
+from stillskip.config import RAISE_AT, Watch
+from stillskip.records import AlertEvent, AlertType, Reading, Span
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS, iso_time
 

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 
 from stillskip.errors import RequestRefused
-from stillskip.fleet.store.masks import WITHHELD
+from stillskip.fleet.store import WITHHELD
 from stillskip.llm.captions import STREAM, Episode, describe, extended
-from stillskip.records.notes import Caption
+from stillskip.records import Caption
 from stillskip.watch.job import Job, WorkerContext
 from stillskip.watch.replay import stored_records
 from stillskip.watch.state_store import AlertStateStore, TakenOver

@@ -4,8 +4,7 @@ import math
 import time
 
 from stillskip.errors import RecordError
-from stillskip.records.ids import parse_id
-from stillskip.records.record import Record
+from stillskip.records import Record, parse_id
 from stillskip.units import NS
 from stillskip.watch import metrics
 from stillskip.watch.job import WorkerContext

@@ -10,16 +10,12 @@ from urllib.parse import quote
 
 import structlog
 
-from stillskip.config import Settings
-from stillskip.config.camera import zone_camera
+from stillskip.config import Settings, zone_camera
 from stillskip.errors import ConfigError, DeviceFailed, RedisUnavailable
-from stillskip.incidents.false_positives import Scene
-from stillskip.incidents.service import IncidentService
-from stillskip.llm.backends.routing import Backends
-from stillskip.records import Reader
-from stillskip.records.notes import AlertEvent, Caption
-from stillskip.records.stores.redis import RedisStore
-from stillskip.runtime.retry import Backoff, Retry
+from stillskip.incidents import IncidentService, Scene
+from stillskip.llm.backends import Backends
+from stillskip.records import AlertEvent, Caption, Reader, RedisStore
+from stillskip.runtime import Backoff, Retry
 from stillskip.watch.llm_client import LlmClient, Stopped
 from stillskip.watch.notices import Notices
 from stillskip.watch.state_store import TakenOver

@@ -6,11 +6,9 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from stillskip.config.camera import zone_camera
+from stillskip.config import zone_camera
 from stillskip.errors import RedisUnavailable
-from stillskip.records.ids import parse_id
-from stillskip.records.notes import AlertEvent
-from stillskip.records.scores import Span
+from stillskip.records import AlertEvent, Span, parse_id
 from stillskip.watch import metrics
 from stillskip.watch.alert_state import Alerter, AlertState
 from stillskip.watch.feeder import Feeder

@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from stillskip.errors import ConfigError, DeviceFailed, EngineUnavailable, ModelUnserved, RequestRefused, StillskipError
 from stillskip.llm import scoring
-from stillskip.llm.backends.base import Backend
-from stillskip.llm.backends.routing import Backends
-from stillskip.records.record import Record
+from stillskip.llm.backends import Backend, Backends
+from stillskip.records import Record
 from stillskip.watch import metrics
 from stillskip.watch.notices import Notices
 from stillskip.watch.steps import TokenFrame

@@ -11,12 +11,9 @@ from contextlib import suppress
 
 import structlog
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key
+from stillskip.coord import Connection, key
 from stillskip.errors import RedisUnavailable
-from stillskip.records import Damaged, Problem, Trimmed
-from stillskip.records.ids import parse_id
-from stillskip.records.notes import AlertEvent
+from stillskip.records import AlertEvent, Damaged, Problem, Trimmed, parse_id
 from stillskip.watch import metrics
 
 log = structlog.get_logger()

@@ -7,10 +7,9 @@ from itertools import zip_longest
 import structlog
 
 from stillskip import limits
-from stillskip.config import Watch
-from stillskip.config.fields import validate
+from stillskip.config import Watch, validate
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.documents import EVERY_CAMERA, WATCH, starting_with
 from stillskip.fleet.store.encryption import has_masks
 from stillskip.watch.alert_state import digest, watch_id

@@ -6,14 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import structlog
 
-from stillskip.config import Watch
-from stillskip.config.camera import zone_camera
+from stillskip.config import Watch, zone_camera
 from stillskip.errors import RecordError, StillskipError
-from stillskip.fleet.store.masks import WITHHELD
+from stillskip.fleet.store import WITHHELD
 from stillskip.llm.scoring import scorer_name
-from stillskip.records.problems import Continuity
-from stillskip.records.record import Record
-from stillskip.records.scores import Reading, Span
+from stillskip.records import Continuity, Reading, Record, Span
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import LlmClient

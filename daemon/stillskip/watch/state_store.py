@@ -8,10 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key
-from stillskip.records.notes import AlertEvent, Caption
-from stillskip.records.scores import SPANS_KEPT, Span
+from stillskip.coord import Connection, key
+from stillskip.records import AlertEvent, Caption, Span
+from stillskip.records.scores import SPANS_KEPT
 from stillskip.watch import metrics
 from stillskip.watch.notices import ALERTS_KEPT
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from stillskip.config import Watch
-from stillskip.incidents.false_positives import FalsePositive, Scene
+from stillskip.incidents import Scene
+from stillskip.incidents.false_positives import FalsePositive
 from stillskip.units import NS
 from stillskip.watch.steps import TokenFrame, WatchedStep
 from stillskip.watch.verification import Opinion, second_opinion

@@ -3,12 +3,10 @@
 from collections import deque
 from dataclasses import dataclass
 
-from stillskip.coord.keys import key
+from stillskip.coord import key
 from stillskip.errors import RecordError
+from stillskip.records import Continuity, Problem, Record, RedisStore, parse_note
 from stillskip.records.codec import decode_early_frame
-from stillskip.records.problems import Continuity, Problem
-from stillskip.records.record import Record
-from stillskip.records.stores.redis import RedisStore, parse_note
 from stillskip.watch.notices import Notices
 from stillskip.watch.tracker import Outage
 

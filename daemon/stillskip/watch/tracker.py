@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stillskip.config import Watch
-from stillskip.incidents.false_positives import Scene
+from stillskip.incidents import Scene
 from stillskip.llm.scoring import Question
-from stillskip.records.ids import parse_id
-from stillskip.records.notes import AlertEvent
-from stillskip.records.scores import Reading, Span, scores_stream
+from stillskip.records import AlertEvent, Reading, Span, parse_id
+from stillskip.records.scores import scores_stream
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, AlertState, Observation
 from stillskip.watch.frame_selection import FrameSelector, ShownFrame

@@ -12,10 +12,9 @@ from typing import Any
 
 import structlog
 
-from stillskip.coord.assignment import ranked
-from stillskip.coord.connection import Command
-from stillskip.coord.membership import parse_members
-from stillskip.records.stores.redis import RedisStore, watchers_of
+from stillskip.coord import Command, parse_members, ranked
+from stillskip.records import RedisStore
+from stillskip.records.stores.redis import watchers_of
 
 log = structlog.get_logger()
 

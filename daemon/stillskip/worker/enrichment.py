@@ -6,7 +6,8 @@ import time
 import structlog
 
 from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
-from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
+from stillskip.incidents import Incident
+from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS
 from stillskip.llm.grounding import grounded
 from stillskip.records.frames import single_frame
 from stillskip.units import NS

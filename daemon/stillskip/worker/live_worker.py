@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from stillskip.config import Watch
-from stillskip.config.camera import zone_camera
-from stillskip.config.fields import validate
+from stillskip.config import Watch, validate, zone_camera
 from stillskip.config.http_access import health_token
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
@@ -23,10 +21,10 @@ from stillskip.notify.health_alerts import HealthAlerts
 from stillskip.notify.routes import dispatchers_of
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records.archive import archive_name
+from stillskip.runtime import wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify
-from stillskip.runtime.threads import wait_while
 from stillskip.watch import metrics
 from stillskip.watch.caption_job import CaptionJob
 from stillskip.watch.job import Job, WorkerContext

@@ -6,23 +6,20 @@ from contextlib import suppress
 
 import structlog
 
-from stillskip.config import Config
-from stillskip.config.camera import zone_camera
+from stillskip.config import Config, zone_camera
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.peers import Peers
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.incidents.service import IncidentService
-from stillskip.llm.backends.routing import Backends
+from stillskip.fleet.store import ConfigStore
+from stillskip.incidents import IncidentService
+from stillskip.llm.backends import Backends
 from stillskip.llm.questions import open_reader
 from stillskip.notify.routes import dispatchers_of
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.notify.sinks.registry import SinkFactory
-from stillskip.records import Reader
-from stillskip.records.notes import AlertEvent, Caption
-from stillskip.records.stores.redis import RedisStore
+from stillskip.records import AlertEvent, Caption, Reader, RedisStore
+from stillskip.runtime import wait_while
 from stillskip.runtime.machine import usable_cores
 from stillskip.runtime.service import Service
-from stillskip.runtime.threads import wait_while
 from stillskip.watch.caption_job import CaptionReplay
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import Stopped

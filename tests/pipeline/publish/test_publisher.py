@@ -193,7 +193,7 @@ def test_what_another_daemon_covered_reaches_past_its_last_frame():
     sequencer, rival = Sequencer("cam", "this", Cursor()), Cursor(owner="other", until_ns=10**18)
     with pytest.raises(CameraTaken):
         sequencer.claimed([b"other", rival.dump()], has_video=True)
-    assert sequencer.covered_until_ns - rival.until_ns == 250 * 10**6
+    assert sequencer.streams.covered_until_ns - rival.until_ns == 250 * 10**6
 
 
 def test_repairs_count_in_the_spool_the_streams_bound_and_the_metrics(own, redis, reader, tmp_path):

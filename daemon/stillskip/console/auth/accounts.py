@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.errors import ConfigError, Conflict, NotFound
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.documents import PEOPLE, Draft, body_of, starting_with
 
 Role = Literal["viewer", "admin"]

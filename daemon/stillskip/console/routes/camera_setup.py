@@ -10,7 +10,8 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
-from stillskip.config.fields import Secret, Strict, validate
+from stillskip.config import Strict, validate
+from stillskip.config.fields import Secret
 from stillskip.console.context import CONTEXT, json_body
 from stillskip.console.discovery import Device, Stream, discover, streams_of
 from stillskip.console.openapi import Routes

@@ -7,7 +7,7 @@ from stillskip.console.context import CONTEXT, edit, json_body, named_camera, na
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import GIVEN, SHOWN, describe
 from stillskip.errors import Conflict, NotFound
-from stillskip.fleet.store.editor import Editor
+from stillskip.fleet.store import Editor
 from stillskip.regions import Region
 from stillskip.runtime.http_server import HttpError
 

@@ -11,8 +11,8 @@ from stillskip.archive.library import Library
 from stillskip.console.context import CONTEXT, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import TimeRange, camera_of, clip_reply, jpeg_reply, picture_path, read
-from stillskip.incidents.incident import IncidentQuery
-from stillskip.records.absences import Period
+from stillskip.incidents import IncidentQuery
+from stillskip.records import Period
 from stillskip.runtime.http_server import HttpError
 from stillskip.units import iso_time
 

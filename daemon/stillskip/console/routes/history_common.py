@@ -13,7 +13,7 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.config.fields import Strict
+from stillskip.config import Strict
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime.http_server import HttpError

@@ -11,7 +11,7 @@ from aiohttp import web
 from pydantic import Field
 
 from stillskip.archive.library import Library
-from stillskip.config.fields import Strict
+from stillskip.config import Strict
 from stillskip.console.context import CONTEXT, ConsoleContext, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
@@ -19,10 +19,11 @@ from stillskip.console.serialization import describe_watches, trouble
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status
 from stillskip.fleet.placement.members import Members
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.documents import WATCH
-from stillskip.incidents.incident import IncidentQuery
+from stillskip.incidents import IncidentQuery
 from stillskip.pipeline.usage import COUNTERS
+from stillskip.runtime import SingleFlight
 
 routes = Routes()
 _FRESH_S, _FRESH_S_PER_CAMERA, _REDIS_S = 0.8, 0.002, 1.0
@@ -60,25 +61,17 @@ class FleetStatus:
 class FleetStatusCache:
     """The latest `FleetStatus`. All requests share it, and one at a time renews it."""
 
-    def __init__(self, context: ConsoleContext) -> None:
+    def __init__(self, context: ConsoleContext, library: Library) -> None:
         self._cluster = context.cluster
         self._fleet_status: asyncio.Task[FleetStatus] | None = None
-        self._watching: asyncio.Task[WatchStatus | None] | None = None
+        self._watching = SingleFlight(lambda: WatchStatus.of(library), _REDIS_S)
         self._done_at, self._version = 0.0, -1
 
-    async def _watching_now(self, request: web.Request) -> WatchStatus | None:
-        with suppress(StillskipError):
-            return await read(request, WatchStatus.of)
-        return None
-
-    async def _take(self, request: web.Request) -> FleetStatus:
-        if self._watching is None or self._watching.done():  # a frozen Redis holds one thread, and no more
-            self._watching = asyncio.create_task(self._watching_now(request))
+    async def _take(self) -> FleetStatus:
         await self._cluster.refresh()
         self._version, names = self._cluster.fleet.version, self._cluster.names()
-        statuses = await self._cluster.statuses(names, views=False)
-        await asyncio.wait([self._watching], timeout=_REDIS_S)
-        watching = self._watching.result() if self._watching.done() else None
+        statuses, watching = await asyncio.gather(self._cluster.statuses(names, views=False), self._watching.get())
+        watching = None if self._watching.overdue else watching
         alarmed = watching.open_by_camera if watching else ()
 
         def rank(name: str) -> tuple[bool, bool, bool]:
@@ -87,11 +80,11 @@ class FleetStatusCache:
         self._done_at = time.monotonic()
         return FleetStatus(statuses, sorted(names, key=rank), watching)
 
-    async def fleet_status(self, request: web.Request) -> FleetStatus:
+    async def get(self) -> FleetStatus:
         age_s, fleet = time.monotonic() - self._done_at, self._cluster.fleet
         stale = age_s > _FRESH_S + _FRESH_S_PER_CAMERA * len(fleet.names) or fleet.version != self._version
         if self._fleet_status is None or (self._fleet_status.done() and stale):
-            self._fleet_status = asyncio.create_task(self._take(request))
+            self._fleet_status = asyncio.create_task(self._take())
         return await asyncio.shield(self._fleet_status)
 
 
@@ -123,11 +116,7 @@ def _roles(fleet_status: FleetStatus) -> Counter[str] | None:
 
 @routes.described("get", "/api/overview", "A page of cameras, what is wrong first", {200: dict[str, Any]}, query=Page)
 async def overview(request: web.Request) -> web.Response:
-    context, page, fleet_status = (
-        request.app[CONTEXT],
-        query(request, Page),
-        await request.app[FLEET_STATUS].fleet_status(request),
-    )
+    context, page, fleet_status = (request.app[CONTEXT], query(request, Page), await request.app[FLEET_STATUS].get())
     words, statuses = page.filter.strip().lower(), fleet_status.statuses
     matching = [name for name in fleet_status.cameras if words in f"{name} {statuses[name]['state']}".lower()]
     return web.json_response(
@@ -178,7 +167,7 @@ def _redis_memory(library: Library) -> dict[str, int] | None:
 
 @routes.described("get", "/api/system", "Members, workers, storage, and the work saved", {200: dict[str, Any]})
 async def system(request: web.Request) -> web.Response:
-    context, fleet_status = request.app[CONTEXT], await request.app[FLEET_STATUS].fleet_status(request)
+    context, fleet_status = request.app[CONTEXT], await request.app[FLEET_STATUS].get()
     layout, statuses = await context.cluster.layout(), fleet_status.statuses.values()
     shown = ("host", "capacity", "leaving", "model", "device", "problem")
     daemons = [

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.config.fields import validate
+from stillskip.config import validate
 from stillskip.console.context import json_body, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, lines_reply, picture_path, read

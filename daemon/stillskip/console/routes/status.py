@@ -10,14 +10,14 @@ from stillskip.console.context import CONTEXT
 from stillskip.console.openapi import Operation, Routes
 from stillskip.console.serialization import describe
 from stillskip.pipeline.supervisor.whip_routes import SDP
-from stillskip.runtime.polled import PolledValue
+from stillskip.runtime import SingleFlight
 
 routes = Routes()
 STATIC = Path(__file__).parents[1] / "static"
 _VERDICTS = {200: "text/plain", 503: "text/plain"}
 
 
-ALERTS = web.AppKey("alerts", PolledValue)
+ALERTS = web.AppKey("alerts", SingleFlight[dict[str, Any]])
 
 
 @routes.get("/")
@@ -27,7 +27,7 @@ async def page(request: web.Request) -> web.FileResponse:
 
 @routes.described("get", "/api/status", "The daemon, every camera and its recent alerts", {200: dict[str, Any]})
 async def status(request: web.Request) -> web.Response:
-    context, alerts = request.app[CONTEXT], await request.app[ALERTS].get()
+    context, alerts = request.app[CONTEXT], await request.app[ALERTS].get() or {}
     described = await describe(context.cluster, context.cluster.names(), zones=True)
     cameras = [each | {"alerts": alerts.get(each["name"], [])} for each in sorted(described, key=itemgetter("name"))]
     return web.json_response(context.about() | {"cameras": cameras})

@@ -9,16 +9,16 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.config import Watch
-from stillskip.config.fields import Strict, ZoneName, validate
-from stillskip.config.watch import PRESETS, RAISE_AT
+from stillskip.config import RAISE_AT, Strict, Watch, validate
+from stillskip.config.fields import ZoneName
+from stillskip.config.watch import PRESETS
 from stillskip.console.context import CONTEXT, json_body, named_camera, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, camera_of, lines_reply, read
 from stillskip.console.routes.questions import to_worker
 from stillskip.coord.rpc import Payload
 from stillskip.errors import NotFound
-from stillskip.records.scores import Span
+from stillskip.records import Span
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"

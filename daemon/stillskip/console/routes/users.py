@@ -11,7 +11,7 @@ import structlog
 from aiohttp import web
 from pydantic import Field, SecretStr
 
-from stillskip.config.fields import Strict, validate
+from stillskip.config import Strict, validate
 from stillskip.console.audit_log import Change, recent_changes
 from stillskip.console.auth.access import ACCESS, Visitor
 from stillskip.console.auth.accounts import OWNER, Account, Role

@@ -7,13 +7,13 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
-from stillskip.config import Watch
-from stillskip.config.fields import Seconds, Strict, validate
+from stillskip.config import Strict, Watch, validate
+from stillskip.config.fields import Seconds
 from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import SHOWN_WATCH, describe_watches
 from stillskip.errors import Conflict, NotFound
-from stillskip.fleet.store.editor import Editor
+from stillskip.fleet.store import Editor
 
 routes = Routes()
 _ALL = "/api/cameras/{name}/watches"

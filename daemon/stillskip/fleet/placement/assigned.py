@@ -9,7 +9,7 @@ from stillskip.config import Camera
 from stillskip.config.checks import check_cameras
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.share import Placement
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 from stillskip.pipeline.supervisor.cameras import RunningCameras
 
 log = structlog.get_logger()

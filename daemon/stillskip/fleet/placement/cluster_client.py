@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence, Set
-from contextlib import suppress
 from typing import Any
 
 from stillskip.config import Camera
 from stillskip.coord.rpc import Endpoint, Payload
 from stillskip.errors import Conflict, StillskipError
 from stillskip.fleet.placement.members import FleetLayout, Members
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 from stillskip.pipeline.usage import COUNTERS
+from stillskip.runtime import SingleFlight
 
 Status = dict[str, Any]
 _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
@@ -21,13 +21,6 @@ def idle_status(state: str, error: str | None = None) -> Status:
     unknown: Status = {"work_saved": None, "lag_s": None, "drops": {}, "spool_bytes": 0, "frame_rate": 0}
     flags = dict.fromkeys(("publishing", "isolated", "overloaded"), False)
     return {"state": state, "error": error} | flags | unknown | dict.fromkeys(COUNTERS, 0)
-
-
-def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
-    """Nobody need wait for its outcome."""
-    future = asyncio.ensure_future(asyncio.to_thread(call))
-    future.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return future
 
 
 class ClusterClient:
@@ -47,8 +40,7 @@ class ClusterClient:
         self.fleet, self._own_name, self._handlers = fleet, own_name, handlers
         self.calls = Endpoint(fleet.connection, fleet.name)
         self._members, self.known_layout = Members(fleet.connection, fleet.name), FleetLayout()
-        self._looking: asyncio.Future[FleetLayout] | None = None
-        self._syncing: asyncio.Future[None] | None = None
+        self._look, self._sync = SingleFlight(self._members.look, _LOOK_S), SingleFlight(fleet.sync, _LOOK_S)
 
     def names(self) -> list[str]:
         return sorted(filter(self.fleet.in_shard, self.fleet.names))
@@ -69,19 +61,13 @@ class ClusterClient:
 
     async def refresh(self) -> None:
         """So that what was just written through one member can be read through another."""
-        if self.fleet.alone or (self._syncing and not self._syncing.done()):  # Redis may be frozen
-            return
-        self._syncing = _in_thread(self.fleet.sync)
-        await asyncio.wait([self._syncing], timeout=_LOOK_S)
+        if not self.fleet.alone:
+            await self._sync.get()
 
     async def layout(self) -> FleetLayout:
         """While Redis is away, the last that is known."""
-        if self.fleet.alone and self._handlers:
-            return self.known_layout
-        if self._looking is None or self._looking.done():
-            self._looking = _in_thread(self._members.look)
-        with suppress(StillskipError, TimeoutError):
-            self.known_layout = await asyncio.wait_for(asyncio.shield(self._looking), _LOOK_S)
+        if not (self.fleet.alone and self._handlers):
+            self.known_layout = await self._look.get() or self.known_layout
         return self.known_layout
 
     def _owner(self, layout: FleetLayout, camera: str) -> str | None:

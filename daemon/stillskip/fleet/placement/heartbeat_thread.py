@@ -10,8 +10,8 @@ import structlog
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.fleet.placement.members import HEARTBEAT_S, Member
 from stillskip.fleet.placement.share import Placement
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.runtime.threads import start_thread
+from stillskip.fleet.store import ConfigStore
+from stillskip.runtime import start_thread
 
 log = structlog.get_logger()
 

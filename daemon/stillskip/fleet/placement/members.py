@@ -11,10 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import fleet_key
-from stillskip.coord.lease import LEASE_LUA
-from stillskip.coord.membership import MEMBERSHIP_LUA
+from stillskip.coord import LEASE_LUA, MEMBERSHIP_LUA, Connection, fleet_key
 from stillskip.errors import RedisUnavailable
 from stillskip.fleet.placement.planner import Plan
 from stillskip.stored_json import StoredJson

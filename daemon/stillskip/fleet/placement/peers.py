@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from stillskip.coord.assignment import ranked
+from stillskip.coord import ranked
 from stillskip.errors import RedisUnavailable
 from stillskip.fleet.placement.members import Member, Members, Role
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 
 _CANDIDATES = 2  # of a camera: one works, and one is ready to
 

@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 
 from stillskip.config import Camera, CameraOptions, Config, Settings
-from stillskip.coord.connection import Connection
+from stillskip.coord import Connection
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.assigned import AssignedCameras
 from stillskip.fleet.placement.cluster_client import ClusterClient
@@ -19,9 +19,8 @@ from stillskip.fleet.placement.members import Member
 from stillskip.fleet.placement.metrics import fleet_metrics
 from stillskip.fleet.placement.rpc_handlers import RpcHandlers
 from stillskip.fleet.placement.share import Placement, take_slot
-from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.fleet.store.disk import DiskDocuments
-from stillskip.pipeline.messages.device import Loaded
+from stillskip.fleet.store import ConfigStore, DiskDocuments
+from stillskip.pipeline.messages import Loaded
 from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.runtime.systemd import PartlyReloaded
 

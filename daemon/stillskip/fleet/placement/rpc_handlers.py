@@ -7,7 +7,7 @@ import numpy as np
 
 from stillskip.config import Settings
 from stillskip.errors import Conflict, StillskipError
-from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.messages import State
 from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.pipeline.supervisor.owner import CameraOwner
 

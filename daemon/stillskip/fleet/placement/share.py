@@ -10,9 +10,9 @@ import structlog
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.members import Member, Members
 from stillskip.fleet.placement.planner import Capacity, plan
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.layers import is_movable
-from stillskip.runtime.files import lock_file
+from stillskip.runtime import lock_file
 
 log = structlog.get_logger()
 

@@ -12,11 +12,9 @@ import structlog
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.config import Camera, Config, Settings
+from stillskip.config import Camera, Config, Settings, Table
 from stillskip.config.checks import check_cameras
-from stillskip.config.load import Table
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import ALONE
+from stillskip.coord import ALONE, Connection
 from stillskip.errors import ConfigError, NotFound, RedisUnavailable, StaleRevision, StillskipError
 from stillskip.fleet.store import apply, migration
 from stillskip.fleet.store.apply import AppliedChange, FileSettings
@@ -38,7 +36,7 @@ from stillskip.fleet.store.redis_store import RedisDocuments
 from stillskip.fleet.store.replica import Replica, Scope
 from stillskip.fleet.store.rotation import follow_rotation, layers_in
 from stillskip.redact import MASK
-from stillskip.runtime.files import generated_secret
+from stillskip.runtime import generated_secret
 
 log = structlog.get_logger()
 

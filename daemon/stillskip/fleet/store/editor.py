@@ -7,10 +7,7 @@ from functools import partial
 from typing import Any
 
 from stillskip import limits
-from stillskip.config import Camera, CameraOptions, Watch
-from stillskip.config.fields import validate
-from stillskip.config.load import Table
-from stillskip.config.traits import Trait, settings_with
+from stillskip.config import Camera, CameraOptions, Table, Trait, Watch, settings_with, validate
 from stillskip.errors import ConfigError, Conflict, NotFound
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, GIVEN_AT, WATCH, Draft, starting_with
 from stillskip.fleet.store.encryption import has_masks, masked

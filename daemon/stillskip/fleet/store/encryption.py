@@ -9,8 +9,7 @@ from blake3 import blake3
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from stillskip.config import Camera, Watch
-from stillskip.config.traits import Trait, settings_with
+from stillskip.config import Camera, Trait, Watch, settings_with
 from stillskip.coord.cipher import decrypt, encrypt
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import Body, Document, Key

@@ -11,7 +11,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from stillskip.config.load import Table
+from stillskip.config import Table
 from stillskip.fleet.store.documents import REGION, WATCH
 from stillskip.regions import Region
 

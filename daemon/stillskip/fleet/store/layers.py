@@ -8,11 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from stillskip.config import Camera, CameraOptions, Config, Watch
-from stillskip.config.camera import zone_camera
-from stillskip.config.fields import validate
-from stillskip.config.load import Table
-from stillskip.config.traits import Trait, settings_with
+from stillskip.config import Camera, CameraOptions, Config, Table, Trait, Watch, settings_with, validate, zone_camera
+from stillskip.config.checks import check_watch_zones
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import (
     API,
@@ -212,10 +209,8 @@ class Layers:
         return validate(CameraOptions, {"captions": self.settings().get("captions", False)}).captions
 
     def stored(self) -> StoredCamera:
-        where = f"cameras.{self.name}."
-        camera = validate(Camera, self.table() | {"name": self.name}, where)
-        for zone in {watch.zone for watch in camera.watch if watch.zone} - camera.zones.keys():
-            raise ConfigError(f"{where}watch names the zone {zone}; its zones are: {', '.join(camera.zones) or 'none'}")
+        camera = validate(Camera, self.table() | {"name": self.name}, f"cameras.{self.name}.")
+        check_watch_zones(camera, camera.watch)
         return StoredCamera(camera, tuple(item.removeprefix(WATCH) for item in self.watches()), self._revision)
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from stillskip.fleet.store.documents import API, AT_UPGRADE, FILE, Draft
 from stillskip.fleet.store.items import region_item, region_of
 from stillskip.fleet.store.layers import Layers
-from stillskip.records.geometry import Geometry
+from stillskip.records import Geometry
 
 _FOLLOWED_US = 2 * 10**6  # after a change is stored, a daemon has taken it up
 

@@ -4,14 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from stillskip.config import Config
-from stillskip.coord.connection import Connection
+from stillskip.coord import Connection
 from stillskip.errors import RedisUnavailable
 from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.fleet.store.legacy_geometry import presumed_geometry
-from stillskip.records.geometry import parse_geometry
-from stillskip.records.jpegs import Jpeg
+from stillskip.records import Jpeg, Record, parse_geometry
 from stillskip.records.preview import decode, encode, geometry_in
-from stillskip.records.record import Record
 from stillskip.regions import Region, black_out, turned
 
 WITHHELD = "a mask was drawn over it later"

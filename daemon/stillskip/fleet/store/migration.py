@@ -7,9 +7,8 @@ from pathlib import Path
 import structlog
 from blake3 import blake3
 
-from stillskip.config import Config
-from stillskip.config.load import Table
-from stillskip.coord.connection import Connection
+from stillskip.config import Config, Table
+from stillskip.coord import Connection
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import API, GIVEN_AT, REGION, WATCH, WRONG, Draft, Parts
 from stillskip.fleet.store.items import fingerprint, region_item

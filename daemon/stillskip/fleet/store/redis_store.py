@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import fleet_key
+from stillskip.coord import Connection, fleet_key
 
 _LOG_KEPT, _KEYS_LOGGED = 1000, 100
 

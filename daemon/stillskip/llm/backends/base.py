@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from stillskip.models.prompt import Prompter
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 TOP_TOKENS = 20
 CUT_SHORT = " [cut short]"

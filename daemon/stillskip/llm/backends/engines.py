@@ -16,8 +16,7 @@ from stillskip.config.fields import read_secret
 from stillskip.errors import ConfigError, EngineUnavailable, ModelUnserved, RequestRefused
 from stillskip.models import Checkpoint
 from stillskip.redact import Url, scrub_reply
-from stillskip.runtime import http_client
-from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime import Backoff, Retry, http_client
 
 _ATTEMPTS, _BACKOFF = 3, Backoff(0.4, 1.0)
 

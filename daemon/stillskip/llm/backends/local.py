@@ -21,7 +21,7 @@ from stillskip.llm.backends.routing import BackendRequest
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, choose_precision, native_bfloat16
 from stillskip.models.prompt import Prompt, Prompter
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 Value = TypeVar("Value")
 _CPU_TOKENS, _GPU_TOKENS = 384, 4096  # in a pass. On a CPU more would only keep the first frame waiting.

@@ -13,7 +13,7 @@ from stillskip.errors import ConfigError, DeviceFailed, EngineUnavailable, Model
 from stillskip.llm.backends.base import Backend
 from stillskip.llm.backends.engines import Engines
 from stillskip.models import Checkpoint
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 BACKENDS = {"local": "stillskip.llm.backends.local:open_local", "vllm": "stillskip.llm.backends.vllm:open_vllm"}
 """By the setting `backend`. Each is called with a `BackendRequest`, and imported only when it is used."""

@@ -17,7 +17,7 @@ from stillskip.llm.backends.engines import Engine, Engines, Route
 from stillskip.llm.backends.routing import BackendRequest
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
-from stillskip.records.record import Record
+from stillskip.records import Record
 
 log = structlog.get_logger()
 

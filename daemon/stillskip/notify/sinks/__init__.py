@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from stillskip.records.notes import AlertEvent
+from stillskip.records import AlertEvent
 
 TIMEOUT_S = 10.0  # for one attempt
 ALERTS = frozenset({"raised", "cleared", "changed", "offline"})

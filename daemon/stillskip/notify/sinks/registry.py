@@ -15,7 +15,7 @@ from stillskip.config import Settings, Watch
 from stillskip.errors import ConfigError
 from stillskip.notify.sinks import Notification, Sink
 from stillskip.notify.sinks.webhook import WebhookSink
-from stillskip.records.notes import AlertEvent
+from stillskip.records import AlertEvent
 from stillskip.records.preview import encode
 from stillskip.units import iso_time
 

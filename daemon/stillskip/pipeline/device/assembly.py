@@ -13,10 +13,9 @@ from stillskip.pipeline.device.ops import Answer, Asking, Fetch, Fetched, Op
 from stillskip.pipeline.device.pruning import ClipLost, prune
 from stillskip.pipeline.device.repairs import choose_repairs, is_true, shown
 from stillskip.pipeline.device.rows import RowPool, Rows
-from stillskip.pipeline.messages.device import Clip, EarlyFrame, StepPosition
-from stillskip.pipeline.messages.steps import Announce, End, frames_lost
+from stillskip.pipeline.messages import Announce, Clip, EarlyFrame, End, StepPosition, frames_lost
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event, Gap, Offline
+from stillskip.records import Event, Gap, Offline
 from stillskip.records.repairs import INT8_FROM, Repairs
 from stillskip.units import NS
 

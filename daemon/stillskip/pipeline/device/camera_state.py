@@ -7,14 +7,13 @@ from collections.abc import Callable
 import numpy as np
 import structlog
 
+from stillskip.pipeline import messages
 from stillskip.pipeline.device.assembly import Assembly
 from stillskip.pipeline.device.clips import EncodedStep
 from stillskip.pipeline.device.encoder import Encoder, Track, Update
 from stillskip.pipeline.device.links import Link
 from stillskip.pipeline.device.ops import Answer
-from stillskip.pipeline.messages.device import Clip, EarlyFrame
 from stillskip.pipeline.messages.shared import SharedBlock
-from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, End, Free, Step, Taken, frames_lost
 from stillskip.pipeline.usage import UsageLog
 
 log = structlog.get_logger()
@@ -26,14 +25,18 @@ class CameraState:
     """One run on the device."""
 
     def __init__(
-        self, begin: Begin, link: Link, encoder: Encoder, send: Callable[[Clip | EarlyFrame | Announce], None]
+        self,
+        begin: messages.Begin,
+        link: Link,
+        encoder: Encoder,
+        send: Callable[[messages.Clip | messages.EarlyFrame | messages.Announce], None],
     ) -> None:
         self.run, self.camera, self.live, self.link = begin.run, begin.camera, begin.live, link
         self._encoder = encoder
         self.usage = UsageLog()
         self.assembly = Assembly(begin.run, encoder.memory.rows, self.usage, send)
         self.assembly.early_frames.watched = begin.watched
-        self.inbox: deque[Step | Announce | End] = deque()
+        self.inbox: deque[messages.Step | messages.Announce | messages.End] = deque()
         self.discarding: str | None = None  # the cause for which steps are dropped, not encoded
         self.served = 0  # patches, on the scheduler's clock
         self.short_since: float | None = None  # from when every batch with it has run out of memory
@@ -60,9 +63,9 @@ class CameraState:
         """Passes on all that needs no tower."""
         while self.inbox and self.assembly.op is None:
             item = self.inbox[0]
-            if isinstance(item, Announce):
+            if isinstance(item, messages.Announce):
                 self.assembly.add(item.event)
-            elif isinstance(item, End):
+            elif isinstance(item, messages.End):
                 self.forget_rows()
                 self._hold(None)
                 self.assembly.add(item)
@@ -76,7 +79,7 @@ class CameraState:
                 return
             self.inbox.popleft()
 
-    def _whole(self, change: CellChange) -> bool:
+    def _whole(self, change: messages.CellChange) -> bool:
         sound = self._track is not None and self._track.rows is not None and self._track.cached
         return not sound or change.fresh
 
@@ -84,7 +87,7 @@ class CameraState:
     def cost(self) -> int:
         """Of the step that waits for the tower, in patches. 0 if none does."""
         step = self.inbox[0] if self.inbox else None
-        if not isinstance(step, Step) or self.discarding or len(self.assembly.backlog) >= _BACKLOG:
+        if not isinstance(step, messages.Step) or self.discarding or len(self.assembly.backlog) >= _BACKLOG:
             return 0
         if step.change is None:
             cells = 0 if self._track and self._track.rows else math.prod(self._shape)
@@ -96,7 +99,7 @@ class CameraState:
     def update(self) -> Update:
         """For the step that waits for the tower. Afterwards call `finish_step`, or else `forget_rows`."""
         step = self.inbox[0]
-        assert isinstance(step, Step)
+        assert isinstance(step, messages.Step)
         if step.change and step.change.fresh:
             self.forget_rows()
         if self._track is None:
@@ -121,13 +124,13 @@ class CameraState:
 
     def _hold(self, picture: SharedBlock | None) -> None:
         if self._picture:
-            self.link.replies.append(Free(self._picture))
+            self.link.replies.append(messages.Free(self._picture))
         self._picture = picture
 
-    def _take_step(self) -> Step:
+    def _take_step(self) -> messages.Step:
         step = self.inbox.popleft()
-        assert isinstance(step, Step)
-        self.link.replies.append(Taken(self.run, with_picture=step.picture is not None))
+        assert isinstance(step, messages.Step)
+        self.link.replies.append(messages.Taken(self.run, with_picture=step.picture is not None))
         if step.change:
             self._shape = step.change.recompute.shape
             self._fresh |= step.change.fresh
@@ -147,8 +150,8 @@ class CameraState:
         step = self._take_step()
         self.usage.drop(cause, len(step.stamps))
         self.forget_rows()
-        self.assembly.add(frames_lost(cause, step.stamps))
+        self.assembly.add(messages.frames_lost(cause, step.stamps))
 
     def break_off(self) -> None:
         """Its ingest process is gone. What is encoded goes out, and the supervisor accounts for the rest."""
-        self.inbox = deque([End(self.run)])
+        self.inbox = deque([messages.End(self.run)])

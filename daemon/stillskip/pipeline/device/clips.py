@@ -7,7 +7,7 @@ import numpy as np
 from stillskip.pipeline.device.ops import Asking, Compare
 from stillskip.pipeline.device.pruning import worth_keeping
 from stillskip.pipeline.device.rows import RowPool, Rows
-from stillskip.pipeline.messages.steps import Rules, Stamp
+from stillskip.pipeline.messages import Rules, Stamp
 
 FULL_RECORD_EVERY_S = 60.0
 QUIET_STEPS = 4  # after this many steps without change, the next change is an event

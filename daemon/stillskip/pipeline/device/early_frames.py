@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from stillskip.pipeline.device.clips import EncodedStep
-from stillskip.pipeline.messages.device import StepPosition
-from stillskip.pipeline.messages.steps import Stamp
+from stillskip.pipeline.messages import Stamp, StepPosition
 
 
 @dataclass

@@ -20,7 +20,7 @@ from stillskip.pipeline.device.ops import Answer, Compare, Fetch, Fetched, Op
 from stillskip.pipeline.device.rows import SPARE_ROW, Rows
 from stillskip.pipeline.device.runners import choose_runner
 from stillskip.pipeline.device.transfer import DeviceEvent, Section, TransferBuffer
-from stillskip.pipeline.messages.device import Loaded
+from stillskip.pipeline.messages import Loaded
 from stillskip.records.repairs import block_size, int8_row
 
 

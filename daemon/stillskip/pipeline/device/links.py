@@ -5,20 +5,11 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stillskip.pipeline.messages.channel import Channel, Closed
-from stillskip.pipeline.messages.device import (
-    Clip,
-    DeviceToSupervisor,
-    EarlyFrame,
-    FreeRows,
-    RowsTaken,
-    SupervisorToDevice,
-)
+from stillskip.pipeline import messages
 from stillskip.pipeline.messages.rows import RowSender
 from stillskip.pipeline.messages.shared import SharedMemory
-from stillskip.pipeline.messages.steps import DeviceToIngest, IngestToDevice
 
-SupervisorChannel = Channel[DeviceToSupervisor, SupervisorToDevice]
+SupervisorChannel = messages.Channel[messages.DeviceToSupervisor, messages.SupervisorToDevice]
 _SUPERVISOR_BACKLOG = 16  # sends
 
 
@@ -27,9 +18,9 @@ class Link:
     """The connection to one ingest process. Its memory stays readable after that process is gone."""
 
     number: int
-    channel: Channel[DeviceToIngest, IngestToDevice]
+    channel: messages.Channel[messages.DeviceToIngest, messages.IngestToDevice]
     memory: SharedMemory
-    replies: list[DeviceToIngest] = field(default_factory=list)  # until the next `flush`
+    replies: list[messages.DeviceToIngest] = field(default_factory=list)  # until the next `flush`
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,7 @@ class Links:
         """Both are descriptors. Each new link's number, socket and memory come through `control_socket`."""
         self.supervisor, self._control_socket = supervisor, socket.socket(fileno=control_socket)
         self.rows = RowSender(SharedMemory(row_memory))
-        self.for_supervisor: list[DeviceToSupervisor] = []  # until the next `flush`
+        self.for_supervisor: list[messages.DeviceToSupervisor] = []  # until the next `flush`
         self._links: list[Link] = []
         self._selector = selectors.DefaultSelector()
         self._selector.register(supervisor, selectors.EVENT_READ)
@@ -59,13 +50,15 @@ class Links:
         """Whether there is something to receive."""
         return bool(self._selector.select(timeout_s))
 
-    def receive(self) -> Iterator[tuple[Link, IngestToDevice | Broken] | tuple[None, SupervisorToDevice]]:
+    def receive(
+        self,
+    ) -> Iterator[tuple[Link, messages.IngestToDevice | Broken] | tuple[None, messages.SupervisorToDevice]]:
         for key, _ in self._selector.select(0):
             if key.fileobj is self._control_socket:
                 self._admit()
             elif key.fileobj is self.supervisor:
                 for message in self.supervisor.receive():
-                    if isinstance(message, RowsTaken | FreeRows):
+                    if isinstance(message, messages.RowsTaken | messages.FreeRows):
                         self.rows.receive(message)
                     else:
                         yield None, message
@@ -75,15 +68,15 @@ class Links:
     def _admit(self) -> None:
         number, descriptors, _, _ = socket.recv_fds(self._control_socket, 32, 2)
         if not number:
-            raise Closed
-        link = Link(int(number), Channel(socket.socket(fileno=descriptors[0])), SharedMemory(descriptors[1]))
+            raise messages.Closed
+        link = Link(int(number), messages.Channel(socket.socket(fileno=descriptors[0])), SharedMemory(descriptors[1]))
         self._links.append(link)
         self._selector.register(link.channel, selectors.EVENT_READ, link)
 
-    def _read(self, link: Link) -> list[IngestToDevice] | list[Broken]:
+    def _read(self, link: Link) -> list[messages.IngestToDevice] | list[Broken]:
         try:
             return link.channel.receive()
-        except Closed:
+        except messages.Closed:
             self._selector.unregister(link.channel)
             self._links.remove(link)
             link.channel.close()
@@ -95,6 +88,9 @@ class Links:
             link.channel.send(*link.replies)
             link.replies.clear()
         self.supervisor.send(
-            *(self.rows.share(each) if isinstance(each, Clip | EarlyFrame) else each for each in self.for_supervisor)
+            *(
+                self.rows.share(each) if isinstance(each, messages.Clip | messages.EarlyFrame) else each
+                for each in self.for_supervisor
+            )
         )
         self.for_supervisor.clear()

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import torch
 
 from stillskip.models.precision import used_memory
+from stillskip.pipeline import messages
 from stillskip.pipeline.device.assembly import CloseClip
 from stillskip.pipeline.device.camera_state import CameraState
 from stillskip.pipeline.device.encoder import Encoder, Submitted
 from stillskip.pipeline.device.links import Broken, Link, Links
 from stillskip.pipeline.device.schedule import Scheduler
-from stillskip.pipeline.messages.device import DeviceReport, Discard, ForgetBase, GaveUp, LinkClosed, Watched
-from stillskip.pipeline.messages.steps import Announce, Begin, End, Step
 
 _REPORT_S = 0.25
 _GATHER_S = 0.1  # an idle device wakes no more often for live cameras, so that their steps share batches
@@ -72,11 +71,11 @@ class DeviceLoop:
     def _receive(self) -> None:
         for link, message in self._links.receive():
             match message:
-                case Begin() if link:
+                case messages.Begin() if link:
                     self._cameras[message.run] = CameraState(
                         message, link, self._encoder, self._links.for_supervisor.append
                     )
-                case Step() | Announce() | End():
+                case messages.Step() | messages.Announce() | messages.End():
                     camera_state = self._cameras[message.run]
                     if not camera_state.inbox:
                         self._scheduler.arrive(camera_state)
@@ -89,11 +88,11 @@ class DeviceLoop:
                     ):
                         camera_state.break_off()
                         self._busy[camera_state] = None
-                case Discard() if message.run in self._cameras:
+                case messages.Discard() if message.run in self._cameras:
                     self._cameras[message.run].discarding = "shutdown"
-                case ForgetBase() if message.run in self._cameras:
+                case messages.ForgetBase() if message.run in self._cameras:
                     self._cameras[message.run].assembly.builder.forget_base()
-                case Watched() if message.run in self._cameras:
+                case messages.Watched() if message.run in self._cameras:
                     self._cameras[message.run].assembly.early_frames.watched = message.watched
 
     def _advance(self) -> None:
@@ -166,7 +165,7 @@ class DeviceLoop:
                 camera_state.assembly.add(CloseClip())
         elif hopeless:
             camera_state.discarding = "out_of_memory"
-            self._links.for_supervisor.append(GaveUp(camera_state.run, "out of device memory"))
+            self._links.for_supervisor.append(messages.GaveUp(camera_state.run, "out of device memory"))
 
     def _retire(self) -> None:
         if ended := [camera_state for camera_state in self._busy if camera_state.assembly.ended]:
@@ -174,7 +173,7 @@ class DeviceLoop:
         for camera_state in ended:
             del self._cameras[camera_state.run]
             if camera_state.link not in self._broken:
-                self._links.for_supervisor.append(End(camera_state.run))
+                self._links.for_supervisor.append(messages.End(camera_state.run))
         self._busy = {
             camera_state: None
             for camera_state in self._busy
@@ -186,10 +185,12 @@ class DeviceLoop:
             if all(camera_state.link is not link for camera_state in self._cameras.values())
         ]:
             self._broken.remove(link)
-            self._links.for_supervisor.append(LinkClosed(link.number))
+            self._links.for_supervisor.append(messages.LinkClosed(link.number))
 
     def _report(self, cameras: list[CameraState]) -> None:
         usage = {camera_state.run: taken for camera_state in cameras if (taken := camera_state.usage.take())}
-        report = DeviceReport(usage, self._memory.caches.used_bytes, used_memory(self._encoder.device), self._busy_s)
+        report = messages.DeviceReport(
+            usage, self._memory.caches.used_bytes, used_memory(self._encoder.device), self._busy_s
+        )
         self._links.for_supervisor.append(report)
         self._reported_at = time.monotonic()

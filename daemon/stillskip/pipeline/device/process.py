@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from stillskip.errors import ModelError, StillskipError
 from stillskip.models import Checkpoint, family_of
 from stillskip.pipeline.device.links import Links, SupervisorChannel
-from stillskip.pipeline.messages.device import Load
+from stillskip.pipeline.messages import Load
 from stillskip.runtime.process import release_memory
 
 if TYPE_CHECKING:

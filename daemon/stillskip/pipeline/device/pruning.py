@@ -4,7 +4,7 @@ import numpy as np
 
 from stillskip.models.budget import retained
 from stillskip.pipeline.device.ops import Asking, Compare
-from stillskip.pipeline.messages.steps import Rules
+from stillskip.pipeline.messages import Rules
 
 # The detector tells change from noise better than a cosine can, so a cell that it has not
 # reported needs to have moved this much further.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stillskip.errors import SourceError
+from stillskip.pipeline import messages
 from stillskip.pipeline.ingest import reconnect
 from stillskip.pipeline.ingest.feed import Feed, FrameSink
 from stillskip.pipeline.ingest.limiter import DecodeLimiter
@@ -18,27 +19,9 @@ from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.ingest.sources.registry import source_for
 from stillskip.pipeline.ingest.stepper import Stepper
 from stillskip.pipeline.ingest.zones import Cutter, ZonePart, ZoneSplitter
-from stillskip.pipeline.messages.channel import Channel
-from stillskip.pipeline.messages.ingest import (
-    Answer,
-    ChangeDecoder,
-    HangUp,
-    IngestToSupervisor,
-    Offer,
-    PictureKept,
-    Progress,
-    Retune,
-    SessionOver,
-    Snapshot,
-    SourceOver,
-    Start,
-    State,
-    StateChange,
-    SupervisorToIngest,
-)
 from stillskip.pipeline.usage import Usage, UsageLog
 from stillskip.records.preview import jpeg
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import start_thread
 
 if TYPE_CHECKING:
     from stillskip.pipeline.ingest.sources.whip import WhipSource
@@ -49,8 +32,8 @@ class CameraRun:
 
     def __init__(
         self,
-        start: Start,
-        supervisor: Channel[IngestToSupervisor, SupervisorToIngest],
+        start: messages.Start,
+        supervisor: messages.Channel[messages.IngestToSupervisor, messages.SupervisorToIngest],
         sender: Sender,
         limiter: DecodeLimiter,
         parent: "CameraRun | None" = None,
@@ -63,20 +46,20 @@ class CameraRun:
         self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: limiter.take(start.run))
         self._stepper.on_step, self._stopped = self._step_queued, False
         self._stepper.snapshots = self.snapshots = SnapshotSelector(
-            self._usage, lambda kept: supervisor.send(PictureKept(start.run, kept)), start.pictures
+            self._usage, lambda kept: supervisor.send(messages.PictureKept(start.run, kept)), start.pictures
         )
         self.zones = {zone.run: CameraRun(zone, supervisor, sender, limiter, self) for zone in start.zones.values()}
         if parent is None:
             self._open_source(start)
 
-    def _sink(self, start: Start) -> FrameSink:
+    def _sink(self, start: messages.Start) -> FrameSink:
         parts = [ZonePart(self._stepper, start.published_ns)]
         for name, zone in start.zones.items():
             stepper = self.zones[zone.run]._stepper
             parts.append(ZonePart(stepper, zone.published_ns, Cutter(start.camera.zones[name], self._stepper, stepper)))
         return ZoneSplitter(parts) if start.zones else self._stepper
 
-    def _open_source(self, start: Start) -> None:
+    def _open_source(self, start: messages.Start) -> None:
         self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
         self._feed.nvdec = Nvdec(start.camera, start.gpu, start.may_ask_for_gpu)
         self._feed.published_ns = min(each.published_ns for each in (start, *start.zones.values()))
@@ -91,7 +74,7 @@ class CameraRun:
         pixels, context_failed = cause.pixels if isinstance(cause, WantsNvdec) else 0, type(cause) is NvdecFailed
         self._stopped = True
         self._supervisor.send(
-            *(ChangeDecoder(number, pixels, context_failed) for number in (self._number, *self.zones))
+            *(messages.ChangeDecoder(number, pixels, context_failed) for number in (self._number, *self.zones))
         )
         self._feed.hand_back(str(cause))
 
@@ -100,12 +83,12 @@ class CameraRun:
         """All of it is with the device."""
         return self.queue.ended
 
-    def _change_state(self, state: State, error: str | None) -> None:
+    def _change_state(self, state: messages.State, error: str | None) -> None:
         for run in (self, *self.zones.values()):
-            self._supervisor.send(*run.report(), StateChange(run._number, state, error))
+            self._supervisor.send(*run.report(), messages.StateChange(run._number, state, error))
 
     def _session_over(self, session: str) -> None:
-        self._supervisor.send(SessionOver(self._number, session))
+        self._supervisor.send(messages.SessionOver(self._number, session))
 
     def _pixels(self, picture: Picture) -> np.ndarray:
         with self._limiter.watched(self._number):
@@ -114,7 +97,7 @@ class CameraRun:
     def _send_pixels(self) -> None:
         if (view := self._stepper.view) and (latest := self._stepper.latest):
             self._supervisor.send(
-                Progress(
+                messages.Progress(
                     self._number, Usage(), replace(view, pixels=self._pixels(latest)), self._parent._feed.duration_s
                 )
             )
@@ -131,16 +114,18 @@ class CameraRun:
         if self._parent is self:
             self._feed.check(elapsed_s)
 
-    def report(self) -> list[IngestToSupervisor]:
+    def report(self) -> list[messages.IngestToSupervisor]:
         usage = self._usage.take()
-        return [Progress(self._number, usage, self._stepper.view, self._parent._feed.duration_s)] if usage else []
+        return (
+            [messages.Progress(self._number, usage, self._stepper.view, self._parent._feed.duration_s)] if usage else []
+        )
 
     def leave(self) -> None:
         """Once it is over. A file that ended by itself stays on the page, with its last picture."""
         self._supervisor.send(*self.report())
         if not self._stopped:
             self._send_pixels()
-        self._supervisor.send(SourceOver(self._number))
+        self._supervisor.send(messages.SourceOver(self._number))
 
     async def stop(self, reason: str) -> None:
         """FFmpeg cannot be interrupted, so the thread ends at its next packet or timeout, or with the process."""
@@ -153,16 +138,18 @@ class CameraRun:
         latest = self._stepper.latest
         return jpeg(self._pixels(latest), latest.shown_size) if latest else None
 
-    async def answer(self, request: Retune | Snapshot | Offer | HangUp) -> bytes | Answer | bool | None:
+    async def answer(
+        self, request: messages.Retune | messages.Snapshot | messages.Offer | messages.HangUp
+    ) -> bytes | messages.Answer | bool | None:
         match request:
-            case Retune():
+            case messages.Retune():
                 self._stepper.camera = self.queue.camera = request.camera
                 return None
-            case Snapshot():
+            case messages.Snapshot():
                 return await asyncio.to_thread(self._snapshot)
-            case Offer():
+            case messages.Offer():
                 return await self._whip().accept(request.sdp)
-            case HangUp():
+            case messages.HangUp():
                 return await self._whip().hang_up(request.session)
 
     def _whip(self) -> "WhipSource":

@@ -15,7 +15,7 @@ from stillskip.pipeline.ingest.motion.detector import Detector
 from stillskip.pipeline.ingest.motion.samples import Sampler, Samples
 from stillskip.pipeline.ingest.motion.thumbnails import SIDE, CellMap, thumbnail
 from stillskip.pipeline.ingest.picture import Picture
-from stillskip.pipeline.messages.steps import CellChange
+from stillskip.pipeline.messages import CellChange
 from stillskip.regions import outside
 
 

@@ -18,10 +18,9 @@ from stillskip.pipeline.ingest.picture import Orientation, Picture, check_frame_
 from stillskip.pipeline.ingest.thermal import Levels, is_deep_grey
 from stillskip.pipeline.ingest.timing.drift import Arrival
 from stillskip.pipeline.ingest.timing.timeline import Timeline
-from stillskip.pipeline.messages.ingest import State
-from stillskip.pipeline.messages.steps import Stamp
+from stillskip.pipeline.messages import Stamp, State
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event, Gap, Offline, Online
+from stillskip.records import Event, Gap, Offline, Online
 from stillskip.redact import scrub
 from stillskip.units import NS, format_time
 

@@ -14,7 +14,7 @@ from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from stillskip import limits
 from stillskip.config import Camera
 from stillskip.errors import SourceError
-from stillskip.records.geometry import Geometry
+from stillskip.records import Geometry
 from stillskip.regions import Region, black_out
 
 _UNSPECIFIED = 2

@@ -20,9 +20,9 @@ from stillskip.errors import ConfigError, SourceError, StillskipError
 from stillskip.pipeline.ingest.feed import Feed, Frame
 from stillskip.pipeline.ingest.picture import Picture, Scaler
 from stillskip.pipeline.ingest.sources.registry import source_for
-from stillskip.pipeline.messages.steps import Stamp
+from stillskip.pipeline.messages import Stamp
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event, Offline
+from stillskip.records import Event, Offline
 from stillskip.records.preview import KEPT_SIDE, encode, fitted
 from stillskip.redact import scrub
 from stillskip.runtime import logs

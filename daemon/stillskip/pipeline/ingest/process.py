@@ -7,25 +7,11 @@ import socket
 import structlog
 
 from stillskip.errors import StillskipError
+from stillskip.pipeline import messages
 from stillskip.pipeline.ingest.camera_run import CameraRun
 from stillskip.pipeline.ingest.compiled.library import library
 from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.sender import Sender
-from stillskip.pipeline.messages.channel import Channel
-from stillskip.pipeline.messages.device import Discard
-from stillskip.pipeline.messages.ingest import (
-    Answer,
-    Heartbeat,
-    Hold,
-    IngestToSupervisor,
-    KeepPictures,
-    Reply,
-    Request,
-    StandBy,
-    Start,
-    Stop,
-    SupervisorToIngest,
-)
 from stillskip.pipeline.messages.shared import SharedMemory
 
 log = structlog.get_logger()
@@ -38,7 +24,10 @@ class MainThread:
     """The event loop of an ingest process, which holds its runs."""
 
     def __init__(
-        self, supervisor: Channel[IngestToSupervisor, SupervisorToIngest], sender: Sender, limiter: DecodeLimiter
+        self,
+        supervisor: messages.Channel[messages.IngestToSupervisor, messages.SupervisorToIngest],
+        sender: Sender,
+        limiter: DecodeLimiter,
     ) -> None:
         self._supervisor, self._sender, self._limiter = supervisor, sender, limiter
         self._runs: dict[int, CameraRun] = {}
@@ -54,27 +43,27 @@ class MainThread:
                     self._obey(message, tasks)
                     await asyncio.sleep(0)  # hundreds of cameras may start at once, and the heartbeat must go on
 
-    def _obey(self, message: SupervisorToIngest, tasks: asyncio.TaskGroup) -> None:
+    def _obey(self, message: messages.SupervisorToIngest, tasks: asyncio.TaskGroup) -> None:
         run = self._runs.get(message.run)
         match message:
-            case Start():
+            case messages.Start():
                 parent = CameraRun(message, self._supervisor, self._sender, self._limiter)
                 self._runs |= {message.run: parent} | parent.zones
-            case Request():
+            case messages.Request():
                 tasks.create_task(self._answer(run, message))
-            case Stop() if run:
+            case messages.Stop() if run:
                 tasks.create_task(run.stop(message.reason))
-            case Discard() if run:
+            case messages.Discard() if run:
                 run.queue.discard("shutdown")
-            case StandBy() if run:
+            case messages.StandBy() if run:
                 run.stand_by(message.until_ns)
-            case KeepPictures() if run:
+            case messages.KeepPictures() if run:
                 run.snapshots.wanted = message.wanted
-            case Hold() if run:
+            case messages.Hold() if run:
                 run.queue.hold(message.held)
 
-    async def _answer(self, run: CameraRun | None, request: Request) -> None:
-        body: bytes | Answer | bool | StillskipError | None
+    async def _answer(self, run: CameraRun | None, request: messages.Request) -> None:
+        body: bytes | messages.Answer | bool | StillskipError | None
         try:
             body = await run.answer(request.body) if run else None
         except StillskipError as error:
@@ -82,7 +71,7 @@ class MainThread:
         except Exception as error:  # a stranger's offer must not take other cameras down
             log.exception("a request failed unexpectedly")
             body = StillskipError(f"internal error: {type(error).__name__}")
-        self._supervisor.send(Reply(request.run, request.number, body))
+        self._supervisor.send(messages.Reply(request.run, request.number, body))
 
     async def _report(self) -> None:
         while True:
@@ -92,15 +81,17 @@ class MainThread:
             for run in self._runs.values():
                 run.check(_REPORT_S)
             reports = [report for run in self._runs.values() for report in run.report()]
-            self._supervisor.send(Heartbeat(self._limiter.stuck(_STUCK_REPORTS)), *reports)
+            self._supervisor.send(messages.Heartbeat(self._limiter.stuck(_STUCK_REPORTS)), *reports)
             if over:
                 gc.collect()  # a run's parts refer to each other, and hold frames that the collector does not weigh
             await asyncio.sleep(_REPORT_S)
 
 
-def serve(supervisor: Channel[IngestToSupervisor, SupervisorToIngest], descriptors: list[int]) -> None:
+def serve(
+    supervisor: messages.Channel[messages.IngestToSupervisor, messages.SupervisorToIngest], descriptors: list[int]
+) -> None:
     link, memory = descriptors
     library()  # now, since a camera that waited for the compiler would count as stuck
     limiter = DecodeLimiter()
-    sender = Sender(Channel(socket.socket(fileno=link)), SharedMemory(memory), limiter)
+    sender = Sender(messages.Channel(socket.socket(fileno=link)), SharedMemory(memory), limiter)
     asyncio.new_event_loop().run_until_complete(MainThread(supervisor, sender, limiter).run())

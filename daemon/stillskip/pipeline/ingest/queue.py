@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from stillskip.config import Camera
 from stillskip.models import Family
 from stillskip.pipeline.ingest.picture import Picture
-from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, End, Rules, Stamp, frames_lost
+from stillskip.pipeline.messages import Announce, Begin, CellChange, End, Rules, Stamp, frames_lost
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event, Gap, Offline
+from stillskip.records import Event, Gap, Offline
 from stillskip.regions import Region
 
 _STEPS_WAITING, _STEPS_SENT = 256, 64  # of any kind: an unchanged step is only a few numbers

@@ -9,7 +9,7 @@ from stillskip.config import Camera
 from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.nvdec import NvdecFailed, WantsNvdec
-from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime import Backoff, Retry
 
 log = structlog.get_logger()
 

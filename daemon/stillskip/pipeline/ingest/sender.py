@@ -10,10 +10,9 @@ from stillskip.models.cells import cell_shape
 from stillskip.pipeline.ingest.cell_writer import CellWriter
 from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
-from stillskip.pipeline.messages.channel import Channel, Closed
+from stillskip.pipeline.messages import Begin, Channel, Closed, DeviceToIngest, End, Free, IngestToDevice, Step
 from stillskip.pipeline.messages.shared import SharedBlock, SharedMemory
-from stillskip.pipeline.messages.steps import Begin, DeviceToIngest, End, Free, IngestToDevice, Step
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import start_thread
 
 
 class Sender:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from stillskip.config import Camera
 from stillskip.pipeline.ingest.picture import Picture, Scaler
-from stillskip.pipeline.messages.steps import CellChange
+from stillskip.pipeline.messages import CellChange
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.jpegs import REFRESH_S, Jpeg
+from stillskip.records import Jpeg
+from stillskip.records.jpegs import REFRESH_S
 from stillskip.records.preview import KEPT_SIDE, encode, fitted
 from stillskip.units import NS
 

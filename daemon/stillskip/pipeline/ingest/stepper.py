@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from stillskip.config import Camera
-from stillskip.config.traits import Trait, settings_with
+from stillskip.config import Camera, Trait, settings_with
 from stillskip.errors import CameraUnfit
 from stillskip.models import Family
 from stillskip.models.budget import check_clip_size
@@ -16,12 +15,9 @@ from stillskip.pipeline.ingest.detection import motion_for
 from stillskip.pipeline.ingest.picture import Picture
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.ingest.snapshots import SnapshotSelector
-from stillskip.pipeline.messages.device import Loaded
-from stillskip.pipeline.messages.ingest import View
-from stillskip.pipeline.messages.steps import CellChange, Rules, Stamp
+from stillskip.pipeline.messages import CellChange, Loaded, Rules, Stamp, View
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event, Offline
-from stillskip.records.geometry import Geometry
+from stillskip.records import Event, Geometry, Offline
 from stillskip.records.record import DTYPES
 
 _RESETTING_SETTINGS = settings_with(Trait.RESETS_DETECTOR, Camera)

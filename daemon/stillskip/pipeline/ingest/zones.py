@@ -11,9 +11,8 @@ import numpy as np
 
 from stillskip.pipeline.ingest.picture import Orientation, Picture, Scaler
 from stillskip.pipeline.ingest.stepper import Stepper
-from stillskip.pipeline.messages.steps import Stamp
-from stillskip.records.events import Event, Offline, Online
-from stillskip.records.geometry import Geometry
+from stillskip.pipeline.messages import Stamp
+from stillskip.records import Event, Geometry, Offline, Online
 from stillskip.regions import Region, black_out, within
 
 _ALIGN = 4  # pixels, so that colour planes and interlaced fields keep their places

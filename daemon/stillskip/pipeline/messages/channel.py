@@ -5,7 +5,7 @@ import queue
 import socket
 from typing import Any, Generic, TypeVar
 
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import start_thread
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")

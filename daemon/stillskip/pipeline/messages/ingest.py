@@ -11,7 +11,7 @@ from stillskip.config import Camera
 from stillskip.errors import StillskipError
 from stillskip.pipeline.messages.device import Discard, Loaded
 from stillskip.pipeline.usage import Usage
-from stillskip.records.jpegs import Jpeg
+from stillskip.records import Jpeg
 
 
 class State(StrEnum):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillskip.pipeline.messages.shared import SharedBlock
-from stillskip.records.events import Event, Gap
+from stillskip.records import Event, Gap
 
 
 @dataclass(frozen=True, slots=True)

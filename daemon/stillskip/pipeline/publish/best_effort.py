@@ -5,8 +5,7 @@ from collections import deque
 
 from stillskip.config import Camera
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.jpegs import Jpeg
-from stillskip.records.record import Record
+from stillskip.records import Jpeg, Record
 
 _PICTURE_BYTES = 16 * 10**6
 _FEWEST_EARLY_FRAMES, _MAX_EARLY_FRAMES = 8, 64

@@ -3,10 +3,9 @@
 import threading
 from typing import Any
 
-from stillskip.coord.connection import REDIS_BACKOFF, Command
-from stillskip.coord.keys import CAMERAS
+from stillskip.coord import CAMERAS, REDIS_BACKOFF, Command
 from stillskip.errors import StillskipError
-from stillskip.runtime.retry import Retry
+from stillskip.runtime import Retry
 
 
 class CameraList:

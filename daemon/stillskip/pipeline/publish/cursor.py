@@ -8,7 +8,8 @@ whether from a full spool, a crash or a failover, and a gap event says so.
 from dataclasses import dataclass, replace
 
 from stillskip.pipeline.publish.message import SpoolMessage
-from stillskip.records.events import Gap, Place
+from stillskip.records import Gap
+from stillskip.records.events import Place
 from stillskip.stored_json import StoredJson
 
 

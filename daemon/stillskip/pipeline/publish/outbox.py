@@ -16,20 +16,16 @@ import msgpack
 import structlog
 
 from stillskip.config import Camera
-from stillskip.coord.connection import REDIS_BACKOFF, Command
-from stillskip.coord.keys import key
+from stillskip.coord import REDIS_BACKOFF, Command, key
 from stillskip.errors import CameraTaken, StillskipError
 from stillskip.pipeline.publish.best_effort import BestEffortQueue, early_frames_kept
 from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.pipeline.publish.sequencer import Sequencer, Write
 from stillskip.pipeline.publish.spool import Spool, Spooled
 from stillskip.pipeline.usage import UsageLog
+from stillskip.records import Event, Gap, Jpeg, Meta, Offline, Record, end_ns, event_data
 from stillskip.records.codec import Fields, encode
-from stillskip.records.events import Event, Gap, Offline, event_data
-from stillskip.records.jpegs import Jpeg
-from stillskip.records.meta import Meta, end_ns
-from stillskip.records.record import Record
-from stillskip.runtime.retry import Retry
+from stillskip.runtime import Retry
 from stillskip.units import NS
 
 log = structlog.get_logger()
@@ -60,6 +56,7 @@ class Outbox:
         self.spool = Spool(folder, self._dropped)
         self._wake, self._on_claim = wake, on_claim
         self._sequencer = Sequencer(self.name, self.spool.owner, self.spool.receipt())
+        self.streams = self._sequencer.streams
         self._offline: Offline | None = None  # the last event, if it is that
         self._unreadable = 0
         self._run_id, self._serial, self._position = uuid.uuid4().hex, 0, (0, 0)
@@ -86,26 +83,6 @@ class Outbox:
     @property
     def congested(self) -> bool:
         return self.waiting > _CONGESTED or self._best_effort.congested
-
-    @property
-    def published_until_ns(self) -> int:
-        return self._sequencer.cursor.until_ns
-
-    @property
-    def recorded_until_ns(self) -> int:
-        return self._sequencer.cursor.recorded_ns
-
-    @property
-    def covered_until_ns(self) -> int:
-        return self._sequencer.covered_until_ns
-
-    @property
-    def watched(self) -> bool:
-        return self._sequencer.watched
-
-    @property
-    def followed(self) -> bool:
-        return self._sequencer.followed
 
     def picture(self, picture: Jpeg) -> None:
         """It goes before any record, so that it is there when an alert needs it."""
@@ -173,7 +150,7 @@ class Outbox:
             self._on_reply = self._claimed
             return self._sequencer.claim(_open_s(self.camera))
         while self.camera and (picture := self._best_effort.next_picture()):
-            if self.may_drop and picture.time_ns < self.covered_until_ns:
+            if self.may_drop and picture.time_ns < self.streams.covered_until_ns:
                 self._best_effort.remove(picture, written=False)
                 continue
             self._on_reply = partial(self._pictured, picture)
@@ -182,7 +159,7 @@ class Outbox:
             spooled, message = head
             meta: Meta | None = msgpack.unpackb(message.fields[b"meta"]) if message.is_record else None
             delivered = partial(self._delivered, spooled, message, meta, time.perf_counter())
-            if self._sequencer.cursor.covers(message):  # its reply was lost
+            if self.streams.cursor.covers(message):  # its reply was lost
                 delivered()
                 continue
             if self._give_way(spooled, message, refused=False):
@@ -202,7 +179,9 @@ class Outbox:
 
     def _give_way(self, spooled: Spooled, message: SpoolMessage, refused: bool) -> bool:
         """Drops what another daemon has covered. The gap before that one's first record stands for what it missed."""
-        if not self.may_drop or not (message.time_ns < self.covered_until_ns or (refused and not message.is_record)):
+        if not self.may_drop or not (
+            message.time_ns < self.streams.covered_until_ns or (refused and not message.is_record)
+        ):
             return False
         self.spool.remove(spooled)
         self._losses, self._sequencer.loss = self._losses + 1, "takeover"
@@ -243,7 +222,7 @@ class Outbox:
         self._on_claim(self.name)
         # A gap goes out with the next message, and a camera that is offline would make none.
         if self._sequencer.loss and not self.waiting and (offline := self._offline):
-            self.announce(replace(offline, time_ns=max(offline.time_ns, self.covered_until_ns)))
+            self.announce(replace(offline, time_ns=max(offline.time_ns, self.streams.covered_until_ns)))
         if isinstance(self.problem, CameraTaken):
             self._note(None)
 

@@ -10,8 +10,7 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.config import Camera, Settings
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import CAMERAS
+from stillskip.coord import CAMERAS, Connection
 from stillskip.errors import CameraTaken, StillskipError
 from stillskip.pipeline.publish import scripts
 from stillskip.pipeline.publish.camera_list import CameraList
@@ -19,7 +18,7 @@ from stillskip.pipeline.publish.outbox import Outbox
 from stillskip.pipeline.publish.sequencer import script_keys
 from stillskip.pipeline.publish.spool import GRACE_S
 from stillskip.pipeline.publish.writers import Writers
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import start_thread
 
 log = structlog.get_logger()
 

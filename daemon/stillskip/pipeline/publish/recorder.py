@@ -8,14 +8,12 @@ import structlog
 
 from stillskip.config import Camera
 from stillskip.errors import StillskipError
-from stillskip.pipeline.messages.device import Clip, EarlyFrame, Loaded
+from stillskip.pipeline.messages import Clip, EarlyFrame, Loaded
+from stillskip.pipeline.publish.sequencer import StreamState
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records.events import Event, Gap, Offline, Online, event_data
+from stillskip.records import Event, Gap, Jpeg, Meta, Offline, Online, Record, event_data, next_id
 from stillskip.records.hashing import record_hash
-from stillskip.records.ids import next_id
-from stillskip.records.jpegs import Jpeg
-from stillskip.records.meta import Meta
-from stillskip.records.record import DTYPES, Record
+from stillskip.records.record import DTYPES
 
 log = structlog.get_logger()
 
@@ -25,6 +23,7 @@ class Outlet(Protocol):
 
     camera: Camera | None
     usage: UsageLog
+    streams: StreamState
     problem: StillskipError | None
     tried: bool
     """By now `problem` says whether another daemon has the name."""
@@ -38,24 +37,6 @@ class Outlet(Protocol):
     @property
     def congested(self) -> bool:
         """A file should wait."""
-
-    @property
-    def published_until_ns(self) -> int: ...
-
-    @property
-    def recorded_until_ns(self) -> int: ...
-
-    @property
-    def covered_until_ns(self) -> int:
-        """How far another daemon has published, since this one wanted to."""
-
-    @property
-    def watched(self) -> bool:
-        """A worker wants early frames."""
-
-    @property
-    def followed(self) -> bool:
-        """A worker or an archiver has a use for pictures."""
 
     def publish(self, record: Record) -> None: ...
 

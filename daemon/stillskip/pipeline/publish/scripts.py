@@ -4,7 +4,7 @@
 does so for pictures. Age counts from the write, so a record that was spooled still gets read.
 """
 
-from stillskip.coord.lease import LEASE_LUA
+from stillskip.coord import LEASE_LUA
 
 KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses", "pictures", "picture_sizes", "archivers")
 LEASE_MS = 10_000

@@ -2,24 +2,20 @@
 
 import json
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgpack
 import structlog
 
-from stillskip.coord.connection import Command, script
-from stillskip.coord.keys import key
+from stillskip.coord import Command, key, script
 from stillskip.coord.lease import RELEASE
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish import scripts
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
+from stillskip.records import Gap, Jpeg, Meta, end_ns, event_data, next_id
 from stillskip.records.codec import Fields
-from stillskip.records.events import Gap, event_data
-from stillskip.records.ids import next_id
-from stillskip.records.jpegs import Jpeg
-from stillskip.records.meta import Meta, end_ns
 from stillskip.units import NS
 
 log = structlog.get_logger()
@@ -42,16 +38,23 @@ class Write:
     gap: Gap | None
 
 
+@dataclass
+class StreamState:
+    """What Redis last said of a camera's streams."""
+
+    cursor: Cursor = field(default_factory=Cursor)
+    watched: bool = False  # a worker wants early frames
+    followed: bool = False  # a worker or an archiver has a use for pictures
+    covered_until_ns: int = 0  # how far another daemon has published, since this one wanted to
+
+
 class Sequencer:
     """One camera's side of the publishing protocol: it makes the commands, and reads their replies."""
 
     def __init__(self, camera: str, owner: str, receipt: Cursor) -> None:
         """`receipt` is a cursor that Redis is known to have had."""
         self._camera, self._owner, self._keys = camera, owner, script_keys(camera)
-        self.cursor, self.receipt = Cursor(), receipt
-        self.watched = False  # a worker is signed up for the camera
-        self.followed = False  # or an archiver is
-        self.covered_until_ns = 0  # by another daemon
+        self.streams, self.receipt = StreamState(), receipt
         self.gaps = 0  # counts what may have broken a still record's reference
         self.loss: str | None = None  # the cause of a gap that has yet to be written
         self._stored: bytes | None = None  # the cursor as Redis has it, or None if we cannot be sure
@@ -77,7 +80,7 @@ class Sequencer:
         """The limit is for a clock that is ahead, and for a file, whose time may be."""
         if cursor.owner not in ("", self._owner):
             until_ns = min(cursor.until_ns + _DATED_APART_NS, time.time_ns() + _AHEAD_NS)
-            self.covered_until_ns = max(self.covered_until_ns, until_ns)
+            self.streams.covered_until_ns = max(self.streams.covered_until_ns, until_ns)
 
     def claimed(self, reply: list[Any], has_video: bool) -> None:
         """`has_video` says that this daemon has had the camera, and may hold some of what another has published."""
@@ -87,18 +90,20 @@ class Sequencer:
             host = holder.decode(errors="replace").rpartition(" ")[0][:80]
             raise CameraTaken(f"camera {self._camera} is already published by another daemon, on {host}")
         followers = standing.pop(0)
-        self.watched, self.followed = bool(followers & 1), bool(followers)
+        self.streams.watched, self.streams.followed = bool(followers & 1), bool(followers)
         if standing:
             self._stored, self._top = standing[0], standing[1].decode()
-            self.cursor = Cursor.parse(self._stored)
-            if has_video or self.covered_until_ns:
-                self._note_rival(self.cursor)
-            if self.cursor.count < self.receipt.count:
-                began_ns = self.cursor.began_ns or self.receipt.began_ns
-                self.cursor = replace(self.cursor, began_ns=began_ns, until_ns=self.cursor.until_ns or began_ns)
+            self.streams.cursor = Cursor.parse(self._stored)
+            if has_video or self.streams.covered_until_ns:
+                self._note_rival(self.streams.cursor)
+            if self.streams.cursor.count < self.receipt.count:
+                began_ns = self.streams.cursor.began_ns or self.receipt.began_ns
+                self.streams.cursor = replace(
+                    self.streams.cursor, began_ns=began_ns, until_ns=self.streams.cursor.until_ns or began_ns
+                )
                 self.loss = "redis_lost"
             else:
-                self.receipt = self.cursor
+                self.receipt = self.streams.cursor
 
     def release(self) -> Command:
         return script(RELEASE, [key(self._camera, "owner")], [self._owner])
@@ -113,7 +118,7 @@ class Sequencer:
         return script(scripts.PICTURE, self._keys, [*head, *fields])
 
     def _after(self, message: SpoolMessage, gap: Gap | None) -> Cursor:
-        cursor, kind = self.cursor, message.fields.get(b"type")
+        cursor, kind = self.streams.cursor, message.fields.get(b"type")
         settles = kind in (b"online", b"offline") or (cursor.run != message.run and gap is None)
         return replace(
             cursor,
@@ -129,17 +134,17 @@ class Sequencer:
 
     def write(self, message: SpoolMessage, meta: Meta | None, bounds: tuple[int, float] | None) -> Write:
         """`meta` is that of a record. `bounds` are the stream's in bytes and seconds, or None to leave them."""
-        gap = self.cursor.gap_before(message, self.loss, self._owner)
+        gap = self.streams.cursor.gap_before(message, self.loss, self._owner)
         cursor = self._after(message, gap)
         if gap and meta and (resumed := meta.get("resumed")):  # the events about those frames may be gone too
             gap = replace(gap, until_ns=meta["time_ns"][max(resumed)])
         fields, entry = message.fields, ""
         if meta and self.orphaned(meta):
             past = replace(message, seq=message.seq + 1, time_ns=end_ns(meta))
-            gap, fields = self.cursor.gap(gap.cause if gap else "base_lost", past), {}
+            gap, fields = self.streams.cursor.gap(gap.cause if gap else "base_lost", past), {}
         elif meta:
             entry = next_id(message.time_ns, self._top)
-            meta = meta | {"previous": self._top, "missed": self.cursor.missed(message)}
+            meta = meta | {"previous": self._top, "missed": self.streams.cursor.missed(message)}
             cursor = replace(cursor, epoch=message.epoch, seq=message.seq)
             cursor = replace(cursor, until_ns=end_ns(meta), recorded_ns=end_ns(meta))
             if "same_hash" in meta:
@@ -154,10 +159,10 @@ class Sequencer:
 
     def orphaned(self, meta: Meta) -> bool:
         """The record that it repeats never arrived, so it can only go out as part of a gap."""
-        return "same_hash" in meta and meta["same_hash"] != self.cursor.full_hash
+        return "same_hash" in meta and meta["same_hash"] != self.streams.cursor.full_hash
 
     def written(self, write: Write) -> None:
-        self.cursor = self.receipt = write.cursor
+        self.streams.cursor = self.receipt = write.cursor
         self._stored, self.loss = write.cursor.dump().encode(), None
         self._top = write.entry or self._top
         if write.gap:

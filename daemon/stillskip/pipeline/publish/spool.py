@@ -23,7 +23,7 @@ import structlog
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
-from stillskip.runtime.files import lock_file
+from stillskip.runtime import lock_file
 
 log = structlog.get_logger()
 

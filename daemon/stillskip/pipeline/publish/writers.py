@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import structlog
 
-from stillskip.coord.connection import Command, Connection
+from stillskip.coord import Command, Connection
 from stillskip.errors import StillskipError
-from stillskip.runtime.threads import start_thread
+from stillskip.runtime import start_thread
 
 log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from stillskip.pipeline.messages.ingest import State, View
+from stillskip.pipeline.messages import State, View
 from stillskip.pipeline.usage import COUNTERS, Usage
 from stillskip.redact import scrub
 

@@ -7,7 +7,7 @@ import structlog
 
 from stillskip.config import Camera, Settings
 from stillskip.config.checks import warnings
-from stillskip.pipeline.messages.ingest import View
+from stillskip.pipeline.messages import View
 from stillskip.pipeline.supervisor.claim import Outlets
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import Pipeline
@@ -25,8 +25,9 @@ class RunningCameras:
 
     @property
     def with_zones(self) -> dict[str, CameraOwner]:
-        """All that publish."""
-        return {each.camera.name: each for owner in self.running.values() for each in (owner, *owner.zones.values())}
+        """All that publish. Any thread may ask."""
+        owners = list(self.running.values())
+        return {each.camera.name: each for owner in owners for each in (owner, *owner.zones.values())}
 
     @property
     def started(self) -> bool:

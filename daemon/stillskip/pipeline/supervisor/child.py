@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Generic
 
-from stillskip.pipeline.messages.channel import Channel, Closed, Received, Sent
+from stillskip.pipeline.messages import Channel, Closed
+from stillskip.pipeline.messages.channel import Received, Sent
 from stillskip.pipeline.messages.child import arguments
 from stillskip.runtime.children import ChildProcess
 

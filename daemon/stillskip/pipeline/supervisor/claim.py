@@ -7,7 +7,7 @@ from typing import Protocol
 
 from stillskip.config import Camera
 from stillskip.errors import CameraTaken
-from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.messages import State
 from stillskip.pipeline.publish.recorder import Outlet
 from stillskip.pipeline.supervisor.camera_health import CameraHealth
 
@@ -57,4 +57,4 @@ def covered_until_ns(leases: Sequence[NameClaim]) -> int | None:
     """How far other daemons have published a camera and its zones. None while one still does."""
     if any(lease.taken for lease in leases):
         return None
-    return max(lease.outlet.covered_until_ns if lease.outlet else 0 for lease in leases)
+    return max(lease.outlet.streams.covered_until_ns if lease.outlet else 0 for lease in leases)

@@ -12,9 +12,9 @@ from aiohttp import web
 from stillskip.config import Config
 from stillskip.config.checks import ice_warning
 from stillskip.config.http_access import server_token, tls_context
-from stillskip.coord.connection import Connection
+from stillskip.coord import Connection
 from stillskip.errors import CameraTaken, ConfigError, SourceError, StillskipError
-from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.messages import State
 from stillskip.pipeline.publish import Publisher
 from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.pipeline.supervisor.child import TICK_S
@@ -24,10 +24,10 @@ from stillskip.pipeline.supervisor.processes import STALLED_S, Pipeline
 from stillskip.pipeline.supervisor.progress import FileProgress
 from stillskip.pipeline.supervisor.provider import CameraProvider
 from stillskip.pipeline.supervisor.whip_routes import add_whip
-from stillskip.records.stores.redis import RedisStore
+from stillskip.records import RedisStore
+from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import Probes, health_app
 from stillskip.runtime.http_server import listening, presents
-from stillskip.runtime.polled import PolledValue
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify, watchdog_interval_s
 
@@ -59,7 +59,7 @@ class Daemon(Generic[Provider]):
         self._files_only = self._alone and bool(wanted) and not any(camera.live for camera in wanted.values())
         self.probes = Probes(self._metrics, self._unready, self._unhealthy, self._broken_cameras)
         self._pipeline, self._progress = Pipeline(settings), FileProgress()
-        self._lags = PolledValue(self.publishing, self.store.group_lags)
+        self._lags = SingleFlight(lambda: self.store.group_lags(self.publishing()), 1, fresh_s=1.5)
         self._publisher: Publisher | None = None
         self._supervision: asyncio.Task[None] | None = None
         self._refused: set[str] = set()
@@ -94,7 +94,7 @@ class Daemon(Generic[Provider]):
         return list(self.cameras.with_zones)
 
     async def _metrics(self) -> bytes:
-        lags = await self._lags.get()
+        lags = await self._lags.get() or {}
         for owner in self.cameras.with_zones.values():
             owner.tick()  # so that the figures agree with what is in Redis by now
         healths = {name: owner.health for name, owner in self.cameras.with_zones.items()}

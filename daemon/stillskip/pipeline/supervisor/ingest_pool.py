@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from stillskip.pipeline.messages import shared
-from stillskip.pipeline.messages.ingest import ChangeDecoder, Heartbeat, IngestToSupervisor
+from stillskip.pipeline.messages import ChangeDecoder, Heartbeat, IngestToSupervisor, shared
 from stillskip.pipeline.supervisor.child import TICK_S, Child
 from stillskip.pipeline.supervisor.decoder_budget import DecoderUse, choose_decoder
 from stillskip.pipeline.supervisor.isolation import MAX_GROUPS, SHARED, Isolation

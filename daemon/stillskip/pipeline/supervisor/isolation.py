@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stillskip.runtime.retry import Backoff
+from stillskip.runtime import Backoff
 
 SHARED = 0
 """The group of cameras that are not suspected. Any other group has one process to itself."""

@@ -5,15 +5,14 @@ A camera's name holds nothing that would need escaping.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
-from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.messages import State
 from stillskip.pipeline.supervisor.camera_health import BUCKETS_S, CameraHealth, Timings
 from stillskip.pipeline.supervisor.processes import Pipeline
+from stillskip.runtime.children import ChildProcess
 
 DROP_CAUSES: tuple[str, ...] = ("overload", "out_of_memory", "encoder_error", "spool_full", "base_lost", "shutdown")
 DROP_CAUSES += ("no_picture", "undecodable", "takeover")
@@ -54,8 +53,7 @@ def _histogram(name: str, before: str, after: str, timings: Timings) -> str:
 def _camera_lines(cameras: Mapping[str, CameraHealth]) -> Iterator[str]:
     labelled = [(f'camera="{name}"', health) for name, health in cameras.items()]
     for name, text in _COUNTERS.items():
-        yield _heading(f"{name}_total", "counter", text)
-        yield from (f"stillskip_{name}_total{{{label}}} {health.counts[name]}.0\n" for label, health in labelled)
+        yield _family(f"{name}_total", "counter", text, {label: health.counts[name] for label, health in labelled})
     yield _heading("dropped_frames_total", "counter", "Sampled frames that never reached Redis.")
     for label, health in labelled:
         for cause in DROP_CAUSES:
@@ -74,43 +72,28 @@ def _camera_lines(cameras: Mapping[str, CameraHealth]) -> Iterator[str]:
         ("camera_isolated", "1 if it keeps crashing its ingest process.", lambda health: health.isolated),
         ("spool_bytes", "Records and events waiting for Redis.", lambda health: health.spool_bytes),
     ):
-        yield _heading(name, "gauge", text)
-        yield from (f"stillskip_{name}{{{label}}} {float(read(health))}\n" for label, health in labelled)
+        yield _family(name, "gauge", text, {label: read(health) for label, health in labelled})
 
 
-@dataclass(eq=False)
-class _DaemonCollector:
-    """The Prometheus collector of the metrics that are not per camera."""
+def _family(name: str, kind: str, text: str, values: Mapping[str, float]) -> str:
+    """One metric. `values` are by their labels, as in `role="device"`."""
+    samples = (f"stillskip_{name}{labels and f'{{{labels}}}'} {float(value)}\n" for labels, value in values.items())
+    return _heading(name, kind, text) + "".join(samples)
 
-    pipeline: Pipeline
-    redis_up: bool
-    lags: Mapping[str, Mapping[str, float]]
 
-    def collect(self) -> Iterator[Metric]:
-        pipeline = self.pipeline
-        lag = GaugeMetricFamily(
-            "stillskip_consumer_lag_seconds",
-            "Video time that a consumer group has yet to finish.",
-            labels=["camera", "group"],
+def _process_lines(pipeline: Pipeline) -> Iterator[str]:
+    restarts = {f'role="{role}"': count for role, count in pipeline.restarts.items()}
+    yield _family("process_restarts_total", "counter", "Processes that crashed or hung.", restarts)
+    for name, text, read in (
+        ("process_cpu_seconds", "CPU time of the running processes.", ChildProcess.cpu_s),
+        ("process_memory_bytes", "Their resident memory.", ChildProcess.resident_bytes),
+    ):
+        yield _family(
+            name, "gauge", text, {f'role="{role}"': sum(map(read, own)) for role, own in pipeline.children().items()}
         )
-        for camera, groups in self.lags.items():
-            for group, seconds in groups.items():
-                lag.add_metric([camera, group], seconds)
-        memory = GaugeMetricFamily("stillskip_device_memory_bytes", "Memory held on the device.", labels=["device"])
-        if pipeline.model:
-            memory.add_metric([pipeline.model.device], pipeline.report.memory_bytes)
-        restarts = CounterMetricFamily("stillskip_process_restarts", "Processes that crashed or hung.", labels=["role"])
-        cpu = GaugeMetricFamily("stillskip_process_cpu_seconds", "CPU time of the running processes.", labels=["role"])
-        resident = GaugeMetricFamily("stillskip_process_memory_bytes", "Their resident memory.", labels=["role"])
-        for role, children in pipeline.children().items():
-            restarts.add_metric([role], pipeline.restarts[role])
-            cpu.add_metric([role], sum(child.cpu_s() for child in children))
-            resident.add_metric([role], sum(child.resident_bytes() for child in children))
-        yield from (lag, memory, restarts, cpu, resident)
-        yield GaugeMetricFamily("stillskip_redis_up", "1 while Redis takes writes.", self.redis_up)
-        yield GaugeMetricFamily(
-            "stillskip_cache_bytes", "Memory in cameras' key and value caches.", pipeline.report.cache_bytes
-        )
+    memory = {f'device="{pipeline.model.device}"': pipeline.report.memory_bytes} if pipeline.model else {}
+    yield _family("device_memory_bytes", "gauge", "Memory held on the device.", memory)
+    yield _family("cache_bytes", "gauge", "Memory in cameras' key and value caches.", {"": pipeline.report.cache_bytes})
 
 
 def exposition(
@@ -118,5 +101,10 @@ def exposition(
 ) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_DaemonCollector(pipeline, redis_up, {name: lags[name] for name in lags.keys() & cameras.keys()}))
-    return generate_latest(registry) + "".join(_camera_lines(cameras)).encode()
+    Gauge("stillskip_redis_up", "1 while Redis takes writes.", registry=registry).set(redis_up)
+    text = "Video time that a consumer group has yet to finish."
+    lag = Gauge("stillskip_consumer_lag_seconds", text, ["camera", "group"], registry=registry)  # it escapes the names
+    for camera in lags.keys() & cameras.keys():
+        for group, seconds in lags[camera].items():
+            lag.labels(camera, group).set(seconds)
+    return generate_latest(registry) + "".join([*_process_lines(pipeline), *_camera_lines(cameras)]).encode()

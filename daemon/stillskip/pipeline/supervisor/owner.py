@@ -8,23 +8,9 @@ from dataclasses import replace
 import numpy as np
 import structlog
 
-from stillskip.config import Camera, Settings
-from stillskip.config.traits import Trait, settings_with
+from stillskip.config import Camera, Settings, Trait, settings_with
 from stillskip.errors import StillskipError
-from stillskip.pipeline.messages.device import Clip, EarlyFrame, GaveUp
-from stillskip.pipeline.messages.ingest import (
-    ChangeDecoder,
-    PictureKept,
-    Progress,
-    Retune,
-    SessionOver,
-    Snapshot,
-    Start,
-    State,
-    StateChange,
-    View,
-)
-from stillskip.pipeline.messages.steps import Announce
+from stillskip.pipeline import messages
 from stillskip.pipeline.publish.recorder import Outlet, Recorder
 from stillskip.pipeline.supervisor.camera_health import CameraHealth
 from stillskip.pipeline.supervisor.claim import CLAIM_S, NameClaim, Outlets, covered_until_ns
@@ -54,7 +40,7 @@ class CameraOwner:
         pipeline: Pipeline,
         outlets: Outlets,
         health: CameraHealth | None = None,
-        on_picture: Callable[[View], object] | None = None,
+        on_picture: Callable[[messages.View], object] | None = None,
         parent: "CameraOwner | None" = None,
     ) -> None:
         """`health` is that of the owner before it. `on_picture` sees the first steps, with their pixels.
@@ -73,7 +59,7 @@ class CameraOwner:
         self._stop_reason: str | None = None
         self._nvdec_pixels: int | None = None  # of its frames, or 0 for software. None until a run has said
         self.health.isolated = self.health.crashed = self.health.standing_by = False
-        self.health.move(State.STARTING)
+        self.health.move(messages.State.STARTING)
         # It ends when the camera's video is over, and all of that is with the outlet.
         self.task = asyncio.create_task(self._live())
         self.task.add_done_callback(self._ended)
@@ -98,29 +84,30 @@ class CameraOwner:
     def _fail_unexpectedly(self, error: BaseException) -> None:
         """One camera's surprise must neither stay hidden nor take the others down."""
         log.error("a camera failed unexpectedly", camera=self.camera.name, exc_info=error)
-        self._move(State.FAILED, reason := f"internal error: {type(error).__name__}")
+        self._move(messages.State.FAILED, reason := f"internal error: {type(error).__name__}")
         if self._run:
             self._run.stop(reason)
 
     def _parent_ended(self, _: object) -> None:
         assert self.parent is not None
         if self._run is None and self._stop_reason is None and not self.task.done():
-            self._move(State.FAILED, self.parent.health.error or self.health.error or "its camera ended")
+            self._move(messages.State.FAILED, self.parent.health.error or self.health.error or "its camera ended")
             self.task.cancel()
 
     async def _live(self) -> None:
         try:
             outlet = await self._lease.claim(self.camera, self.camera.live and self._settings.fleet is not None)
         except StillskipError as error:
-            return self._move(State.FAILED, str(error))
+            return self._move(messages.State.FAILED, str(error))
         self._recorder = recorder = Recorder(self.camera, outlet)
-        self._file_start_ns = max(time.time_ns(), outlet.published_until_ns + 10**6)
+        cursor = outlet.streams.cursor
+        self._file_start_ns = max(time.time_ns(), cursor.until_ns + 10**6)
         if self.camera.start_time and not self.camera.live:  # a recording that is read again goes on where it was
-            self._file_start_ns, recorder.published_ns = to_ns(self.camera.start_time) or 0, outlet.recorded_until_ns
-        self.health.move(State.CONNECTING)
+            self._file_start_ns, recorder.published_ns = to_ns(self.camera.start_time) or 0, cursor.recorded_ns
+        self.health.move(messages.State.CONNECTING)
         self.health.error = None
         while (ending := await self._run_once()) and not recorder.closed and self._stop_reason is None:
-            if isinstance(ending, ChangeDecoder):
+            if isinstance(ending, messages.ChangeDecoder):
                 await self._change_decoder(ending)
                 continue
             reason, given_up = ending.reason, False
@@ -128,14 +115,14 @@ class CameraOwner:
                 reason = f"{reason}; this camera keeps causing that, and is isolated"
                 given_up = not self.camera.live and ending.count >= _FILE_CRASHES
             self.health.isolated, self.health.crashed = ending.isolated, True
-            self._move(State.FAILED if given_up else State.OFFLINE, reason)
+            self._move(messages.State.FAILED if given_up else messages.State.OFFLINE, reason)
             recorder.break_off("crash", reason, given_up, self._pictures_since_ns)
             self._pictures_since_ns = None
             if given_up:
                 return
             await asyncio.sleep(ending.delay_s)
 
-    async def _change_decoder(self, change: ChangeDecoder) -> None:
+    async def _change_decoder(self, change: messages.ChangeDecoder) -> None:
         """A file goes on where its records end, so its zones' last ones must be in too."""
         self._nvdec_pixels = change.pixels
         if runs := [zone._run.over for zone in self.zones.values() if zone._run]:
@@ -146,7 +133,7 @@ class CameraOwner:
         deadline = time.monotonic() + _ZONES_S
         while unclaimed := [zone for zone in self.zones.values() if not zone._recorder and not zone.task.done()]:
             for zone in unclaimed if time.monotonic() > deadline else ():
-                zone._move(State.FAILED, zone.health.error or "its name could not be claimed")
+                zone._move(messages.State.FAILED, zone.health.error or "its name could not be claimed")
                 zone.task.cancel()
             await asyncio.sleep(0.02)
 
@@ -168,7 +155,7 @@ class CameraOwner:
         run.ingest.send(replace(self._describe(run), zones=starts, standing_by=run.standing_by))
         return run
 
-    async def _run_once(self) -> Crash | ChangeDecoder | None:
+    async def _run_once(self) -> Crash | messages.ChangeDecoder | None:
         try:
             self._run = await self._start_runs()
         except StillskipError as error:
@@ -181,20 +168,22 @@ class CameraOwner:
             self._run, self.whip.session = None, None
             self._running.clear()
 
-    def _describe(self, run: RunHandle) -> Start:
+    def _describe(self, run: RunHandle) -> messages.Start:
         published_ns = self._recorder.published_ns if self._recorder and not self.camera.live else 0
         camera = self.camera.without_variables()
         pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
-        start = Start(run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured)
+        start = messages.Start(
+            run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured
+        )
         run.pictures, run.watched = self._keeps_pictures(), self._is_watched()
         may_ask = self._nvdec_pixels is None and run.model.decoder_bytes > 0
         return replace(start, pictures=run.pictures, watched=run.watched, may_ask_for_gpu=may_ask)
 
     def _is_watched(self) -> bool:
-        return self.camera.live and self.outlet is not None and self.outlet.watched
+        return self.camera.live and self.outlet is not None and self.outlet.streams.watched
 
     def _keeps_pictures(self) -> bool:
-        by_default = self.camera.watch or self._settings.archive or (self.outlet and self.outlet.followed)
+        by_default = self.camera.watch or self._settings.archive or (self.outlet and self.outlet.streams.followed)
         return bool(by_default) if self.camera.pictures is None else self.camera.pictures
 
     async def _current_run(self) -> RunHandle:
@@ -206,13 +195,13 @@ class CameraOwner:
             raise StillskipError(f"camera {self.camera.name} is {self.health.state}; try again shortly") from None
         return self._run
 
-    def _move(self, state: State, error: str | None) -> None:
+    def _move(self, state: messages.State, error: str | None) -> None:
         repeated = (state, error) == (self.health.state, self.health.error)
         if not self.health.move(state, error) or repeated:
             return
-        if state is State.FAILED:
+        if state is messages.State.FAILED:
             log.error(error, camera=self.camera.name)
-        elif state is State.OFFLINE:
+        elif state is messages.State.OFFLINE:
             log.warning("offline", camera=self.camera.name, source=self.camera.shown_source, error=error)
 
     def receive(self, run: RunHandle, message: RunMessage) -> None:
@@ -226,31 +215,31 @@ class CameraOwner:
         match message:
             case Usage():
                 self.health.add(message)
-            case Progress():
+            case messages.Progress():
                 self.health.add(message.usage)
                 self.health.view, self.health.duration_s = message.view or self.health.view, message.duration_s
                 if self._on_picture and message.view and message.view.pixels is not None:
                     self._on_picture(message.view)
-            case Clip():
+            case messages.Clip():
                 self._recorder.record(message, run.model)
                 cells = message.shape[0] * message.shape[1]
                 self.health.retained = np.unique(message.index[cells:] % cells).tolist()
                 self.tick()
-            case PictureKept() if self.outlet:
+            case messages.PictureKept() if self.outlet:
                 self.outlet.picture(message.picture)
-            case EarlyFrame():
+            case messages.EarlyFrame():
                 self._recorder.early_frame(message, run.model)
-            case Announce():
+            case messages.Announce():
                 self._recorder.announce(message.event)
                 self.tick()
-            case StateChange():
+            case messages.StateChange():
                 self.health.crashed = False
-                self._pictures_since_ns = self._started_ns if message.state is State.ONLINE else None
+                self._pictures_since_ns = self._started_ns if message.state is messages.State.ONLINE else None
                 self._move(message.state, message.error)
-            case SessionOver() if self.whip.session == message.session:
+            case messages.SessionOver() if self.whip.session == message.session:
                 self.whip.session = None
-            case GaveUp():
-                self._move(State.FAILED, message.error)
+            case messages.GaveUp():
+                self._move(messages.State.FAILED, message.error)
                 run.stop(message.error)
 
     def tick(self) -> None:
@@ -280,7 +269,7 @@ class CameraOwner:
 
     async def snapshot(self) -> bytes | None:
         if self._run:
-            return await self._run.ask(Snapshot())
+            return await self._run.ask(messages.Snapshot())
         if (view := self.health.view) is None or view.pixels is None:
             return None
         return await asyncio.to_thread(jpeg, view.pixels, view.source_size, self.camera.privacy)
@@ -296,7 +285,7 @@ class CameraOwner:
             self.outlet.camera = camera
         if run := self._run:
             try:
-                await run.ask(Retune(camera.without_variables()))
+                await run.ask(messages.Retune(camera.without_variables()))
             except StillskipError:  # the next run starts with the new settings
                 run.ingest.kill("hung")
         await asyncio.gather(*(self.zones[zone].retune(own) for zone, own in camera.zone_cameras().items()))

@@ -14,19 +14,8 @@ import structlog
 
 from stillskip.config import Settings
 from stillskip.errors import StillskipError
+from stillskip.pipeline import messages
 from stillskip.pipeline.messages import rows, shared
-from stillskip.pipeline.messages.device import (
-    Clip,
-    DeviceReport,
-    DeviceToSupervisor,
-    EarlyFrame,
-    GaveUp,
-    LinkClosed,
-    Load,
-    Loaded,
-    SharedClip,
-)
-from stillskip.pipeline.messages.steps import Announce, End
 from stillskip.pipeline.supervisor.child import TICK_S, Child
 from stillskip.pipeline.supervisor.decoder_budget import surface_bytes
 from stillskip.pipeline.supervisor.ingest_pool import IngestPool, default_processes
@@ -42,8 +31,8 @@ _MOTIONLESS_S = 15.0  # but not without using any time
 _CRASHES, _CRASHES_WITHIN_S = 3, 600.0  # then the daemon gives up
 
 
-def load_request(settings: Settings) -> Load:
-    return Load(
+def load_request(settings: Settings) -> messages.Load:
+    return messages.Load(
         settings.model, settings.revision, settings.device, settings.dtype, settings.threads, settings.cache_bytes
     )
 
@@ -52,11 +41,11 @@ class Pipeline:
     """The device process and the ingest processes, as one unit on which runs are started."""
 
     def __init__(
-        self, settings: Settings, load: Load | None = None, device_module: str = "stillskip.pipeline.device"
+        self, settings: Settings, load: messages.Load | None = None, device_module: str = "stillskip.pipeline.device"
     ) -> None:
         self._settings, self._load, self._device_module = settings, load or load_request(settings), device_module
-        self.model: Loaded | None = None  # None while a device loads
-        self.report = DeviceReport({}, 0, 0, 0.0)
+        self.model: messages.Loaded | None = None  # None while a device loads
+        self.report = messages.DeviceReport({}, 0, 0, 0.0)
         self.heartbeat_s: float | None = None
         self.restarts: Counter[str] = Counter(device=0, ingest=0)
         self.isolation = Isolation()
@@ -73,7 +62,7 @@ class Pipeline:
         ingests = [process.child for process in self._ingests.processes.values()] if self._ingests else []
         return {"device": [self._device] if self._device else [], "ingest": ingests}
 
-    async def ready(self) -> Loaded:
+    async def ready(self) -> messages.Loaded:
         while self.model is None:
             await self._ready.wait()
         return self.model
@@ -110,8 +99,8 @@ class Pipeline:
         row_memory = shared.create("rows", rows.MEMORY_BYTES)
         receiver = rows.RowReceiver(shared.SharedMemory(os.dup(row_memory)), lambda message: device.send(message))
 
-        def receive(message: DeviceToSupervisor) -> None:
-            self._receive(receiver.take(message) if isinstance(message, SharedClip) else message)
+        def receive(message: messages.DeviceToSupervisor) -> None:
+            self._receive(receiver.take(message) if isinstance(message, messages.SharedClip) else message)
 
         with theirs:
             try:
@@ -150,22 +139,22 @@ class Pipeline:
         if device.silent_s > STALLED_S or self._motionless_s > _MOTIONLESS_S:
             device.kill("hung")
 
-    def _receive(self, message: DeviceToSupervisor) -> None:
+    def _receive(self, message: messages.DeviceToSupervisor) -> None:
         match message:
-            case Loaded():
+            case messages.Loaded():
                 self.model, self.heartbeat_s = message, time.monotonic()
                 self._ready.set()
             case StillskipError():
                 self._error = message
-            case DeviceReport():
+            case messages.DeviceReport():
                 self.report, self.heartbeat_s = message, time.monotonic()
                 for number, usage in message.usage.items():
                     if run := self._runs.get(number):
                         run.receive(usage)
-            case LinkClosed():
+            case messages.LinkClosed():
                 if self._ingests and (process := self._ingests.processes.get(message.link)):
                     process.link_closed.set()
-            case Clip() | EarlyFrame() | Announce() | End() | GaveUp():
+            case messages.Clip() | messages.EarlyFrame() | messages.Announce() | messages.End() | messages.GaveUp():
                 if run := self._runs.get(message.run):
                     run.receive(message)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from stillskip.pipeline.messages.ingest import State
+from stillskip.pipeline.messages import State
 from stillskip.pipeline.supervisor.camera_health import CameraHealth
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from stillskip.config import Camera, Config
-from stillskip.pipeline.messages.device import Loaded
+from stillskip.pipeline.messages import Loaded
 from stillskip.pipeline.supervisor.whip_routes import WhipTarget
 
 

@@ -6,44 +6,23 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from stillskip.errors import StillskipError
-from stillskip.pipeline.messages.device import (
-    Clip,
-    DeviceToSupervisor,
-    Discard,
-    EarlyFrame,
-    ForgetBase,
-    GaveUp,
-    Loaded,
-    SupervisorToDevice,
-    Watched,
-)
-from stillskip.pipeline.messages.ingest import (
-    ChangeDecoder,
-    HangUp,
-    Hold,
-    IngestToSupervisor,
-    KeepPictures,
-    Offer,
-    PictureKept,
-    Progress,
-    Reply,
-    Request,
-    Retune,
-    SessionOver,
-    Snapshot,
-    SourceOver,
-    StandBy,
-    StateChange,
-    Stop,
-    SupervisorToIngest,
-)
-from stillskip.pipeline.messages.steps import Announce, End
+from stillskip.pipeline import messages
 from stillskip.pipeline.supervisor.child import Child
 from stillskip.pipeline.usage import Usage
 
-RunMessage = StateChange | SessionOver | Progress | PictureKept | Clip | EarlyFrame | Announce | GaveUp | Usage
-IngestChild = Child[SupervisorToIngest, IngestToSupervisor]
-DeviceChild = Child[SupervisorToDevice, DeviceToSupervisor]
+RunMessage = (
+    messages.StateChange
+    | messages.SessionOver
+    | messages.Progress
+    | messages.PictureKept
+    | messages.Clip
+    | messages.EarlyFrame
+    | messages.Announce
+    | messages.GaveUp
+    | Usage
+)
+IngestChild = Child[messages.SupervisorToIngest, messages.IngestToSupervisor]
+DeviceChild = Child[messages.SupervisorToDevice, messages.DeviceToSupervisor]
 
 _REPLY_S = 10.0
 _request_numbers = itertools.count()
@@ -69,27 +48,29 @@ class RunHandle:
     """The supervisor's end of one run: it sends orders to both processes, and collects their replies."""
 
     def __init__(
-        self, number: int, camera: str, owner: Owner, model: Loaded, ingest: IngestChild, device: DeviceChild
+        self, number: int, camera: str, owner: Owner, model: messages.Loaded, ingest: IngestChild, device: DeviceChild
     ) -> None:
         self.number, self.camera, self.model, self.ingest = number, camera, model, ingest
         self.gpu: int | None = None  # that it may decode on
         self._owner, self._device = owner, device
-        self.over: asyncio.Future[Crash | ChangeDecoder | None] = asyncio.get_running_loop().create_future()
-        self._change: ChangeDecoder | None = None
-        self._awaited: set[type] = {SourceOver, End}  # the last word of each process
+        self.over: asyncio.Future[Crash | messages.ChangeDecoder | None] = asyncio.get_running_loop().create_future()
+        self._change: messages.ChangeDecoder | None = None
+        self._awaited: set[type] = {messages.SourceOver, messages.End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
         self._held = self.watched = self._on_device = self.standing_by = self.pictures = False
 
-    def receive(self, message: RunMessage | ChangeDecoder | SourceOver | End | Reply) -> None:
+    def receive(
+        self, message: RunMessage | messages.ChangeDecoder | messages.SourceOver | messages.End | messages.Reply
+    ) -> None:
         if self.over.done():
             return
-        self._on_device |= isinstance(message, Announce)  # a run's first event comes before its first step
-        if isinstance(message, Reply):
+        self._on_device |= isinstance(message, messages.Announce)  # a run's first event comes before its first step
+        if isinstance(message, messages.Reply):
             if (reply := self._replies.get(message.number)) and not reply.done():
                 reply.set_result(message.body)
-        elif isinstance(message, ChangeDecoder):
+        elif isinstance(message, messages.ChangeDecoder):
             self._change = message
-        elif isinstance(message, SourceOver | End):
+        elif isinstance(message, messages.SourceOver | messages.End):
             self._awaited.discard(type(message))
             if not self._awaited:
                 self.end(None)
@@ -105,43 +86,43 @@ class RunHandle:
                 reply.set_result(None)
 
     def stop(self, reason: str) -> None:
-        self.ingest.send(Stop(self.number, reason))
+        self.ingest.send(messages.Stop(self.number, reason))
 
     def discard(self) -> None:
-        self.ingest.send(Discard(self.number))
-        self._device.send(Discard(self.number))
+        self.ingest.send(messages.Discard(self.number))
+        self._device.send(messages.Discard(self.number))
 
     def hold(self, held: bool) -> None:
         if held != self._held:
             self._held = held
-            self.ingest.send(Hold(self.number, held))
+            self.ingest.send(messages.Hold(self.number, held))
 
     def stand_by(self, until_ns: int | None) -> None:
         """None for as long as another daemon has the camera, and then how far that one got."""
         if (until_ns is None) != self.standing_by:
             self.standing_by = until_ns is None
-            self.ingest.send(StandBy(self.number, until_ns))
+            self.ingest.send(messages.StandBy(self.number, until_ns))
 
     def keep_pictures(self, wanted: bool) -> None:
         if wanted != self.pictures:
             self.pictures = wanted
-            self.ingest.send(KeepPictures(self.number, wanted))
+            self.ingest.send(messages.KeepPictures(self.number, wanted))
 
     def watch(self, watched: bool) -> None:
         if watched != self.watched and self._on_device:
             self.watched = watched
-            self._device.send(Watched(self.number, watched))
+            self._device.send(messages.Watched(self.number, watched))
 
     def forget_base(self) -> None:
-        self._device.send(ForgetBase(self.number))
+        self._device.send(messages.ForgetBase(self.number))
 
-    async def ask(self, body: Retune | Snapshot | Offer | HangUp) -> Any:
+    async def ask(self, body: messages.Retune | messages.Snapshot | messages.Offer | messages.HangUp) -> Any:
         """None if the run is over first."""
         if self.over.done():
             return None
         number = next(_request_numbers)
         self._replies[number] = asyncio.get_running_loop().create_future()
-        self.ingest.send(Request(self.number, number, body))
+        self.ingest.send(messages.Request(self.number, number, body))
         try:
             reply = await asyncio.wait_for(self._replies[number], _REPLY_S)
         except TimeoutError:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from stillskip.errors import SourceError, StillskipError
-from stillskip.pipeline.messages.ingest import Answer, HangUp, Offer
+from stillskip.pipeline.messages import Answer, HangUp, Offer
 from stillskip.pipeline.supervisor.run_handle import RunHandle
 
 

@@ -3,18 +3,17 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import msgpack
 
-from stillskip.errors import ConfigError
 from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.archive.tables import Archive, Row, overlapping, quoted
 from stillskip.records.coverage import joined
 from stillskip.records.ids import Entry, bound, parse_id
 from stillskip.records.jpegs import CURRENT_NS, Jpeg
 from stillskip.records.problems import Damaged, Report
-from stillskip.records.scores import Span
+from stillskip.records.stores.base import Store
 
 TOKENS, PICTURES = "tokens", "pictures"  # files in a segment's folder
 _OLDEST_FIRST = [("since_ns", "asc"), ("segment", "asc")]
@@ -34,7 +33,7 @@ def in_sequence(periods: Iterable[Period]) -> Iterator[Period]:
         reached_ns = max(reached_ns or 0, period.until_ns)
 
 
-class ArchiveStore:
+class ArchiveStore(Store):
     """A `Store` that reads an archive."""
 
     growing = False
@@ -126,13 +125,3 @@ class ArchiveStore:
         return [
             notes[entry] for entry in sorted(notes, key=parse_id) if _ns(parse_id(entry)) >= (since_ns or 0) - 10**6
         ]
-
-    def spans(self, camera: str, stream: str) -> list[Span]:
-        """An archive holds no scores."""
-        return []
-
-    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> NoReturn:
-        raise ConfigError("consumer groups need Redis; read an archive with range() or follow()")
-
-    def close(self) -> None:
-        """Nothing stays open."""

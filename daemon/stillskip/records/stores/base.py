@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+from stillskip.errors import ConfigError
 from stillskip.records.absences import Period
 from stillskip.records.ids import Entry
 from stillskip.records.jpegs import Jpeg
@@ -26,20 +27,25 @@ class Store(Protocol):
 
     def picture(self, camera: str, time_ns: int) -> Jpeg | None:
         """The one that was current then."""
+        return None
 
-    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]: ...
+    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]:
+        return iter(())
 
     def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
         """To the millisecond."""
+        return []
 
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         """The next few entries after each camera's id. A growing store waits briefly if there are none."""
 
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]: ...
 
-    def spans(self, camera: str, stream: str) -> list[Span]: ...
+    def spans(self, camera: str, stream: str) -> list[Span]:
+        return []
 
     def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Consumer:
-        """Raises `ConfigError` if the store has no consumer groups."""
+        raise ConfigError("consumer groups need Redis; read an export or an archive with range() or follow()")
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return None

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import redis
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key
+from stillskip.coord import Connection, key
 from stillskip.errors import RedisUnavailable
 from stillskip.records.ids import Entry, parse_id
 from stillskip.records.stores.streams import read_streams

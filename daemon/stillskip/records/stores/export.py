@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -22,12 +22,11 @@ from stillskip.records.coverage import coverage_of
 from stillskip.records.events import is_note
 from stillskip.records.hashing import VERSION
 from stillskip.records.ids import Entry, Id, bound, parse_id
-from stillskip.records.jpegs import Jpeg
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import Damaged, Report, verified
 from stillskip.records.record import Record
 from stillskip.records.repairs import INDEX_DTYPE
-from stillskip.records.scores import Span
+from stillskip.records.stores.base import Store
 
 INDEX, EVENTS, SUMMARY = "index.jsonl", "events.jsonl", "summary.json"
 _TEXT_FIELDS = ("v", "hash", "tokens")
@@ -79,7 +78,7 @@ def write_export(records: Iterable[Record], folder: Path, events: Iterable[dict[
     return len(lines)
 
 
-class ExportStore:
+class ExportStore(Store):
     """A `Store` that reads an export's folder."""
 
     growing = False
@@ -184,23 +183,11 @@ class ExportStore:
     def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
         return coverage_of(self, camera, since_ns, until_ns)
 
-    def picture(self, camera: str, time_ns: int) -> None:
-        """An export holds no pictures."""
-
-    def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]:
-        return iter(())
-
-    def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
-        return []
-
     def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
         for camera, position in positions.items():
             if entry := next(self.entries(camera, f"({position}", "+"), None):
                 return [(camera, entry)]
         return []
-
-    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> NoReturn:
-        raise ConfigError("consumer groups need Redis; read an export with range() or follow()")
 
     def _fields(self, line: dict[str, Any]) -> dict[bytes, bytes]:
         path = self._folder / Path(line["file"]).name  # the index may not point out of the folder
@@ -217,10 +204,6 @@ class ExportStore:
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         events = self._events if stream == "events" and camera in self._lines else []
         return [event for event in events if event["time_ns"] >= (since_ns or 0)]
-
-    def spans(self, camera: str, stream: str) -> list[Span]:
-        """An export holds no scores."""
-        return []
 
     def close(self) -> None:
         self._lines = {}

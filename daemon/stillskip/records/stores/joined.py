@@ -1,6 +1,6 @@
 """The `Store` that is Redis, with an archive behind it for what Redis no longer has."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +12,6 @@ from stillskip.records.coverage import joined
 from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.problems import Report
-from stillskip.records.scores import Span
-from stillskip.records.stores.consumer import Consumer
 from stillskip.records.stores.redis import RedisStore
 
 if TYPE_CHECKING:
@@ -31,11 +29,11 @@ def unlinked(fields: dict[bytes, bytes]) -> dict[bytes, bytes]:
 class JoinedStore:
     """A `Store` that reads Redis, and an archive for older data."""
 
-    growing = True
-
     def __init__(self, redis: RedisStore, location: str, report: Report) -> None:
         self.redis, self._location, self._report = redis, location, report
         self._archived: ArchiveStore | None = None
+        self.growing, self.entries_after, self.spans = True, redis.entries_after, redis.spans  # as in Redis alone
+        self.group_consumer, self.close = redis.group_consumer, redis.close
 
     @property
     def archived(self) -> "ArchiveStore | None":
@@ -65,9 +63,6 @@ class JoinedStore:
             yield head[0], unlinked(head[1]) if self.archived else head[1]
             yield from recent
 
-    def entries_after(self, positions: Mapping[str, str]) -> list[tuple[str, Entry]]:
-        return self.redis.entries_after(positions)
-
     def coverage(self, camera: str, since_ns: int | None, until_ns: int | None) -> list[Period]:
         """Redis is asked only about what follows the archive's last record."""
         if self.archived is None or not (old := self.archived.coverage(camera, since_ns, until_ns)):
@@ -80,9 +75,8 @@ class JoinedStore:
         return joined(in_sequence(periods), 0, FOR_EVER)
 
     def picture(self, camera: str, time_ns: int) -> Jpeg | None:
-        return self.redis.picture(camera, time_ns) or (
-            self.archived.picture(camera, time_ns) if self.archived else None
-        )
+        recent = self.redis.picture(camera, time_ns)
+        return recent or (self.archived.picture(camera, time_ns) if self.archived else None)
 
     def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]:
         recent = self.redis.pictures(camera, since_ns, until_ns)
@@ -94,24 +88,12 @@ class JoinedStore:
 
     def picture_times(self, camera: str, since_ns: int, until_ns: int) -> list[int]:
         recent = self.redis.picture_times(camera, since_ns, until_ns)
-        old = (
-            self.archived.picture_times(camera, since_ns, recent[0] - 10**6 if recent else until_ns)
-            if self.archived
-            else []
-        )
-        return old + recent
+        if self.archived is None:
+            return recent
+        return self.archived.picture_times(camera, since_ns, recent[0] - 10**6 if recent else until_ns) + recent
 
     def notes(self, camera: str, stream: str, since_ns: int | None = None) -> list[dict[str, Any]]:
         old = self.archived.notes(camera, stream, since_ns) if self.archived else []
         known_by = "time_ns" if stream == "captions" else "id"
         notes = {note[known_by]: note for note in (*old, *self.redis.notes(camera, stream, since_ns))}
         return list(notes.values())
-
-    def spans(self, camera: str, stream: str) -> list[Span]:
-        return self.redis.spans(camera, stream)
-
-    def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Consumer:
-        return self.redis.group_consumer(group, consumer, start, reclaim_after_s)
-
-    def close(self) -> None:
-        self.redis.close()

@@ -6,9 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from stillskip import limits
-from stillskip.coord.connection import Command, Connection, script
-from stillskip.coord.keys import CAMERAS, key
-from stillskip.coord.membership import MEMBERSHIP_LUA, Membership
+from stillskip.coord import CAMERAS, MEMBERSHIP_LUA, Command, Connection, Membership, key, script
 from stillskip.records.absences import Period
 from stillskip.records.codec import decode_meta
 from stillskip.records.coverage import coverage_of

@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stillskip.coord.connection import Connection
-from stillskip.coord.keys import key
+from stillskip.coord import Connection, key
 from stillskip.records.ids import Entry
 
 BLOCK_S = 0.5

@@ -12,7 +12,7 @@ from stillskip.pipeline.ingest.compiled.library import address
 from stillskip.pipeline.ingest.motion.samples import SAMPLE
 from stillskip.pipeline.ingest.motion.thumbnails import SIDE
 from stillskip.pipeline.ingest.picture import Picture, Scaler
-from stillskip.pipeline.messages.steps import CellChange
+from stillskip.pipeline.messages import CellChange
 from stillskip.regions import outside
 
 _ANY_CHOSEN, _FRESH, _ANY_DYNAMIC = 1, 2, 4

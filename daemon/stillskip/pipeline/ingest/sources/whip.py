@@ -10,7 +10,7 @@ from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources import gnutls
 from stillskip.pipeline.ingest.sources.webrtc import USABLE_CODECS, WebRtcSession, has_video
-from stillskip.pipeline.messages.ingest import Answer, State
+from stillskip.pipeline.messages import Answer, State
 
 
 class WhipSource:

@@ -8,7 +8,7 @@ import math
 from stillskip.pipeline.ingest.timing.drift import Arrival, ClockDrift
 from stillskip.pipeline.ingest.timing.gaps import GapFinder
 from stillskip.pipeline.ingest.timing.stalls import JITTER_S, Lateness, Staleness
-from stillskip.pipeline.messages.steps import Stamp
+from stillskip.pipeline.messages import Stamp
 from stillskip.units import NS
 
 _BACKWARDS_S = 0.5  # a smaller step back is reordering, and the frame is passed over
