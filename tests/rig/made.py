@@ -17,7 +17,7 @@ from stillskip.pipeline.ingest import reconnect
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.nvdec import Nvdec
 from stillskip.pipeline.ingest.picture import Scaler
-from stillskip.pipeline.ingest.sources.registry import source_for
+from stillskip.pipeline.ingest.reconnect import source_for
 from stillskip.pipeline.messages.device import Load
 from stillskip.pipeline.publish import Publisher
 from stillskip.pipeline.supervisor.camera_health import CameraHealth

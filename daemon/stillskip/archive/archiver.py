@@ -8,18 +8,16 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
 from stillskip.archive.captions import caption_episodes
 from stillskip.archive.embedder import Embedder
 from stillskip.archive.incident_copier import IncidentCopier
-from stillskip.archive.locks import SHARED_PARTS, locked
 from stillskip.archive.novelty import novel_pictures
 from stillskip.archive.retention import Retention
 from stillskip.archive.scheduler import SegmentScheduler
 from stillskip.archive.segmenter import Segment, gather
-from stillskip.archive.writer import position_of, remove_unfinished, write_segment
+from stillskip.archive.writer import SHARED_PARTS, locked, position_of, remove_unfinished, write_segment
 from stillskip.config import Config
 from stillskip.config.http_access import health_token
 from stillskip.coord import LeaseHeld
@@ -35,11 +33,10 @@ from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.archive.tables import Archive
 from stillskip.runtime import Backoff, Retry, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
+from stillskip.runtime.logs import log
 from stillskip.runtime.machine import usable_cores
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify
-
-log = structlog.get_logger()
 
 _UPDATE_S, _RETENTION_S, _RETRY_S = 1.0, 60.0, 5.0
 _NICENESS = 5

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from stillskip.archive.locks import locked
+from stillskip.archive.writer import locked
 from stillskip.coord import LeaseHeld
 from stillskip.errors import ConfigError, DeviceFailed, NotFound, RecordError, RequestRefused, StillskipError
 from stillskip.llm import captions

@@ -32,10 +32,9 @@ def _in_redis(library: Library, camera: str) -> None:
 
 
 def _in_archive(library: Library, camera: str) -> None:
-    from stillskip.archive.locks import SHARED_PARTS, locked
     from stillskip.archive.retention import EMPTY, Retention
     from stillskip.archive.segmenter import Position
-    from stillskip.archive.writer import camera_folder, position_of
+    from stillskip.archive.writer import SHARED_PARTS, camera_folder, locked, position_of
     from stillskip.records.archive.tables import quoted
 
     archive, connection = library.incidents.archive, library.redis.connection

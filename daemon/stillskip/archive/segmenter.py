@@ -8,12 +8,12 @@ from typing import Any
 from stillskip.llm import captions
 from stillskip.records import Jpeg, Period, Record, RedisStore, log_problem, parse_id
 from stillskip.records.absences import FOR_EVER
+from stillskip.records.archive.joined import unlinked
 from stillskip.records.coverage import coverage, joined
 from stillskip.records.frames import busiest_step, changed_cells
 from stillskip.records.ids import Entry
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import verified
-from stillskip.records.stores.joined import unlinked
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS
 

@@ -1,20 +1,25 @@
-"""Writes a segment: its files, then its moments and episodes, and last the row that makes them count."""
+"""Writes a segment, under a lease: its files, its moments and episodes, and last the row that makes them count."""
 
 import json
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import astuple
 
 import msgpack
 import numpy as np
 
 from stillskip.archive.segmenter import Position, Segment
+from stillskip.coord import Connection, Lease, key
 from stillskip.records import Jpeg, parse_id
+from stillskip.records.archive import archive_name
 from stillskip.records.archive.store import PICTURES, TOKENS
 from stillskip.records.archive.tables import Archive, Row, quoted
 from stillskip.records.preview import geometry_in
 
+SHARED_PARTS = "-tidying"  # no camera has this name
+_LEASE_S = 20
 Moment = tuple[Jpeg, np.ndarray]
 
 
@@ -92,3 +97,8 @@ def write_segment(archive: Archive, segment: Segment, moments: Sequence[Moment],
     check_lock()
     archive.add("segments", [row])
     return row
+
+
+def locked(connection: Connection, location: str, subject: str, wait_s: float = 0) -> AbstractContextManager[Lease]:
+    """The lease on one camera's segments, or on `SHARED_PARTS`."""
+    return Lease(connection, key(subject, f"archiving:{archive_name(location)}"), _LEASE_S).held(wait_s)

@@ -9,6 +9,7 @@ from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, printable, report, settings_among
 from stillskip.errors import ConfigError
+from stillskip.fleet.store.masks import fleet_for_masks
 from stillskip.units import format_time, iso_time, parse_range
 
 
@@ -42,7 +43,6 @@ def ask(
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
-    from stillskip.fleet.store.masks import fleet_for_masks
     from stillskip.llm.questions import QuestionClient, open_reader
 
     # Whoever names a model or an engine wants that one, and not a worker's.

@@ -9,8 +9,11 @@ from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
+from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError, StillskipError
+from stillskip.fleet.store.masks import Masks, fleet_for_masks
 from stillskip.records.archive import archive_name
+from stillskip.records.problems import log_problem
 from stillskip.runtime.service import Service
 from stillskip.units import format_size, format_time, iso_time, parse_range
 
@@ -76,11 +79,8 @@ def find(
         raise ConfigError("give the archive's folder or URL, with --archive or the setting archive")
     since_ns, until_ns = parse_range(last, since, until)
     from stillskip.archive import search
-    from stillskip.coord.connection import Connection
     from stillskip.coord.request_pool import RequestPool
-    from stillskip.fleet.store.masks import Masks, fleet_for_masks
     from stillskip.records.archive.store import ArchiveStore
-    from stillskip.records.problems import log_problem
 
     words, store, vector = search.check_words(words), ArchiveStore(settings.archive, log_problem), None
     for name in set(camera or ()) - set(known := store.cameras() if camera else []):

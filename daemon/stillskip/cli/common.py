@@ -1,25 +1,20 @@
 """What all commands share: loading the configuration, and printing."""
 
-from __future__ import annotations
-
 import json
 import re
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from stillskip.config import Config
+from stillskip.config import Config, Settings, load
+from stillskip.runtime import logs
 
 _PRINTING = threading.Lock()  # `print` writes a line and its end separately, and a worker's threads all report
 
 
 def configure(path: Path | None, flags: Mapping[str, Any], sources: Sequence[str] = (), quiet: bool = False) -> Config:
     """Loads the configuration and starts logging."""
-    from stillskip.config import load
-    from stillskip.runtime import logs
-
     config = load(path, flags, sources)
     chosen = "log_level" in config.settings.model_fields_set
     logs.configure("warning" if quiet and not chosen else config.settings.log_level)
@@ -28,14 +23,10 @@ def configure(path: Path | None, flags: Mapping[str, Any], sources: Sequence[str
 
 def settings_among(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
     """Those of a command's arguments that are called like a setting, but for `others`, which mean something else."""
-    from stillskip.config import Settings
-
     return {key: value for key, value in arguments.items() if key in Settings.model_fields and key not in others}
 
 
 def redis_url(flag: str | None, path: Path | None) -> str:
-    from stillskip.config import load
-
     return load(path, {"redis": flag}).settings.redis_url()
 
 

@@ -6,6 +6,8 @@ from typing import Annotated
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
+from stillskip.config.http_access import known_tokens
+from stillskip.config.load import name_sources
 from stillskip.errors import ConfigError
 from stillskip.runtime.service import Service
 
@@ -27,7 +29,6 @@ def up(
 ) -> None:
     """Run everything on this machine: Redis, the daemon, a worker, the archiver and the console."""
     flags = {key: value for key, value in settings_among(locals()).items() if value is not None}
-    from stillskip.config.load import name_sources
     from stillskip.up.launcher import Up
 
     # As variables they reach the other processes too.
@@ -61,7 +62,6 @@ def sign_in(
 ) -> None:
     """Print a link that signs the owner in to the console. It works once, within an hour."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
-    from stillskip.config.http_access import known_tokens
     from stillskip.console.auth.sessions import Sessions
 
     if not (tokens := known_tokens(settings)):

@@ -14,6 +14,8 @@ from stillskip.cli.common import configure, printable, report, settings_among
 from stillskip.cli.options import text
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.runtime.service import Service
+from stillskip.runtime.systemd import reload_outcome, request_reload
+from stillskip.units import format_time
 
 
 def run(
@@ -138,7 +140,6 @@ def status(
     """Show what a running daemon's cameras are doing."""
     settings = configure(config, {"http": http, "state_dir": state_dir}, quiet=True).settings
     from stillskip.cli.status_client import fetch_status
-    from stillskip.units import format_time
 
     whole = fetch_status(settings)
     if as_json:
@@ -162,8 +163,6 @@ def status(
 
 def reload(pid: Annotated[int, typer.Argument(min=1, help="Of a daemon, a worker or up.")]) -> None:
     """Have a running process apply its file, as SIGHUP does, and fail if it refuses."""
-    from stillskip.runtime.systemd import reload_outcome, request_reload
-
     try:
         request_reload(pid)
     except ConfigError as error:

@@ -1,26 +1,26 @@
 """Commands that store a fleet's cameras, and show them."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from stillskip.cli import options
 from stillskip.cli.common import configure, report
+from stillskip.config import Config
+from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
-
-if TYPE_CHECKING:
-    from stillskip.config import Config
-    from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.placement.members import Members
+from stillskip.fleet.store import export
+from stillskip.fleet.store.apply import FileSettings
+from stillskip.fleet.store.config_store import ConfigStore
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "kept": "="}
 
 
-def open_fleet(config: "Config") -> "ConfigStore":
-    from stillskip.coord.connection import Connection
-    from stillskip.fleet.store.config_store import ConfigStore
-
+def open_fleet(config: Config) -> ConfigStore:
     if config.settings.fleet is None:
         raise ConfigError("give the fleet's name, with --fleet or the setting fleet")
     fleet = ConfigStore(config, Connection(config.settings.redis_url()))
@@ -49,9 +49,6 @@ def apply(
     as_json: options.Json = False,
 ) -> None:
     """Store a file's cameras and watches in a fleet, and print what changed."""
-    from dataclasses import replace
-
-    from stillskip.fleet.store.apply import FileSettings
 
     flags = {"fleet": fleet, "redis": redis}
     applied = configure(file, flags, quiet=True)
@@ -75,9 +72,6 @@ def fleet(
     as_json: options.Json = False,
 ) -> None:
     """Show a fleet's members, and who runs which camera."""
-    from stillskip.fleet.placement.members import Members
-    from stillskip.fleet.store import export
-
     stored = open_fleet(configure(config, {"fleet": name, "redis": redis}, quiet=True))
     if as_toml:
         sys.stdout.write(export.as_toml(stored, secrets))

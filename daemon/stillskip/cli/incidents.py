@@ -9,7 +9,11 @@ from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, report
 from stillskip.cli.options import text
+from stillskip.config import Watch
+from stillskip.config.fields import validate
+from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
+from stillskip.fleet.store.config_store import ConfigStore
 from stillskip.units import format_time, parse_range
 
 
@@ -64,10 +68,6 @@ def test_sinks(
 ) -> None:
     """Send a test, with a picture, to each place where alerts go."""
     loaded = configure(config, {"redis": redis, "fleet": fleet}, quiet=True)
-    from stillskip.config import Watch
-    from stillskip.config.fields import validate
-    from stillskip.coord.connection import Connection
-    from stillskip.fleet.store.config_store import ConfigStore
     from stillskip.notify.sinks.registry import tested
 
     settings = loaded.settings

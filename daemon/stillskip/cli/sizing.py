@@ -7,9 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
+from stillskip.bench.checkouts import compare
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
+from stillskip.config.load import name_sources
+from stillskip.config.settings import DEFAULT_MODEL
+from stillskip.config.sources import PULL_SCHEMES
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_named, family_of
 from stillskip.models.budget import Mllama, clip_cost, token_lengths
@@ -32,9 +36,6 @@ def probe(
 ) -> None:
     """Say what a camera sends and will cost, or why it cannot be read."""
     loaded = configure(config, settings_among(locals()), quiet=True)
-    from stillskip.config.load import name_sources
-    from stillskip.config.settings import DEFAULT_MODEL
-    from stillskip.config.sources import PULL_SCHEMES
     from stillskip.pipeline.ingest.probe import probe as observe
 
     settings = loaded.settings
@@ -137,23 +138,26 @@ def bench(
     hd: Annotated[bool, typer.Option(help="Include a quiet 1080p camera, decoded whole and lazily.")] = True,
     openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 tower too.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Add watched cameras per machine, LLM included.")] = False,
+    against: Annotated[
+        Path | None, text("Compare throughput with this other checkout's, and no more.", "FOLDER")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="With --against: how often each side runs.")] = 3,
 ) -> None:
     """Measure stillskip against encoding every frame, on still scenes and on each FILE."""
-    config = configure(None, settings_among(locals(), "watch"), quiet=True)
-    family = random_weights and family_named(random_weights).name
-    from stillskip.bench.suite import Options, run_suite
+    flags = settings_among(locals(), "watch")
+    config, family = configure(None, flags, quiet=True), random_weights and family_named(random_weights).name
+    parts = {"quality": quality, "answers": answers, "baseline": baseline, "openvino": openvino, "watch": watch}
+    sizes: dict[str, Any] = {"cameras": cameras, "streams": streams, "dense_seconds": dense_seconds, "hd": hd}
+    if against:
+        shared = [f"--streams={streams}", f"--dense-seconds={dense_seconds or 1}", "--hd" if hd else "--no-hd"]
+        shared += [f"--random-weights={family}"] if family else []
+        results = compare(against, [*shared, "--", *map(str, files or ())], flags, rounds)
+    else:
+        from stillskip.bench.suite import Options, run_suite
 
-    parts = {
-        "quality": quality,
-        "answers": answers,
-        "baseline": baseline,
-        "hd": hd,
-        "openvino": openvino,
-        "watch": watch,
-    }
-    sizes: dict[str, Any] = {"cameras": cameras, "streams": streams, "dense_seconds": dense_seconds}
-    chosen = Options(files or (), question or Options.questions, random_weights=family, **sizes | parts)
-    for figures in run_suite(config, chosen):
+        questions = question or Options.questions
+        results = run_suite(config, Options(files or (), questions, random_weights=family, **sizes | parts))
+    for figures in results:
         report(as_json, figures)
         if not as_json:
             print()

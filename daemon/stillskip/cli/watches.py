@@ -10,7 +10,10 @@ from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
+from stillskip.config import Watch
+from stillskip.config.fields import validate
 from stillskip.errors import ConfigError, StillskipError
+from stillskip.records import Reader
 from stillskip.runtime.service import Service
 from stillskip.units import format_time, parse_range
 
@@ -23,9 +26,6 @@ Presets = Annotated[list[str] | None, text("A tested question, such as person, v
 
 
 def _watches(questions: list[str] | None, presets: list[str] | None, given: dict[str, Any]) -> list[Any]:
-    from stillskip.config import Watch
-    from stillskip.config.fields import validate
-
     chosen = {key: value.split(",") if key == "choices" else value for key, value in given.items() if value is not None}
     asked = [{"question": question} for question in questions or ()] + [{"preset": preset} for preset in presets or ()]
     if chosen and not asked:
@@ -130,7 +130,6 @@ def scores(
         raise ConfigError("give one QUESTION or --preset")
     settings, asked = configure(config, {"redis": redis}, quiet=True).settings, watches[0]
     since_ns, until_ns = parse_range(last, since, until)
-    from stillskip.records import Reader
     from stillskip.watch.alert_state import alerts_of
 
     spans = Reader(settings.redis_url()).scores(camera, asked.question, asked.zone, asked.choices, since_ns, until_ns)

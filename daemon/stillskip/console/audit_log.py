@@ -6,16 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import structlog
 from aiohttp import web
 
 from stillskip.console.context import CONTEXT
 from stillskip.coord import fleet_key
 from stillskip.fleet.store import ConfigStore
 from stillskip.redact import scrub
+from stillskip.runtime.logs import log
 from stillskip.units import iso_time
-
-log = structlog.get_logger()
 
 _KEPT, _SHOWN = 10_000, 200
 _NO_CHANGE = ("/api/session", "/api/questions", "/api/probe", "/api/discovery")

@@ -3,7 +3,6 @@
 import json
 from functools import cache
 
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -32,8 +31,7 @@ from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import health_routes
 from stillskip.runtime.http_server import guarded_app
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 ROUTES = [
     module.routes

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import structlog
 from prometheus_client import generate_latest
 
 from stillskip.config import Config
@@ -13,15 +12,12 @@ from stillskip.config.http_access import tls_context
 from stillskip.console.context import ConsoleContext
 from stillskip.console.server import console_app
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
-from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
-from stillskip.fleet.placement.metrics import fleet_metrics
+from stillskip.fleet.placement.cluster_client import ClusterClient, Status, fleet_metrics, idle_status
 from stillskip.fleet.store import ConfigStore, DiskDocuments, Masks
 from stillskip.records import RedisStore
 from stillskip.runtime.health import Probes
 from stillskip.runtime.http_server import listening
 from stillskip.runtime.service import Service
-
-log = structlog.get_logger()
 
 _FOLLOW_S, _SILENT_S = 1.0, 5.0
 

@@ -10,6 +10,7 @@ those two can work out. A message has the call's `id`, and some of these:
 """
 
 import asyncio
+import os
 import queue
 import threading
 import time
@@ -20,27 +21,25 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgpack
-import structlog
 from blake3 import blake3
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from stillskip import errors
-from stillskip.coord.cipher import decrypt, encrypt
 from stillskip.coord.connection import REDIS_BACKOFF, Connection
 from stillskip.coord.keys import ALONE, fleet_key
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime import Retry, start_thread
+from stillskip.runtime.logs import log
 
-log = structlog.get_logger()
 Payload = dict[str, Any]
 """A request, or a part of a streamed reply."""
 RequestHandler = Callable[[Payload], Any]
 """Runs on a thread. It returns the result, or an iterator of parts."""
 
-_KEY_BYTES = 32
+_KEY_BYTES, _NONCE_BYTES = 32, 12
 _MAX_OPEN = 64  # requests that a server is answering, or that wait for their turn
 _PING_S, _ACCEPT_S, _SILENT_S = 2.0, 6.0, 20.0
 # Returns nothing if the inbox is full. Nobody may be reading it any more, so it expires.
@@ -206,3 +205,12 @@ class Endpoint:
             finally:
                 with suppress(RedisUnavailable):
                     self._send(peer, number, wanted=False)
+
+
+def encrypt(cipher: AESGCM, data: bytes, purpose: bytes) -> bytes:
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + cipher.encrypt(nonce, data, purpose)
+
+
+def decrypt(cipher: AESGCM, data: bytes, purpose: bytes) -> bytes:
+    return cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], purpose)

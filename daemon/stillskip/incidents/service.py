@@ -13,8 +13,8 @@ from stillskip.incidents.false_positives import FalsePositive
 from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, IncidentQuery, check_id
 from stillskip.incidents.store import IncidentStore, picture_name
 from stillskip.records import Jpeg
+from stillskip.records.archive.joined import JoinedStore
 from stillskip.records.stores.base import Store
-from stillskip.records.stores.joined import JoinedStore
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive

@@ -7,8 +7,6 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any
 
-import structlog
-
 from stillskip.config import Settings
 from stillskip.coord import Connection
 from stillskip.coord.request_pool import Handlers, NobodyListens, RequestPool
@@ -21,8 +19,7 @@ from stillskip.llm.backends import Backends
 from stillskip.records import Reader, RedisStore
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.frames import single_frame
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 class Answerer:

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-import structlog
 import torch
 from stillskip_kernels import int8, x86
 from stillskip_kernels.build import BuildError
@@ -17,9 +16,8 @@ from stillskip_kernels.build import BuildError
 from stillskip.errors import ConfigError, DeviceFailed, DeviceMissing
 from stillskip.models import Family
 from stillskip.models.layers import Precision
+from stillskip.runtime.logs import log
 from stillskip.runtime.machine import available_memory, cpu_info, usable_cores
-
-log = structlog.get_logger()
 
 _DRIVER = Path("/dev/nvidiactl")
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from functools import partial
 from typing import cast
 
-import structlog
 from blake3 import blake3
 
 from stillskip.config import zone_camera
@@ -22,12 +21,11 @@ from stillskip.notify.sinks import TIMEOUT_S, Notification, Sink
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.records import AlertEvent, parse_note
 from stillskip.runtime import Backoff, Retry, start_thread
+from stillskip.runtime.logs import log
 from stillskip.watch import metrics
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.notices import write_notice
-
-log = structlog.get_logger()
 
 Chooser = Callable[[AlertEvent], bool]
 _GIVE_UP_S, _REFUSED_S = 86400.0, 2.0

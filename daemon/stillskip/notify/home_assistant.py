@@ -8,19 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import structlog
-
 from stillskip.config import Watch
 from stillskip.coord import key
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.notify.health_alerts import camera_trouble
 from stillskip.notify.retained import RetainedMessages
 from stillskip.notify.sinks.mqtt import ROOT, Broker, level
+from stillskip.runtime.logs import log
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
-
-log = structlog.get_logger()
 
 DISCOVERY = "homeassistant"
 _KINDS = ("binary_sensor", "sensor", "image", "switch")

@@ -1,16 +1,13 @@
 """Routing: which sinks each of a camera's watches goes to."""
 
-import structlog
-
 from stillskip.errors import ConfigError
 from stillskip.notify.dispatcher import Dispatcher
 from stillskip.notify.sinks import Sink
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.notify.sinks.registry import SinkFactory
+from stillskip.runtime.logs import log
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
-
-log = structlog.get_logger()
 
 
 def dispatchers_of(

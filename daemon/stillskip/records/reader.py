@@ -11,6 +11,7 @@ from stillskip import limits
 from stillskip.errors import RecordError
 from stillskip.records.absences import Period
 from stillskip.records.archive import is_archive
+from stillskip.records.archive.joined import JoinedStore
 from stillskip.records.group import Group
 from stillskip.records.ids import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
@@ -18,7 +19,6 @@ from stillskip.records.record import Record
 from stillskip.records.scores import Span, scores_stream
 from stillskip.records.stores.base import Store
 from stillskip.records.stores.export import ExportStore
-from stillskip.records.stores.joined import JoinedStore
 from stillskip.records.stores.redis import RedisStore
 from stillskip.records.waiting import Waiting
 from stillskip.units import to_ns

@@ -8,12 +8,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NoReturn
 
 import psutil
-import structlog
 
+from stillskip.runtime.logs import log
 from stillskip.runtime.process import bound
 from stillskip.runtime.retry import Backoff, Retry
 
-log = structlog.get_logger()
 _BACKOFF = Backoff(0.5, 60)
 _STEADY_S = 60.0  # a child that lasted this long starts the backoff afresh
 

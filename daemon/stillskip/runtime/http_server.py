@@ -8,7 +8,6 @@ import ssl
 from collections.abc import AsyncIterator
 from typing import Any
 
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from yarl import URL
@@ -17,8 +16,8 @@ from stillskip import limits
 from stillskip.addresses import host_and_port
 from stillskip.errors import ConfigError, Conflict, NotFound, SourceError, StillskipError
 from stillskip.redact import scrub
+from stillskip.runtime.logs import log
 
-log = structlog.get_logger()
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"

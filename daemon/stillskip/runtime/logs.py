@@ -9,6 +9,8 @@ import structlog
 
 from stillskip.redact import scrub
 
+log = structlog.get_logger()
+
 # At DEBUG these print packets, headers and session keys.
 _NOISY: tuple[str, ...] = ("aiortc", "aioice", "aiohttp", "asyncio", "httpx", "httpx2", "httpcore", "httpcore2")
 _NOISY += ("huggingface_hub", "redis", "PIL")

@@ -6,15 +6,13 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
-import structlog
-
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.runtime.logs import log
 from stillskip.runtime.process import allow_many_files
 from stillskip.runtime.retry import Backoff, Errors, Retry
 from stillskip.runtime.systemd import notify, report_reload
 from stillskip.runtime.threads import end_on_dead_thread, start_thread
 
-log = structlog.get_logger()
 _POLL_S = 0.1  # signals and threads only set flags, which the event loop looks at this often
 _MAX_RETRY_S = 5.0
 

@@ -8,12 +8,9 @@ import os
 import signal
 import socket
 
-import structlog
-
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.redact import scrub
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 _FAILED = "reload failed in part"
 _RELOAD_S = 80.0  # less than systemd allows

@@ -5,16 +5,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import structlog
 from tqdm import tqdm
 
 from stillskip.errors import ModelError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.redact import scrub
 from stillskip.runtime import Backoff, Retry
+from stillskip.runtime.logs import log
 from stillskip.units import format_size
-
-log = structlog.get_logger()
 
 _LARGE_BYTES = 20 * 10**6
 _BACKOFF = Backoff(5, 300)

@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
 from stillskip.archive.embedder import fetch_search_model
 from stillskip.config import Config
 from stillskip.config.http_access import configured_token, tls_context
@@ -19,6 +17,7 @@ from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.fleet.store import DiskDocuments
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.runtime.health import PART_OF_UP
+from stillskip.runtime.logs import log
 from stillskip.runtime.process import child_environment
 from stillskip.runtime.programs import redis_command
 from stillskip.runtime.service import Service
@@ -27,8 +26,6 @@ from stillskip.up.cameras import store_cameras
 from stillskip.up.downloads import Download
 from stillskip.up.managed_process import ManagedProcess
 from stillskip.up.state_dir import StateDir
-
-log = structlog.get_logger()
 
 _REDIS_S = 120  # to load what it has stored
 _OF_THIS_PROCESS = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")

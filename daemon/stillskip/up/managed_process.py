@@ -4,13 +4,11 @@ import asyncio
 import socket
 from collections.abc import Mapping
 
-import structlog
-
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.runtime.children import ChildProcess, keep_running
+from stillskip.runtime.logs import log
 from stillskip.runtime.systemd import request_reload
 
-log = structlog.get_logger()
 _SETTLED_S, _STOP_S = 10.0, 12.0
 _READY_S, _RELOAD_S = 15.0, 24.0  # two processes must fit into the time that `stillskip reload` waits
 

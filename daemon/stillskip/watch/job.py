@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import quote
 
-import structlog
-
 from stillskip.config import Settings, zone_camera
 from stillskip.errors import ConfigError, DeviceFailed, RedisUnavailable
 from stillskip.incidents import IncidentService, Scene
@@ -21,8 +19,6 @@ from stillskip.watch.notices import Notices
 from stillskip.watch.state_store import TakenOver
 from stillskip.watch.suppression import AlertFilter
 from stillskip.watch.worker_assignment import WorkerAssignment
-
-log = structlog.get_logger()
 
 _BACKOFF = Backoff(0.2, 5.0)
 

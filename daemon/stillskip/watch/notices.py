@@ -9,14 +9,11 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
-import structlog
-
 from stillskip.coord import Connection, key
 from stillskip.errors import RedisUnavailable
 from stillskip.records import AlertEvent, Damaged, Problem, Trimmed, parse_id
+from stillskip.runtime.logs import log
 from stillskip.watch import metrics
-
-log = structlog.get_logger()
 
 ALERTS_KEPT = 10_000
 # Of each type. Further ones are joined into one, so that a lasting fault does not push alerts out of the stream.

@@ -4,17 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-import structlog
-
 from stillskip import limits
 from stillskip.config import Watch, validate
 from stillskip.errors import ConfigError
 from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.documents import EVERY_CAMERA, WATCH, starting_with
 from stillskip.fleet.store.encryption import has_masks
+from stillskip.runtime.logs import log
 from stillskip.watch.alert_state import digest, watch_id
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ import bisect
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 
-import structlog
-
 from stillskip.config import Watch, zone_camera
 from stillskip.errors import RecordError, StillskipError
 from stillskip.fleet.store import WITHHELD
 from stillskip.llm.scoring import scorer_name
 from stillskip.records import Continuity, Reading, Record, Span
+from stillskip.runtime.logs import log
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import LlmClient
@@ -20,8 +19,6 @@ from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.steps import StepBuilder, WatchedStep
 from stillskip.watch.tail import outage
 from stillskip.watch.tracker import Outage, Outcome, Tracker
-
-log = structlog.get_logger()
 
 
 def stored_records(context: WorkerContext, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:

@@ -10,13 +10,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import structlog
-
 from stillskip.coord import Command, parse_members, ranked
 from stillskip.records import RedisStore
 from stillskip.records.stores.redis import watchers_of
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 @dataclass(frozen=True)

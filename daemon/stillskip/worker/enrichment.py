@@ -3,17 +3,14 @@
 import threading
 import time
 
-import structlog
-
 from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
 from stillskip.incidents import Incident
 from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS
 from stillskip.llm.grounding import grounded
 from stillskip.records.frames import single_frame
+from stillskip.runtime.logs import log
 from stillskip.units import NS
 from stillskip.watch.job import WorkerContext
-
-log = structlog.get_logger()
 
 _QUESTION = "Describe this image in one short sentence."
 _TOKENS = 40

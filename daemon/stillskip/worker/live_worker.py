@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import structlog
-
 from stillskip.config import Watch, validate, zone_camera
 from stillskip.config.http_access import health_token
 from stillskip.coord.request_pool import RequestPool
@@ -23,6 +21,7 @@ from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records.archive import archive_name
 from stillskip.runtime import wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
+from stillskip.runtime.logs import log
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify
 from stillskip.watch import metrics
@@ -36,7 +35,6 @@ from stillskip.worker.enrichment import do_due_tasks
 if TYPE_CHECKING:
     from stillskip.notify.home_assistant import HomeAssistant
 
-log = structlog.get_logger()
 
 DELIVERY_WAIT_S = 60.0
 _STOP_S, _STALLED_S = 5.0, 60.0

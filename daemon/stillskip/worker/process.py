@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-import structlog
-
 from stillskip.config import Config, zone_camera
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.peers import Peers
@@ -18,6 +16,7 @@ from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records import AlertEvent, Caption, Reader, RedisStore
 from stillskip.runtime import wait_while
+from stillskip.runtime.logs import log
 from stillskip.runtime.machine import usable_cores
 from stillskip.runtime.service import Service
 from stillskip.watch.caption_job import CaptionReplay
@@ -28,8 +27,6 @@ from stillskip.watch.replay import Replay
 from stillskip.watch.worker_assignment import WorkerAssignment
 from stillskip.worker.enrichment import do_task
 from stillskip.worker.live_worker import DELIVERY_WAIT_S, LiveWorker
-
-log = structlog.get_logger()
 
 
 def _replay(service: Service, context: WorkerContext, plan: WatchPlan, sinks: SinkFactory, sinks_given: bool) -> None:

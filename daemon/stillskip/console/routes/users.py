@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import structlog
 from aiohttp import web
 from pydantic import Field, SecretStr
 
@@ -21,8 +20,7 @@ from stillskip.console.context import CONTEXT, json_body
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.runtime.http_server import HttpError, is_token
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 routes = Routes()
 ATTEMPTS = web.AppKey("attempts", SignInLimiter)

@@ -3,16 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Set
 
-import structlog
-
 from stillskip.config import Camera
 from stillskip.config.checks import check_cameras
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.share import Placement
 from stillskip.fleet.store import ConfigStore
 from stillskip.pipeline.supervisor.cameras import RunningCameras
+from stillskip.runtime.logs import log
 
-log = structlog.get_logger()
 Successors = Callable[[Set[str]], Awaitable[None]]
 """Returns when other members are ready to take these cameras over, or have had their time."""
 

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence, Set
 from typing import Any
 
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
 from stillskip.config import Camera
 from stillskip.coord.rpc import Endpoint, Payload
 from stillskip.errors import Conflict, StillskipError
@@ -147,3 +149,19 @@ class ClusterClient:
 
     async def hang_up(self, camera: str, session: str) -> bool:
         return bool(await self._ask_owner(camera, {"do": "hang_up", "camera": camera, "session": session}))
+
+
+async def fleet_metrics(cluster: ClusterClient) -> bytes:
+    if cluster.fleet.alone:
+        return b""
+    layout, cameras, registry = await cluster.layout(), cluster.fleet.active, CollectorRegistry()
+    members = Gauge("stillskip_fleet_members", "Processes in the fleet.", ["role"], registry=registry)
+    for role in ("daemon", "worker", "archiver"):
+        members.labels(role).set(sum(member.role == role for member in layout.members.values()))
+    for name, text, value in (
+        ("cameras", "Stored cameras that are not paused.", len(cameras)),
+        ("unplaced_cameras", "Those that no member runs.", sum(camera not in layout.owners for camera in cameras)),
+        ("capacity", "Cameras that the members could run.", sum(each.capacity for each in layout.members.values())),
+    ):
+        Gauge(f"stillskip_fleet_{name}", text, registry=registry).set(value)
+    return generate_latest(registry)

@@ -5,15 +5,12 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-import structlog
-
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.fleet.placement.members import HEARTBEAT_S, Member
 from stillskip.fleet.placement.share import Placement
 from stillskip.fleet.store import ConfigStore
 from stillskip.runtime import start_thread
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 class HeartbeatThread:

@@ -7,24 +7,20 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any
 
-import structlog
-
 from stillskip.config import Camera, CameraOptions, Config, Settings
 from stillskip.coord import Connection
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.assigned import AssignedCameras
-from stillskip.fleet.placement.cluster_client import ClusterClient
+from stillskip.fleet.placement.cluster_client import ClusterClient, fleet_metrics
 from stillskip.fleet.placement.heartbeat_thread import HeartbeatThread
 from stillskip.fleet.placement.members import Member
-from stillskip.fleet.placement.metrics import fleet_metrics
 from stillskip.fleet.placement.rpc_handlers import RpcHandlers
 from stillskip.fleet.placement.share import Placement, take_slot
 from stillskip.fleet.store import ConfigStore, DiskDocuments
 from stillskip.pipeline.messages import Loaded
 from stillskip.pipeline.supervisor.cameras import RunningCameras
+from stillskip.runtime.logs import log
 from stillskip.runtime.systemd import PartlyReloaded
-
-log = structlog.get_logger()
 
 _HANDOVER_S = 3.5
 _FIRST_HEARTBEAT_S = 5.0

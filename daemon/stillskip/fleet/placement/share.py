@@ -5,16 +5,13 @@ import uuid
 from pathlib import Path
 from typing import IO
 
-import structlog
-
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.members import Member, Members
 from stillskip.fleet.placement.planner import Capacity, plan
 from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.layers import is_movable
 from stillskip.runtime import lock_file
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 def take_slot(folder: Path) -> tuple[int, str, IO[str]]:

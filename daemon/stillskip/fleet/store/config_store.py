@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-import structlog
 from blake3 import blake3
 
 from stillskip import limits
@@ -37,8 +36,7 @@ from stillskip.fleet.store.replica import Replica, Scope
 from stillskip.fleet.store.rotation import follow_rotation, layers_in
 from stillskip.redact import MASK
 from stillskip.runtime import generated_secret
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 Result = TypeVar("Result")
 KEY_FILE = "fleet-key"

@@ -10,7 +10,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from stillskip.config import Camera, Trait, Watch, settings_with
-from stillskip.coord.cipher import decrypt, encrypt
+from stillskip.coord.rpc import decrypt, encrypt
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import Body, Document, Key
 from stillskip.redact import MASK, Url

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
 from blake3 import blake3
 
 from stillskip.config import Config, Table
@@ -12,8 +11,7 @@ from stillskip.coord import Connection
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import API, GIVEN_AT, REGION, WATCH, WRONG, Draft, Parts
 from stillskip.fleet.store.items import fingerprint, region_item
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 def own_name(config: Config) -> str:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-import structlog
-
 from stillskip.errors import StillskipError
 from stillskip.fleet.store.disk import DiskDocuments
 from stillskip.fleet.store.documents import (
@@ -25,8 +23,7 @@ from stillskip.fleet.store.documents import (
 )
 from stillskip.fleet.store.encryption import DocumentCipher, revision_of
 from stillskip.fleet.store.redis_store import UNKNOWN, RedisDocuments
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 Result = TypeVar("Result")
 _CONTENDED_S = 10.0

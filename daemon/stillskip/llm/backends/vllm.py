@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import httpx2
-import structlog
 
 from stillskip.config import Settings
 from stillskip.errors import EngineUnavailable
@@ -18,8 +17,7 @@ from stillskip.llm.backends.routing import BackendRequest
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.records import Record
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 def _lines(reply: httpx2.Response) -> Iterator[bytes]:

@@ -6,15 +6,13 @@ import threading
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-import structlog
 from blake3 import blake3
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
 from stillskip.notify.sinks import ALERTS, TIMEOUT_S, Failure, Notification
 from stillskip.redact import Url
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 ROOT = "stillskip"
 PICTURED = ("raised", "changed")  # alerts whose picture is retained

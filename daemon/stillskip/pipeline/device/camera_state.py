@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-import structlog
 
 from stillskip.pipeline import messages
 from stillskip.pipeline.device.assembly import Assembly
@@ -15,8 +14,7 @@ from stillskip.pipeline.device.links import Link
 from stillskip.pipeline.device.ops import Answer
 from stillskip.pipeline.messages.shared import SharedBlock
 from stillskip.pipeline.usage import UsageLog
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 _BACKLOG = 4  # steps that the tower may be ahead of the assembly
 

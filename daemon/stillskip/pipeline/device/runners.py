@@ -1,13 +1,11 @@
 """Chooses what takes batches through the tower: Triton kernels in CUDA graphs, or plain torch."""
 
-import structlog
 import torch
 from stillskip_kernels.dispatch import describe_failure, triton_problem, wants_triton
 
 from stillskip.models.tower import Tower
 from stillskip.pipeline.device.batch import Runner, TorchRunner
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 _LEAST_CAPABILITY = 8  # before Ampere, Triton compiles our attention without tensor cores, and torch's is the faster
 

@@ -14,9 +14,9 @@ from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.nvdec import Nvdec, NvdecFailed, WantsNvdec
 from stillskip.pipeline.ingest.picture import Picture, Scaler
 from stillskip.pipeline.ingest.queue import StepQueue
+from stillskip.pipeline.ingest.reconnect import source_for
 from stillskip.pipeline.ingest.sender import Sender
 from stillskip.pipeline.ingest.snapshots import SnapshotSelector
-from stillskip.pipeline.ingest.sources.registry import source_for
 from stillskip.pipeline.ingest.stepper import Stepper
 from stillskip.pipeline.ingest.zones import Cutter, ZonePart, ZoneSplitter
 from stillskip.pipeline.usage import Usage, UsageLog

@@ -10,7 +10,6 @@ from fractions import Fraction
 from typing import Protocol
 
 import av
-import structlog
 
 from stillskip.config import Camera
 from stillskip.pipeline.ingest.nvdec import Nvdec
@@ -22,9 +21,8 @@ from stillskip.pipeline.messages import Stamp, State
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Gap, Offline, Online
 from stillskip.redact import scrub
+from stillskip.runtime.logs import log
 from stillskip.units import NS, format_time
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)

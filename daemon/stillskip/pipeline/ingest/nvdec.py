@@ -13,13 +13,11 @@ from contextlib import contextmanager
 from functools import cache
 
 import av
-import structlog
 from av.codec.hwaccel import HWAccel
 
 from stillskip.config import Camera
 from stillskip.errors import StillskipError
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 # NVDEC costs much the same for any frame, and software by the pixel. At 768 x 432, software was the faster.
 LEAST_PIXELS = 1280 * 720 + 1

@@ -19,7 +19,7 @@ from stillskip.config import Camera, Settings
 from stillskip.errors import ConfigError, SourceError, StillskipError
 from stillskip.pipeline.ingest.feed import Feed, Frame
 from stillskip.pipeline.ingest.picture import Picture, Scaler
-from stillskip.pipeline.ingest.sources.registry import source_for
+from stillskip.pipeline.ingest.reconnect import source_for
 from stillskip.pipeline.messages import Stamp
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Offline

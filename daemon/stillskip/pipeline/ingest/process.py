@@ -4,8 +4,6 @@ import asyncio
 import gc
 import socket
 
-import structlog
-
 from stillskip.errors import StillskipError
 from stillskip.pipeline import messages
 from stillskip.pipeline.ingest.camera_run import CameraRun
@@ -13,8 +11,7 @@ from stillskip.pipeline.ingest.compiled.library import library
 from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.sender import Sender
 from stillskip.pipeline.messages.shared import SharedMemory
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 _REPORT_S = 0.25
 _STUCK_REPORTS = 60  # counted, not timed, so that a machine that was suspended blames nobody
@@ -57,9 +54,8 @@ class MainThread:
                 run.queue.discard("shutdown")
             case messages.StandBy() if run:
                 run.stand_by(message.until_ns)
-            case messages.KeepPictures() if run:
-                run.snapshots.wanted = message.wanted
-            case messages.Hold() if run:
+            case messages.Steer() if run:
+                run.snapshots.wanted = message.keep_pictures
                 run.queue.hold(message.held)
 
     async def _answer(self, run: CameraRun | None, request: messages.Request) -> None:

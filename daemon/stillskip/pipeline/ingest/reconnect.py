@@ -1,17 +1,18 @@
-"""The one place that retries a source: it runs it again and again until told to stop."""
+"""Finds a camera's source, and runs it again and again until told to stop. No source retries by itself."""
 
+import pkgutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-import structlog
+from pydantic import SecretStr
 
 from stillskip.config import Camera
+from stillskip.config.sources import SOURCES
 from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.nvdec import NvdecFailed, WantsNvdec
 from stillskip.runtime import Backoff, Retry
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 Source = Callable[[Feed], None]
 BACKOFF = Backoff(0.5, 10.0)
@@ -72,3 +73,11 @@ def supervise(source: Source, feed: Feed) -> WantsNvdec | NvdecFailed | None:
         elif feed.camera.kind != "whip":  # there, the publisher decides when to come back
             retry.wait()
     return None
+
+
+def source_for(
+    camera: Camera, ice_servers: Sequence[SecretStr], on_session_over: Callable[[str], None] = lambda session: None
+) -> Source:
+    """Call it on the event loop. A source is a function, or a class if it has a WebRTC session to keep."""
+    source = pkgutil.resolve_name(SOURCES[camera.kind])
+    return source(ice_servers, on_session_over) if isinstance(source, type) else source

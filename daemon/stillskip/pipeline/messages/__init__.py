@@ -8,12 +8,12 @@ from stillskip.pipeline.messages.channel import Channel, Closed
 from stillskip.pipeline.messages.device import Clip, DeviceReport, DeviceToSupervisor, Discard, EarlyFrame, ForgetBase
 from stillskip.pipeline.messages.device import FreeRows, GaveUp, LinkClosed, Load, Loaded, RowsTaken, SharedClip
 from stillskip.pipeline.messages.device import StepPosition, SupervisorToDevice, Watched
-from stillskip.pipeline.messages.ingest import Answer, ChangeDecoder, HangUp, Heartbeat, Hold, IngestToSupervisor
-from stillskip.pipeline.messages.ingest import KeepPictures, Offer, PictureKept, Progress, Reply, Request, Retune
+from stillskip.pipeline.messages.ingest import Answer, ChangeDecoder, HangUp, Heartbeat, IngestToSupervisor
+from stillskip.pipeline.messages.ingest import Offer, PictureKept, Progress, Reply, Request, Retune
 from stillskip.pipeline.messages.ingest import SessionOver, Snapshot, SourceOver, StandBy, Start, State, StateChange
-from stillskip.pipeline.messages.ingest import Stop, SupervisorToIngest, View
+from stillskip.pipeline.messages.ingest import Steer, Stop, SupervisorToIngest, View
 from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, DeviceToIngest, End, Free, IngestToDevice
 from stillskip.pipeline.messages.steps import Rules, Stamp, Step, Taken, frames_lost
 
-VERSION = 4
+VERSION = 5
 """Raise it with any change here. A process that is replaced after an upgrade on disk then refuses to start."""

@@ -8,15 +8,12 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import structlog
-
 from stillskip.pipeline import messages
 from stillskip.pipeline.messages.channel import Channel, Closed
 from stillskip.runtime import logs
+from stillskip.runtime.logs import log
 from stillskip.runtime.process import tune_process
 from stillskip.runtime.threads import end_on_dead_thread
-
-log = structlog.get_logger()
 
 
 def arguments(descriptors: list[int]) -> list[str]:

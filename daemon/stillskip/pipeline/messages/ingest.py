@@ -47,14 +47,6 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True)
-class KeepPictures:
-    """An order that says whether a run should keep JPEGs."""
-
-    run: int
-    wanted: bool
-
-
-@dataclass(frozen=True, slots=True)
 class PictureKept:
     """A JPEG to publish."""
 
@@ -70,12 +62,13 @@ class StandBy:
     until_ns: int | None  # None until further notice
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
-    """A file waits while its records do."""
+@dataclass(frozen=True)
+class Steer:
+    """An order that says what Redis wants of a run now."""
 
     run: int
-    held: bool
+    held: bool  # a file waits while its records do
+    keep_pictures: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,5 +192,5 @@ class Heartbeat:
     stuck: int | None  # a run that has been inside one call to FFmpeg for too long
 
 
-SupervisorToIngest = Start | StandBy | KeepPictures | Hold | Stop | Discard | Request
+SupervisorToIngest = Start | StandBy | Steer | Stop | Discard | Request
 IngestToSupervisor = StateChange | SessionOver | ChangeDecoder | SourceOver | Progress | PictureKept | Reply | Heartbeat

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-import structlog
 
 from stillskip.config import Camera
 from stillskip.coord import REDIS_BACKOFF, Command, key
@@ -26,9 +25,8 @@ from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Gap, Jpeg, Meta, Offline, Record, end_ns, event_data
 from stillskip.records.codec import Fields, encode
 from stillskip.runtime import Retry
+from stillskip.runtime.logs import log
 from stillskip.units import NS
-
-log = structlog.get_logger()
 
 _RENEW_S, _ASK_AGAIN_S = 2.5, 0.2
 _CONGESTED = 8  # messages

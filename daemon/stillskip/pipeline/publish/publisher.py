@@ -5,7 +5,6 @@ import threading
 import time
 from pathlib import Path
 
-import structlog
 from blake3 import blake3
 
 from stillskip import limits
@@ -19,8 +18,7 @@ from stillskip.pipeline.publish.sequencer import script_keys
 from stillskip.pipeline.publish.spool import GRACE_S
 from stillskip.pipeline.publish.writers import Writers
 from stillskip.runtime import start_thread
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 class Publisher:

@@ -4,7 +4,6 @@ import time
 from typing import Protocol
 
 import numpy as np
-import structlog
 
 from stillskip.config import Camera
 from stillskip.errors import StillskipError
@@ -14,8 +13,7 @@ from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Gap, Jpeg, Meta, Offline, Online, Record, event_data, next_id
 from stillskip.records.hashing import record_hash
 from stillskip.records.record import DTYPES
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 class Outlet(Protocol):

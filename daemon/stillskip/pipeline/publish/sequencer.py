@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgpack
-import structlog
 
 from stillskip.coord import Command, key, script
 from stillskip.coord.lease import RELEASE
@@ -16,9 +15,8 @@ from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.records import Gap, Jpeg, Meta, end_ns, event_data, next_id
 from stillskip.records.codec import Fields
+from stillskip.runtime.logs import log
 from stillskip.units import NS
-
-log = structlog.get_logger()
 
 _AHEAD_NS = 5 * NS
 _DATED_APART_NS = NS // 4  # two daemons date one frame differently, each by its own connection's delay

@@ -7,13 +7,10 @@ import threading
 import time
 from typing import Any, Protocol
 
-import structlog
-
 from stillskip.coord import Command, Connection
 from stillskip.errors import StillskipError
 from stillskip.runtime import start_thread
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 _PIPELINE_BYTES = 16 * 2**20
 _POLL_S = 0.1  # for renewals and retries, which nothing announces

@@ -3,16 +3,13 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-import structlog
-
 from stillskip.config import Camera, Settings
 from stillskip.config.checks import warnings
 from stillskip.pipeline.messages import View
 from stillskip.pipeline.supervisor.claim import Outlets
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import Pipeline
-
-log = structlog.get_logger()
+from stillskip.runtime.logs import log
 
 
 class RunningCameras:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import structlog
 from aiohttp import web
 
 from stillskip.config import Config
@@ -28,10 +27,9 @@ from stillskip.records import RedisStore
 from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import Probes, health_app
 from stillskip.runtime.http_server import listening, presents
+from stillskip.runtime.logs import log
 from stillskip.runtime.service import Service
 from stillskip.runtime.systemd import notify, watchdog_interval_s
-
-log = structlog.get_logger()
 
 _FILES_WAIT_FOR_REDIS_S = 30.0
 Provider = TypeVar("Provider", bound=CameraProvider)

@@ -9,17 +9,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import structlog
-
 from stillskip.pipeline.messages import ChangeDecoder, Heartbeat, IngestToSupervisor, shared
 from stillskip.pipeline.supervisor.child import TICK_S, Child
 from stillskip.pipeline.supervisor.decoder_budget import DecoderUse, choose_decoder
 from stillskip.pipeline.supervisor.isolation import MAX_GROUPS, SHARED, Isolation
 from stillskip.pipeline.supervisor.run_handle import Crash, IngestChild, RunHandle
+from stillskip.runtime.logs import log
 from stillskip.runtime.machine import usable_cores
 from stillskip.runtime.process import child_environment
-
-log = structlog.get_logger()
 
 _SILENT_S, _STARTING_S = 10.0, 60.0
 _IDLE_S = 30.0  # then a process without cameras is ended, and with it any thread that is stuck in a read

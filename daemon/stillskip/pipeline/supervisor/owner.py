@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import structlog
 
 from stillskip.config import Camera, Settings, Trait, settings_with
 from stillskip.errors import StillskipError
@@ -19,9 +18,8 @@ from stillskip.pipeline.supervisor.run_handle import Crash, RunHandle, RunMessag
 from stillskip.pipeline.supervisor.whip_session import WhipSession
 from stillskip.pipeline.usage import Usage
 from stillskip.records.preview import jpeg
+from stillskip.runtime.logs import log
 from stillskip.units import to_ns
-
-log = structlog.get_logger()
 
 _RESTARTING_SETTINGS = Camera.model_fields.keys() - settings_with(Trait.LIVE, Camera)
 _ZONES_S = 15.0
@@ -254,8 +252,7 @@ class CameraOwner:
         self.health.blocked = str(outlet.problem) if outlet.problem else None
         if self._run:
             self._steer_standby(self._run)
-            self._run.hold(outlet.congested and not self.camera.live)
-            self._run.keep_pictures(self._keeps_pictures())
+            self._run.steer(outlet.congested and not self.camera.live, self._keeps_pictures())
             self._run.watch(self._is_watched())
             if outlet.lost_records():
                 self._run.forget_base()

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import structlog
-
 from stillskip.config import Settings
 from stillskip.errors import StillskipError
 from stillskip.pipeline import messages
@@ -23,8 +21,6 @@ from stillskip.pipeline.supervisor.isolation import Isolation
 from stillskip.pipeline.supervisor.run_handle import DeviceChild, Owner, RunHandle
 from stillskip.runtime.children import keep_running
 from stillskip.runtime.process import child_environment, download_secrets
-
-log = structlog.get_logger()
 
 STALLED_S = 120.0  # a CPU may take long over one step of a large tower
 _MOTIONLESS_S = 15.0  # but not without using any time

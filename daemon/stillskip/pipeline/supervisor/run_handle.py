@@ -10,17 +10,8 @@ from stillskip.pipeline import messages
 from stillskip.pipeline.supervisor.child import Child
 from stillskip.pipeline.usage import Usage
 
-RunMessage = (
-    messages.StateChange
-    | messages.SessionOver
-    | messages.Progress
-    | messages.PictureKept
-    | messages.Clip
-    | messages.EarlyFrame
-    | messages.Announce
-    | messages.GaveUp
-    | Usage
-)
+_FromIngest = messages.StateChange | messages.SessionOver | messages.Progress | messages.PictureKept
+RunMessage = _FromIngest | messages.Clip | messages.EarlyFrame | messages.Announce | messages.GaveUp | Usage
 IngestChild = Child[messages.SupervisorToIngest, messages.IngestToSupervisor]
 DeviceChild = Child[messages.SupervisorToDevice, messages.DeviceToSupervisor]
 
@@ -92,21 +83,16 @@ class RunHandle:
         self.ingest.send(messages.Discard(self.number))
         self._device.send(messages.Discard(self.number))
 
-    def hold(self, held: bool) -> None:
-        if held != self._held:
-            self._held = held
-            self.ingest.send(messages.Hold(self.number, held))
+    def steer(self, held: bool, keep_pictures: bool) -> None:
+        if (held, keep_pictures) != (self._held, self.pictures):
+            self._held, self.pictures = held, keep_pictures
+            self.ingest.send(messages.Steer(self.number, held, keep_pictures))
 
     def stand_by(self, until_ns: int | None) -> None:
         """None for as long as another daemon has the camera, and then how far that one got."""
         if (until_ns is None) != self.standing_by:
             self.standing_by = until_ns is None
             self.ingest.send(messages.StandBy(self.number, until_ns))
-
-    def keep_pictures(self, wanted: bool) -> None:
-        if wanted != self.pictures:
-            self.pictures = wanted
-            self.ingest.send(messages.KeepPictures(self.number, wanted))
 
     def watch(self, watched: bool) -> None:
         if watched != self.watched and self._on_device:

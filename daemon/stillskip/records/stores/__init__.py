@@ -1,1 +1,1 @@
-"""The places that a `Reader` reads from: Redis, an export, and Redis with an archive behind it."""
+"""The places that a `Reader` reads from: Redis, and an export. `records.archive` has the third."""

@@ -5,13 +5,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import structlog
 from stillskip_kernels.build import BuildError, compiled_library
 
 from stillskip.pipeline.ingest.motion import background, background_model, detector, stabilization, thumbnails
+from stillskip.runtime.logs import log
 from stillskip.runtime.machine import cpu_info
-
-log = structlog.get_logger()
 
 # Without fused multiply-adds, every processor computes the same values and so chooses the same cells.
 _FLAGS = ["-O3", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-lm"]

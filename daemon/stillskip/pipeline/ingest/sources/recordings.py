@@ -8,16 +8,13 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
-import structlog
-
 from stillskip import limits
 from stillskip.errors import CameraUnfit, SourceError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources.demux import Demuxer
 from stillskip.pipeline.ingest.sources.ffmpeg import open_file
+from stillskip.runtime.logs import log
 from stillskip.units import NS
-
-log = structlog.get_logger()
 
 # What recorders keep beside their video.
 _NOT_VIDEO = re.compile(r"\.(jpe?g|png|gif|webp|bmp|txt|log|json|xml|ini|idx|db|srt|vtt|m3u8?|md|toml)$", re.IGNORECASE)
