@@ -21,7 +21,7 @@ from stillskip.cli.status_client import fetch_status
 from stillskip.config import Settings
 from stillskip.console.auth import access
 from stillskip.console.openapi import description
-from stillskip.console.server import ROUTES
+from stillskip.console.routes import ROUTES
 
 
 def metrics(daemon):

@@ -18,8 +18,7 @@ from stillskip.archive.retention import Retention
 from stillskip.archive.scheduler import SegmentScheduler
 from stillskip.archive.segmenter import Segment, gather
 from stillskip.archive.writer import SHARED_PARTS, locked, position_of, remove_unfinished, write_segment
-from stillskip.config import Config
-from stillskip.config.http_access import health_token
+from stillskip.config import Config, health_token
 from stillskip.coord import LeaseHeld
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
@@ -31,12 +30,9 @@ from stillskip.llm.questions import QuestionClient
 from stillskip.records import Reader, RedisStore
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.records.archive.tables import Archive
-from stillskip.runtime import Backoff, Retry, wait_while
+from stillskip.runtime import Backoff, Retry, Service, log, notify, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
-from stillskip.runtime.logs import log
 from stillskip.runtime.machine import usable_cores
-from stillskip.runtime.service import Service
-from stillskip.runtime.systemd import notify
 
 _UPDATE_S, _RETENTION_S, _RETRY_S = 1.0, 60.0, 5.0
 _NICENESS = 5

@@ -1,8 +1,6 @@
 """Copies incidents into the archive as they change, each with its picture and its scene."""
 
-from stillskip.incidents import Incident, IncidentStore
-from stillskip.incidents.service import incident_file
-from stillskip.incidents.store import picture_name
+from stillskip.incidents import Incident, IncidentStore, incident_file, picture_name
 from stillskip.records.archive.tables import Archive, Row
 
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from stillskip.archive.library import Library
 from stillskip.coord import CAMERAS, key
 from stillskip.errors import NotFound, StillskipError
-from stillskip.fleet.store.documents import FORGOTTEN, Draft
+from stillskip.fleet.store import Draft
+from stillskip.fleet.store.documents import FORGOTTEN
 from stillskip.incidents import Incident, IncidentQuery
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records import parse_geometry

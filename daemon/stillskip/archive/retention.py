@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass
 from datetime import timedelta
 
 from stillskip.config import Settings
-from stillskip.incidents.service import incident_file
+from stillskip.incidents import incident_file
 from stillskip.records import Period
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.store import TOKENS

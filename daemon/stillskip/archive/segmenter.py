@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stillskip.llm import captions
-from stillskip.records import Jpeg, Period, Record, RedisStore, log_problem, parse_id
+from stillskip.records import Entry, Jpeg, Period, Record, RedisStore, changed_cells, log_problem, parse_id
 from stillskip.records.absences import FOR_EVER
 from stillskip.records.archive.joined import unlinked
 from stillskip.records.coverage import coverage, joined
-from stillskip.records.frames import busiest_step, changed_cells
-from stillskip.records.ids import Entry
+from stillskip.records.frames import busiest_step
 from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import verified
 from stillskip.stored_json import StoredJson

@@ -18,12 +18,8 @@ _CAPTION = "Describe in one sentence what happens."
 
 def _keeping(record: Record, mask: np.ndarray) -> Record:
     counts = mask.reshape(record.grid[0], -1).sum(1).tolist()
-    return Record(
-        record.id,
-        record.hash,
-        record.meta | {"index": np.flatnonzero(mask).tolist(), "counts": counts},
-        record.rows[mask],
-    )
+    meta = record.meta | {"index": np.flatnonzero(mask).tolist(), "counts": counts}
+    return Record(record.id, record.hash, meta, record.rows[mask])
 
 
 def pruned(record: Record, ratio: float) -> Record:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from stillskip.config import Camera, Config, Strict, Watch, validate
-from stillskip.config.fields import CheckedRegion, Seconds, ZoneName
+from stillskip.config import Camera, Config, Seconds, Strict, Watch, ZoneName, validate
+from stillskip.config.fields import CheckedRegion
 from stillskip.config.load import read_toml
 from stillskip.errors import ConfigError
 from stillskip.pipeline.ingest.sources.file import check_file

@@ -7,8 +7,7 @@ import numpy as np
 
 from stillskip.llm.backends import Backend
 from stillskip.llm.scoring import log_odds, probability
-from stillskip.records import Record
-from stillskip.records.frames import distances, single_frame
+from stillskip.records import Record, distances, single_frame
 
 _INSTRUCTION = " Answer yes or no."
 

@@ -14,8 +14,7 @@ from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, native_bfloat16
 from stillskip.models.prompt import Prompter
-from stillskip.records import Record
-from stillskip.records.frames import single_frame
+from stillskip.records import Record, single_frame
 
 _BASELINE_FRAMES = 4
 

@@ -9,7 +9,7 @@ from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, printable, report, settings_among
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.masks import fleet_for_masks
+from stillskip.fleet.store import fleet_for_masks
 from stillskip.units import format_time, iso_time, parse_range
 
 

@@ -11,10 +11,11 @@ from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError, StillskipError
-from stillskip.fleet.store.masks import Masks, fleet_for_masks
+from stillskip.fleet.store import fleet_for_masks
+from stillskip.fleet.store.masks import Masks
 from stillskip.records.archive import archive_name
 from stillskip.records.problems import log_problem
-from stillskip.runtime.service import Service
+from stillskip.runtime import Service
 from stillskip.units import format_size, format_time, iso_time, parse_range
 
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import redis
 
-from stillskip.config import Config
-from stillskip.config.checks import check_cameras, ice_warning, warnings
-from stillskip.config.http_access import check_exposure, tls_context
+from stillskip.config import Config, check_cameras, ice_warning, tls_context, warnings
+from stillskip.config.http_access import check_exposure
 from stillskip.coord import Connection
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.fleet.store import ConfigStore, DiskDocuments
-from stillskip.fleet.store.apply import FileSettings
+from stillskip.fleet.store import ConfigStore, DiskDocuments, FileSettings
 from stillskip.pipeline.device.process import load_encoder
 from stillskip.pipeline.ingest.sources.file import check_file
 from stillskip.pipeline.publish import scripts

@@ -6,10 +6,10 @@ from typing import Annotated
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
+from stillskip.config import name_sources
 from stillskip.config.http_access import known_tokens
-from stillskip.config.load import name_sources
 from stillskip.errors import ConfigError
-from stillskip.runtime.service import Service
+from stillskip.runtime import Service
 
 
 def up(

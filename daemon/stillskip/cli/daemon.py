@@ -13,7 +13,7 @@ from stillskip.cli import options
 from stillskip.cli.common import configure, printable, report, settings_among
 from stillskip.cli.options import text
 from stillskip.errors import ConfigError, StillskipError
-from stillskip.runtime.service import Service
+from stillskip.runtime import Service
 from stillskip.runtime.systemd import reload_outcome, request_reload
 from stillskip.units import format_time
 

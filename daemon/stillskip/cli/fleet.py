@@ -13,8 +13,7 @@ from stillskip.config import Config
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
 from stillskip.fleet.placement.members import Members
-from stillskip.fleet.store import export
-from stillskip.fleet.store.apply import FileSettings
+from stillskip.fleet.store import FileSettings, export
 from stillskip.fleet.store.config_store import ConfigStore
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "kept": "="}

@@ -11,14 +11,14 @@ from stillskip.bench.checkouts import compare
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
-from stillskip.config.load import name_sources
+from stillskip.config import name_sources
 from stillskip.config.settings import DEFAULT_MODEL
 from stillskip.config.sources import PULL_SCHEMES
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_named, family_of
 from stillskip.models.budget import Mllama, clip_cost, token_lengths
 from stillskip.models.registry import FAMILIES
-from stillskip.records.repairs import DEFAULT_MAX_ERROR
+from stillskip.records import DEFAULT_MAX_ERROR
 
 
 def probe(

@@ -14,7 +14,7 @@ from stillskip.config import Watch
 from stillskip.config.fields import validate
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.records import Reader
-from stillskip.runtime.service import Service
+from stillskip.runtime import Service
 from stillskip.units import format_time, parse_range
 
 Threshold = Annotated[str | None, text("Raise at this calibrated score. Default: 0.7.", "NUMBER")]

@@ -1,8 +1,10 @@
 """Settings: flags over `STILLSKIP_*` variables over the TOML file."""
 
 from stillskip.config.camera import Camera, CameraOptions, zone_camera
-from stillskip.config.fields import Strict, validate
-from stillskip.config.load import Config, Table, load
+from stillskip.config.checks import check_cameras, ice_warning, warnings
+from stillskip.config.fields import Seconds, Strict, ZoneName, validate
+from stillskip.config.http_access import configured_token, health_token, server_token, tls_context
+from stillskip.config.load import Config, Table, load, name_sources
 from stillskip.config.settings import Settings
 from stillskip.config.traits import Trait, settings_with
 from stillskip.config.watch import RAISE_AT, Watch

@@ -24,7 +24,7 @@ from stillskip.config.fields import (
 from stillskip.config.sources import PULL_SCHEMES
 from stillskip.config.traits import Trait
 from stillskip.config.watch import Watch
-from stillskip.records.repairs import ANY_ERROR, DEFAULT_MAX_ERROR
+from stillskip.records import ANY_ERROR, DEFAULT_MAX_ERROR
 from stillskip.regions import within
 
 
@@ -132,17 +132,11 @@ class Camera(CameraOptions):
 
     def zone_cameras(self) -> dict[str, "Camera"]:
         """By zone: the camera that it is published as, with the regions that reach into it."""
-        return {
-            zone: self.model_copy(
-                update={
-                    "name": zone_camera(self.name, zone),
-                    "ignore": within(self.ignore, region),
-                    "privacy": within(self.privacy, region),
-                    "zones": {},
-                }
-            )
-            for zone, region in self.zones.items()
-        }
+        cameras = {}
+        for zone, region in self.zones.items():
+            regions = {"ignore": within(self.ignore, region), "privacy": within(self.privacy, region), "zones": {}}
+            cameras[zone] = self.model_copy(update={"name": zone_camera(self.name, zone), **regions})
+        return cameras
 
     @model_validator(mode="after")
     def _check_zones(self) -> Self:

@@ -5,8 +5,8 @@ import ssl
 from pathlib import Path
 
 from stillskip.addresses import is_loopback
-from stillskip.config import Settings
 from stillskip.config.fields import read_secret
+from stillskip.config.settings import Settings
 from stillskip.errors import ConfigError
 from stillskip.runtime import generated_secret
 

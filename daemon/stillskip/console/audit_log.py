@@ -12,7 +12,7 @@ from stillskip.console.context import CONTEXT
 from stillskip.coord import fleet_key
 from stillskip.fleet.store import ConfigStore
 from stillskip.redact import scrub
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.units import iso_time
 
 _KEPT, _SHOWN = 10_000, 200

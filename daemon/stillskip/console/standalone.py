@@ -7,17 +7,16 @@ from typing import Any
 
 from prometheus_client import generate_latest
 
-from stillskip.config import Config
-from stillskip.config.http_access import tls_context
+from stillskip.config import Config, tls_context
 from stillskip.console.context import ConsoleContext
 from stillskip.console.server import console_app
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, fleet_metrics, idle_status
 from stillskip.fleet.store import ConfigStore, DiskDocuments, Masks
 from stillskip.records import RedisStore
+from stillskip.runtime import Service
 from stillskip.runtime.health import Probes
 from stillskip.runtime.http_server import listening
-from stillskip.runtime.service import Service
 
 _FOLLOW_S, _SILENT_S = 1.0, 5.0
 

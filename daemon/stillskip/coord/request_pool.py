@@ -10,8 +10,7 @@ from stillskip.coord.keys import common_key
 from stillskip.coord.membership import Membership, parse_members
 from stillskip.coord.rpc import Endpoint, NotAccepted, Payload, Unanswered
 from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.runtime.process import release_memory
-from stillskip.runtime.service import Service
+from stillskip.runtime import Service, release_memory
 
 Handlers = Mapping[str, Callable[..., Iterator[Payload]]]
 """By the kind of request. Each takes the request's arguments, and yields the reply's parts."""

@@ -31,8 +31,7 @@ from stillskip.coord.connection import REDIS_BACKOFF, Connection
 from stillskip.coord.keys import ALONE, fleet_key
 from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.redact import scrub
-from stillskip.runtime import Retry, start_thread
-from stillskip.runtime.logs import log
+from stillskip.runtime import Retry, log, start_thread
 
 Payload = dict[str, Any]
 """A request, or a part of a streamed reply."""

@@ -17,13 +17,10 @@ from stillskip.fleet.placement.provider import FleetProvider
 from stillskip.llm.backends import Backends
 from stillskip.pipeline.messages import View
 from stillskip.pipeline.supervisor.daemon import Daemon
-from stillskip.records import Reader, Record
-from stillskip.records.frames import activity
-from stillskip.runtime import wait_while
+from stillskip.records import Reader, Record, activity
+from stillskip.runtime import Service, child_environment, wait_while
 from stillskip.runtime.children import ChildProcess
-from stillskip.runtime.process import child_environment
 from stillskip.runtime.programs import redis_command
-from stillskip.runtime.service import Service
 
 _LIVE_S = 20.0
 

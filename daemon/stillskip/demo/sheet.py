@@ -40,10 +40,6 @@ def draw_sheet(record: Record, views: Mapping[float, View]) -> Image.Image:
     for n, (tile, (pts, view, mask)) in enumerate(zip(tiles, steps, strict=True)):
         x, y = _GAP + n % _COLUMNS * across, _LABEL + 2 * _GAP + n // _COLUMNS * down
         sheet.paste(tile, (x, y))
-        draw.text(
-            (x, y + tile.height + 3),
-            f"{pts:.1f} s   {mask.sum()} kept   {view.recomputed.sum()} recomputed",
-            _INK,
-            font,
-        )
+        label = f"{pts:.1f} s   {mask.sum()} kept   {view.recomputed.sum()} recomputed"
+        draw.text((x, y + tile.height + 3), label, _INK, font)
     return sheet

@@ -9,9 +9,8 @@ import av
 import numpy as np
 
 from stillskip.fleet.store import Masks
-from stillskip.records import Jpeg
+from stillskip.records import Jpeg, Store
 from stillskip.records.preview import decode, geometry_in
-from stillskip.records.stores.base import Store
 from stillskip.regions import Region, black_out
 
 _TICK = Fraction(1, 1000)

@@ -12,8 +12,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from stillskip.records import Record
-from stillskip.records.frames import distances
+from stillskip.records import Record, distances
 
 _DIMENSIONS = 128
 _ALIKE = 0.2  # a cosine distance; docs/alerts.md says how it was chosen

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 from stillskip import limits
 from stillskip.config import Settings
 from stillskip.errors import Conflict, NotFound
-from stillskip.fleet.store import ConfigStore, Masks
-from stillskip.fleet.store.documents import WRONG, Draft, starting_with
+from stillskip.fleet.store import ConfigStore, Draft, Masks, starting_with
+from stillskip.fleet.store.documents import WRONG
 from stillskip.incidents.false_positives import FalsePositive
 from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, IncidentQuery, check_id
 from stillskip.incidents.store import IncidentStore, picture_name
-from stillskip.records import Jpeg
+from stillskip.records import Jpeg, Store
 from stillskip.records.archive.joined import JoinedStore
-from stillskip.records.stores.base import Store
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive

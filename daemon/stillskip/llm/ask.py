@@ -11,8 +11,8 @@ from stillskip.fleet.store import WITHHELD, Masks
 from stillskip.llm import captions
 from stillskip.llm.backends import CUT_SHORT, Backend, Backends
 from stillskip.llm.grounding import checked, claims, grounded, true_frames
-from stillskip.records import Period, Reader, Record
-from stillskip.records.frames import activity, busiest_step, changed_cells, frames_worth, steps_within, whole_steps
+from stillskip.records import Period, Reader, Record, activity, changed_cells
+from stillskip.records.frames import busiest_step, frames_worth, steps_within, whole_steps
 from stillskip.units import NS, format_time
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
@@ -213,12 +213,8 @@ class RangeQuestion:
         self._several_days = len({format_time(note.since_ns)[:10] for note in notes}) > 1
         moments = tuple(moment for note in notes for moment in note.moments)[-_MAX_NOTES:]
         if len(notes) > _MAX_NOTES:
-            yield Piece(
-                "notice",
-                notes[0].since_ns,
-                notes[-1].until_ns,
-                f"Summarising {_MAX_NOTES} of {len(notes)} notes, evenly spaced.",
-            )
+            text = f"Summarising {_MAX_NOTES} of {len(notes)} notes, evenly spaced."
+            yield Piece("notice", notes[0].since_ns, notes[-1].until_ns, text)
             notes = [notes[n * len(notes) // _MAX_NOTES] for n in range(_MAX_NOTES)]
         while len(notes) > _NOTES_PER_SUMMARY:
             groups = [notes[at : at + _NOTES_PER_SUMMARY] for at in range(0, len(notes), _NOTES_PER_SUMMARY)]

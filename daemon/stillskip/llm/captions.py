@@ -8,8 +8,7 @@ from typing_extensions import TypedDict
 from stillskip.fleet.store import Masks
 from stillskip.llm.backends import Backend
 from stillskip.llm.grounding import grounded, true_frames
-from stillskip.records import Reader, Record
-from stillskip.records.frames import activity
+from stillskip.records import Reader, Record, activity
 from stillskip.units import NS
 
 STREAM = "captions"

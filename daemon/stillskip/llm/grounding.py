@@ -11,8 +11,8 @@ from functools import cache
 
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
-from stillskip.records import Record
-from stillskip.records.frames import key_frames, single_frame
+from stillskip.records import Record, single_frame
+from stillskip.records.frames import key_frames
 
 _DENIAL = re.compile(r"\b(no|not|nobody|none|nothing|cannot|without|empty)\b|n't\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"[.!?\n]+(?=\s)")

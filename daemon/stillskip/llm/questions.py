@@ -16,10 +16,9 @@ from stillskip.fleet.store import WITHHELD, ConfigStore, Masks
 from stillskip.llm import captions, scoring
 from stillskip.llm.ask import RangeQuestion
 from stillskip.llm.backends import Backends
-from stillskip.records import Reader, RedisStore
+from stillskip.records import Reader, RedisStore, single_frame
 from stillskip.records.archive import archive_name, is_archive
-from stillskip.records.frames import single_frame
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 
 class Answerer:

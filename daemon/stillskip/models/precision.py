@@ -16,7 +16,7 @@ from stillskip_kernels.build import BuildError
 from stillskip.errors import ConfigError, DeviceFailed, DeviceMissing
 from stillskip.models import Family
 from stillskip.models.layers import Precision
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.runtime.machine import available_memory, cpu_info, usable_cores
 
 _DRIVER = Path("/dev/nvidiactl")

@@ -20,8 +20,7 @@ from stillskip.incidents.service import as_shown
 from stillskip.notify.sinks import TIMEOUT_S, Notification, Sink
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.records import AlertEvent, parse_note
-from stillskip.runtime import Backoff, Retry, start_thread
-from stillskip.runtime.logs import log
+from stillskip.runtime import Backoff, Retry, log, start_thread
 from stillskip.watch import metrics
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import WorkerContext

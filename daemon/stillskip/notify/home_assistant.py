@@ -14,7 +14,7 @@ from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.notify.health_alerts import camera_trouble
 from stillskip.notify.retained import RetainedMessages
 from stillskip.notify.sinks.mqtt import ROOT, Broker, level
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup

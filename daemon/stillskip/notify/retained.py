@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import cast
 
-from stillskip.fleet.store import Masks
-from stillskip.fleet.store.documents import FORGOTTEN, body_of
+from stillskip.fleet.store import Masks, body_of
+from stillskip.fleet.store.documents import FORGOTTEN
 from stillskip.notify.dispatcher import message_for
 from stillskip.notify.sinks import ALERTS, TIMEOUT_S
 from stillskip.notify.sinks.mqtt import PICTURED, Broker

@@ -5,7 +5,7 @@ from stillskip.notify.dispatcher import Dispatcher
 from stillskip.notify.sinks import Sink
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.notify.sinks.registry import SinkFactory
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
 

@@ -31,11 +31,6 @@ def text(alert: AlertEvent) -> str:
     if "text" in alert:
         return str(alert["text"])
     score = f"Score {alert['score']:.2f}: {alert['question']}" if alert["type"] == "raised" else None
-    lines = (
-        readable_time(alert["time_ns"]),
-        score,
-        alert.get("sentence"),
-        alert.get("reason") or alert.get("error"),
-        alert.get("link"),
-    )
+    cause = alert.get("reason") or alert.get("error")
+    lines = readable_time(alert["time_ns"]), score, alert.get("sentence"), cause, alert.get("link")
     return "\n".join(filter(None, lines))

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from stillskip.fleet.store import ConfigStore
-from stillskip.fleet.store.apply import FileSettings
-from stillskip.fleet.store.documents import EVERY_CAMERA, FILE, body_of
+from stillskip.fleet.store import ConfigStore, FileSettings, body_of
+from stillskip.fleet.store.documents import EVERY_CAMERA, FILE
 
 _ORIGIN = "stillskip up"
 # The archive has the past, so Redis need hold only what a worker or the archiver may be behind by.

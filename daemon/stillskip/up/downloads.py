@@ -10,8 +10,7 @@ from tqdm import tqdm
 from stillskip.errors import ModelError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.redact import scrub
-from stillskip.runtime import Backoff, Retry
-from stillskip.runtime.logs import log
+from stillskip.runtime import Backoff, Retry, log
 from stillskip.units import format_size
 
 _LARGE_BYTES = 20 * 10**6

@@ -8,20 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from stillskip.archive.embedder import fetch_search_model
-from stillskip.config import Config
-from stillskip.config.http_access import configured_token, tls_context
+from stillskip.config import Config, configured_token, tls_context
 from stillskip.console.auth.sessions import Sessions
 from stillskip.console.standalone import Console
 from stillskip.coord import Connection
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.fleet.store import DiskDocuments
 from stillskip.models.checkpoint import Checkpoint
+from stillskip.runtime import PartlyReloaded, Service, child_environment, log
 from stillskip.runtime.health import PART_OF_UP
-from stillskip.runtime.logs import log
-from stillskip.runtime.process import child_environment
 from stillskip.runtime.programs import redis_command
-from stillskip.runtime.service import Service
-from stillskip.runtime.systemd import PartlyReloaded
 from stillskip.up.cameras import store_cameras
 from stillskip.up.downloads import Download
 from stillskip.up.managed_process import ManagedProcess

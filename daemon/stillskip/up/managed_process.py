@@ -5,8 +5,8 @@ import socket
 from collections.abc import Mapping
 
 from stillskip.errors import ConfigError, StillskipError
+from stillskip.runtime import log
 from stillskip.runtime.children import ChildProcess, keep_running
-from stillskip.runtime.logs import log
 from stillskip.runtime.systemd import request_reload
 
 _SETTLED_S, _STOP_S = 10.0, 12.0

@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import tomli_w
 
-from stillskip.config import Settings
-from stillskip.config.http_access import TOKEN_FILE, configured_token
+from stillskip.config import Settings, configured_token
+from stillskip.config.http_access import TOKEN_FILE
 from stillskip.errors import StillskipError
 from stillskip.fleet.store.config_store import KEY_FILE
 from stillskip.runtime import generated_secret, lock_file

@@ -12,7 +12,7 @@ from contextlib import suppress
 from stillskip.coord import Connection, key
 from stillskip.errors import RedisUnavailable
 from stillskip.records import AlertEvent, Damaged, Problem, Trimmed, parse_id
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.watch import metrics
 
 ALERTS_KEPT = 10_000

@@ -7,10 +7,10 @@ from itertools import zip_longest
 from stillskip import limits
 from stillskip.config import Watch, validate
 from stillskip.errors import ConfigError
-from stillskip.fleet.store import ConfigStore
-from stillskip.fleet.store.documents import EVERY_CAMERA, WATCH, starting_with
+from stillskip.fleet.store import ConfigStore, starting_with
+from stillskip.fleet.store.documents import EVERY_CAMERA, WATCH
 from stillskip.fleet.store.encryption import has_masks
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.watch.alert_state import digest, watch_id
 
 

@@ -9,7 +9,7 @@ from stillskip.errors import RecordError, StillskipError
 from stillskip.fleet.store import WITHHELD
 from stillskip.llm.scoring import scorer_name
 from stillskip.records import Continuity, Reading, Record, Span
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import LlmClient

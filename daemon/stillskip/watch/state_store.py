@@ -44,6 +44,11 @@ return written
 Written = TypeVar("Written", AlertEvent, Caption)
 
 
+def _as_argument(note: AlertEvent | Caption) -> dict[str, str]:
+    mark = f"replay {note['key']}" if note.get("replay") else note["key"]
+    return {"key": note["key"], "mark": mark, "type": note["type"], "data": json.dumps(note)}
+
+
 class TakenOver(Exception):
     """Another worker has changed a state."""
 
@@ -73,15 +78,7 @@ class AlertStateStore:
         commit = {
             "expected": self._expected,
             "states": states,
-            "notes": [
-                {
-                    "key": note["key"],
-                    "mark": f"replay {note['key']}" if note.get("replay") else note["key"],
-                    "type": note["type"],
-                    "data": json.dumps(note),
-                }
-                for note in notes
-            ],
+            "notes": list(map(_as_argument, notes)),
             "spans": [[1 + streams.index(stream), span.dump()] for stream, span in spans],
             "trim": ["MAXLEN", str(ALERTS_KEPT)] if self._stream == "alerts" else ["MINID", oldest],
             "now": str(now_ms),

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stillskip.llm.scoring import Question
-from stillskip.records import Reading, Record
-from stillskip.records.frames import distances, single_frame
-from stillskip.records.repairs import ANY_ERROR
+from stillskip.records import ANY_ERROR, Reading, Record, distances, single_frame
 
 _SAME = 0.02  # a cosine distance that no cell of a picture has passed
 _UNREPORTED = 0.25  # a mean distance that makes a picture new, whatever the detector said

@@ -13,7 +13,7 @@ from typing import Any
 from stillskip.coord import Command, parse_members, ranked
 from stillskip.records import RedisStore
 from stillskip.records.stores.redis import watchers_of
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ import threading
 import time
 
 from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
-from stillskip.incidents import Incident
-from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS
+from stillskip.incidents import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
 from stillskip.llm.grounding import grounded
-from stillskip.records.frames import single_frame
-from stillskip.runtime.logs import log
+from stillskip.records import single_frame
+from stillskip.runtime import log
 from stillskip.units import NS
 from stillskip.watch.job import WorkerContext
 

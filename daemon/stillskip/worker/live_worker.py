@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from stillskip.config import Watch, validate, zone_camera
-from stillskip.config.http_access import health_token
+from stillskip.config import Watch, health_token, validate, zone_camera
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import RedisUnavailable
@@ -19,11 +18,8 @@ from stillskip.notify.health_alerts import HealthAlerts
 from stillskip.notify.routes import dispatchers_of
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records.archive import archive_name
-from stillskip.runtime import wait_while
+from stillskip.runtime import Service, log, notify, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
-from stillskip.runtime.logs import log
-from stillskip.runtime.service import Service
-from stillskip.runtime.systemd import notify
 from stillskip.watch import metrics
 from stillskip.watch.caption_job import CaptionJob
 from stillskip.watch.job import Job, WorkerContext

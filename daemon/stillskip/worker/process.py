@@ -15,10 +15,8 @@ from stillskip.notify.routes import dispatchers_of
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records import AlertEvent, Caption, Reader, RedisStore
-from stillskip.runtime import wait_while
-from stillskip.runtime.logs import log
+from stillskip.runtime import Service, log, wait_while
 from stillskip.runtime.machine import usable_cores
-from stillskip.runtime.service import Service
 from stillskip.watch.caption_job import CaptionReplay
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import Stopped

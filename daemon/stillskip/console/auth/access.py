@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from stillskip.config import Settings
-from stillskip.config.http_access import server_token
+from stillskip.config import Settings, server_token
 from stillskip.console.auth.accounts import OWNER, Accounts, Role
 from stillskip.console.auth.sessions import Session, Sessions
 from stillskip.pipeline.supervisor.whip_routes import allowed_origin

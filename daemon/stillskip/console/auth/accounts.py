@@ -12,8 +12,8 @@ from blake3 import blake3
 
 from stillskip import limits
 from stillskip.errors import ConfigError, Conflict, NotFound
-from stillskip.fleet.store import ConfigStore
-from stillskip.fleet.store.documents import PEOPLE, Draft, body_of, starting_with
+from stillskip.fleet.store import ConfigStore, Draft, body_of, starting_with
+from stillskip.fleet.store.documents import PEOPLE
 
 Role = Literal["viewer", "admin"]
 OWNER = "owner"  # whoever has the token

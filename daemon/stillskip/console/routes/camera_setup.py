@@ -18,8 +18,9 @@ from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.console.serialization import GIVEN
 from stillskip.errors import SourceError
+from stillskip.runtime import child_environment
 from stillskip.runtime.http_server import HttpError
-from stillskip.runtime.process import bound, child_environment
+from stillskip.runtime.process import bound
 
 routes = Routes()
 _PROBE_S, _PROBES = 30, 4

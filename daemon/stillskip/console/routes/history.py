@@ -140,11 +140,8 @@ async def removed(request: web.Request) -> web.Response:
 async def list_episodes(request: web.Request) -> web.Response:
     wanted = query(request, Episodes)
     rows = await read(request, lambda library: library.episodes(wanted.camera, *wanted.ends_ns(), wanted.limit))
-    return web.json_response(
-        [
-            {key: row[key] for key in ("camera", "since_ns", "until_ns")}
-            | {"time": iso_time(row["since_ns"]), "caption": row["caption"] or None}
-            | {"picture": picture_path(row["camera"], row["picture_ns"]) if row["picture_ns"] else None}
-            for row in rows
-        ]
-    )
+    for row in rows:
+        picture_ns = row.pop("picture_ns")
+        row["picture"] = picture_path(row["camera"], picture_ns) if picture_ns else None
+        row |= {"time": iso_time(row["since_ns"]), "caption": row["caption"] or None}
+    return web.json_response(rows)

@@ -11,8 +11,8 @@ from stillskip.console.auth.access import visitor_name
 from stillskip.console.context import CONTEXT, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import TimeRange, clip_reply, jpeg_reply, read
-from stillskip.incidents import Incident, IncidentQuery
-from stillskip.incidents.incident import INTERNAL, check_state
+from stillskip.incidents import Incident, IncidentQuery, check_state
+from stillskip.incidents.incident import INTERNAL
 
 routes = Routes()
 _ONE = "/api/incidents/{id}"

@@ -99,36 +99,33 @@ class Page(Strict):
     limit: int = Field(24, ge=0, le=1000, description="in [0, 1000]")
 
 
-def _tile(cluster: ClusterClient, fleet_status: FleetStatus, name: str) -> dict[str, Any]:
-    status, alarmed = (
-        fleet_status.statuses[name],
-        fleet_status.watching.open_by_camera if fleet_status.watching else Counter(),
-    )
+def _tile(cluster: ClusterClient, snapshot: FleetStatus, name: str) -> dict[str, Any]:
+    status, alarmed = (snapshot.statuses[name], snapshot.watching.open_by_camera if snapshot.watching else Counter())
     shown = ("state", "frame_rate", "work_saved", "lag_s", "frames", "cells_recomputed", "member")
     watches = len(cluster.fleet.layers(name).watches())
     about = {"name": name, "trouble": trouble(status), "watches": watches, "open_incidents": alarmed[name]}
     return about | {key: status.get(key) for key in shown}
 
 
-def _roles(fleet_status: FleetStatus) -> Counter[str] | None:
-    return Counter(each["role"] for each in fleet_status.watching.figures.values()) if fleet_status.watching else None
+def _roles(snapshot: FleetStatus) -> Counter[str] | None:
+    return Counter(each["role"] for each in snapshot.watching.figures.values()) if snapshot.watching else None
 
 
 @routes.described("get", "/api/overview", "A page of cameras, what is wrong first", {200: dict[str, Any]}, query=Page)
 async def overview(request: web.Request) -> web.Response:
-    context, page, fleet_status = (request.app[CONTEXT], query(request, Page), await request.app[FLEET_STATUS].get())
-    words, statuses = page.filter.strip().lower(), fleet_status.statuses
-    matching = [name for name in fleet_status.cameras if words in f"{name} {statuses[name]['state']}".lower()]
+    context, page, snapshot = (request.app[CONTEXT], query(request, Page), await request.app[FLEET_STATUS].get())
+    words, statuses = page.filter.strip().lower(), snapshot.statuses
+    matching = [name for name in snapshot.cameras if words in f"{name} {statuses[name]['state']}".lower()]
     return web.json_response(
         context.about()
         | {
-            "states": Counter(statuses[name]["state"] for name in fleet_status.cameras),
-            "troubled": sum(trouble(statuses[name]) is not None for name in fleet_status.cameras),
-            "open_incidents": fleet_status.watching.open_incidents if fleet_status.watching else None,
-            "roles": _roles(fleet_status),
+            "states": Counter(statuses[name]["state"] for name in snapshot.cameras),
+            "troubled": sum(trouble(statuses[name]) is not None for name in snapshot.cameras),
+            "open_incidents": snapshot.watching.open_incidents if snapshot.watching else None,
+            "roles": _roles(snapshot),
             "time_ns": time.time_ns(),
             "matching": len(matching),
-            "cameras": [_tile(context.cluster, fleet_status, name) for name in matching[page.offset :][: page.limit]],
+            "cameras": [_tile(context.cluster, snapshot, name) for name in matching[page.offset :][: page.limit]],
         }
     )
 
@@ -167,8 +164,8 @@ def _redis_memory(library: Library) -> dict[str, int] | None:
 
 @routes.described("get", "/api/system", "Members, workers, storage, and the work saved", {200: dict[str, Any]})
 async def system(request: web.Request) -> web.Response:
-    context, fleet_status = request.app[CONTEXT], await request.app[FLEET_STATUS].get()
-    layout, statuses = await context.cluster.layout(), fleet_status.statuses.values()
+    context, snapshot = request.app[CONTEXT], await request.app[FLEET_STATUS].get()
+    layout, statuses = await context.cluster.layout(), snapshot.statuses.values()
     shown = ("host", "capacity", "leaving", "model", "device", "problem")
     daemons = [
         {"name": name, "cameras": len(layout.plan.get(name, ()))} | {key: getattr(member, key) for key in shown}
@@ -176,7 +173,7 @@ async def system(request: web.Request) -> web.Response:
         if member.role == "daemon"
     ]
     silent = {status.get("member") for status in statuses if status["state"] == "unknown"}
-    figures = sorted(fleet_status.watching.figures.items()) if fleet_status.watching else []
+    figures = sorted(snapshot.watching.figures.items()) if snapshot.watching else []
     totals = {name: sum(status.get(name, 0) for status in statuses) for name in (*COUNTERS, "spool_bytes")}
     totals["dropped"] = sum(sum(status["drops"].values()) for status in statuses)
     return web.json_response(
@@ -185,8 +182,8 @@ async def system(request: web.Request) -> web.Response:
             "daemons": [each | {"answers": each["name"] not in silent} for each in daemons],
             "workers": [each | {"name": name} for name, each in figures if each["role"] == "worker"],
             "archivers": [each | {"name": name} for name, each in figures if each["role"] == "archiver"],
-            "redis_answers": fleet_status.watching is not None,
-            "redis": await read(request, _redis_memory) if fleet_status.watching else None,
+            "redis_answers": snapshot.watching is not None,
+            "redis": await read(request, _redis_memory) if snapshot.watching else None,
             "has_archive": context.settings.archive is not None,
             "totals": totals,
             "lag_s": max((each["lag_s"] for each in statuses if each["lag_s"] and each["publishing"]), default=None),

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.config import RAISE_AT, Strict, Watch, validate
-from stillskip.config.fields import ZoneName
+from stillskip.config import RAISE_AT, Strict, Watch, ZoneName, validate
 from stillskip.config.watch import PRESETS
 from stillskip.console.context import CONTEXT, json_body, named_camera, query
 from stillskip.console.openapi import Routes

@@ -19,8 +19,8 @@ from stillskip.console.auth.sessions import LINK_S
 from stillskip.console.context import CONTEXT, json_body
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
+from stillskip.runtime import log
 from stillskip.runtime.http_server import HttpError, is_token
-from stillskip.runtime.logs import log
 
 routes = Routes()
 ATTEMPTS = web.AppKey("attempts", SignInLimiter)

@@ -7,8 +7,7 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
-from stillskip.config import Strict, Watch, validate
-from stillskip.config.fields import Seconds
+from stillskip.config import Seconds, Strict, Watch, validate
 from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import SHOWN_WATCH, describe_watches

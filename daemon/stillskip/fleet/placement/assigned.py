@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Set
 
-from stillskip.config import Camera
-from stillskip.config.checks import check_cameras
+from stillskip.config import Camera, check_cameras
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.share import Placement
 from stillskip.fleet.store import ConfigStore
 from stillskip.pipeline.supervisor.cameras import RunningCameras
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 Successors = Callable[[Set[str]], Awaitable[None]]
 """Returns when other members are ready to take these cameras over, or have had their time."""

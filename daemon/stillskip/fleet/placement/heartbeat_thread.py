@@ -9,8 +9,7 @@ from stillskip.errors import RedisUnavailable, StillskipError
 from stillskip.fleet.placement.members import HEARTBEAT_S, Member
 from stillskip.fleet.placement.share import Placement
 from stillskip.fleet.store import ConfigStore
-from stillskip.runtime import start_thread
-from stillskip.runtime.logs import log
+from stillskip.runtime import log, start_thread
 
 
 class HeartbeatThread:

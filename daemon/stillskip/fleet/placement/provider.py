@@ -19,8 +19,7 @@ from stillskip.fleet.placement.share import Placement, take_slot
 from stillskip.fleet.store import ConfigStore, DiskDocuments
 from stillskip.pipeline.messages import Loaded
 from stillskip.pipeline.supervisor.cameras import RunningCameras
-from stillskip.runtime.logs import log
-from stillskip.runtime.systemd import PartlyReloaded
+from stillskip.runtime import PartlyReloaded, log
 
 _HANDOVER_S = 3.5
 _FIRST_HEARTBEAT_S = 5.0

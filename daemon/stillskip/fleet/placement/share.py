@@ -10,8 +10,7 @@ from stillskip.fleet.placement.members import Member, Members
 from stillskip.fleet.placement.planner import Capacity, plan
 from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.layers import is_movable
-from stillskip.runtime import lock_file
-from stillskip.runtime.logs import log
+from stillskip.runtime import lock_file, log
 
 
 def take_slot(folder: Path) -> tuple[int, str, IO[str]]:

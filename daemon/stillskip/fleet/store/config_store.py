@@ -11,8 +11,7 @@ from typing import TypeVar
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.config import Camera, Config, Settings, Table
-from stillskip.config.checks import check_cameras
+from stillskip.config import Camera, Config, Settings, Table, check_cameras, zone_camera
 from stillskip.coord import ALONE, Connection
 from stillskip.errors import ConfigError, NotFound, RedisUnavailable, StaleRevision, StillskipError
 from stillskip.fleet.store import apply, migration
@@ -23,10 +22,10 @@ from stillskip.fleet.store.editor import Editor
 from stillskip.fleet.store.encryption import DocumentCipher, has_masks
 from stillskip.fleet.store.items import region_item, region_of, regions_among
 from stillskip.fleet.store.layers import (
+    NOTHING_LOCAL,
     Layers,
     LocalSettings,
     StoredCamera,
-    check_zone_name,
     exists,
     locked_problem,
     revision_of,
@@ -35,8 +34,7 @@ from stillskip.fleet.store.redis_store import RedisDocuments
 from stillskip.fleet.store.replica import Replica, Scope
 from stillskip.fleet.store.rotation import follow_rotation, layers_in
 from stillskip.redact import MASK
-from stillskip.runtime import generated_secret
-from stillskip.runtime.logs import log
+from stillskip.runtime import generated_secret, log
 
 Result = TypeVar("Result")
 KEY_FILE = "fleet-key"
@@ -49,6 +47,19 @@ def _own_key(settings: Settings, disk: DiskDocuments | None) -> str:
     return (
         generated_secret(path) if disk and (os.path.exists(path) or not disk.read_only) else secrets.token_urlsafe(32)
     )
+
+
+def _check_zone_name(camera: Camera, draft: Draft) -> None:
+    """That none of its zones is called like a camera, nor it like another's zone."""
+    pairs = [(camera.name, zone) for zone in camera.zones]
+    parent, _, zone = camera.name.rpartition(".")
+    if exists(parts := draft.parts(parent)) and zone in Layers(parent, parts, {}, NOTHING_LOCAL).settings().get(
+        "zones", ()
+    ):
+        pairs.append((parent, zone))
+    for parent, zone in pairs:
+        if exists(draft.parts(name := zone_camera(parent, zone))):
+            raise ConfigError(f"cameras.{parent}.zones.{zone} would be published as {name}, another camera")
 
 
 class ConfigStore:
@@ -154,7 +165,7 @@ class ConfigStore:
             if (layers := Layers(name, draft.parts(name), defaults, local)).locked:
                 raise ConfigError(f"camera {name}: {self.key_problem}")
             cameras[name] = layers.stored().camera
-            check_zone_name(cameras[name], draft)
+            _check_zone_name(cameras[name], draft)
         added = cameras.keys() - self.names
         if added and len(self.names) + len(added) - len(self.names & touched - cameras.keys()) > limits.CAMERAS:
             raise ConfigError(f"a fleet is limited to {limits.CAMERAS} cameras")

@@ -8,19 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from stillskip.config import Camera, CameraOptions, Config, Table, Trait, Watch, settings_with, validate, zone_camera
+from stillskip.config import Camera, CameraOptions, Config, Table, Trait, Watch, settings_with, validate
 from stillskip.config.checks import check_watch_zones
-from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import (
     API,
-    AT_UPGRADE,
+    BOOKKEEPING,
     FILE,
-    FORGOTTEN,
     GIVEN_AT,
     REGION,
     WATCH,
-    WRONG,
-    Draft,
     Parts,
     body_of,
     starting_with,
@@ -97,11 +93,7 @@ def _own_settings(parts: Parts) -> Table:
 
 
 def revision_of(parts: Parts, defaults: Parts) -> int:
-    own = (
-        document.revision
-        for part, document in parts.items()
-        if not part.startswith((WRONG, GIVEN_AT, AT_UPGRADE, FORGOTTEN))
-    )
+    own = (document.revision for part, document in parts.items() if not part.startswith(BOOKKEEPING))
     return max((*own, *(each.revision for part, each in defaults.items() if part.startswith(FILE))), default=0)
 
 
@@ -212,16 +204,3 @@ class Layers:
         camera = validate(Camera, self.table() | {"name": self.name}, f"cameras.{self.name}.")
         check_watch_zones(camera, camera.watch)
         return StoredCamera(camera, tuple(item.removeprefix(WATCH) for item in self.watches()), self._revision)
-
-
-def check_zone_name(camera: Camera, draft: Draft) -> None:
-    """That none of its zones is called like a camera, nor it like another's zone."""
-    pairs = [(camera.name, zone) for zone in camera.zones]
-    parent, _, zone = camera.name.rpartition(".")
-    if exists(parts := draft.parts(parent)) and zone in Layers(parent, parts, {}, NOTHING_LOCAL).settings().get(
-        "zones", ()
-    ):
-        pairs.append((parent, zone))
-    for parent, zone in pairs:
-        if exists(draft.parts(name := zone_camera(parent, zone))):
-            raise ConfigError(f"cameras.{parent}.zones.{zone} would be published as {name}, another camera")

@@ -11,7 +11,7 @@ from stillskip.coord import Connection
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.documents import API, GIVEN_AT, REGION, WATCH, WRONG, Draft, Parts
 from stillskip.fleet.store.items import fingerprint, region_item
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 
 def own_name(config: Config) -> str:

@@ -9,25 +9,13 @@ from typing import TypeVar
 
 from stillskip.errors import StillskipError
 from stillskip.fleet.store.disk import DiskDocuments
-from stillskip.fleet.store.documents import (
-    AT_UPGRADE,
-    FORGOTTEN,
-    GIVEN_AT,
-    REGION,
-    WATCH,
-    WRONG,
-    Document,
-    Draft,
-    Key,
-    Parts,
-)
+from stillskip.fleet.store.documents import ALWAYS_IN_REDIS, Document, Draft, Key, Parts
 from stillskip.fleet.store.encryption import DocumentCipher, revision_of
 from stillskip.fleet.store.redis_store import UNKNOWN, RedisDocuments
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 Result = TypeVar("Result")
 _CONTENDED_S = 10.0
-_ALWAYS_SHARED = (REGION, GIVEN_AT, AT_UPGRADE, WATCH, WRONG, FORGOTTEN)
 
 
 @dataclass(frozen=True)
@@ -59,7 +47,7 @@ class Replica:
                 self._take(self._opened(self._disk.documents(scope.name)))
 
     def _scope(self, key: Key) -> Scope:
-        return self._own if self._own and not key.part.startswith(_ALWAYS_SHARED) else self._shared
+        return self._own if self._own and not key.part.startswith(ALWAYS_IN_REDIS) else self._shared
 
     def _revision(self, key: Key) -> int:
         document = self.documents.get(key.camera, {}).get(key.part)

@@ -16,7 +16,7 @@ from stillskip_kernels.int8 import Kernel, Layer, calibrate
 from stillskip.llm.backends.decoder import PassLayout, lay_out
 from stillskip.models import Checkpoint
 from stillskip.models.weights import Weights
-from stillskip.runtime.process import release_memory
+from stillskip.runtime import release_memory
 
 KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each `[heads, tokens, size]`
 Past = list[KeysAndValues]  # per layer

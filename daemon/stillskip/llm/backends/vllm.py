@@ -17,7 +17,7 @@ from stillskip.llm.backends.routing import BackendRequest
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.records import Record
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 
 def _lines(reply: httpx2.Response) -> Iterator[bytes]:

@@ -3,9 +3,7 @@
 import time
 from dataclasses import replace
 
-from stillskip.incidents import Incident, IncidentStore
-from stillskip.incidents.incident import CLIP_AFTER_NS
-from stillskip.incidents.store import picture_name
+from stillskip.incidents import CLIP_AFTER_NS, Incident, IncidentStore, picture_name
 from stillskip.notify.sinks import Failure, Notification
 from stillskip.units import NS
 

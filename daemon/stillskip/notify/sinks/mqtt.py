@@ -12,7 +12,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from stillskip.notify.sinks import ALERTS, TIMEOUT_S, Failure, Notification
 from stillskip.redact import Url
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 ROOT = "stillskip"
 PICTURED = ("raised", "changed")  # alerts whose picture is retained

@@ -15,8 +15,8 @@ from stillskip.pipeline.device.repairs import choose_repairs, is_true, shown
 from stillskip.pipeline.device.rows import RowPool, Rows
 from stillskip.pipeline.messages import Announce, Clip, EarlyFrame, End, StepPosition, frames_lost
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records import Event, Gap, Offline
-from stillskip.records.repairs import INT8_FROM, Repairs
+from stillskip.records import Event, Gap, Offline, Repairs
+from stillskip.records.repairs import INT8_FROM
 from stillskip.units import NS
 
 _LONGEST_UNREPORTED_NS = 5 * NS  # of lost frames, while no clip is open

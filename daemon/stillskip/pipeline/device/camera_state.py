@@ -14,7 +14,7 @@ from stillskip.pipeline.device.links import Link
 from stillskip.pipeline.device.ops import Answer
 from stillskip.pipeline.messages.shared import SharedBlock
 from stillskip.pipeline.usage import UsageLog
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 _BACKLOG = 4  # steps that the tower may be ahead of the assembly
 

@@ -79,14 +79,9 @@ class GraphRunner:
     def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
         """A tile belongs to one camera. The tables give it the addresses of that camera's cache and positions."""
         counts = [math.ceil(len(job.patches) / TILE) for job in jobs]
+        added = [0 if job.grid.added is None else job.grid.added.data_ptr() for job in jobs]
         owners = [
-            (
-                job.cache.data_ptr(),
-                job.grid.slots,
-                job.grid.keys,
-                0 if job.grid.added is None else job.grid.added.data_ptr(),
-            )
-            for job in jobs
+            (job.cache.data_ptr(), job.grid.slots, job.grid.keys, at) for job, at in zip(jobs, added, strict=True)
         ]
         tiles = np.zeros((bucket(sum(counts)), 4), np.int64)
         tiles[: sum(counts)] = np.repeat(np.array(owners, np.int64), counts, axis=0)

@@ -13,7 +13,7 @@ from stillskip_kernels.chunks import ChunkedRows
 from stillskip.models.precision import free_memory
 from stillskip.pipeline.device.caches import Cache, CachePool
 from stillskip.pipeline.device.rows import RowPool
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 # Of the memory that is free once the tower is loaded.
 _CAMERA_SHARE, _DECODER_SHARE = 0.6, 0.15

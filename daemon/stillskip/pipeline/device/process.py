@@ -7,7 +7,7 @@ from stillskip.errors import ModelError, StillskipError
 from stillskip.models import Checkpoint, family_of
 from stillskip.pipeline.device.links import Links, SupervisorChannel
 from stillskip.pipeline.messages import Load
-from stillskip.runtime.process import release_memory
+from stillskip.runtime import release_memory
 
 if TYPE_CHECKING:
     from stillskip.pipeline.device.encoder import Encoder

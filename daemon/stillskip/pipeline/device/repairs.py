@@ -7,7 +7,8 @@ import numpy as np
 
 from stillskip.pipeline.device.ops import Asking
 from stillskip.pipeline.device.pruning import compare
-from stillskip.records.repairs import ANY_ERROR, INT8_ANGLE
+from stillskip.records import ANY_ERROR
+from stillskip.records.repairs import INT8_ANGLE
 
 # `max_error` has to lie above sensor noise, or quiet cameras would send repairs. Errors of that size in many cells
 # change answers, though. So a clip in which something happened is held to this share of it.

@@ -5,7 +5,7 @@ from stillskip_kernels.dispatch import describe_failure, triton_problem, wants_t
 
 from stillskip.models.tower import Tower
 from stillskip.pipeline.device.batch import Runner, TorchRunner
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 _LEAST_CAPABILITY = 8  # before Ampere, Triton compiles our attention without tensor cores, and torch's is the faster
 

@@ -21,7 +21,7 @@ from stillskip.pipeline.messages import Stamp, State
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Gap, Offline, Online
 from stillskip.redact import scrub
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.units import NS, format_time
 
 

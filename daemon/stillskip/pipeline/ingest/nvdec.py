@@ -17,7 +17,7 @@ from av.codec.hwaccel import HWAccel
 
 from stillskip.config import Camera
 from stillskip.errors import StillskipError
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 # NVDEC costs much the same for any frame, and software by the pixel. At 768 x 432, software was the faster.
 LEAST_PIXELS = 1280 * 720 + 1

@@ -11,7 +11,7 @@ from stillskip.pipeline.ingest.compiled.library import library
 from stillskip.pipeline.ingest.limiter import DecodeLimiter
 from stillskip.pipeline.ingest.sender import Sender
 from stillskip.pipeline.messages.shared import SharedMemory
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 _REPORT_S = 0.25
 _STUCK_REPORTS = 60  # counted, not timed, so that a machine that was suspended blames nobody

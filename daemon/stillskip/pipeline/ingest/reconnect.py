@@ -11,8 +11,7 @@ from stillskip.config.sources import SOURCES
 from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.nvdec import NvdecFailed, WantsNvdec
-from stillskip.runtime import Backoff, Retry
-from stillskip.runtime.logs import log
+from stillskip.runtime import Backoff, Retry, log
 
 Source = Callable[[Feed], None]
 BACKOFF = Backoff(0.5, 10.0)

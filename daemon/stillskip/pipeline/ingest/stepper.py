@@ -17,8 +17,7 @@ from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.messages import CellChange, Loaded, Rules, Stamp, View
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records import Event, Geometry, Offline
-from stillskip.records.record import DTYPES
+from stillskip.records import DTYPES, Event, Geometry, Offline
 
 _RESETTING_SETTINGS = settings_with(Trait.RESETS_DETECTOR, Camera)
 # Of the cells. A codec makes a few of them change around every keyframe, and the scene is quiet all the same.
@@ -135,15 +134,8 @@ class Stepper:
         if change and change.changed.mean() > _FLICKER_SHARE:
             self._changed_pts = pts
         self.quiet_s = pts - self._changed_pts
-        rules = Rules(
-            camera.steps,
-            camera.mode,
-            camera.ratio,
-            camera.adaptive_threshold,
-            camera.reuse,
-            camera.max_error,
-            comparison.geometry.text,
-        )
+        pruning = camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold
+        rules = Rules(*pruning, camera.reuse, camera.max_error, comparison.geometry.text)
         if self.snapshots:
             self.snapshots.step(stamps[0].time_ns, pictures[-1], change, camera)
         self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)

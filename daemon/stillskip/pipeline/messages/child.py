@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 from stillskip.pipeline import messages
 from stillskip.pipeline.messages.channel import Channel, Closed
-from stillskip.runtime import logs
-from stillskip.runtime.logs import log
+from stillskip.runtime import log, logs
 from stillskip.runtime.process import tune_process
 from stillskip.runtime.threads import end_on_dead_thread
 

@@ -9,7 +9,7 @@ from stillskip.models import Family
 from stillskip.pipeline.messages.shared import SharedBlock
 from stillskip.pipeline.messages.steps import Announce, End, Rules, Stamp
 from stillskip.pipeline.usage import Usage
-from stillskip.records.repairs import Repairs
+from stillskip.records import Repairs
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,7 @@ from stillskip.pipeline.publish.spool import Spool, Spooled
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Gap, Jpeg, Meta, Offline, Record, end_ns, event_data
 from stillskip.records.codec import Fields, encode
-from stillskip.runtime import Retry
-from stillskip.runtime.logs import log
+from stillskip.runtime import Retry, log
 from stillskip.units import NS
 
 _RENEW_S, _ASK_AGAIN_S = 2.5, 0.2

@@ -17,8 +17,7 @@ from stillskip.pipeline.publish.outbox import Outbox
 from stillskip.pipeline.publish.sequencer import script_keys
 from stillskip.pipeline.publish.spool import GRACE_S
 from stillskip.pipeline.publish.writers import Writers
-from stillskip.runtime import start_thread
-from stillskip.runtime.logs import log
+from stillskip.runtime import log, start_thread
 
 
 class Publisher:

@@ -10,10 +10,9 @@ from stillskip.errors import StillskipError
 from stillskip.pipeline.messages import Clip, EarlyFrame, Loaded
 from stillskip.pipeline.publish.sequencer import StreamState
 from stillskip.pipeline.usage import UsageLog
-from stillskip.records import Event, Gap, Jpeg, Meta, Offline, Online, Record, event_data, next_id
+from stillskip.records import DTYPES, Event, Gap, Jpeg, Meta, Offline, Online, Record, event_data, next_id
 from stillskip.records.hashing import record_hash
-from stillskip.records.record import DTYPES
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 
 class Outlet(Protocol):

@@ -15,7 +15,7 @@ from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.records import Gap, Jpeg, Meta, end_ns, event_data, next_id
 from stillskip.records.codec import Fields
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.units import NS
 
 _AHEAD_NS = 5 * NS

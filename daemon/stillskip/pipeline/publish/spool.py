@@ -21,8 +21,7 @@ from pathlib import Path
 from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
-from stillskip.runtime import lock_file
-from stillskip.runtime.logs import log
+from stillskip.runtime import lock_file, log
 
 GRACE_S = 0.25  # in memory, before a message counts as waiting
 _MEMORY_BYTES = 64 * 10**6  # of waiting messages, when the disk takes none

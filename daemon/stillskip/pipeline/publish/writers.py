@@ -9,8 +9,7 @@ from typing import Any, Protocol
 
 from stillskip.coord import Command, Connection
 from stillskip.errors import StillskipError
-from stillskip.runtime import start_thread
-from stillskip.runtime.logs import log
+from stillskip.runtime import log, start_thread
 
 _PIPELINE_BYTES = 16 * 2**20
 _POLL_S = 0.1  # for renewals and retries, which nothing announces

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
-from stillskip.config import Camera, Settings
-from stillskip.config.checks import warnings
+from stillskip.config import Camera, Settings, warnings
 from stillskip.pipeline.messages import View
 from stillskip.pipeline.supervisor.claim import Outlets
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import Pipeline
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 
 
 class RunningCameras:

@@ -8,9 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from aiohttp import web
 
-from stillskip.config import Config
-from stillskip.config.checks import ice_warning
-from stillskip.config.http_access import server_token, tls_context
+from stillskip.config import Config, ice_warning, server_token, tls_context
 from stillskip.coord import Connection
 from stillskip.errors import CameraTaken, ConfigError, SourceError, StillskipError
 from stillskip.pipeline.messages import State
@@ -24,12 +22,10 @@ from stillskip.pipeline.supervisor.progress import FileProgress
 from stillskip.pipeline.supervisor.provider import CameraProvider
 from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.records import RedisStore
-from stillskip.runtime import SingleFlight
+from stillskip.runtime import Service, SingleFlight, log, notify
 from stillskip.runtime.health import Probes, health_app
 from stillskip.runtime.http_server import listening, presents
-from stillskip.runtime.logs import log
-from stillskip.runtime.service import Service
-from stillskip.runtime.systemd import notify, watchdog_interval_s
+from stillskip.runtime.systemd import watchdog_interval_s
 
 _FILES_WAIT_FOR_REDIS_S = 30.0
 Provider = TypeVar("Provider", bound=CameraProvider)

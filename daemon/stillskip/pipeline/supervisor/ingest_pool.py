@@ -14,9 +14,8 @@ from stillskip.pipeline.supervisor.child import TICK_S, Child
 from stillskip.pipeline.supervisor.decoder_budget import DecoderUse, choose_decoder
 from stillskip.pipeline.supervisor.isolation import MAX_GROUPS, SHARED, Isolation
 from stillskip.pipeline.supervisor.run_handle import Crash, IngestChild, RunHandle
-from stillskip.runtime.logs import log
+from stillskip.runtime import child_environment, log
 from stillskip.runtime.machine import usable_cores
-from stillskip.runtime.process import child_environment
 
 _SILENT_S, _STARTING_S = 10.0, 60.0
 _IDLE_S = 30.0  # then a process without cameras is ended, and with it any thread that is stuck in a read

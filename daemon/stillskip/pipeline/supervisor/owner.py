@@ -18,7 +18,7 @@ from stillskip.pipeline.supervisor.run_handle import Crash, RunHandle, RunMessag
 from stillskip.pipeline.supervisor.whip_session import WhipSession
 from stillskip.pipeline.usage import Usage
 from stillskip.records.preview import jpeg
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.units import to_ns
 
 _RESTARTING_SETTINGS = Camera.model_fields.keys() - settings_with(Trait.LIVE, Camera)

@@ -19,8 +19,9 @@ from stillskip.pipeline.supervisor.decoder_budget import surface_bytes
 from stillskip.pipeline.supervisor.ingest_pool import IngestPool, default_processes
 from stillskip.pipeline.supervisor.isolation import Isolation
 from stillskip.pipeline.supervisor.run_handle import DeviceChild, Owner, RunHandle
+from stillskip.runtime import child_environment
 from stillskip.runtime.children import keep_running
-from stillskip.runtime.process import child_environment, download_secrets
+from stillskip.runtime.process import download_secrets
 
 STALLED_S = 120.0  # a CPU may take long over one step of a large tower
 _MOTIONLESS_S = 15.0  # but not without using any time

@@ -14,12 +14,8 @@ class FileProgress:
     """A progress bar for each file."""
 
     def __init__(self) -> None:
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-        )
+        name = TextColumn("{task.description}", markup=False)
+        columns = name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         self._bars = Progress(*columns, console=Console(stderr=True), redirect_stdout=False, auto_refresh=False)
         self._tasks: dict[str, TaskID] = {}
         self._on_terminal = sys.stderr.isatty()  # once the bars are shown, stderr is rich's stand-in

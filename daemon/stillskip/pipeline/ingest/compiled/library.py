@@ -8,7 +8,7 @@ import numpy as np
 from stillskip_kernels.build import BuildError, compiled_library
 
 from stillskip.pipeline.ingest.motion import background, background_model, detector, stabilization, thumbnails
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.runtime.machine import cpu_info
 
 # Without fused multiply-adds, every processor computes the same values and so chooses the same cells.

@@ -13,7 +13,7 @@ from stillskip.errors import CameraUnfit, SourceError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources.demux import Demuxer
 from stillskip.pipeline.ingest.sources.ffmpeg import open_file
-from stillskip.runtime.logs import log
+from stillskip.runtime import log
 from stillskip.units import NS
 
 # What recorders keep beside their video.

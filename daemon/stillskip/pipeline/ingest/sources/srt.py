@@ -9,7 +9,8 @@ from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources.demux import read_container
 from stillskip.pipeline.ingest.sources.ffmpeg import network_options, open_target
-from stillskip.runtime.process import bound, child_environment
+from stillskip.runtime import child_environment
+from stillskip.runtime.process import bound
 
 # The URL comes in a list on stdin, since a command line would show its passphrase to every user.
 _ARGUMENTS = (
