@@ -44,10 +44,10 @@ def rate_into_redis(model: Path, video: Path, folder: Path) -> float:
     redis = Redis(folder)
     daemon = Daemon(folder, model, redis.url, {"idle": "whip", "file": str(video)}, **QWEN)
     try:
-        node = psutil.Process(daemon.process.pid)
-        before_s = sum(node.cpu_times()[:2])
+        supervisor = psutil.Process(daemon.process.pid)
+        before_s = sum(supervisor.cpu_times()[:2])
         until(lambda: b"end of file" in repr(redis.client.xrange("stillskip:{file}:events")).encode(), 3600)
-        spent_s = sum(node.cpu_times()[:2]) - before_s
+        spent_s = sum(supervisor.cpu_times()[:2]) - before_s
         return daemon.status("file")["bytes"] / spent_s
     finally:
         daemon.kill()

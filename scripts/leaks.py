@@ -27,9 +27,9 @@ PERIOD_S, FAULT_S, WARM_UP_SHARE = 30, 9, 0.25
 ALLOWED_GROWTH = {"memory_mb": 0.05, "threads": 0, "descriptors": 0}  # as shares, over the whole run
 
 
-def held(node: psutil.Process) -> tuple[float, int, int]:
+def held(supervisor: psutil.Process) -> tuple[float, int, int]:
     """Megabytes, threads and descriptors, of all the daemon's processes."""
-    family = [node, *node.children()]
+    family = [supervisor, *supervisor.children()]
     # Without mapped files, whose pages the kernel may take back, which would hide a leak.
     megabytes = sum(each.memory_info().rss - each.memory_info().shared for each in family) / 1e6
     return megabytes, sum(each.num_threads() for each in family), sum(each.num_fds() for each in family)

@@ -50,8 +50,8 @@ def scores_of(backend, frames, watches):
 
 
 def alerts_of(backends, records, watches):
-    notes = watched(backends, records, watches).notes
-    return {name: [note["pts"] for note in notes if note["watch"] == name] for name in watches}
+    alerts = watched(backends, records, watches).alerts
+    return {name: [alert["pts"] for alert in alerts if alert["watch"] == name] for name in watches}
 
 
 def size(records):

@@ -17,7 +17,8 @@ def versions() -> dict[str, Any]:
 
 
 def imports() -> dict[str, Any]:
-    modules = ["node.daemon", "ingest.process", "device.graphs", "device.loop", "bench.suite", "llm.stock"]
+    processes = ["supervisor.daemon", "ingest.process", "device.graphs", "device.loop"]
+    modules = [*(f"pipeline.{name}" for name in processes), "bench.suite", "llm.backends.stock"]
     return {"modules": [import_module(f"stillskip.{name}").__name__ for name in modules]}
 
 

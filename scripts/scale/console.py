@@ -67,7 +67,7 @@ with contextlib.ExitStack() as stack:
     daemon = own(Daemon(folder, model, redis.url, {}, fleet="f", fps=2, steps=8, pictures=True))
     console = own(Console(folder, "serve", redis=redis.url, fleet="f"))
     until(lambda: console.get("/api/overview")["states"] == {"online": 24, "waiting": 976}, 300)
-    servers = {"console": console, "node": daemon, "redis": redis}
+    servers = {"console": console, "supervisor": daemon, "redis": redis}
     processes = {name: psutil.Process(each.process.pid) for name, each in servers.items()}
     print(json.dumps({"view": None, "cpu_percent": shares_of_a_core(processes)}), flush=True)
     page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium")).new_page()

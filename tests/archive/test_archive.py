@@ -292,7 +292,7 @@ def test_a_deleted_history_is_in_no_file_with_all_its_zones(own, tmp_path, tiny,
         stage.play([-1, 1, 1, -1], [-1] * 4)
         writer.kill()
         pictures[name] = drawn(True, stage.geometry)
-    book = library_of(redis, folder).incidents.book
+    book = library_of(redis, folder).incidents.store
     incident = Incident("a" * 32, "cam", stage.start_ns, QUESTION, 0.9, zone="old", sentence="planted-sentence")
     book.change(incident.id, lambda _: incident)
     book.keep(picture_name(incident.source, incident.time_ns), pictures["cam.old"])

@@ -141,7 +141,7 @@ def test_a_spool_file_is_whole_or_refused(data):
         assert SpoolMessage.parse(data) == MESSAGE
 
 
-@given(damaged(Cursor("run", 2, False, 1, 1, 5).dump()))
+@given(damaged(Cursor("run", 2, False, 1, 1, 5).dump().encode()))
 def test_a_damaged_cursor_still_gives_an_answer(data):
     gap = Cursor.parse(data).gap_before(MESSAGE)
     assert gap is None or gap.until_ns == MESSAGE.time_ns

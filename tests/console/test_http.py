@@ -9,6 +9,7 @@ import urllib.request
 
 import psutil
 import pytest
+from aiohttp import web
 from openapi_spec_validator import validate
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
@@ -18,10 +19,11 @@ from rig.product import cli, lines
 from rig.servers import Web, certificate
 from stillskip.bench import scenes
 from stillskip.cli.status_client import fetch_status
-from stillskip.config import Settings
-from stillskip.console.auth import access
+from stillskip.config import Settings, http_access
 from stillskip.console.openapi import description
-from stillskip.console.routes import ROUTES
+from stillskip.console.server import ROUTES
+from stillskip.pipeline.supervisor.whip_routes import add_whip
+from stillskip.runtime.health import health_routes
 
 
 def metrics(daemon):
@@ -105,7 +107,7 @@ def test_access_rules(start, live, mediamtx, tmp_path, video, reader, monkeypatc
         assert daemon.http("GET", "/metrics", token=None, **elsewhere)[0] == 401
     found_by_itself = cli("status", "--http", f"127.0.0.1:{daemon.port}", "--state-dir", path.parent, "--json")
     assert [camera["name"] for camera in lines(found_by_itself)] == ["gate"]
-    monkeypatch.setattr(access, "UNITS_STATE", tmp_path)
+    monkeypatch.setattr(http_access, "UNITS_STATE", tmp_path)
     (tmp_path / "stillskip").mkdir()
     (tmp_path / "stillskip/http-token").write_text("that of another unit")
     (tmp_path / "stillskip-0").symlink_to(path.parent)
@@ -212,7 +214,11 @@ def test_adding_and_removing_a_camera_100_times_leaks_nothing(own, start, live, 
 def test_the_openapi_description_is_valid_and_complete():
     document = json.loads(json.dumps(description(ROUTES)))
     validate(document)
+    core = web.Application()
+    core.add_routes(health_routes(None))
+    add_whip(core, None, Settings(), None)
     served = {(route.path, route.method.lower()) for table in ROUTES for route in table}
+    served |= {(route.resource.canonical, route.method.lower()) for route in core.router.routes()}
     described = {
         (path, method) for path, item in document["paths"].items() for method in item if method != "parameters"
     }

@@ -156,16 +156,13 @@ def test_a_later_edit_of_the_file_overrules_only_that_api_change(machine):
     assert alone.camera().url().password is None  # the file's does not follow a source that the API chose
 
 
-def test_put_replaces_but_keeps_regions_and_a_blind_list_uncovers_only_its_own(machine):
+def test_put_replaces_but_keeps_regions_and_only_a_list_with_the_revision_uncovers(machine):
     alone = machine().start(gate(privacy=[A]))
-    alone.patch("gate", privacy=[B], fps=9)
-    alone.patch("gate", privacy=[A])
-    assert alone.regions() == [A]
-    alone.patch("gate", privacy=[B])
-    alone.patch("gate", privacy=[C])
-    for blind in ([], [A, B], None):
+    alone.patch("gate", privacy=[A, B], fps=9)
+    alone.patch("gate", privacy=[A, B, C])
+    for without_revision in ([], [A, B], None):
         with pytest.raises(Conflict):
-            alone.patch("gate", privacy=blind)
+            alone.patch("gate", privacy=without_revision)
     alone.fleet.edit("gate", lambda editor: editor.put({"steps": 3, "privacy": []}))
     assert (alone.camera().fps, alone.camera().steps, alone.regions()) == (2, 3, [A, B, C])
     alone.patch("gate", alone.fleet.stored("gate").revision, privacy=[C])

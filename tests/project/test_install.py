@@ -66,7 +66,7 @@ def test_a_wheel_reads_without_torch_and_runs_with_it(own, source, tmp_path, red
     )
     assert lines(cli("tokens", "--family", "qwen2.5-vl", "--frames", 4, "--json", command=command))[0]["total"] == 1440
     refusal = cli("run", video, command=command)
-    assert (refusal.returncode, refusal.stderr.count("\n"), "stillskip[daemon]" in refusal.stderr) == (2, 1, True)
+    assert (refusal.returncode, refusal.stderr.count("\n"), "stillskip[ingest]" in refusal.stderr) == (2, 1, True)
     cli("systemd", tmp_path / "units", command=command)
     assert {path.name for path in (tmp_path / "units").iterdir()} == {
         path.name for path in (ROOT / "systemd").iterdir()

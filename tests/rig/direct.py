@@ -20,7 +20,7 @@ class Direct:
     congested = False
 
     def __init__(self, encoder, cameras, shape=(2, 2), live=True, steps=4, keep_rows=True):
-        self.loop, self.for_node = loop.DeviceLoop(encoder, self), []
+        self.loop, self.for_supervisor = loop.DeviceLoop(encoder, self), []
         self.rows = SimpleNamespace(memory=SimpleNamespace(trim=lambda: None))
         self._shape, self._rules, self._keep_rows = shape, Rules(steps, "ratio", 0.5, 0.03, True, 0.01), keep_rows
         size = shape[1] * encoder.family.cell, shape[0] * encoder.family.cell
@@ -38,7 +38,7 @@ class Direct:
         return [(self._link, message) for message in inbox]
 
     def flush(self):
-        for message in self.for_node:
+        for message in self.for_supervisor:
             match message:
                 case Clip():
                     rows, repairs = deepcopy((message.rows, message.repairs)) if self._keep_rows else (None, None)
@@ -51,7 +51,7 @@ class Direct:
                     self.gave_up.append(message.run)
                 case DeviceReport():
                     self.counts += sum((Counter(usage.counts) for usage in message.usage.values()), Counter())
-        self.for_node.clear()
+        self.for_supervisor.clear()
         self._link.replies.clear()
 
     def put(self, run, cells):

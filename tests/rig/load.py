@@ -16,8 +16,11 @@ def _totals(daemon):
 
 
 def _roles(daemon):
-    node = psutil.Process(daemon.process.pid)
-    return [("node", node), *((child.cmdline()[3].rpartition(".")[2], child) for child in node.children())]
+    supervisor = psutil.Process(daemon.process.pid)
+    return [
+        ("supervisor", supervisor),
+        *((child.cmdline()[3].rpartition(".")[2], child) for child in supervisor.children()),
+    ]
 
 
 def _cpu_s(roles):

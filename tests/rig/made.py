@@ -135,7 +135,7 @@ class Screen:
 
     SIDE = 192
     quiet_s = 0.0
-    turn = staticmethod(nullcontext)
+    permit = staticmethod(nullcontext)
 
     def __init__(self, settings, size=(SIDE, SIDE), resample="lanczos"):
         self.size, self._scaler = size, Scaler(resample)

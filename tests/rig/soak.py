@@ -55,12 +55,14 @@ class Soak:
         ]
 
     def _family(self, role):
-        """Of one daemon: its own process for "node", all for "", or else its children of that role."""
+        """Of one daemon: its own process for "supervisor", all for "", or else its children of that role."""
         daemon = self.random.choice(self.daemons)
         with contextlib.suppress(psutil.Error):
-            node = psutil.Process(daemon.process.pid)
-            children = [child for child in node.children() if f"stillskip.{role}" in " ".join(child.cmdline())]
-            return [node] * (role in ("", "node")) + children
+            supervisor = psutil.Process(daemon.process.pid)
+            children = [
+                child for child in supervisor.children() if f"stillskip.pipeline.{role}" in " ".join(child.cmdline())
+            ]
+            return [supervisor] * (role in ("", "supervisor")) + children
         return []
 
     @staticmethod
@@ -124,10 +126,10 @@ class Soak:
             "redis full": (3, self._fill_redis),
             "redis rolled back": (4, self._roll_back),
             "reload": (3, self._reload),
-            "daemon stopped": (1, lambda seconds: self._signal(self._family("node"), signal.SIGTERM)),
+            "daemon stopped": (1, lambda seconds: self._signal(self._family("supervisor"), signal.SIGTERM)),
             "daemon frozen": (3, lambda seconds: self._frozen(self._family(""), seconds)),
         }
-        for role in ("node", "device", "ingest"):
+        for role in ("supervisor", "device", "ingest"):
             faults[f"{role} killed"] = (1, lambda _, role=role: self._signal(self._family(role), signal.SIGKILL))
             faults[f"{role} frozen"] = (3, lambda seconds, role=role: self._frozen(self._family(role), seconds))
         return faults | ({"disk full": (2, self._fill_disk)} if self.disk.is_mount() else {})

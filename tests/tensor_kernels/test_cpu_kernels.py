@@ -180,7 +180,7 @@ def test_a_compiler_set_for_a_wider_cpu_keeps_the_layout(monkeypatch, tmp_path):
 
 CHOOSE = """
 import json, os, torch
-from stillskip import logs
+from stillskip.runtime import logs
 from stillskip.models import precision
 logs.configure()
 precision.cpu_info = lambda key: os.environ.get("FLAGS", "avx2 fma f16c")

@@ -65,7 +65,7 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restart(
 
     (worker,) = [each for each in psutil.Process(up.process.pid).children() if "watch" in each.cmdline()]
     worker.kill()
-    expect(page.locator("#problem")).to_contain_text("the worker was killed")
+    expect(page.locator("#problem")).to_contain_text("the worker crashed (SIGKILL)")
     until(lambda: '"archiving"' in up.text(), 120)
     family = psutil.Process(up.process.pid).children(recursive=True)
     assert up.stop(timeout=40) == 0

@@ -1,14 +1,19 @@
 """Chooses a family by name or from a checkpoint's config."""
 
+import pkgutil
+
 from stillskip.errors import ConfigError
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import Family
-from stillskip.models.nemotron import Nemotron
-from stillskip.models.qwen2 import Qwen2VL, Qwen25VL
-from stillskip.models.qwen3 import Qwen3VL
-from stillskip.models.smolvlm import SmolVLM
 
-FAMILIES: dict[str, Family] = {f.name: f for f in (SmolVLM(), Qwen2VL(), Qwen25VL(), Qwen3VL(), Nemotron())}
+_CLASSES = [
+    "stillskip.models.smolvlm:SmolVLM",
+    "stillskip.models.qwen2:Qwen2VL",
+    "stillskip.models.qwen2:Qwen25VL",
+    "stillskip.models.qwen3:Qwen3VL",
+    "stillskip.models.nemotron:Nemotron",
+]
+FAMILIES: dict[str, Family] = {kind.name: kind() for kind in map(pkgutil.resolve_name, _CLASSES)}
 
 
 def family_named(name: str) -> Family:

@@ -316,7 +316,7 @@ def test_rows_stay_in_shared_memory_until_their_record_is_let_go(inside):
     inside.until(lambda: memory.used_bytes == 0)
 
 
-def test_a_node_that_takes_no_rows_holds_the_device_up_and_nothing_is_lost(inside, monkeypatch):
+def test_a_supervisor_that_takes_no_rows_holds_the_device_up_and_nothing_is_lost(inside, monkeypatch):
     clip_bytes = 64 * 64 * 4
     monkeypatch.setattr("stillskip.pipeline.messages.rows._IN_TRANSIT_BYTES", 2 * clip_bytes)
     each = inside.add(steps=1).put(*map(blocks, range(20)))

@@ -7,7 +7,7 @@ import torch
 from rig.basics import SMALL_MODEL, Process, until
 from rig.made import make_record
 from rig.product import cli
-from rig.watching import OP
+from rig.watching import QUESTION
 from stillskip.config import Settings
 from stillskip.errors import DeviceFailed, EngineUnavailable
 from stillskip.llm.backends import local
@@ -62,7 +62,7 @@ def test_cuda_that_was_asked_for_fails_with_the_cause_and_may_be_tried_again(old
 def test_a_daemon_and_a_worker_that_ask_for_a_gpu_end_without_one(redis, tiny, video, stage, reader):
     stage.play([1, -1])
     variables = NO_GPU | {"STILLSKIP_DEVICE": "cuda", "STILLSKIP_REDIS": redis.url}
-    for command in (["run", f"a={video}", "--model", tiny(), "--http", "off"], ["watch", "cam", OP, "--replay"]):
+    for command in (["run", f"a={video}", "--model", tiny(), "--http", "off"], ["watch", "cam", QUESTION, "--replay"]):
         result = cli(*command, env=variables, timeout=120)
         assert (result.returncode != 0, "CUDA cannot be used" in result.stderr) == (True, True), result.stderr
         assert "Traceback" not in result.stderr
@@ -71,7 +71,7 @@ def test_a_daemon_and_a_worker_that_ask_for_a_gpu_end_without_one(redis, tiny, v
 
 def test_a_worker_ends_on_a_cuda_error_and_leaves_its_frames_to_the_next(own, tmp_path, redis, stage, reader):
     stage.play([-1, -1])
-    command = [sys.executable, "-c", BREAKS_AT_A_PICTURE, "watch", "cam", OP]
+    command = [sys.executable, "-c", BREAKS_AT_A_PICTURE, "watch", "cam", QUESTION]
     worker = own(Process(command, tmp_path / "worker", NO_GPU | {"STILLSKIP_REDIS": redis.url}))
     until(lambda: '"watching"' in worker.text(), 120, worker.text)
     stage.play([1, 1])
@@ -131,7 +131,7 @@ def test_on_a_card_the_language_model_gives_the_cpus_odds_without_cudnns_attenti
     request.addfinalizer(lambda: torch.backends.cuda.enable_cudnn_sdp(True))
     prompter = local.Prompter(Checkpoint(tiny()))
     frame = single_frame(make_record(grid=(1, 2, 2), width=64), 0)
-    group = [prompter.build([frame], op) for op in ("Who?", "Is it raining?")]
+    group = [prompter.build([frame], question) for question in ("Who?", "Is it raining?")]
     expected = local._open_decoder(prompter, torch.device("cpu"), "float32").ends([group])
     with SimulatedCard() as card:
         odds = local._open_decoder(prompter, torch.device("cuda", 0), "float32").ends([group])

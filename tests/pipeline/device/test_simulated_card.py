@@ -31,7 +31,7 @@ def _few_graphs(monkeypatch):
     """The interpreter is slow. Chunks are small too, so that a few cameras' rows lie in several."""
     monkeypatch.setattr(graphs.GraphRunner, "batch_patches", 3 * graphs.TILE)
     monkeypatch.setattr(memory, "_LEAST_CHUNK_ROWS", 7)
-    monkeypatch.setattr(memory, "_MOST_CHUNK_BYTES", 1)
+    monkeypatch.setattr(memory, "_MAX_CHUNK_BYTES", 1)
 
 
 def on(device, model, **options):

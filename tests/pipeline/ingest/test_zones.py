@@ -32,7 +32,7 @@ def cut(coded, orientation, privacy=(), zone=ZONE):
     )
 
 
-@pytest.mark.parametrize("turn", [Orientation(*bits) for bits in np.ndindex(2, 2, 2)])
+@pytest.mark.parametrize("orientation", [Orientation(*bits) for bits in np.ndindex(2, 2, 2)])
 def test_a_zone_shows_its_part_of_the_shown_picture(orientation):
     whole, part, _ = cut(np.asarray(scenes.backdrop().resize((640, 480))), orientation)
     height, width, _ = whole.shape
@@ -41,7 +41,7 @@ def test_a_zone_shows_its_part_of_the_shown_picture(orientation):
     assert np.abs(Scaler("area").rgb(part.frame, part.shown_size, orientation).astype(int) - expected).mean() < 1
 
 
-@pytest.mark.parametrize("turn", [Orientation(), Orientation(True, False, True)])
+@pytest.mark.parametrize("orientation", [Orientation(), Orientation(True, False, True)])
 def test_nothing_of_a_privacy_region_reaches_an_enlarged_zone(orientation):
     hidden, plain = (0.55, 0.4, 0.6, 0.5), np.full((160, 160, 3), 120, np.uint8)
     secret = plain.copy()

@@ -22,16 +22,16 @@ FAULT = """
 import ctypes, pathlib, sys, time
 marker = pathlib.Path(__file__).parents[1] / "marker"
 if "stillskip.pipeline.ingest" in sys.orig_argv:
-    from stillskip.pipeline.ingest.decode import decoder as decoding
-    plain = decoding.Decoding._accepts
+    from stillskip.pipeline.ingest.decode import decoder
+    plain = decoder.PacketDecoder._accepts
     def accepts(self, frame):
         if frame.width == 200 and (frame.time or 0) > 2 and marker.exists():
             if (kind := marker.read_text()) == "once":
                 marker.unlink()
-            with self._feed.turn():
+            with self._feed.permit():
                 time.sleep(999) if kind == "hang" else ctypes.string_at(0)
         return plain(self, frame)
-    decoding.Decoding._accepts = accepts
+    decoder.PacketDecoder._accepts = accepts
 """
 
 
@@ -77,16 +77,16 @@ def test_only_the_device_has_torch_and_nothing_outlives_kill_9(own, start, tmp_p
     named_before = set(os.listdir("/dev/shm"))
     daemon = start(cameras, ingest_processes=2)
     daemon.more_clips("srt", 1)
-    node, (device,), ingests = (
+    supervisor, (device,), ingests = (
         psutil.Process(daemon.process.pid),
         children(daemon, "device"),
         children(daemon, "ingest"),
     )
-    maps = [Path(f"/proc/{each.pid}/maps").read_text() for each in (node, device, *ingests)]
+    maps = [Path(f"/proc/{each.pid}/maps").read_text() for each in (supervisor, device, *ingests)]
     assert ["libtorch" in text for text in maps] == [False, True, False, False]
     assert ["libavcodec" in text for text in maps] == [False, False, True, True]
     assert ["memfd:stillskip-pictures" in text for text in maps] == [False, True, True, True]
-    family = node.children(recursive=True)
+    family = supervisor.children(recursive=True)
     assert len(family) == 4  # with the ffmpeg that relays SRT
     for each in family:
         each.suspend()
@@ -231,12 +231,12 @@ def test_a_whip_publisher_can_return_after_its_process_crashed(namespace, own, s
     assert "crash" in [gap["cause"] for gap in assert_accounted(reader, "phone")[1]]
 
 
-def test_an_ingest_process_whose_node_is_gone_ends_without_a_traceback():
-    (node, far_node), (link, far_link) = socket.socketpair(), socket.socketpair()
-    descriptors = [far_node.fileno(), far_link.fileno(), pictures.create("pictures", 2**20)]
+def test_an_ingest_process_whose_supervisor_is_gone_ends_without_a_traceback():
+    (supervisor, far_supervisor), (link, far_link) = socket.socketpair(), socket.socketpair()
+    descriptors = [far_supervisor.fileno(), far_link.fileno(), pictures.create("pictures", 2**20)]
     command = [sys.executable, "-m", "stillskip.pipeline.ingest", *child.arguments(descriptors)]
-    node.close()
-    with link, far_link, far_node:
+    supervisor.close()
+    with link, far_link, far_supervisor:
         ended = subprocess.run(command, pass_fds=descriptors, capture_output=True, text=True, timeout=120)
     os.close(descriptors[-1])
     assert (ended.returncode, ended.stdout + ended.stderr) == (1, "")
