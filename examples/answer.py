@@ -1,6 +1,6 @@
 """python answer.py REDIS_URL VLLM_URL QUESTION [IDLE_SECONDS]: a vLLM server answers about each clip with change.
 
-It needs the extra stillskip[daemon], since vLLM takes torch's tensors. Start the server with
+It needs the extra stillskip[worker], since vLLM takes torch's tensors. Start the server with
 vllm serve MODEL --enable-prompt-embeds --enable-mm-embeds
 """
 

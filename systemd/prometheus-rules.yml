@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: "The spool at {{ $labels.instance }} is past half of its default size"
       - alert: WorkersBehind
-        expr: stillskip_consumer_lag_seconds{group!~".*replay.*"} > 120
+        expr: stillskip_consumer_lag_seconds > 120
         for: 5m
         annotations:
           summary: "Group {{ $labels.group }} is behind on camera {{ $labels.camera }}"

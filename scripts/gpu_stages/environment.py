@@ -18,7 +18,7 @@ def versions() -> dict[str, Any]:
 
 def imports() -> dict[str, Any]:
     processes = ["supervisor.daemon", "ingest.process", "device.graphs", "device.loop"]
-    modules = [*(f"pipeline.{name}" for name in processes), "bench.suite", "llm.backends.stock"]
+    modules = [*(f"pipeline.{name}" for name in processes), "bench.suite", "llm.backends.transformers_decoder"]
     return {"modules": [import_module(f"stillskip.{name}").__name__ for name in modules]}
 
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.basics import until
 from rig.fleet import store
+from rig.onvif import OnvifCamera
 from rig.product import TOKEN, Console, cli, lines
 from stillskip.console.auth.rate_limit import WINDOW_S, SignInLimiter
 from stillskip.console.auth.sessions import Sessions
@@ -166,3 +167,13 @@ def test_a_cookie_of_any_length_opens():
     sessions = Sessions(TOKEN)
     for name in ("u" * length for length in range(1, 65)):
         assert sessions.session(sessions.cookie(name, "", 60)).user == name
+
+
+def test_a_malformed_answer_to_discovery_does_not_end_the_console(namespace, own, redis, tmp_path):
+    camera = own(OnvifCamera("10.199.0.1", "secret", {}))
+    camera.answer = "<no-action/>"
+    console = own(Console(tmp_path, "serve", redis=redis.url))
+    assert console.http("POST", "/api/discovery", {})[0] == 200
+    assert "a thread failed" in console.text()
+    camera.answer = None
+    assert "Front Gate" in str(console.http("POST", "/api/discovery", {})[1])

@@ -9,6 +9,7 @@ import typer.main
 from rig.basics import ROOT
 from rig.engine import StandIn
 from rig.product import cli, lines
+from rig.release import RELEASES
 from stillskip.cli import app
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "systemd/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -45,6 +46,17 @@ def test_the_labels_example_is_scored(own, tiny, video, tmp_path):
     assert (clip["clip"], clip["watch"], total["events"]) == ("yard.mp4", "person", 2)
     path.write_text(example.replace("events = { person", "events = { persn"))
     assert "'persn', which is no watch; there are: person" in cli("eval", path).stderr
+
+
+def test_no_page_cites_a_commit_or_a_file_that_is_gone():
+    text = "\n".join(page.read_text() for page in PAGES)
+    assert re.findall(r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,12}\b", text) == []
+    assert [release for release in RELEASES if release in text] == []
+    sources = [
+        str(path) for folder in ("daemon", "kernels", "scripts", "tests") for path in (ROOT / folder).rglob("*.py")
+    ]
+    named = set(re.findall(r"`([\w/]+\.py)", text))
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in sources)] == []
 
 
 def test_shown_commands_parse():

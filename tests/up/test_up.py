@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import subprocess
 
 import psutil
 from playwright.sync_api import expect
@@ -12,7 +14,7 @@ from rig.product import Console, cli
 from rig.servers import recorder
 
 
-def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restart(
+def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restore(
     page, own, tmp_path, tiny, tiny_search, engine, live, mediamtx
 ):
     streams = {"main": (1920, 1080, mediamtx.url("absent")), "sub": (640, 360, mediamtx.url())}
@@ -71,8 +73,18 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restart(
     assert up.stop(timeout=40) == 0
     assert psutil.wait_procs(family, 5)[1] == []
     live.kill()
+    # Backed up and restored as the manual says, to another folder.
+    state, restored, backup = tmp_path / "xdg/stillskip", tmp_path / "restored", tmp_path / "backup.tar.gz"
+    subprocess.run(["tar", "-C", state, "-czf", backup, "."], check=True)
+    shutil.rmtree(state)
+    restored.mkdir()
+    subprocess.run(["tar", "-C", restored, "-xzf", backup], check=True)
+    up.env["STILLSKIP_STATE_DIR"] = str(restored)
     up.start()
-
+    until(lambda: page.request.get(f"{up.url}/api/cameras/front-gate").ok)
+    assert [watch["name"] for watch in page.request.get(f"{up.url}/api/cameras/front-gate/watches").json()] == [
+        "person"
+    ]
     page.goto(f"{up.url}/#/incidents")
     expect(page.locator("article").last).to_contain_text("person")
     until(lambda: page.request.get(f"{up.url}/api/system").json()["archivers"], 180, up.text)

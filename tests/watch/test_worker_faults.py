@@ -16,8 +16,8 @@ from rig.product import cli, lines, toml
 from rig.watching import ALERTS, QUESTION, START, summary
 from stillskip.records.events import Offline
 from stillskip.records.stores.redis import RedisStore
-from stillskip.watch import feeder
 from stillskip.watch.alert_state import digest
+from stillskip.watch.feeder import Feeder
 from stillskip.watch.notices import Notices
 from stillskip.watch.tail import Tail
 from stillskip.watch.tracker import Outage
@@ -129,13 +129,13 @@ def test_an_incident_whose_camera_goes_offline_is_marked_so(worker, writer, tiny
 
 def test_a_daemon_is_silent_only_when_neither_records_nor_early_frames_come(writer, redis, reader, monkeypatch):
     clock = SimpleNamespace(now_s=0)
-    monkeypatch.setattr(feeder, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    monkeypatch.setattr("stillskip.watch.feeder.time", SimpleNamespace(monotonic=lambda: clock.now_s))
     redis.client.hset("stillskip:{cam}:watchers", "worker", "")
     writer.put(make_record(0))
     store, tracker = RedisStore(redis.url), SimpleNamespace(items=[])
     notices = Notices(store.connection, "cam", print)
     context, tail = SimpleNamespace(store=store, reader=reader), Tail(store, "cam", "0-0", notices, since_ms=0)
-    feeder = feeder.Feeder(context, "cam", tail, tracker, notices)
+    feeder = Feeder(context, "cam", tail, tracker, notices)
 
     def outages_at(now_s):
         clock.now_s = now_s

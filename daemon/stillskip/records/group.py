@@ -7,7 +7,7 @@ from stillskip.records.problems import Report, Trimmed, report_missed, verified
 from stillskip.records.record import Record
 from stillskip.records.stores.consumer import Consumer
 from stillskip.records.stores.streams import newest_id
-from stillskip.records.waiting import Waiting
+from stillskip.records.stores.waiting import Waiting
 
 
 class Group:

@@ -20,7 +20,7 @@ from stillskip.records.scores import Span, scores_stream
 from stillskip.records.stores.base import Store
 from stillskip.records.stores.export import ExportStore
 from stillskip.records.stores.redis import RedisStore
-from stillskip.records.waiting import Waiting
+from stillskip.records.stores.waiting import Waiting
 from stillskip.units import to_ns
 
 Cameras = str | Sequence[str] | None

@@ -5,12 +5,19 @@ import sys
 from collections.abc import MutableMapping
 from typing import Any
 
-import structlog
-
 from stillskip.redact import scrub
 
-log = structlog.get_logger()
 
+class _Logger:
+    """structlog's logger, imported at its first use: that takes as long as all that a `Reader` needs."""
+
+    def __getattr__(self, method: str) -> Any:
+        import structlog
+
+        return getattr(structlog.get_logger(), method)
+
+
+log = _Logger()
 # At DEBUG these print packets, headers and session keys.
 _NOISY: tuple[str, ...] = ("aiortc", "aioice", "aiohttp", "asyncio", "httpx", "httpx2", "httpcore", "httpcore2")
 _NOISY += ("huggingface_hub", "redis", "PIL")
@@ -41,6 +48,8 @@ class _Stderr(logging.Handler):
 
 def configure(level: str = "info") -> None:
     """For the command line only: this changes the process's logging."""
+    import structlog
+
     terminal = sys.stderr.isatty()
     shared: list[Any] = [
         structlog.stdlib.add_log_level,

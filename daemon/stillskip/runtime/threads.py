@@ -11,6 +11,7 @@ from collections.abc import Callable
 from stillskip.errors import StillskipError
 
 log = logging.getLogger("stillskip")
+_EXPENDABLE = ("wsdiscovery.",)  # its threads serve one search, and any device on the network can make them fail
 
 
 def start_thread(name: str, run: Callable[..., object], *arguments: object) -> threading.Thread:
@@ -27,6 +28,8 @@ def end_on_dead_thread(end_process: Callable[[StillskipError], object]) -> None:
             end_process(error)
             return
         log.error("a thread failed", exc_info=error)
+        if type(death.thread).__module__.startswith(_EXPENDABLE):
+            return
         end_process(
             StillskipError(f"the thread {death.thread and death.thread.name} failed: {death.exc_type.__name__}")
         )

@@ -14,6 +14,7 @@ import torch
 from rig.account import assert_accounted
 from rig.basics import ROOT, SMALL_MODEL, Process, free_port, listening, until
 from rig.product import COMMAND, cli, lines
+from rig.release import RELEASES, Release
 from rig.servers import Camera, MediaMtx
 
 
@@ -255,3 +256,15 @@ def test_an_interrupt_while_loading_exits_at_once(own, tmp_path, redis, tiny):
     until(lambda: listening(port))
     assert daemon.stop(signal.SIGINT) == 0
     assert "Traceback" not in daemon.text()
+
+
+@pytest.mark.long
+def test_the_benchmark_compares_two_checkouts(tiny, video, tmp_path):
+    other = Release(RELEASES[-1], tmp_path / "other").root
+    options = ["bench", video, "--model", tiny(), "--no-hd", "--rounds", 1, "--dense-seconds", 1, "--json", "--against"]
+    found = {each["input"]: each for each in lines(cli(*options, other))}["garden.mp4"]
+    assert found["this"]["frames"] == found["other"]["frames"] == 12
+    assert found["ratio"] == pytest.approx(found["this"]["frames_per_s"] / found["other"]["frames_per_s"], abs=0.01)
+    (other / "daemon/stillskip/__main__.py").write_text("raise SystemExit(3)")
+    assert f"the benchmark failed in {other}" in cli(*options, other).stderr
+    assert "has no daemon/stillskip" in cli(*options, tmp_path).stderr

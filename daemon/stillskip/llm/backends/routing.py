@@ -15,7 +15,10 @@ from stillskip.llm.backends.engines import Engines
 from stillskip.models import Checkpoint
 from stillskip.records import Record
 
-BACKENDS = {"local": "stillskip.llm.backends.local:open_local", "vllm": "stillskip.llm.backends.vllm:open_vllm"}
+BACKENDS = {
+    "local": "stillskip.llm.backends.local:open_local",  # the default without an engine
+    "vllm": "stillskip.llm.backends.vllm:open_vllm",
+}
 """By the setting `backend`. Each is called with a `BackendRequest`, and imported only when it is used."""
 _LOCAL_MODELS, _ENGINE_MODELS = 2, 16  # the most that are kept: during an upgrade there are two
 _RETRY_S = 30.0

@@ -14,7 +14,7 @@ try:
     import lancedb
     import pyarrow as pa
 except ModuleNotFoundError:
-    raise ConfigError("an archive needs the extra stillskip[daemon], or pip install lancedb") from None
+    raise ConfigError("an archive needs the extra stillskip[worker], or pip install lancedb") from None
 
 from stillskip.records.archive.files import Files, storage
 
