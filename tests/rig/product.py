@@ -49,7 +49,8 @@ class Served(Process):
             self.url + path, data, headers | ({"Authorization": f"Bearer {token}"} if token else {}), method=method
         )
         try:
-            reply = urllib.request.urlopen(request, timeout=60)
+            # A first search waits for the archiver to load its model, which it does at a low priority.
+            reply = urllib.request.urlopen(request, timeout=180)
         except urllib.error.HTTPError as error:
             reply = error
         with reply:
