@@ -15,7 +15,7 @@ import numpy as np
 from stillskip.records import Record, distances
 
 _DIMENSIONS = 128
-_ALIKE = 0.2  # a cosine distance; docs/alerts.md says how it was chosen
+_ALIKE = 0.15  # a cosine distance; docs/performance.md says how it was chosen
 _SURER = 1.5  # log-odds by which a score may be above the wrong one
 
 

@@ -19,7 +19,7 @@ from stillskip.watch.steps import StepBuilder
 
 CLIPS = ["room", "car-park", "wind"]
 QUESTIONS = ["Is there a person in this image?", "Is there a vehicle in this image?"]
-LIMITS = [0.1, 0.2, 0.3, 0.4, 0.5]
+LIMITS = [0.1, 0.15, 0.2, 0.3, 0.4]
 MARGIN_S = 2  # the labels are no finer
 
 
