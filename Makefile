@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BIOME = $$($(BIN)/python -c 'from stillskip.programs import find_program; print(find_program("biome", "biome=2"))')
+BIOME = $$($(BIN)/python -c 'from stillskip.runtime.programs import find_program; print(find_program("biome", "biome=2"))')
 
 # Tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
