@@ -171,9 +171,9 @@ def test_a_cookie_of_any_length_opens():
 
 def test_a_malformed_answer_to_discovery_does_not_end_the_console(namespace, own, redis, tmp_path):
     camera = own(OnvifCamera("10.199.0.1", "secret", {}))
-    camera.answer = "<no-action/>"
+    camera.instance = "no number"  # ends the thread on which the library listens
     console = own(Console(tmp_path, "serve", redis=redis.url))
     assert console.http("POST", "/api/discovery", {})[0] == 200
     assert "a thread failed" in console.text()
-    camera.answer = None
+    camera.instance = "1"
     assert "Front Gate" in str(console.http("POST", "/api/discovery", {})[1])

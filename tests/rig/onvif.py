@@ -39,7 +39,7 @@ class OnvifCamera:
         self._password, self._streams = password, streams
         self._web = Web(self._answer, host=host)
         self.address = f"{host}:{self._web.port}"
-        self.answer = None  # to a probe, in place of the right one
+        self.instance = "1"  # counts its restarts, in its answer to a probe
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._socket.bind(("", 3702))
@@ -59,8 +59,9 @@ class OnvifCamera:
                 header = f"""<a:MessageID>{uuid.uuid4().urn}</a:MessageID>
                 <a:RelatesTo>{_inside("MessageID", data.decode())}</a:RelatesTo>
                 <a:To>http://schemas.xmlsoap.org/ws/2004/08/addressing/role/anonymous</a:To>
-                <a:Action>http://schemas.xmlsoap.org/ws/2005/04/discovery/ProbeMatches</a:Action>"""
-                self._socket.sendto((self.answer or _ENVELOPE.format(header, match)).encode(), sender)
+                <a:Action>http://schemas.xmlsoap.org/ws/2005/04/discovery/ProbeMatches</a:Action>
+                <d:AppSequence InstanceId="{self.instance}" MessageNumber="1"/>"""
+                self._socket.sendto(_ENVELOPE.format(header, match).encode(), sender)
 
     def _knows_password(self, text):
         signed = base64.b64decode(_inside("Nonce", text)) + (_inside("Created", text) + self._password).encode()
