@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from stillskip.config import as_variables
 from stillskip.errors import ConfigError, StillskipError
 
 
@@ -28,7 +29,7 @@ def compare(checkout: Path, arguments: Sequence[str], flags: dict[str, Any], rou
     """Each side's best round counts, since a busy machine only ever slows one down."""
     if not (checkout / "daemon/stillskip").is_dir():
         raise ConfigError(f"--against must be a checkout of stillskip, and {checkout} has no daemon/stillskip")
-    ours = {f"STILLSKIP_{key.upper()}": str(value) for key, value in flags.items() if value is not None}
+    ours = as_variables(flags)
     theirs = ours | {"PYTHONPATH": os.pathsep.join(str(checkout.resolve() / part) for part in ("daemon", "kernels"))}
     runs = [[_throughput(side, arguments) for side in (ours, theirs)] for _ in range(rounds)]
     for name in runs[0][0]:

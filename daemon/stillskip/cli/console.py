@@ -6,7 +6,7 @@ from typing import Annotated
 from stillskip.cli import options
 from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
-from stillskip.config import name_sources
+from stillskip.config import as_variables, name_sources
 from stillskip.config.http_access import known_tokens
 from stillskip.errors import ConfigError
 from stillskip.runtime import Service
@@ -28,11 +28,11 @@ def up(
     log_level: options.LogLevel = None,
 ) -> None:
     """Run everything on this machine: Redis, the daemon, a worker, the archiver and the console."""
-    flags = {key: value for key, value in settings_among(locals()).items() if value is not None}
+    flags = settings_among(locals())
     from stillskip.up.launcher import Up
 
     # As variables they reach the other processes too.
-    os.environ.update({f"STILLSKIP_{key.upper()}": value for key, value in flags.items()})
+    os.environ.update(as_variables(flags))
     with Service() as service:
         service.run(Up(service, lambda: configure(config, {}), name_sources(sources or ())).run())
 

@@ -4,7 +4,7 @@ from stillskip.config.camera import Camera, CameraOptions, zone_camera
 from stillskip.config.checks import check_cameras, ice_warning, warnings
 from stillskip.config.fields import Seconds, Strict, ZoneName, validate
 from stillskip.config.http_access import configured_token, health_token, server_token, tls_context
-from stillskip.config.load import Config, Table, load, name_sources
+from stillskip.config.load import Config, Table, as_variables, load, name_sources
 from stillskip.config.settings import Settings
 from stillskip.config.traits import Trait, settings_with
 from stillskip.config.watch import RAISE_AT, Watch

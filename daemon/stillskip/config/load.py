@@ -99,6 +99,11 @@ def _variables() -> Table:
         raise ConfigError(f"STILLSKIP_{key.upper()} must be a JSON list") from None
 
 
+def as_variables(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The variables that give another process these settings. Those that are None are left out."""
+    return {f"STILLSKIP_{key.upper()}": str(value) for key, value in settings.items() if value is not None}
+
+
 def name_sources(arguments: Sequence[str]) -> dict[str, str]:
     """`[NAME=]SOURCE` arguments. A source without a name is called after its file, or its URL's host and path."""
     named: dict[str, str] = {}

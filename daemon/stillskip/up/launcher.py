@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stillskip.archive.embedder import fetch_search_model
-from stillskip.config import Config, configured_token, tls_context
+from stillskip.config import Config, as_variables, configured_token, tls_context
 from stillskip.console.auth.sessions import Sessions
 from stillskip.console.standalone import Console
 from stillskip.coord import Connection
@@ -42,7 +42,7 @@ class Up:
             raise ConfigError("up serves the console and runs every camera, so it takes neither http = off nor shard")
         tls_context(given.settings)
         self._state_dir, self._sources, self._load = StateDir(given.settings), sources, load
-        os.environ.update({f"STILLSKIP_{key.upper()}": value for key, value in self._state_dir.shared.items()})
+        os.environ.update(as_variables(self._state_dir.shared))
         self._service, self._config = service, load()
         settings = self._config.settings
         self._daemon = self._process("daemon", "run", "--http", "off")

@@ -38,10 +38,8 @@ class FleetProvider:
         if not self.fleet.alone:
             self.spool_slot, self.name, self._slot_lock = take_slot(settings.state_path)
             self.placement = Placement(self.fleet, self.name)
-        self._running, self.cameras = (
-            cameras,
-            AssignedCameras(self.fleet, self.placement, cameras, self._wait_for_successors),
-        )
+        self._running = cameras
+        self.cameras = AssignedCameras(self.fleet, self.placement, cameras, self._wait_for_successors)
         self._handlers = RpcHandlers(cameras, settings, self._catch_up)
         self.cluster = self.whip_target = ClusterClient(self.fleet, self.name, self._handlers.answer)
         self._heartbeat_thread = HeartbeatThread(self.fleet, self.placement, self._member)

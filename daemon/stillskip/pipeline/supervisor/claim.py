@@ -53,8 +53,8 @@ class NameClaim:
             await asyncio.sleep(0.25)
 
 
-def covered_until_ns(leases: Sequence[NameClaim]) -> int | None:
+def covered_until_ns(claims: Sequence[NameClaim]) -> int | None:
     """How far other daemons have published a camera and its zones. None while one still does."""
-    if any(lease.taken for lease in leases):
+    if any(claim.taken for claim in claims):
         return None
-    return max(lease.outlet.streams.covered_until_ns if lease.outlet else 0 for lease in leases)
+    return max(claim.outlet.streams.covered_until_ns if claim.outlet else 0 for claim in claims)

@@ -89,9 +89,10 @@ class Daemon(Generic[Provider]):
 
     async def _metrics(self) -> bytes:
         lags = await self._lags.get() or {}
-        for owner in self.cameras.with_zones.values():
+        owners = self.cameras.with_zones
+        for owner in owners.values():
             owner.tick()  # so that the figures agree with what is in Redis by now
-        healths = {name: owner.health for name, owner in self.cameras.with_zones.items()}
+        healths = {name: owner.health for name, owner in owners.items()}
         redis_up = self._publisher is not None and self._publisher.problem is None
         return exposition(healths, self._pipeline, redis_up, lags) + await self.provider.metrics()
 

@@ -47,7 +47,7 @@ class CameraOwner:
         """
         self.camera, self.health = camera, health or CameraHealth()
         self.whip = WhipSession(self._current_run)
-        self._lease = NameClaim(outlets, self.health)
+        self._name_claim = NameClaim(outlets, self.health)
         self._settings, self._pipeline, self._on_picture = settings, pipeline, on_picture
         self._recorder: Recorder | None = None
         self._run: RunHandle | None = None
@@ -71,7 +71,7 @@ class CameraOwner:
 
     @property
     def outlet(self) -> Outlet | None:
-        return self._lease.outlet
+        return self._name_claim.outlet
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -94,7 +94,7 @@ class CameraOwner:
 
     async def _live(self) -> None:
         try:
-            outlet = await self._lease.claim(self.camera, self.camera.live and self._settings.fleet is not None)
+            outlet = await self._name_claim.claim(self.camera, self.camera.live and self._settings.fleet is not None)
         except StillskipError as error:
             return self._move(messages.State.FAILED, str(error))
         self._recorder = recorder = Recorder(self.camera, outlet)
@@ -149,7 +149,7 @@ class CameraOwner:
             zone._file_start_ns, zone._run = self._file_start_ns, zone_run
             zone._handed.put_nowait(zone_run)
             starts[name] = zone._describe(zone_run)
-        run.standing_by = self.camera.live and any(owner._lease.taken for owner in owners)
+        run.standing_by = self.camera.live and any(owner._name_claim.taken for owner in owners)
         run.ingest.send(replace(self._describe(run), zones=starts, standing_by=run.standing_by))
         return run
 
@@ -260,7 +260,7 @@ class CameraOwner:
     def _steer_standby(self, run: RunHandle) -> None:
         if self.parent is None and self.camera.live:
             owners = [self, *(zone for zone in self.zones.values() if zone._run)]
-            run.stand_by(until_ns := covered_until_ns([owner._lease for owner in owners]))
+            run.stand_by(until_ns := covered_until_ns([owner._name_claim for owner in owners]))
             for owner in owners:
                 owner.health.standing_by = until_ns is None
 
