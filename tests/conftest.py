@@ -16,7 +16,7 @@ for name in [name for name in os.environ if name.startswith("STILLSKIP_")]:
 from hypothesis import settings  # noqa: E402
 from rig.basics import need  # noqa: E402
 
-pytest_plugins = ["rig.watching", "rig.archiving", "rig.browser"]
+pytest_plugins = ["rig.watching", "rig.archiving", "rig.browser", "rig.site"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.register_profile("fuzz", derandomize=False, deadline=None, max_examples=10_000, print_blob=True)

@@ -69,6 +69,12 @@ class EngineUnavailable(StillskipError):
     """The LLM engine is down or busy. The work is sound and should wait."""
 
 
+class KeyRefused(EngineUnavailable, ConfigError):
+    """The engine refuses our key. A command gives up, but a worker waits: a gateway may say so for a moment."""
+
+    exit_code = 2
+
+
 class DeviceFailed(EngineUnavailable):
     """This process cannot use its GPU, and should end so that a new one can try."""
 

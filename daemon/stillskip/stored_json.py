@@ -5,9 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
 
-from pydantic import TypeAdapter
 
-_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+def _new_adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter  # not for a program that only reads records
+
+    return TypeAdapter(kind)
+
+
+_adapter: Callable[[type], Any] = cache(_new_adapter)
 
 
 class StoredJson:

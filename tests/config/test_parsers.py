@@ -25,8 +25,8 @@ from stillskip.pipeline.ingest.sources.mjpeg import Splitter
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.records.codec import encode
-from stillskip.records.coverage import coverage
-from stillskip.records.outline import Extent, Outline
+from stillskip.records.coverage.camera import coverage
+from stillskip.records.coverage.outline import Extent, Outline
 from stillskip.records.problems import verified
 from stillskip.records.stores.export import write_export
 from stillskip.records.stores.redis import parse_note

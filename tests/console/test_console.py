@@ -14,7 +14,7 @@ from stillskip.console.auth.rate_limit import WINDOW_S, SignInLimiter
 from stillskip.console.auth.sessions import Sessions
 from stillskip.console.discovery import Stream, best_first
 from stillskip.console.routes.history import bars, coarse
-from stillskip.records.absences import Period
+from stillskip.records.coverage.absences import Period
 
 PASSWORD = "correct horse é"
 CAMERA = "/api/cameras/gate"
@@ -177,3 +177,26 @@ def test_a_malformed_answer_to_discovery_does_not_end_the_console(namespace, own
     assert "a thread failed" in console.text()
     camera.instance = "1"
     assert "Front Gate" in str(console.http("POST", "/api/discovery", {})[1])
+
+
+def test_mistakes_in_a_watch_or_a_range_are_refused_or_shown(own, tmp_path, redis):
+    store(tmp_path, redis.url, {"cameras": {"gate": {"source": "whip"}}})
+    console, watches = (
+        own(Console(tmp_path, "serve", redis=redis.url, fleet="f", fleet_key="k" * 20)),
+        "/api/cameras/gate/watches",
+    )
+    status, refusal, _ = console.http("POST", watches, {"preset": "person", "notify": ["ntyf://127.0.0.1:9/secret"]})
+    assert (status, "ntyf://" in refusal["error"], "secret" in refusal["error"], console.get(watches)) == (
+        400,
+        True,
+        False,
+        [],
+    )
+    status, watch, _ = console.http("POST", watches, {"question": "Is nobody there?"})
+    assert (status, "negation" in watch["trouble"]) == (201, True)
+    until(lambda: "no worker is running" in console.get(watches)[0]["trouble"])
+    assert console.http("PUT", f"{watches}/{watch['id']}", console.get(watches)[0])[0] == 200
+    assert console.http("GET", f"{watches}/absent/watched")[0] == 404
+    for path in ("clip.mp4?last=11m", "timeline?last=32d"):
+        status, refusal, _ = console.http("GET", f"/api/cameras/gate/{path}")
+        assert (status, "at most" in refusal["error"]) == (400, True)

@@ -8,7 +8,7 @@ from rig.basics import until
 from rig.browser import colour_at, press, sign_in
 from rig.fleet import store
 from rig.product import TOKEN, Console
-from rig.servers import Web, certificate
+from rig.servers import Hook, Web, certificate
 from stillskip.config import Settings
 from stillskip.coord.connection import Connection
 from stillskip.incidents.incident import Incident
@@ -231,3 +231,33 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
     expect(page.locator("form")).to_contain_text("The answer was cut off")
     page.goto(f"{console.url}/#/system")
     expect(page.locator("[data-load=error]").first).to_contain_text("the answer was cut off")
+
+
+def test_a_watch_is_tested_as_it_is_typed_and_shows_its_trouble(page, own, redis, tmp_path):
+    store(tmp_path, redis.url, {"cameras": {"gate": {"source": "whip", "paused": True}}})
+    console = own(Console(tmp_path, "serve", redis=redis.url, fleet="f", fleet_key="k" * 20))
+    first, second, refusing = own(Hook()), own(Hook()), own(Web(lambda *_: (404, b"", {})))
+    enter(page, console, "watches/new%3Fcamera=gate")
+    page.get_by_label("Webhook").fill(first.url)
+    page.get_by_label("Send to").fill(refusing.url.replace("http", "json"))
+    press(page, "Send a test")
+    expect(page.get_by_text(": delivered")).to_have_count(1)
+    expect(page.locator("p.error")).to_contain_text("404")
+    assert console.get("/api/watches")["watches"] == []
+
+    press(page, "person")
+    page.get_by_label("Schedule").fill("Mon-Fri 18:00-08:00; Sat, Sun Europe/Kyiv")
+    press(page, "Save watch")
+    expect(page.locator("article")).to_contain_text("The camera is paused")
+    (saved,) = console.get("/api/cameras/gate/watches")
+    assert saved["schedule"].endswith("Sun Europe/Kyiv")
+
+    page.goto(f"{console.url}/#/watches/gate/{saved['id']}")
+    page.get_by_label("Webhook").fill(second.url)
+    press(page, "Send a test")
+    expect(page.get_by_text(": delivered")).to_have_count(1)
+    expect(page.locator("p.error", has_text="404")).to_be_visible()  # the address that was only shown masked
+    assert [len(hook.taken) for hook in (first, second)] == [1, 1]
+    assert console.get("/api/cameras/gate/watches") == [saved]
+    assert console.http("POST", f"/api/cameras/gate/watches/{saved['id']}/test")[0] == 200
+    assert [len(hook.taken) for hook in (first, second)] == [2, 1]

@@ -17,7 +17,7 @@ from stillskip import Reader
 from stillskip.config import Watch, load
 from stillskip.errors import StillskipError
 from stillskip.llm.backends.engines import Engine
-from stillskip.watch.verification import second_opinion
+from stillskip.watch.verification import Judge
 
 YARD, TOLD = "/api/cameras/yard", "Something yellow"
 
@@ -62,7 +62,14 @@ def ways_that_tell(up, broker, since_ns, until_ns):
 
 def test_a_secret_leaves_up_by_no_way_once_it_is_masked(own, tmp_path, redis, tiny, tiny_search, engine):
     camera, broker, phone, file = own(SecretCamera()), own(Mosquitto(tmp_path)), [], tmp_path / "site.toml"
-    service = own(Web(lambda _, body: phone.append(body) or (200, b"") if service.takes else (503, b"")))
+
+    def take_only_pictures(_, body):
+        if not (service.takes and body["attachments"]):
+            return 503, b""
+        phone.append(body)
+        return 200, b""
+
+    service = own(Web(take_only_pictures))
     service.takes, engine.sees, engine.words = False, lambda parts: True, lambda parts: [TOLD]
     watch = {"question": QUESTION, "notify": [service.url.replace("http", "json")]}
     yard = {"source": camera.url, "fps": 4, "steps": 4, "zones": {"door": [0, 0, 0.5, 0.5]}, "watch": [watch]}
@@ -92,7 +99,7 @@ def test_a_secret_leaves_up_by_no_way_once_it_is_masked(own, tmp_path, redis, ti
     )
     assert up.http("DELETE", f"{YARD}/watches/{added['id']}")[0] == 204
     refused = reload(watch=[watch, {"question": "Fog?", "notify": ["nothing://known"]}])
-    assert (refused.returncode, "not the worker" in refused.stderr) == (2, True)
+    assert (refused.returncode, "nothing was changed" in refused.stderr) == (2, True)
     yard["privacy"] = [list(MASK)]
     assert reload().returncode == 0
     masked_ns, service.takes = time.time_ns() + 10**9, True
@@ -133,6 +140,6 @@ def test_no_part_of_a_secret_url_comes_back_in_a_servers_error(own, rest):
     url = own(Web(quoting)).url + rest
     with pytest.raises(StillskipError) as refusal:
         Engine(url, load().settings).models()
-    for said in (str(refusal.value), second_opinion(Watch(question="?", confirm=url), b"jpeg").problem):
+    for said in (str(refusal.value), Judge(Watch(question="?", confirm=url)).opinion(b"jpeg").problem):
         assert "there is no route" in said
         assert [word for word in ("zq8", "xv", "k3", "pl") if word in said.lower()] == []

@@ -133,3 +133,11 @@ def test_a_pool_passes_over_a_dead_server_and_one_with_another_archive(connectio
     RequestPool(connection, "worker", "ours").serve({"who": lambda: iter([{"is": "ours"}])}, service)
     until(lambda: len(parse_members(connection.execute(caller._servers.members()))[1]) == 3)
     assert list(filter(None, caller.request("who"))) == [{"is": "ours"}]
+
+
+def test_the_dead_do_not_linger_after_the_clock_has_gone_back(redis):
+    connection, group = Connection(redis.url), Membership("entries", "deadlines")
+    assert Lease(connection, "lease", 3600).take()  # as it looks to a clock that was an hour ahead
+    connection.execute(group.heartbeat("dead", {}, 3600))
+    until(Lease(connection, "lease", 0.2).take, 5)
+    until(lambda: list(parse_members(connection.execute(group.heartbeat("new", {}, 0.2)))[1]) == ["new"], 5)

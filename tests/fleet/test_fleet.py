@@ -107,7 +107,7 @@ def test_cameras_outlive_their_daemons_on_a_cluster(own, tmp_path, numbered, mem
     assert "Traceback" not in last.text() + frozen.text()
 
 
-@pytest.mark.parametrize("fleet", ["f", None])
+@pytest.mark.parametrize("fleet", ["f", pytest.param(None, marks=pytest.mark.long)])
 def test_a_daemon_that_was_cut_off_never_publishes_what_its_successor_covered(
     own, tmp_path, small, redis, reader, numbered, fleet
 ):
@@ -165,7 +165,7 @@ def test_a_fleet_rides_out_redis_reports_what_nobody_takes_and_answers_anywhere(
     until(lambda: owners(redis.url).keys() == {"phone", "z"})
 
 
-@pytest.mark.parametrize("fleet", ["f", None])
+@pytest.mark.parametrize("fleet", ["f", pytest.param(None, marks=pytest.mark.long)])
 def test_watches_are_edited_snoozed_and_disarmed_while_workers_run(
     start, worker, writer, redis, reader, tiny, hook, fleet
 ):

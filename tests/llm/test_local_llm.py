@@ -59,6 +59,7 @@ def test_frames_that_wait_share_a_pass_and_a_bad_one_fails_alone(tiny, monkeypat
     assert list(backend.generate([good], "Why?", 2))[-1] == CUT_SHORT
 
 
+@pytest.mark.long
 def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_path):
     opening = scenes.opening(shared("footage/room.mp4"), tmp_path / "room.mkv", 31)
     with player(SMALL_MODEL) as playing:

@@ -68,7 +68,7 @@ def test_an_alert_reaches_every_sink_with_its_picture(own, tmp_path, redis, stag
     assert shows_visitor(broker.payloads(image["image_topic"])[0])
     (push,) = ntfy.requests
     assert shows_visitor(push.raw)
-    assert parse_qs(urlsplit(push.path).query)["title"] == ["@\u200ball <\u200bb>door</b> on cam"]
+    assert parse_qs(urlsplit(push.path).query)["title"] == ["@\u200ball <\u200bb>door</b> on cam (late)"]
 
     (incident,) = until(lambda: [each for each in console.get("/api/incidents") if each["sentence"]])
     assert (incident["id"], incident["sentence"], incident["open"]) == (raised["key"], "Somebody is there.", False)

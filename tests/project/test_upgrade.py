@@ -145,5 +145,7 @@ def test_a_state_folder_of_up_opens_whole(commit, own, tmp_path, tiny, tiny_sear
     assert up.get(GATE)["privacy"]  # at once, or the archive's pictures would be served without their masks
     assert incidents(up, until_ns) == before_loss[1]
     del before_loss[0]["camera"]["revision"]  # a restored camera has a new one
+    for watch in before_loss[0][f"{GATE}/watches"]:
+        del watch["trouble"]  # which is no setting
     assert within(before_loss[0], settings(up, COMMAND, state))
     assert "Traceback" not in up.text()

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from rig.basics import until
 from rig.made import Writer, make_record
 from stillskip import AsyncReader, Reader
-from stillskip.records.coverage import coverage
+from stillskip.records.coverage.camera import coverage
+from stillskip.records.coverage.outline import Extent, Outline
 from stillskip.records.events import Gap, Offline, Online
-from stillskip.records.outline import Extent, Outline
 from stillskip.records.stores.export import write_export
 
 START, TICK = 1_700_000_000 * 10**9, 5 * 10**8

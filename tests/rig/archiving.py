@@ -59,13 +59,16 @@ def stage(writer, tiny):
 
 @pytest.fixture(scope="session")
 def tiny_search(tmp_path_factory):
-    """The folder of a SigLIP model with random weights."""
+    return write_search_model(tmp_path_factory.mktemp("siglip"))
+
+
+def write_search_model(folder):
+    """A SigLIP model with random weights."""
     import torch
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import SiglipConfig, SiglipModel
 
     torch.manual_seed(0)
-    folder = tmp_path_factory.mktemp("siglip")
     small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     text = small | {"vocab_size": 8, "max_position_embeddings": 16, "bos_token_id": 0, "eos_token_id": 1}
     config = SiglipConfig(text_config=text, vision_config=small | {"image_size": 32, "patch_size": 16})

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import random
 import signal
@@ -20,6 +21,17 @@ def need(present, what):
     """What a contributor may lack is skipped for them, and is a failure in CI."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@contextlib.contextmanager
+def small_disk(folder, size):
+    folder.mkdir()
+    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "small", folder])
+    need(mount.returncode == 0, "the right to mount")
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 def shared(name):

@@ -48,6 +48,7 @@ class StandIn(Web):
     def __init__(self, model, key=None, port=None):
         self.model, self.key, self.requests = model, key, []
         self.delay_s, self.in_flight, self.max_in_flight = 0, [], 0
+        self.status = 200  # with any other, it fails every question
         self.words = None  # what it says, in place of the usual
         self.sees = lambda parts: parts[-1][0, 0] > 0
         self.open = threading.Event()  # clear it to hold requests up
@@ -59,6 +60,8 @@ class StandIn(Web):
             return 401, b"{}"
         if request.path == "/v1/models":
             return 200, json.dumps({"data": [{"id": "served", "root": self.model}]}).encode()
+        if self.status != 200:
+            return self.status, b'{"error": "not now"}'
         (message,) = body["messages"]
         parts = [
             torch.load(io.BytesIO(base64.b64decode(p["data"])))

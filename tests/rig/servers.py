@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -96,13 +97,14 @@ class MediaMtx(Process):
 class Mosquitto(Process):
     """`messages` is all that has been published to it, as pairs of a topic and a payload."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, more=""):
+        """`more` are further lines of its configuration."""
         program = (
             shutil.which("mosquitto") or Path(find_program("mosquitto_pub", "mosquitto")).parent / "../sbin/mosquitto"
         )
         self.port, self.messages = free_port(), []
         self.url, config = f"mqtt://127.0.0.1:{self.port}", Path(folder, f"mosquitto-{self.port}.conf")
-        config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
+        config.write_text(f"user root\nlistener {self.port} 127.0.0.1\nallow_anonymous true\n{more}")
         super().__init__([program, "-c", config], config.with_suffix(".log"))
         until(lambda: listening(self.port), what="Mosquitto")
         self.client, subscribed = paho.Client(paho.CallbackAPIVersion.VERSION2), threading.Event()
@@ -231,3 +233,33 @@ def certificate(folder, address="127.0.0.1"):
     paths[0].write_bytes(signed.public_bytes(pem))
     paths[1].write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
     return paths
+
+
+class Hook(Web):
+    """A webhook. `status` says how it answers an alert, and `taken` is those that it answered with 200.
+
+    Health notices go to `notices`, unless it is `down`.
+    """
+
+    def __init__(self):
+        self.tried, self.taken, self.notices, self.status, self.down = [], [], [], lambda alert: 200, False
+        super().__init__(self._handle)
+
+    def _handle(self, request, body):
+        if self.down:
+            return 503, b""
+        if "cause" in body:
+            self.notices.append(body)
+            return 200, b""
+        self.tried.append(body)
+        if (status := self.status(body)) == 200:
+            self.taken.append(body | {"taken_s": time.time()})
+        return status, b""
+
+    @property
+    def kinds(self):
+        return [alert["type"] for alert in self.taken]
+
+    @property
+    def told(self):
+        return [(notice["type"], notice["cause"]) for notice in self.notices]

@@ -65,15 +65,6 @@ def worker(own, env, tmp_path):
 
 @pytest.fixture
 def hook(own):
-    """`status` says how it answers an alert, and `taken` is what it answered with 200."""
-    from rig.servers import Web
+    from rig.servers import Hook
 
-    def handle(request, body):
-        server.tried.append(body)
-        if (status := server.status(body)) == 200:
-            server.taken.append(body)
-        return status, b""
-
-    server = own(Web(handle))
-    server.tried, server.taken, server.status = [], [], lambda alert: 200
-    return server
+    return own(Hook())

@@ -22,6 +22,7 @@ def test_kernels_match_their_references_in_the_interpreter(tiny):
     assert result.stdout == "kernels agree\n", result.stderr
 
 
+@pytest.mark.long
 def test_the_gpus_loop_makes_as_many_calls_for_many_cameras_as_for_few_and_gives_the_same_records(small):
     command = [sys.executable, "-m", "rig.loop_checks"]
     result = cli(small, command=command, env={"TRITON_INTERPRET": 1}, cwd=ROOT / "tests")

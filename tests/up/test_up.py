@@ -49,6 +49,10 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restore(
     press(page, "Try it")
     expect(page.get_by_text("It reaches the threshold in")).to_be_visible()
     expect(page.locator("rect.above").first).to_be_visible()
+    page.get_by_label("Must last").fill("3600")
+    expect(page.get_by_text("It reaches the threshold in 0 periods")).to_be_visible()
+    page.get_by_label("Must last").fill("0")
+    expect(page.get_by_text("It reaches the threshold in 1 period.")).to_be_visible()
     plot = page.locator(".plot").bounding_box()
     page.locator(".threshold").hover()
     page.mouse.down()
@@ -95,6 +99,7 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restore(
     page.locator(".thumb").first.click()
     assert until(lambda: colour_at(page.get_by_alt_text("front-gate at that time"), 0.5, 0.02))[2] > 200
     expect(page.locator("rect.offline").first).to_be_attached()
+    expect(page.locator(".watch-strip rect.watched").first).to_be_attached()
     with page.expect_download() as download:
         press(page, "Download clip")
     assert download.value.path().read_bytes()[4:8] == b"ftyp"

@@ -15,9 +15,8 @@ from stillskip.llm import scoring
 from stillskip.llm.question_rewrite import any_of, chosen, is_about_an_action, reworded
 from stillskip.records.record import Record
 from stillskip.watch.alert_state import Alerter, AlertState, Observation
-from stillskip.watch.replay import track
 from stillskip.watch.steps import StepBuilder
-from stillskip.watch.tracker import Tracker
+from stillskip.watch.tracker import Tracker, track
 
 
 def alerts(scores, **settings):

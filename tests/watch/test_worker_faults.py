@@ -17,10 +17,10 @@ from rig.watching import ALERTS, QUESTION, START, summary
 from stillskip.records.events import Offline
 from stillskip.records.stores.redis import RedisStore
 from stillskip.watch.alert_state import digest
-from stillskip.watch.feeder import Feeder
+from stillskip.watch.items import Outage
+from stillskip.watch.live.feeder import Feeder, Pace
 from stillskip.watch.notices import Notices
 from stillskip.watch.tail import Tail
-from stillskip.watch.tracker import Outage
 
 
 def kinds(reader, camera="cam"):
@@ -129,17 +129,17 @@ def test_an_incident_whose_camera_goes_offline_is_marked_so(worker, writer, tiny
 
 def test_a_daemon_is_silent_only_when_neither_records_nor_early_frames_come(writer, redis, reader, monkeypatch):
     clock = SimpleNamespace(now_s=0)
-    monkeypatch.setattr("stillskip.watch.feeder.time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    monkeypatch.setattr("stillskip.watch.live.feeder.time", SimpleNamespace(monotonic=lambda: clock.now_s))
     redis.client.hset("stillskip:{cam}:watchers", "worker", "")
     writer.put(make_record(0))
     store, tracker = RedisStore(redis.url), SimpleNamespace(items=[])
     notices = Notices(store.connection, "cam", print)
-    context, tail = SimpleNamespace(store=store, reader=reader), Tail(store, "cam", "0-0", notices, since_ms=0)
-    feeder = Feeder(context, "cam", tail, tracker, notices)
+    context, tail = SimpleNamespace(recent=reader), Tail(store, "cam", "0-0", notices, since_ms=1)
+    feeder = Feeder(context, "cam", tail, tracker, notices, Pace())
 
     def outages_at(now_s):
         clock.now_s = now_s
-        feeder.feed(8)
+        feeder.feed(8, may_jump=True)
         return [item for item in tracker.items if isinstance(item, Outage)]
 
     assert outages_at(0) == []
@@ -164,32 +164,6 @@ def test_two_thresholds_are_two_watches_and_a_new_watch_sees_every_clip(worker, 
     until(lambda: len(reader.alerts("cam")) >= 8)
     for identity in (digest(QUESTION, 0.5), next(each["watch"] for each in reader.alerts("cam") if each["name"])):
         assert summary(each for each in reader.alerts("cam") if each["watch"] == identity) == ALERTS
-
-
-def test_a_stopped_watch_leaves_no_lag_and_does_not_alert_on_stale_video(worker, writer, visits, tiny, redis, reader):
-    store, first = RedisStore(redis.url), worker("cam", QUESTION)
-    writer.put(scene(tiny(), 0, [-1] * 4))
-    until(lambda: reader.scores("cam", QUESTION) and list(store.group_lags(["cam"])["cam"].values()) == [0])
-    first.kill()
-    writer.put(*visits[1:])
-    until(lambda: store.group_lags(["cam"]) == {"cam": {}})
-    time.sleep(9)
-    worker("cam", QUESTION)
-    writer.put(scene(tiny(), 8, [1] * 4))
-    until(lambda: kinds(reader) == ["skipped", "raised"])
-    skipped, raised = reader.alerts("cam")
-    assert (skipped["since_ns"] - START, skipped["until_ns"] - START, raised["pts"]) == (1.5e9, 15.5e9, 16)
-
-
-def test_a_worker_that_falls_behind_scores_the_newest_first_and_says_what_it_skipped(
-    worker, writer, tiny, engine, reader
-):
-    engine.delay_s = 0.5
-    worker("cam", QUESTION, "--cooldown", 0, STILLSKIP_ENGINE_REQUESTS=1)
-    writer.put(*(scene(tiny(), seq, [1, -1, -1, 1, -1, -1]) for seq in range(30)), scene(tiny(), 30, [-1] * 5 + [1]))
-    until(lambda: summary(reader.alerts("cam"))[-1:] == [("raised", 92.5)])
-    (skipped,) = [note for note in reader.alerts("cam") if note["type"] == "skipped"]
-    assert (skipped["reason"], skipped["until_ns"] - START, len(engine.requests) < 50) == ("behind", 92.5e9, True)
 
 
 def test_what_the_first_release_stored_is_taken_up(worker, writer, tiny, redis, hook, reader, tmp_path):

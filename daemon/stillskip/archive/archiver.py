@@ -14,7 +14,9 @@ from stillskip.archive.captions import caption_episodes
 from stillskip.archive.embedder import Embedder
 from stillskip.archive.incident_copier import IncidentCopier
 from stillskip.archive.novelty import novel_pictures
+from stillskip.archive.opening import open_archive
 from stillskip.archive.retention import Retention
+from stillskip.archive.room import Room, redis_headroom
 from stillskip.archive.scheduler import SegmentScheduler
 from stillskip.archive.segmenter import Segment, gather
 from stillskip.archive.writer import SHARED_PARTS, locked, position_of, remove_unfinished, write_segment
@@ -27,12 +29,12 @@ from stillskip.fleet.placement.peers import Peers
 from stillskip.fleet.store import ConfigStore
 from stillskip.incidents import IncidentStore
 from stillskip.llm.questions import QuestionClient
-from stillskip.records import Reader, RedisStore
-from stillskip.records.archive import archive_name, is_archive
-from stillskip.records.archive.tables import Archive
+from stillskip.records import Jpeg, Reader, RedisStore
+from stillskip.records.archive import archive_name
 from stillskip.runtime import Backoff, Retry, Service, log, notify, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
 from stillskip.runtime.machine import usable_cores
+from stillskip.units import format_size
 
 _UPDATE_S, _RETENTION_S, _RETRY_S = 1.0, 60.0, 5.0
 _NICENESS = 5
@@ -49,7 +51,10 @@ _FAILING = Gauge("stillskip_archive_failing", "1 while it cannot be written.", r
 class Archiver:
     """The archiver's loop: it writes segments, copies incidents, enforces retention and answers searches."""
 
-    def __init__(self, service: Service, config: Config, show: Callable[[dict[str, Any]], None], replay: bool) -> None:
+    def __init__(
+        self, service: Service, config: Config, show: Callable[[dict[str, Any]], None], replay: bool, anew: bool = False
+    ) -> None:
+        """With `anew`, an archive that has vanished is begun again."""
         settings = self._settings = config.settings
         if settings.archive is None:
             raise ConfigError("give the archive's folder or URL, with --archive or the setting archive")
@@ -57,9 +62,9 @@ class Archiver:
         self._store.connection.ping()
         self._cores = settings.worker_threads or max(1, usable_cores() // (1 if replay else 4))
         self._embedder = Embedder(settings.search_model, settings.device, self._cores)
-        if not is_archive(settings.archive):
-            self._embedder.fetch()  # an archive keeps its first model, so that had better be one
-        self._archive = archive = Archive(settings.archive, settings.search_model)
+        self._archive = archive = open_archive(
+            self._store.connection, settings.archive, self._embedder, settings.search_model, anew
+        )
         if archive.search_model != settings.search_model:
             if "search_model" in settings.model_fields_set:
                 raise ConfigError(
@@ -70,19 +75,30 @@ class Archiver:
         self._peers = Peers(ConfigStore.followed(config, self._store.connection), "archiver")
         self._retention, self._scheduler = Retention(archive, settings), SegmentScheduler(self._store)
         self._incidents = IncidentCopier(archive, IncidentStore(self._store.connection, settings))
-        self._service, reader = service, Reader(settings.redis_url(), archive=settings.archive)
-        self._questions = QuestionClient(self._peers.fleet, reader, threads=self._cores, on_failure=self._service.fail)
+        self._service, self._reader = service, Reader(settings.redis_url(), archive=settings.archive)
+        self._questions = QuestionClient(
+            self._peers.fleet, self._reader, threads=self._cores, on_failure=self._service.fail
+        )
         self._retry = Retry(Backoff(_RETRY_S, _RETRY_S), service.stopping)
         self._started_at = self._updated_at = time.monotonic()
         self._enforced_at, self._new_bytes = -_RETENTION_S, 0
 
+    def _moments(self, segment: Segment) -> list[Jpeg]:
+        """The novel pictures, and that of each raise: a visit is to be found even if it looks like the last."""
+        moments = {picture.time_ns: picture for picture in novel_pictures(segment.pictures, segment.position)}
+        for alert in (each for each in segment.alerts if each["type"] == "raised" and not each.get("replay")):
+            if picture := self._reader.store.picture(segment.camera, time_ns := alert["time_ns"]):
+                moments[time_ns] = Jpeg(time_ns, picture.data)
+        return list(moments.values())
+
     def _segment(self, camera: str, final: bool) -> Segment | None:
         archive = self._archive
+        self._make_room()
         with locked(self._store.connection, archive.location, camera) as lease:
             remove_unfinished(archive, camera, position := position_of(archive, camera))
             if (segment := gather(self._store, camera, position, final)) is None:
                 return None
-            novel = novel_pictures(segment.pictures, segment.position)
+            novel = self._moments(segment)
             vectors = self._embedder.of_pictures([picture.data for picture in novel])
             row = write_segment(archive, segment, list(zip(novel, vectors, strict=True)), lease.check)
         size = row["token_bytes"] + row["picture_bytes"]
@@ -102,16 +118,41 @@ class Archiver:
         crowded = self._new_bytes > self._settings.archive_bytes / 20
         every_s = min(_RETENTION_S, self._settings.archive_age / 4, self._settings.archive_token_age / 4 + 1)
         if now or crowded or time.monotonic() - self._enforced_at > every_s:
-            with suppress(LeaseHeld), locked(self._store.connection, self._archive.location, SHARED_PARTS):
-                self._enforced_at, self._new_bytes = time.monotonic(), 0
-                usage = self._retention.enforce_limits()
-                _HELD.set(usage.bytes)
-                limit = {"bytes": usage.bytes, "most_bytes": self._settings.archive_bytes}
-                self._peers.stats = asdict(usage) | limit
+            self._archive.check_present()
+            try:
+                with suppress(LeaseHeld), locked(self._store.connection, self._archive.location, SHARED_PARTS):
+                    self._apply_retention()
+            except RedisUnavailable:
+                if (room := Room.of(self._archive.files)) and room.is_full:  # which may be why it grants no lease
+                    self._apply_retention()
+                raise
+
+    def _redis_headroom(self) -> int:
+        with suppress(RedisUnavailable):
+            return redis_headroom(self._store.connection)
+        return 0
+
+    def _apply_retention(self) -> None:
+        self._enforced_at, self._new_bytes = time.monotonic(), 0
+        usage = self._retention.enforce_limits(self._redis_headroom())
+        _HELD.set(usage.bytes)
+        self._peers.stats = asdict(usage) | {"bytes": usage.bytes}
+
+    def _make_room(self) -> None:
+        """Before a write. The last of the disk is left to Redis, without which there are no alerts."""
+        self._archive.check_present()
+        if (room := Room.of(self._archive.files, self._redis_headroom())) and room.is_short:
+            self._enforce_limits(now=room.is_full or self._new_bytes > room.reserve_bytes / 8)
+        if (room := Room.of(self._archive.files)) and room.is_full:
+            free = format_size(room.free_bytes)
+            raise ArchiveError(
+                f"cannot use the archive {self._archive.location}: No space left, as only {free} are free"
+            )
 
     def _copy_incidents(self) -> None:
         with suppress(LeaseHeld):
             if self._incidents.behind():
+                self._make_room()
                 with locked(self._store.connection, self._archive.location, SHARED_PARTS):
                     self._incidents.copy()
 
@@ -189,11 +230,11 @@ class Archiver:
             service.start_thread("archiver", self._keep_up)
             pool.serve({"embed": self._embed}, service)
             if captions:
-                service.repeat("captions", self._caption, _RETRY_S, (ArchiveError, RedisUnavailable))
+                service.repeat("captions", self._caption, _RETRY_S, Exception)
             await asyncio.to_thread(self._heartbeat)
             service.repeat("heartbeat", self._heartbeat, _UPDATE_S)
             service.ready("archiving", archive=self._archive.location)
-            await service.stopped()
+            await service.stopped(lambda: self._problem, self._unhealthy)
         pool.leave()
         wait_while(lambda: service.busy, 8)  # what is not written by then waits in Redis
         self._peers.leave()

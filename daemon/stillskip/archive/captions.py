@@ -7,7 +7,7 @@ from typing import Any
 
 from stillskip.archive.writer import locked
 from stillskip.coord import LeaseHeld
-from stillskip.errors import ConfigError, DeviceFailed, NotFound, RecordError, RequestRefused, StillskipError
+from stillskip.errors import ConfigError, EngineUnavailable, NotFound, RecordError, RequestRefused, StillskipError
 from stillskip.llm import captions
 from stillskip.llm.questions import QuestionClient
 from stillskip.records import RedisStore
@@ -23,7 +23,7 @@ def _text(episode: Row, store: RedisStore, questions: QuestionClient, may_load: 
             return str(note["text"])
     try:
         (part,) = questions.put("caption", may_load, camera=episode["camera"], entry=episode["entry"])
-    except DeviceFailed:  # the episode is not at fault
+    except EngineUnavailable:  # the episode is not at fault
         raise
     except (ConfigError, NotFound, RecordError, RequestRefused) as error:
         return f"Activity that could not be described: {error}"

@@ -1,7 +1,6 @@
 """Deletes what is stored of a camera's past, in Redis, the archive and the broker. Its settings stay."""
 
 import time
-import uuid
 from contextlib import suppress
 from dataclasses import replace
 
@@ -106,7 +105,7 @@ def _on_broker(library: Library, camera: str) -> None:
             draft.set(name, FORGOTTEN, {"time_ns": time.time_ns()})
 
     fleet.annotate(note)
-    if broker := SinkFactory(library.settings, f"forget-{uuid.uuid4().hex[:6]}").broker:
+    if broker := SinkFactory(library.settings).broker:
         from stillskip.notify.sinks.mqtt import clear_retained
 
         if failure := clear_retained(broker, camera):

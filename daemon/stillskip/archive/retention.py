@@ -4,24 +4,29 @@ Files go before the rows that name them: that frees room on a full disk, and who
 """
 
 import json
-import time
 import warnings
 from dataclasses import astuple, dataclass
 from datetime import timedelta
+from typing import Any
 
+from stillskip.archive.room import Room
 from stillskip.config import Settings
 from stillskip.incidents import incident_file
 from stillskip.records import Period
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.store import TOKENS
 from stillskip.records.archive.tables import TABLES, Archive, Row, among, quoted
-from stillskip.units import NS
+from stillskip.runtime.clock import WALL_CLOCK, ClockStep
 
 warnings.filterwarnings("ignore", r"optimize\(cleanup_older_than=0\)")  # `compact` says as much
 
 INDEX_FROM = 20_000  # moments; fewer are searched one by one
 _READERS_S = 60  # a table's old version stays this long for those who are reading it
 _VERSIONS = 50  # after so many, a table is compacted
+_FOR_EVER_S = 366 * 86400
+_FRAGMENT_ROWS = 256
+_LARGER_FRAGMENTS = ((65_536, 3 * _VERSIONS), (4096, 2 * _VERSIONS))  # rows, and how many fragments too many it takes
+_CLOCK_STEPS = "clock-steps.json"
 _TOKENS_SHARE, _INCIDENTS_SHARE, _TABLES_SHARE = 0.5, 0.2, 0.1  # of a full archive, the most for each
 EMPTY: Row = {"folder": "", "token_bytes": 0, "picture_bytes": 0}
 EMPTY |= dict.fromkeys(("records", "pictures", "periods", "tail", "events", "alerts"), "[]")
@@ -37,6 +42,7 @@ class ArchiveUsage:
     table_bytes: int
     moments: int
     oldest_ns: int | None
+    most_bytes: int  # `archive_bytes`, or less on a disk that has not so much room
 
     @property
     def bytes(self) -> int:
@@ -50,6 +56,12 @@ def _oldest(rows: list[Row], sizes: list[int], excess: float, time_column: str, 
         excess -= sizes[count]
         count += 1
     return rows[:count]
+
+
+def _fragment_rows(stats: dict[str, Any]) -> int:
+    """Compacting rewrites every fragment with fewer rows than this. So it is small, unless many have piled up."""
+    fragments, rows = stats["fragment_stats"]["num_fragments"], stats["num_rows"]
+    return next((size for size, spare in _LARGER_FRAGMENTS if fragments > rows // size + spare), _FRAGMENT_ROWS)
 
 
 def _last_of_each(rows: list[Row]) -> dict[str, int]:
@@ -106,14 +118,28 @@ class Retention:
                 if name == "moments":
                     index_moments(self._archive)
                 # By itself, Lance rewrites a fragment only once a tenth of its rows are deleted.
-                options = {"materialize_deletions_threshold": 0.0} if thoroughly else None
-                kept_for = timedelta(seconds=0 if thoroughly else _READERS_S)
-                table.optimize(cleanup_older_than=kept_for, compaction_options=options)
+                options: dict[str, float] = {"materialize_deletions_threshold": 0.0} if thoroughly else {}
+                options["target_rows_per_fragment"] = _fragment_rows(table.stats())
+                # The old versions go only once the new one is on the disk.
+                for kept_s in (_FOR_EVER_S, 0 if thoroughly else _READERS_S):
+                    table.optimize(cleanup_older_than=timedelta(seconds=kept_s), compaction_options=options)
+                    self._archive.sync(name)
                 self._compacted[name] = table.version
 
-    def enforce_limits(self) -> ArchiveUsage:
-        archive, settings, now_ns = self._archive, self._settings, time.time_ns()
-        most, expired_ns = settings.archive_bytes, now_ns - settings.archive_age * NS
+    def _follow_clock(self) -> None:
+        """The clock's steps are kept with the archive, whose rows outlive this process."""
+        files = self._archive.files
+        stored = {ClockStep(*step) for step in json.loads(files.read(_CLOCK_STEPS) or "[]")}
+        WALL_CLOCK.now_ns()
+        WALL_CLOCK.steps = WALL_CLOCK.steps | stored
+        if stored != WALL_CLOCK.steps:
+            files.write(_CLOCK_STEPS, json.dumps(sorted(WALL_CLOCK.steps)).encode())
+
+    def enforce_limits(self, redis_bytes: int = 0) -> ArchiveUsage:
+        """It leaves `redis_bytes` more of its disk free."""
+        self._follow_clock()
+        archive, settings = self._archive, self._settings
+        most, expired_ns = settings.archive_bytes, WALL_CLOCK.cutoff_ns(settings.archive_age)
         columns = ["camera", "segment", "since_ns", "written_ns", "folder", "token_bytes", "picture_bytes"]
         segments = archive.rows("segments", "folder != ''", columns, [("written_ns", "asc")])
         incidents = archive.rows("incidents", "true", ["id", "camera", "changed_us", "bytes"], [("changed_us", "asc")])
@@ -123,15 +149,20 @@ class Retention:
             oldest_ns = min((row["since_ns"] for row in segments), default=None)
             kept = sum(row["bytes"] for row in incidents)
             return ArchiveUsage(
-                tokens, pictures, kept, archive.files.size("tables"), archive.count("moments"), oldest_ns
+                tokens, pictures, kept, archive.files.size("tables"), archive.count("moments"), oldest_ns, most
             )
 
-        before = held()
-        self.compact(thoroughly=before.bytes > most and before.table_bytes > most * _TABLES_SHARE)
+        before, room = held(), Room.of(archive.files, redis_bytes)
+        most = min(most, room.most_bytes(before.bytes)) if room else most
+        if not (room and room.is_full):  # compacting needs room before it gives any
+            self.compact(thoroughly=before.bytes > most and before.table_bytes > most * _TABLES_SHARE)
         now = held()
         with_tokens = [row for row in segments if row["token_bytes"]]
         excess = min(now.bytes - most, now.token_bytes - most * _TOKENS_SHARE)
-        sizes, too_old_ns = [row["token_bytes"] for row in with_tokens], now_ns - settings.archive_token_age * NS
+        sizes, too_old_ns = (
+            [row["token_bytes"] for row in with_tokens],
+            WALL_CLOCK.cutoff_ns(settings.archive_token_age),
+        )
         self._drop_tokens(_oldest(with_tokens, sizes, excess, "written_ns", too_old_ns))
         now = held()
         excess = min(now.bytes - most, now.incident_bytes - most * _INCIDENTS_SHARE)

@@ -7,11 +7,11 @@ from typing import Any
 
 from stillskip.llm import captions
 from stillskip.records import Entry, Jpeg, Period, Record, RedisStore, changed_cells, log_problem, parse_id
-from stillskip.records.absences import FOR_EVER
 from stillskip.records.archive.joined import unlinked
-from stillskip.records.coverage import coverage, joined
+from stillskip.records.coverage.absences import FOR_EVER
+from stillskip.records.coverage.camera import coverage, joined
+from stillskip.records.coverage.outline import Extent, Outline
 from stillskip.records.frames import busiest_step
-from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import verified
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS

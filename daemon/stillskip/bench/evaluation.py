@@ -13,11 +13,10 @@ from stillskip.llm import scoring
 from stillskip.llm.backends import Backends
 from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records import AlertEvent, Record
-from stillskip.watch.alert_state import AlertState
-from stillskip.watch.plan import groups
-from stillskip.watch.replay import track
+from stillskip.watch.alert_state import AlertState, watch_id
+from stillskip.watch.items import Outcome
 from stillskip.watch.steps import StepBuilder, TokenFrame
-from stillskip.watch.tracker import Outcome, Tracker
+from stillskip.watch.tracker import Tracker, track
 
 
 @dataclass
@@ -83,10 +82,10 @@ def evaluated(labels: Labels, config: Config) -> Iterator[dict[str, Any]]:
     with Player(config.settings, load_request(config.settings)) as player:
         for clip, camera in labels.clips:
             result = player.play(camera)
-            for group in groups("eval", [each for each in labels.watches if each.zone in (None, *camera.zones)]):
-                records = result.zones[group.zone] if group.zone else result.records
-                notes = watched(backends, records, group.watches).alerts
-                for identity, watch in group.watches.items():
+            for zone in dict.fromkeys(each.zone for each in labels.watches if each.zone in (None, *camera.zones)):
+                watches = {watch_id(each): each for each in labels.watches if each.zone == zone}
+                notes = watched(backends, result.zones[zone] if zone else result.records, watches).alerts
+                for identity, watch in watches.items():
                     name, own = label_of(watch), [note for note in notes if note["watch"] == identity]
                     counted = tally(own, clip.events.get(name, ()), clip.unsure.get(name, ()), labels.tolerance_s)
                     totals[watch] += counted

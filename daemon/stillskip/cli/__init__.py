@@ -13,6 +13,7 @@ from stillskip.cli import answers, archive, console, daemon, fleet, incidents, r
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime.process import tune_process
+from stillskip.runtime.systemd import notify
 
 app = typer.Typer(
     help="Turns live cameras into LLM-ready video tokens, and spends nothing on what did not change.",
@@ -88,6 +89,7 @@ def main() -> None:
         code, problem = 1, traceback.format_exc()
     if problem:
         print(scrub(problem if "\n" in problem else f"stillskip: {problem}"), file=sys.stderr)
+        notify(status=scrub(problem.strip().rpartition("\n")[2]), x_failed=1)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()

@@ -30,6 +30,7 @@ def archive(
     replay: Annotated[bool, typer.Option("--replay", help="Take what Redis holds, then exit.")] = False,
     captions: Annotated[bool, typer.Option(help="Have the LLM describe each episode.")] = True,
     forget: Annotated[str | None, text("Delete this camera's history, here and in Redis, then exit.", "CAMERA")] = None,
+    new: Annotated[bool, typer.Option("--new", help="Begin again where an archive has vanished, then exit.")] = False,
     http: options.HealthHttp = None,
     config: options.ConfigFile = None,
     redis: options.Redis = None,
@@ -51,8 +52,10 @@ def archive(
     from stillskip.archive.archiver import Archiver
 
     with Service() as service:
-        archiver = Archiver(service, loaded, lambda note: _show(note, as_json), replay)
-        if replay:
+        archiver = Archiver(service, loaded, lambda note: _show(note, as_json), replay, anew=new)
+        if new:
+            report(as_json, {"type": "ready", "archive": loaded.settings.archive}, "The archive is there.")
+        elif replay:
             archiver.replay(captions)
         else:
             service.run(archiver.follow(captions))

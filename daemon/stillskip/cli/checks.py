@@ -6,6 +6,7 @@ from typing import Any
 
 import redis
 
+from stillskip.cli.common import check_sinks
 from stillskip.config import Config, check_cameras, ice_warning, tls_context, warnings
 from stillskip.config.http_access import check_exposure
 from stillskip.coord import Connection
@@ -90,6 +91,7 @@ def check(config: Config) -> Iterator[Finding]:
     check_cameras(cameras, settings)
     check_exposure(settings)
     tls_context(settings)
+    check_sinks(config)
     yield Finding("configuration", "ok", "1 camera" if len(cameras) == 1 else f"{len(cameras)} cameras")
     if warning := ice_warning(settings):
         yield Finding("configuration", "warning", warning)

@@ -1,5 +1,6 @@
 """What all commands share: loading the configuration, and printing."""
 
+import importlib.util
 import json
 import re
 import threading
@@ -51,3 +52,11 @@ def _plain(value: Any) -> str:
             for key, v in value.items()
         )
     return f"{value:,}" if type(value) is int else "unknown" if value is None else str(value)
+
+
+def check_sinks(config: Config) -> None:
+    """Where their libraries are installed. Elsewhere a worker finds an address that cannot work, and says so."""
+    if importlib.util.find_spec("apprise"):
+        from stillskip.notify.sinks.registry import check_configured_sinks
+
+        check_configured_sinks(config)

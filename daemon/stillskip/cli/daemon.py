@@ -14,7 +14,7 @@ from stillskip.cli.common import configure, printable, report, settings_among
 from stillskip.cli.options import text
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.runtime import Service
-from stillskip.runtime.systemd import reload_outcome, request_reload
+from stillskip.runtime.systemd import is_part_of_up, reload_outcome, request_reload
 from stillskip.units import format_time
 
 
@@ -59,6 +59,11 @@ def run(
         from stillskip.pipeline.supervisor.daemon import Daemon
 
         daemon, app = Daemon(service, lambda: configure(config, flags, sources or ()), FleetProvider), None
+        daemon.provider.handlers.metrics = daemon.probes.metrics
+        if importlib.util.find_spec("apprise") and not (is_part_of_up() or daemon.files_only):  # sinks are installed
+            from stillskip.notify.health.monitor import monitor_fleet
+
+            monitor_fleet(service, daemon.store, daemon.provider.fleet, "daemon")
         if daemon.settings.http != "off" and importlib.util.find_spec("argon2"):  # the console is installed
             from stillskip.console.context import ConsoleContext
             from stillskip.console.server import console_app

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from stillskip.cli import options
-from stillskip.cli.common import configure, report
+from stillskip.cli.common import check_sinks, configure, report
 from stillskip.config import Config
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
@@ -55,6 +55,7 @@ def apply(
         own = configure(config, flags, quiet=True).settings
         keys = own.model_fields_set & {"redis", "redis_password_file", "fleet", "fleet_key", "fleet_key_file"}
         applied = replace(applied, settings=applied.settings.model_copy(update={k: getattr(own, k) for k in keys}))
+    check_sinks(applied)
     changes = [change.shown() for change in open_fleet(applied).apply(FileSettings.of(applied, origin), dry_run)]
     for change in changes:
         report(as_json, change, _line(change))

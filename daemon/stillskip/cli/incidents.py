@@ -83,5 +83,6 @@ def test_sinks(
     if not outcomes:
         raise ConfigError("there is no sink to test: give an ADDRESS, or --config with webhook, notify or mqtt")
     for outcome in outcomes:
-        report(as_json, outcome, f"{outcome['sink']}: {outcome['error'] or 'delivered'}")
+        warning = f", but {outcome['warning']}" if "warning" in outcome else ""
+        report(as_json, outcome, f"{outcome['sink']}: {outcome['error'] or 'delivered'}{warning}")
     raise typer.Exit(0 if all(outcome["delivered"] for outcome in outcomes) else 1)

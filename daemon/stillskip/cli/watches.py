@@ -44,11 +44,10 @@ def _show(note: Mapping[str, Any], as_json: bool) -> None:
             what = f"skipped {format_time(note['since_ns'])} to {format_time(note['until_ns'])} ({note['reason']})"
         case "changed":
             what = f"changed to {note['value']} at {note['pts']:.1f} s: {about}"
-        case "camera_offline" | "camera_online" | "digest":
-            what = note.get("title") or note["type"].replace("_", " ")
         case kind:
             detail = note.get("reason") or f"{note['score']:.2f}"
             what = f"{kind} ({detail}) at {note['pts']:.1f} s: {about}"
+    what += " (late)" if note.get("late") else ""
     camera = f"{note['camera']}.{note['zone']}" if note.get("zone") else note["camera"]
     report(as_json, dict(note), f"{format_time(note['time_ns'])}  {camera}  {what}")
 

@@ -1,5 +1,6 @@
 """What the schema cannot know about cameras: whether their secrets are there, and what may not be meant."""
 
+import re
 from collections.abc import Iterable
 
 from stillskip.config.camera import Camera
@@ -48,3 +49,11 @@ def check_watch_zones(camera: Camera, watches: Iterable[Watch]) -> None:
     for zone in {watch.zone for watch in watches if watch.zone} - camera.zones.keys():
         zones = ", ".join(camera.zones) or "none"
         raise ConfigError(f"cameras.{camera.name}.watch names the zone {zone}; its zones are: {zones}")
+
+
+def wording_warning(question: str) -> str | None:
+    if re.search(
+        r"\b(nobody|no.one|nothing|empty|not|isn.t|aren.t|(is|are) there no)\b", question.partition("?")[0], re.I
+    ):
+        return "the default model cannot judge a negation, so this may never raise; ask for the thing itself"
+    return None

@@ -21,6 +21,7 @@ from stillskip.errors import ConfigError
 from stillskip.redact import Url
 
 Table = dict[str, Any]
+CONFIG_COPY = "STILLSKIP_CONFIG_COPY"  # a variable, with which `up` has a process read this in place of its file
 
 
 @lru_cache(2 * limits.CAMERAS)
@@ -129,7 +130,8 @@ def name_sources(arguments: Sequence[str]) -> dict[str, str]:
 def load(path: Path | None = None, flags: Mapping[str, Any] | None = None, sources: Sequence[str] = ()) -> Config:
     """Flags that are None were not given."""
     path = path or (Path(named) if (named := os.environ.get("STILLSKIP_CONFIG")) else None)
-    table = read_toml(path) if path else {}
+    copy = Path(os.environ.get(CONFIG_COPY, path)) if path else None
+    table = read_toml(copy) if copy else {}
     entries = table.pop("cameras", {})
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
         raise ConfigError("cameras must be tables named after each camera: [cameras.gate]")
@@ -145,5 +147,5 @@ def load(path: Path | None = None, flags: Mapping[str, Any] | None = None, sourc
     settings = validate(Settings, values)
     defaults = {key: value for key, value in table.items() if key in CameraOptions.model_fields}
     validate(CameraOptions, defaults)  # even what is overridden: it is stored
-    modified_us = path.stat().st_mtime_ns // 1000 if path and not sources else None
+    modified_us = copy.stat().st_mtime_ns // 1000 if copy and not sources else None
     return Config(settings, entries, overrides, path, defaults, modified_us)

@@ -125,8 +125,13 @@ def _broker(address: SecretStr) -> SecretStr:
     return address
 
 
+_Topic = Annotated[
+    str, Field(pattern=r"^[\w-]+(/[\w-]+)*$", max_length=128, description="a topic with no wildcard, such as site/shop")
+]
+
+
 class WorkerOptions(Strict):
-    """Settings that only workers read."""
+    """Settings of workers, and of the health notices that other roles send when no worker does."""
 
     backend: str | None = None
     engine: WebUrl | None = None
@@ -144,6 +149,9 @@ class WorkerOptions(Strict):
         None, pattern=r"^https?://[^\s@?#]+$", description="such as https://cameras.example.com"
     )
     mqtt: Annotated[SecretStr, AfterValidator(_broker)] | None = None
+    mqtt_prefix: _Topic = "stillskip"
+    mqtt_discovery_prefix: _Topic = "homeassistant"
+    mqtt_ca_file: Path | None = None
     notify_health: SinkAddresses = ()
     offline_after: Seconds = Field(30, ge=0, description="0s or more")
     digest: ScheduleText | None = None

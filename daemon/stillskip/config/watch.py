@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stillskip import limits
-from stillskip.config.fields import Moment, Number, Seconds, Secret, SinkAddresses, Strict, WebUrl, ZoneName
+from stillskip.config.fields import Moment, Number, Seconds, Secret, SinkAddresses, Strict, WebUrl, ZoneName, validate
 from stillskip.config.schedule import parse_schedule
 from stillskip.config.traits import Trait
 from stillskip.units import NS
@@ -21,6 +21,10 @@ PRESETS = {
     "fire": "Is there smoke or fire?",
     "person_down": "Is there a person lying on the ground?",
 }
+
+
+RULES = ("question", "preset", "threshold", "cooldown", "for", "zone", "schedule", "choices", "armed", "snooze_until")
+"""The settings by which video is judged. Video that is judged late goes by those of its own time. None is secret."""
 
 
 def _schedule(text: str) -> str:
@@ -70,6 +74,7 @@ class Watch(Strict):
     confirm: Annotated[WebUrl | None, Trait.ADDRESS] = None
     confirm_model: str | None = Field(None, max_length=200, description="at most 200 characters")
     confirm_key: Secret | None = None
+    health: bool = True
     armed: bool = True
     snooze_until: Moment | None = None
 
@@ -91,6 +96,18 @@ class Watch(Strict):
         if self.choices and self.confirm:
             raise ValueError("a watch with choices raises nothing to confirm")
         return self
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """As JSON, with a preset's question in its place."""
+        values = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return {key: value for key, value in values.items() if key in RULES and key != "preset"}
+
+    def with_rules(self, rules: dict[str, Any]) -> Self:
+        """The same watch, with its name and its sinks, as it was under other rules."""
+        earlier = validate(Watch, rules)
+        names = [name for name, field in Watch.model_fields.items() if (field.alias or name) in RULES]
+        return self.model_copy(update={name: getattr(earlier, name) for name in names})
 
     def why_off(self, time_ns: int) -> str | None:
         if not self.armed:

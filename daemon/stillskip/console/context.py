@@ -12,7 +12,11 @@ from stillskip.config.fields import Model
 from stillskip.errors import StaleRevision
 from stillskip.fleet.placement.cluster_client import ClusterClient
 from stillskip.fleet.store import Editor
+from stillskip.fleet.store.editor import sink_addresses
+from stillskip.notify.sinks.registry import SinkFactory, check_sinks
+from stillskip.notify.troubles import Trouble
 from stillskip.records import RedisStore
+from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import Probes
 from stillskip.runtime.http_server import HttpError
 
@@ -32,6 +36,7 @@ class ConsoleContext:
 
 
 CONTEXT: web.AppKey[ConsoleContext] = web.AppKey("control")
+TROUBLES = web.AppKey("troubles", SingleFlight[dict[str, list[Trouble]]])  # of watches, by camera
 BODY = "body"  # in a request: its JSON, as it came
 
 
@@ -74,12 +79,24 @@ def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> 
     return None if given is None else int(given)
 
 
+def _addresses(editor: Editor) -> set[str]:
+    return {address for watch in editor.layers.watches().values() for address in sink_addresses(watch)}
+
+
 async def edit(request: web.Request, camera: str, change: Callable[[Editor], Result], revision: int | None) -> Result:
     """Stores a change, and returns once it is in force."""
     cluster = request.app[CONTEXT].cluster
     cluster.check_editable()
+
+    def checked_change(editor: Editor) -> Result:
+        before, result = _addresses(editor), change(editor)
+        sinks = SinkFactory(request.app[CONTEXT].settings)
+        # Only the workers need know the broker.
+        check_sinks(sink for address in _addresses(editor) - before - {"mqtt"} for sink in sinks.at(address))
+        return result
+
     try:
-        result = await asyncio.to_thread(cluster.fleet.edit, camera, change, revision)
+        result = await asyncio.to_thread(cluster.fleet.edit, camera, checked_change, revision)
     except StaleRevision as error:
         raise HttpError(412 if "If-Match" in request.headers else 409, str(error)) from None
     await cluster.took_effect(camera)

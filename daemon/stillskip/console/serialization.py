@@ -8,11 +8,13 @@ from typing import Any
 from pydantic import ConfigDict, SecretStr, create_model
 
 from stillskip.config import Camera, Trait, Watch, settings_with
+from stillskip.config.checks import wording_warning
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.store.editor import API_KEYS
 from stillskip.fleet.store.encryption import masked
 from stillskip.fleet.store.layers import StoredCamera
+from stillskip.notify.troubles import CAUSES, Trouble
 
 Described = dict[str, Any]
 
@@ -23,7 +25,7 @@ _FIELDS: dict[str, Any] = {
 GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
 _SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
 SHOWN = create_model("Camera", **_SHOWN_FIELDS)
-SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...))
+SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...), trouble=(str | None, None))
 _AT_REST = ("paused", "finished", "waiting")
 _ON_ITS_WAY = ("starting", "connecting")
 _OVERLOADED = "the machine cannot keep up, so frames are lost; lower the frames per second"
@@ -34,7 +36,7 @@ def trouble(status: Status) -> str | None:
     if status["state"] in (*_AT_REST, *_ON_ITS_WAY):
         return None
     if status["publishing"] and not status["isolated"]:
-        return _OVERLOADED if status["overloaded"] else None
+        return _OVERLOADED if status["overloaded"] else CAUSES.get(status.get("blind") or "")
     return str(status["error"] or status["state"])
 
 
@@ -47,11 +49,23 @@ def _revealed(value: Any) -> Any:
 
 
 def describe_watches(stored: StoredCamera) -> list[Described]:
-    described = []
+    described, paused = [], {"trouble": "the camera is paused"} if stored.camera.paused else {}
     for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
         values = watch.model_dump(by_alias=True, exclude=set() if watch.choices else {"choices"})
-        described.append({"id": identity} | masked({key: _revealed(value) for key, value in values.items()}))
+        settings = masked({key: _revealed(value) for key, value in values.items()})
+        described.append({"id": identity} | settings | paused)
     return described
+
+
+def with_troubles(watches: Sequence[Described], troubles: Sequence[Trouble]) -> list[Described]:
+    """Each with what keeps it from watching, if anything does. `troubles` are their camera's."""
+
+    def trouble_of(watch: Described) -> str | None:
+        texts = [each.text for each in troubles if each.concerns([watch["id"]])]
+        texts += filter(None, [watch.get("trouble"), wording_warning(watch["question"])])
+        return "; ".join(dict.fromkeys(texts)) or None
+
+    return [watch | {"trouble": trouble_of(watch)} for watch in watches]
 
 
 def _describe(camera: Camera, stored: StoredCamera, status: Status) -> Described:

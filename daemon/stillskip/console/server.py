@@ -12,7 +12,7 @@ from stillskip.console.audit_log import is_change, note_change
 from stillskip.console.auth.access import ACCESS, Access, visitor_name
 from stillskip.console.auth.accounts import Accounts
 from stillskip.console.auth.rate_limit import SignInLimiter
-from stillskip.console.context import BODY, CONTEXT, ConsoleContext
+from stillskip.console.context import BODY, CONTEXT, TROUBLES, ConsoleContext
 from stillskip.console.openapi import description
 from stillskip.console.routes import (
     camera_setup,
@@ -27,6 +27,7 @@ from stillskip.console.routes import (
     watches,
 )
 from stillskip.console.routes.history_common import LIBRARY
+from stillskip.notify.health.store import stored_troubles
 from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import health_routes
@@ -69,6 +70,7 @@ def console_app(context: ConsoleContext) -> web.Application:
     app[LIBRARY] = Library.of(settings, context.store, context.cluster.fleet)
     app[users.ATTEMPTS], app[overview.FLEET_STATUS] = SignInLimiter(), overview.FleetStatusCache(context, app[LIBRARY])
     app[status.ALERTS] = SingleFlight(lambda: context.store.recent_alerts(context.publishing()), 1, fresh_s=1.5)
+    app[TROUBLES] = SingleFlight(lambda: stored_troubles(context.cluster.fleet), 1, fresh_s=1)
     app.add_routes([*(route for table in ROUTES for route in table), *health_routes(context.probes)])
     app.add_routes([web.get("/openapi.json", _openapi), web.static("/static", status.STATIC)])
     add_whip(app, context.cluster, settings, app[ACCESS].is_admin)

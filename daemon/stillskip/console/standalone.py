@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from stillskip.config import Config, tls_context
 from stillskip.console.context import ConsoleContext
 from stillskip.console.server import console_app
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, fleet_metrics, idle_status
+from stillskip.fleet.placement.members import FleetLayout
 from stillskip.fleet.store import ConfigStore, DiskDocuments, Masks
+from stillskip.notify.health.monitor import Parts, monitor_fleet
 from stillskip.records import RedisStore
 from stillskip.runtime import Service
 from stillskip.runtime.health import Probes
@@ -62,14 +64,29 @@ class RedisOnlyClient(ClusterClient):
         return await asyncio.to_thread(Masks(self.fleet).picture, camera, found)
 
 
-class Console:
-    """The console of `serve` and `up`. `trouble` says what else its process knows to be wrong."""
+def _archive_metrics(layout: FleetLayout) -> bytes:
+    archivers, registry = [each for each in layout.members.values() if each.role == "archiver"], CollectorRegistry()
+    failing = Gauge("stillskip_archive_failing", "1 while it cannot be written.", registry=registry)
+    failing.set(not archivers or any(each.problem for each in archivers))
+    return generate_latest(registry)
 
-    def __init__(
-        self, config: Config, trouble: Callable[[], str | None] = lambda: None, disk: DiskDocuments | None = None
-    ) -> None:
+
+class Launcher(Parts, Protocol):
+    """What runs the other processes beside a console."""
+
+    def trouble(self, redis_problem: str | None) -> str | None:
+        """What is most at fault, of this and all that it knows."""
+
+    def listening(self, console: "Console") -> None:
+        """It is then for the launcher to say when all is ready."""
+
+
+class Console:
+    """The console of `serve`, or with a `launcher`, of `up`."""
+
+    def __init__(self, config: Config, launcher: Launcher | None = None, disk: DiskDocuments | None = None) -> None:
         """With a daemon's `disk`, it knows the masks and users at once, even if Redis has lost them."""
-        self.settings, self._trouble = config.settings, trouble
+        self.settings, self._launcher = config.settings, launcher
         if self.settings.http == "off":
             raise ConfigError("http is off, so there is no console to serve")
         self.store = RedisStore(self.settings.redis_url())
@@ -80,14 +97,16 @@ class Console:
         self._followed_at = time.monotonic()
 
     def unready(self) -> str | None:
-        if time.monotonic() - self._followed_at > _SILENT_S:
-            return "Redis does not answer"
-        return self._trouble() or self.cluster.fleet.key_problem
+        problem = "Redis does not answer" if time.monotonic() - self._followed_at > _SILENT_S else None
+        return (self._launcher.trouble(problem) if self._launcher else problem) or self.cluster.fleet.key_problem
 
     def about(self) -> dict[str, Any]:
         return {"fleet": self.settings.fleet, "problem": self.unready()}
 
     async def metrics(self) -> bytes:
+        """Under `up`, the daemon has no port of its own, so these are its metrics."""
+        if self._launcher and (of_daemon := await self.cluster.daemon_metrics()):
+            return of_daemon + _archive_metrics(self.cluster.known_layout)
         return generate_latest() + await fleet_metrics(self.cluster)
 
     def _follow(self) -> None:
@@ -95,12 +114,15 @@ class Console:
         self.cluster.follow()
         self._followed_at = time.monotonic()
 
-    async def serve(self, service: Service, on_ready: Callable[[], object] = lambda: None) -> None:
+    async def serve(self, service: Service) -> None:
         """Until the service stops."""
         settings, probes = self.settings, Probes(self.metrics, self.unready)
         app = console_app(ConsoleContext(settings, self.store, self.cluster, probes, self.about, self.cluster.names))
         async with listening(app, settings.http, tls_context(settings), settings.console_path):
             service.repeat("fleet", self._follow, _FOLLOW_S, StillskipError)
-            on_ready()
-            service.ready("ready", **self.about())
+            monitor_fleet(service, self.store, self.cluster.fleet, "console", self._launcher)
+            if self._launcher:
+                self._launcher.listening(self)
+            else:
+                service.ready("ready", **self.about())
             await service.stopped()

@@ -16,6 +16,7 @@ from redis.retry import Retry
 from redis.sentinel import Sentinel
 
 from stillskip import redact
+from stillskip.addresses import is_loopback
 from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
 from stillskip.runtime import Backoff
 
@@ -106,6 +107,11 @@ class Connection:
         _check_options(self._full_options())
         self._client: Any = None
         self._lock = threading.Lock()
+
+    @property
+    def is_local(self) -> bool:
+        """It is a single server on this machine."""
+        return not self.topology and is_loopback(self._nodes[0][0])
 
     def _full_options(self) -> dict[str, Any]:
         options = {"socket_timeout": TIMEOUT_S, "socket_connect_timeout": TIMEOUT_S, **self._options}

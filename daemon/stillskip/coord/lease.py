@@ -17,7 +17,11 @@ LEASE_LUA = """
 -- Takes or renews it. Returns the other holder, if there is one.
 local function take_lease(key, holder, duration_ms)
   local present = redis.call('GET', key)
-  if present and present ~= holder then return present end
+  if present and present ~= holder then
+    -- After Redis's clock has stepped back, a dead holder's lease would last as long as the step.
+    if redis.call('PTTL', key) > 2 * tonumber(duration_ms) then redis.call('PEXPIRE', key, duration_ms) end
+    return present
+  end
   redis.call('SET', key, holder, 'PX', duration_ms)
 end
 local function release_lease(key, holder)

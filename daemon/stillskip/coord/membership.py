@@ -18,6 +18,10 @@ local function heartbeat(entries, deadlines, name, entry, alive_ms)
   local changed = entry ~= '' and entry ~= '=' and redis.call('HGET', entries, name) ~= entry
   if changed then redis.call('HSET', entries, name, entry) end
   redis.call('ZADD', deadlines, entry == '' and 0 or whole(now_ms + alive_ms), name)
+  -- Deadlines from before the clock stepped back.
+  for _, each in ipairs(redis.call('ZRANGE', deadlines, whole(now_ms + alive_ms + 120000), '+inf', 'BYSCORE')) do
+    redis.call('ZADD', deadlines, whole(now_ms + alive_ms), each)
+  end
   local gone = redis.call('ZRANGE', deadlines, '-inf', whole(now_ms), 'BYSCORE')
   for _, each in ipairs(gone) do
     redis.call('ZREM', deadlines, each)

@@ -12,6 +12,7 @@ from stillskip.units import NS, iso_time
 STATES = ("open", "new", "acknowledged", "wrong")
 INTERNAL = ("changed_us", "has_picture", "geometry")  # fields that are not shown
 CLIP_BEFORE_NS, CLIP_AFTER_NS = 5 * NS, 10 * NS
+_VISITS_KEPT = 50
 
 
 def check_id(identity: str) -> str:
@@ -41,6 +42,8 @@ class Incident(StoredJson):
     name: str | None = None
     zone: str | None = None
     replay: bool = False
+    late: bool = False
+    visits: tuple[int, ...] = ()  # the times of further ones, during it or its cool-down
     confirmed: bool | None = None  # None if no second opinion is asked for
     has_picture: bool = False
     sentence: str | None = None
@@ -64,6 +67,9 @@ class Incident(StoredJson):
     @property
     def words(self) -> str:
         return f"{self.name or ''} {self.question}".lower()
+
+    def visited(self, time_ns: int) -> "Incident":
+        return replace(self, visits=tuple(sorted({*self.visits, time_ns})[:_VISITS_KEPT]))
 
     def shown(self, address: str = "") -> dict[str, Any]:
         """`address` is the console's."""

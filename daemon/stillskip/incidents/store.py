@@ -12,6 +12,7 @@ from blake3 import blake3
 from stillskip.config import Settings
 from stillskip.coord import Connection, Lease, common_key
 from stillskip.incidents.incident import Incident, IncidentQuery
+from stillskip.runtime.clock import WALL_CLOCK
 
 KEPT = 200_000
 _PAGE = 200
@@ -21,7 +22,7 @@ _ENTRIES, _INDEX, _CHANGED, _MEDIA, _SIZES, _TASKS = (
     common_key("incidents", part) for part in ("entries", "index", "changed", "media", "sizes", "chores")
 )
 
-# Arguments: the id, its expected text, its new one (or none), the index's lines to remove and to add, the most age.
+# Arguments: the id, its expected text, its new one (or none), the index's lines to remove and to add, the expiry time.
 # Returns nothing if it is refused, or else the ids that are too old.
 _WRITE = f"""#!lua
 if (redis.call('HGET', KEYS[1], ARGV[1]) or '') ~= ARGV[2] then return false end
@@ -35,9 +36,11 @@ if ARGV[3] == '' then
   return {{}}
 end
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[3])
-redis.call('ZADD', KEYS[3], string.format('%.0f', now), ARGV[1])
+-- Changes stay in order when the clock goes back, as the archiver reads on from the last that it has.
+local latest = tonumber(redis.call('ZRANGE', KEYS[3], -1, -1, 'WITHSCORES')[2]) or 0
+redis.call('ZADD', KEYS[3], string.format('%.0f', math.max(now, latest + 1)), ARGV[1])
 if #redis.call('ZRANGE', KEYS[3], {KEPT}, {KEPT}) > 0 then return redis.call('ZRANGE', KEYS[3], 0, 1) end
-return redis.call('ZRANGE', KEYS[3], '-inf', string.format('%.0f', now - ARGV[6] * 1e6), 'BYSCORE', 'LIMIT', 0, 2)
+return redis.call('ZRANGE', KEYS[3], '-inf', ARGV[6], 'BYSCORE', 'LIMIT', 0, 2)
 """
 
 # Keys: media, sizes. Arguments: a name, its bytes, the most for all.
@@ -103,8 +106,9 @@ class IncidentStore:
             if (after := changed(before)) == before:
                 return after
             old, new = _lines(before), _lines(after)
+            expired_us = WALL_CLOCK.cutoff_ns(self._settings.history_age) // 1000
             arguments = [identity, text or "", after.dump() if after else ""]
-            arguments += [json.dumps(sorted(old - new)), json.dumps(sorted(new - old)), str(self._settings.history_age)]
+            arguments += [json.dumps(sorted(old - new)), json.dumps(sorted(new - old)), str(expired_us)]
             if (expired := self._connection.run(_WRITE, [_ENTRIES, _INDEX, _CHANGED], arguments)) is not None:
                 for each in expired:
                     self.remove(each.decode())

@@ -97,6 +97,13 @@ def _prior(backend: Backend, prompts: Sequence[str]) -> dict[str, float]:
     return known
 
 
+def warm_up(backend: Backend, questions: Sequence[Question]) -> None:
+    """Measures the biases that need no picture."""
+    calibration = _calibration(backend)
+    if calibration.prior_share:
+        _prior(backend, [calibration.template.format(reworded(each.text)) for each in questions if not each.choices])
+
+
 def _scores(backend: Backend, frame: Record, questions: Sequence[str]) -> list[float]:
     calibration = _calibration(backend)
     plain = list(questions) if calibration is _AT_ITS_WORD else list(map(reworded, questions))

@@ -8,9 +8,10 @@ from datetime import datetime
 from stillskip.config.schedule import Schedule, parse_schedule
 from stillskip.incidents import IncidentQuery, IncidentService
 from stillskip.llm.captions import shown_captions
-from stillskip.notify.dispatcher import Dispatcher
+from stillskip.notify.dispatcher import Dispatcher, place
 from stillskip.notify.sinks import Notification, Sink
 from stillskip.records import AlertEvent, Reader
+from stillskip.records.coverage.watches import registrations, unrecorded
 from stillskip.units import NS, iso_time
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import Job, WorkerContext
@@ -40,6 +41,19 @@ def _some(lines: Sequence[str], heading: str) -> Iterator[str]:
         yield f"and {len(lines) - _LINES} more"
 
 
+def _unwatched_lines(reader: Reader, camera: str, since_ns: int, until_ns: int) -> Iterator[str]:
+    """Of time that was recorded, but that a watch was not on for, has yet to judge, or never will."""
+    for watch in registrations(reader.store.watch_states(camera)):
+        lost = {each.cause or "offline" for each in reader.coverage(camera, since_ns, until_ns) if unrecorded(each)}
+        seconds: Counter[str] = Counter()
+        for period in reader.watched(camera, watch.identity, since_ns, until_ns):
+            if period.kind != "watched" and period.cause not in (*lost, "schedule"):
+                seconds[f"{period.kind}: {period.cause}".replace("_", " ")] += (period.until_ns - period.since_ns) // NS
+        for why, total_s in seconds.most_common():
+            if total_s >= 60:
+                yield f"{camera}, {watch.title}: {round(total_s / 60)} min ({why})"
+
+
 def compose(reader: Reader, incidents: IncidentService, schedule: Schedule, since_ns: int, until_ns: int) -> AlertEvent:
     """Its words."""
 
@@ -59,6 +73,7 @@ def compose(reader: Reader, incidents: IncidentService, schedule: Schedule, sinc
                 minutes[period.cause or f"offline: {period.reason}"] += (period.until_ns - period.since_ns) // NS
         if (total_s := minutes.total()) >= 60:
             blind.append(f"{camera}: {round(total_s / 60)} min ({minutes.most_common(1)[0][0]})")
+        blind += _unwatched_lines(reader, camera, since_ns, until_ns)
     lines = [f"{when(since_ns)} to {when(until_ns)}, {schedule.zone.key}"]
     lines += [
         *_some(raised, "Incidents"),
@@ -83,10 +98,11 @@ class DigestJob(Job):
     def __init__(self, context: WorkerContext, sinks: Sequence[Sink]) -> None:
         super().__init__(context, SOURCE)
         self._state_store = AlertStateStore(context.store.connection, SOURCE, context.settings.history_age)
-        self.dispatchers = dispatchers = [Dispatcher(context, SOURCE, sink, _TASK, lambda note: True) for sink in sinks]
+        self.dispatchers = [Dispatcher(context, SOURCE, sink, _TASK) for sink in sinks]
+        self._looked_ns: int | None = None
         self._composed: tuple[object, Notification] | None = None  # with what it rests on
-        for dispatcher in dispatchers:
-            dispatcher.message_of = self._message
+        for dispatcher in self.dispatchers:
+            dispatcher.wanted, dispatcher.message_of = lambda note: note["type"] == "digest", self._message
 
     def _message(self, note: AlertEvent) -> Notification:
         context, incidents = self.context, self.context.incidents
@@ -98,15 +114,24 @@ class DigestJob(Job):
             composed = self._composed = basis, Notification(note | words)
         return composed[1]
 
-    def run_while_owner(self, owned: frozenset[str]) -> None:
-        schedule = parse_schedule(self.context.settings.digest or "")
+    def reset(self) -> None:
+        self._looked_ns = None
+
+    def _take_up(self) -> int:
+        place(self.context.store.connection, SOURCE, self.dispatchers)
         if not (stored := self._state_store.load([_TASK])[_TASK]):
             self._state_store.commit({_TASK: (stored := str(time.time_ns()))})
-        looked_ns, wake = int(stored), True
-        while self.owned():
-            if stretch := ended_between(schedule, looked_ns, now_ns := time.time_ns()):
-                wake = bool(self._state_store.commit({_TASK: str(now_ns)}, [_due(*stretch)]))
-            for dispatcher in self.dispatchers if wake else ():
+        return int(stored)
+
+    def work(self) -> float:
+        self.begun = True
+        if not self.owned():
+            self.reset()
+            return 1
+        schedule, now_ns = parse_schedule(self.context.settings.digest or ""), time.time_ns()
+        if stretch := ended_between(schedule, self._looked_ns or self._take_up(), now_ns):
+            self._state_store.commit({_TASK: str(now_ns)}, [_due(*stretch)])
+            for dispatcher in self.dispatchers:
                 dispatcher.wake()
-            looked_ns, wake = now_ns, False
-            self.stopping.wait(1)
+        self._looked_ns = now_ns
+        return 1

@@ -1,175 +1,199 @@
 """Takes one watch's alerts on one camera to one sink, in order, from the alerts stream.
 
-Its place in the stream is kept in Redis, so a worker's death loses none. It has a thread only while there is something
-to deliver, and shares it with no other, so a sink that fails for one camera delays no other.
+Its position in the stream is kept in Redis, so a worker's death loses none.
 """
 
+import json
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import cast
 
-from blake3 import blake3
-
 from stillskip.config import zone_camera
-from stillskip.coord import LEASE_LUA, Lease, key
-from stillskip.errors import NotFound, RedisUnavailable
+from stillskip.coord import LEASE_LUA, REDIS_BACKOFF, Connection, Lease, key
+from stillskip.errors import ArchiveError, NotFound, RedisUnavailable
 from stillskip.incidents.service import as_shown
+from stillskip.notify.attempts import Attempts, attempt
 from stillskip.notify.sinks import TIMEOUT_S, Notification, Sink
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.records import AlertEvent, parse_note
-from stillskip.runtime import Backoff, Retry, log, start_thread
+from stillskip.runtime import Retry, Scheduler, log
 from stillskip.watch import metrics
 from stillskip.watch.alert_state import digest
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.notices import write_notice
 
-Chooser = Callable[[AlertEvent], bool]
-_GIVE_UP_S, _REFUSED_S = 86400.0, 2.0
-_BACKOFF = Backoff(0.5, 8.0)
 _LEASE_S = TIMEOUT_S + 2  # it outlasts one attempt
+# A sink that has failed is retried on threads of its own, so that it never holds those of the others.
+_first_attempts, _retries = Scheduler("deliveries", threads=8, per_lane=2), Scheduler("retries", threads=4)
 
-# Keys: states, alerts. Arguments: the place's name, and the consumer group that held the place in the first release.
-_BEGIN = """#!lua
-if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then return end
-local last = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
-for _, fields in ipairs(last and redis.call('XINFO', 'GROUPS', KEYS[2]) or {}) do
-  local group = {}
-  for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
-  if group.name == ARGV[2] then
-    last = {group['last-delivered-id']}
-    if group.pending > 0 then
-      last = redis.call('XREVRANGE', KEYS[2], '(' .. redis.call('XPENDING', KEYS[2], ARGV[2])[2], '-', 'COUNT', 1)[1]
+# Keys: states, alerts. Arguments, as JSON: the positions that are wanted, each with the consumer group that held it in
+# the first release; and those that they replace. Returns those that are not at the stream's end.
+_PLACE = """#!lua flags=allow-oom
+local function earlier(a, b)
+  local a_ms, a_serial = string.match(a, '(%d+)-(%d+)')
+  local b_ms, b_serial = string.match(b, '(%d+)-(%d+)')
+  return (a_ms + 0 < b_ms + 0 or a_ms == b_ms and a_serial + 0 < b_serial + 0) and a or b
+end
+local function of_group(name)
+  for _, fields in ipairs(redis.call('EXISTS', KEYS[2]) == 1 and redis.call('XINFO', 'GROUPS', KEYS[2]) or {}) do
+    local group = {}
+    for n = 1, #fields, 2 do group[fields[n]] = fields[n + 1] end
+    if group.name == name and group.pending == 0 then return group['last-delivered-id'] end
+    if group.name == name then
+      local before = redis.call('XREVRANGE', KEYS[2], '(' .. redis.call('XPENDING', KEYS[2], name)[2], '-', 'COUNT', 1)
+      return before[1] and before[1][1] or '0-0'
     end
   end
 end
-redis.call('HSET', KEYS[1], ARGV[1], last and last[1] or '0-0')
+local last = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1]
+local head, behind = last and last[1] or '0-0', {}
+local start = head
+for _, name in ipairs(cjson.decode(ARGV[2])) do
+  start = earlier(start, redis.call('HGET', KEYS[1], name) or head)
+  redis.call('HDEL', KEYS[1], name)
+end
+for name, group in pairs(cjson.decode(ARGV[1])) do
+  if redis.call('HEXISTS', KEYS[1], name) == 0 then redis.call('HSET', KEYS[1], name, of_group(group) or start) end
+  if redis.call('HGET', KEYS[1], name) ~= head then table.insert(behind, name) end
+end
+return behind
 """
 
 # Keys: states, the lease. Arguments: its holder and milliseconds, the position's name, its new value (or none).
-# Returns the position, or nothing if another dispatcher has the lease.
+# Returns the position, 'gone' if there is none any more, or nothing if another dispatcher has the lease.
 _ADVANCE = f"""#!lua flags=allow-oom
 {LEASE_LUA}
+if redis.call('HEXISTS', KEYS[1], ARGV[3]) == 0 then return 'gone' end
 if take_lease(KEYS[2], ARGV[1], ARGV[2]) then return false end
 if ARGV[4] ~= '' then redis.call('HSET', KEYS[1], ARGV[3], ARGV[4]) end
-return redis.call('HGET', KEYS[1], ARGV[3]) or '0-0'
+return redis.call('HGET', KEYS[1], ARGV[3])
 """
 
 
 def message_for(context: WorkerContext, alert: AlertEvent) -> Notification:
     """With its picture and its incident's sentence. It is for one attempt: a mask may be drawn before the next."""
     incidents = context.incidents
-    if alert["type"] != "raised" and (identity := alert.get("incident")):
+    if alert["type"] in ("cleared", "offline") and (identity := alert.get("incident")):
         with suppress(RedisUnavailable):
             if (incident := incidents.store.get(identity)) and incident.sentence:
                 sentence = as_shown(incident, incidents.masks()).sentence
                 alert = alert | {"sentence": sentence} if sentence else alert
 
     def picture() -> bytes | None:
-        with suppress(NotFound):
+        with suppress(NotFound, ArchiveError):
             return incidents.picture_at(zone_camera(alert["camera"], alert.get("zone")), alert["time_ns"])
         return None
 
     return Notification(alert, picture) if alert.get("picture") else Notification(alert)
 
 
+def position_name(sink: Sink, identity: str, replay: bool = False) -> str:
+    return f"webhook:{digest(sink.address, identity, replay)}"
+
+
 class Dispatcher:
-    """The sender of one watch's alerts to one sink. It retries, and keeps its position in Redis."""
+    """The `Task` that sends one watch's alerts to one sink."""
 
-    def __init__(
-        self, context: WorkerContext, camera: str, sink: Sink, identity: str, wanted: Chooser, replay: bool = False
-    ) -> None:
+    def __init__(self, context: WorkerContext, camera: str, sink: Sink, identity: str, replay: bool = False) -> None:
         """`identity` is that of the watch, or of whatever else it delivers for."""
-        self._context, self._store, self._camera = context, context.store, camera
-        self.sink, self.identity, self._wanted = sink, identity, wanted
-        self._position, self._old_group = f"webhook:{digest(sink.address, identity, replay)}", ""
-        self._lease = Lease(context.store.connection, key(camera, self._position), _LEASE_S)
-        self.stopping = threading.Event()
+        self._store, self._camera, self._identity, self._replay = context.store, camera, identity, replay
+        self.sink, self.lane, self.position = sink, sink.address.split()[0], position_name(sink, identity, replay)
+        self.old_group = ""
+        self.wanted: Callable[[AlertEvent], bool] = self._is_of_watch
         self.message_of: Callable[[AlertEvent], Notification] = partial(message_for, context)
-        self._thread: threading.Thread | None = None
-        self._woken, self._lock = False, threading.Lock()
+        self.attempts, self._retry = Attempts(), Retry(REDIS_BACKOFF, camera=camera)
+        self._lease = Lease(context.store.connection, key(camera, self.position), _LEASE_S)
+        self._delivered = ""  # the last entry, in case Redis has yet to hear of it
+        self._wakes = self._wakes_served = 0
+        self._turn = threading.Lock()  # it has two schedulers
+        self.stopped = False
 
-    @classmethod
-    def of_watch(
-        cls, context: WorkerContext, camera: str, sink: Sink, identity: str, question: str, replay: bool
-    ) -> "Dispatcher":
-        def wanted(alert: AlertEvent) -> bool:
-            return (
-                alert["type"] in sink.alerts and alert.get("watch") == identity and bool(alert.get("replay")) == replay
-            )
-
-        dispatcher = cls(context, camera, sink, identity, wanted, replay)
-        dispatcher._old_group = (
-            "" if replay else "webhook-" + blake3(f"{sink.address}\n{question}".encode()).hexdigest(8)
-        )
-        return dispatcher
-
-    def begin(self) -> None:
-        """A new sink gets the alerts from now on."""
-        keys = [key(self._camera, "states"), key(self._camera, "alerts")]
-        self._store.connection.run(_BEGIN, keys, [self._position, self._old_group])
-
-    def wake(self) -> None:
-        """There may be something to deliver."""
-        with self._lock:
-            self._woken = True
-            if self._thread is None:
-                self._thread = start_thread("dispatcher", self._run)
+    def _is_of_watch(self, alert: AlertEvent) -> bool:
+        is_own = alert.get("watch") == self._identity and bool(alert.get("replay")) == self._replay
+        return is_own and alert["type"] in self.sink.alerts
 
     @property
     def busy(self) -> bool:
-        return self._thread is not None
+        return self._wakes != self._wakes_served and not self.stopped
 
-    def _run(self) -> None:
-        retry = Retry(_BACKOFF, self.stopping, self._camera)
-        while True:
-            with self._lock:
-                if not self._woken or self.stopping.is_set():
-                    self._thread = None
-                    return
-                self._woken = done = False
-            with retry.attempt(Exception):  # a surprise must not end deliveries for good
-                try:
-                    done = self._deliver_all()
-                finally:
-                    self._lease.release()
-            if not done:
-                self._woken = True
-                self.stopping.wait(0.5)
+    def wake(self) -> None:
+        """There may be something to deliver."""
+        self._wakes += 1
+        self._schedule(0)
+
+    def _schedule(self, after_s: float) -> None:
+        (_retries if self.attempts.problem else _first_attempts).wake(self, max(after_s, self.attempts.wait_s))
+
+    def turn(self) -> float | None:
+        if not self._turn.acquire(blocking=False):
+            return None if self.attempts.problem else 0.1
+        wakes, after_s = self._wakes, None
+        try:
+            if not self.stopped:
+                after_s = self.attempts.wait_s or self._deliver_next()
+            self._retry.succeeded()
+        except Exception as error:  # a surprise must not end deliveries for good
+            self._retry.report(error)
+            after_s = self._retry.failed()
+        finally:
+            self._turn.release()
+        if after_s is None:
+            self._wakes_served = wakes
+        if after_s is not None or self.busy:
+            self._schedule(after_s or 0)
+        return None
 
     def _advance(self, reached: str = "") -> str | None:
         """Takes or renews the lease, and stores the position that it has `reached`. Returns the stored one."""
         keys, lease = [key(self._camera, "states"), self._lease.key], self._lease
-        position = self._store.connection.run(
-            _ADVANCE, keys, [lease.holder, lease.duration_ms, self._position, reached]
-        )
+        position = self._store.connection.run(_ADVANCE, keys, [lease.holder, lease.duration_ms, self.position, reached])
         return position and position.decode()
 
-    def _deliver_all(self) -> bool:
-        """False if it lost its turn, or is stopping."""
-        if (position := self._advance()) is None:
-            return False
-        for entry in self._store.entries(self._camera, f"({position}", "+", "alerts", page=200):
-            position, alert = entry[0], cast(AlertEvent | None, parse_note(entry))
-            if alert and self._wanted(alert) and not (self._deliver(alert) and self._advance(position)):
-                return False
-        return self._advance(position) is not None
+    def _deliver_next(self) -> float | None:
+        """One alert. Returns the seconds until it should go on, or None if there was none."""
+        if (position := self._advance()) in (None, "gone"):
+            return None if position else 0.5
+        try:
+            for entry in self._store.entries(self._camera, f"({position}", "+", "alerts", page=200):
+                position, alert = entry[0], cast(AlertEvent | None, parse_note(entry))
+                if alert and self.wanted(alert) and position != self._delivered:
+                    if self._deliver(alert):
+                        self._delivered = position
+                        self._advance(position)
+                    return 0
+            self._advance(position or "")
+            return None
+        finally:
+            self._lease.release()
 
     def _deliver(self, alert: AlertEvent) -> bool:
-        started, retry = time.monotonic(), Retry(_BACKOFF, self.stopping)
-        about = {"camera": self._camera, "sink": self.sink.shown}
-        while failure := self.sink.send(self.message_of(alert)):
-            metrics.DELIVERIES.labels(self._camera, "failed").inc()
-            if time.monotonic() - started > (_GIVE_UP_S if failure.retryable else _REFUSED_S):
-                log.error("giving up on a delivery", **about, error=failure.problem)
-                notice = AlertEvent(type="webhook_failed", alert=alert.get("key"), sink=self.sink.shown)
-                write_notice(self._store.connection, self._camera, notice | {"error": failure.problem})
-                return True
-            log.warning("a delivery failed; trying again", **about, error=failure.problem)
-            if not retry.wait() or not self._advance():
-                return False
-        if not isinstance(self.sink, IncidentSink):
-            metrics.DELIVERIES.labels(self._camera, "delivered").inc()
+        """False if it is to be tried again."""
+        sink, camera = self.sink, self._camera
+        if (failure := attempt(sink, self.message_of(alert))) is None:
+            self.attempts.succeeded()
+            metrics.DELIVERIES.labels(camera, "delivered").inc(not isinstance(sink, IncidentSink))
+            return True
+        metrics.DELIVERIES.labels(camera, "failed").inc()
+        if self.attempts.failed(failure):
+            log.warning("a delivery failed; trying again", camera=camera, sink=sink.shown, error=failure.problem)
+            return False
+        log.error("giving up on a delivery", camera=camera, sink=sink.shown, error=failure.problem)
+        notice = AlertEvent(type="webhook_failed", alert=alert.get("key"), sink=sink.shown, error=failure.problem)
+        write_notice(self._store.connection, camera, notice)
         return True
+
+
+def place(connection: Connection, camera: str, dispatchers: Sequence[Dispatcher], replaced: Iterable[str] = ()) -> None:
+    """Gives new dispatchers their positions, deletes those that are `replaced`, and wakes any that is behind.
+
+    A new sink gets the alerts from now on, and those that were still waiting for a sink that it replaces.
+    """
+    wanted = json.dumps({each.position: each.old_group for each in dispatchers})
+    behind = connection.run(
+        _PLACE, [key(camera, "states"), key(camera, "alerts")], [wanted, json.dumps(list(replaced))]
+    )
+    for dispatcher in dispatchers:
+        if dispatcher.position.encode() in behind:
+            dispatcher.wake()

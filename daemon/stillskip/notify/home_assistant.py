@@ -3,159 +3,156 @@
 import json
 import queue
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
-from stillskip.config import Watch
 from stillskip.coord import key
-from stillskip.errors import RedisUnavailable, StillskipError
-from stillskip.notify.health_alerts import camera_trouble
+from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
+from stillskip.fleet.placement.members import Members
+from stillskip.notify.entities import KINDS, Entity, Messages, Topics, level, stored_state
 from stillskip.notify.retained import RetainedMessages
-from stillskip.notify.sinks.mqtt import ROOT, Broker, level
+from stillskip.notify.sinks.mqtt import Broker
+from stillskip.records import RedisStore, parse_note
 from stillskip.runtime import log
-from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
 
-DISCOVERY = "homeassistant"
-_KINDS = ("binary_sensor", "sensor", "image", "switch")
 _AVAILABILITY_S = 5.0
-
-Messages = list[tuple[str, str | bytes, bool]]
-
-
-@dataclass(frozen=True)
-class Entity:
-    """One watch, as Home Assistant sees it."""
-
-    camera: str
-    identity: str
-    stored_id: str | None  # None for a watch on the command line, which has no switch
-    watch: Watch
-
-    @property
-    def _id(self) -> str:
-        return level(self.stored_id or self.watch.name or self.identity[:8])
-
-    @property
-    def topic(self) -> str:
-        return f"{ROOT}/{level(self.camera)}/{self._id}"
-
-    def config_topic(self, kind: str) -> str:
-        return f"{DISCOVERY}/{kind}/{ROOT}_{level(self.camera)}/{self._id}/config"
-
-    def configs(self, worker_topic: str) -> dict[str, dict[str, Any]]:
-        topic, name, camera = self.topic, self.watch.name or self.watch.question[:100], level(self.camera)
-        seeing = {
-            "availability": [{"topic": worker_topic}, {"topic": f"{ROOT}/{camera}/-status"}],
-            "availability_mode": "all",
-        }
-        state = {"name": name, "state_topic": f"{topic}/state", "json_attributes_topic": f"{topic}/attributes"} | seeing
-        configs: dict[str, dict[str, Any]] = {
-            "sensor" if self.watch.choices else "binary_sensor": state,
-            "image": {"name": f"{name} picture", "image_topic": f"{topic}/picture", "content_type": "image/jpeg"},
-        }
-        if self.stored_id is not None:
-            configs["switch"] = {
-                "name": f"{name} armed",
-                "state_topic": f"{topic}/armed",
-                "command_topic": f"{topic}/armed/set",
-            }
-        device = {"identifiers": [f"{ROOT}_{camera}"], "name": self.camera, "manufacturer": ROOT}
-        common = {"device": device, "origin": {"name": ROOT}, "availability": [{"topic": worker_topic}], "qos": 1}
-        return {
-            kind: common | {"unique_id": f"{ROOT}/{camera}/{self._id}/{kind}"} | own for kind, own in configs.items()
-        }
-
-    def withdrawal(self) -> Messages:
-        parts = ("state", "attributes", "picture", "armed")
-        return [(topic, "", True) for topic in (*map(self.config_topic, _KINDS), *(f"{self.topic}/{p}" for p in parts))]
+_SETTLE_S = 2.0  # for the broker to send what it retains
+_MAX_COMMANDS = 1024
 
 
-def _entities(group: WatchGroup) -> list[Entity]:
-    return [Entity(group.camera, *each) for each in group.given]
+def _is_online(store: RedisStore, camera: str) -> bool:
+    with store.connection.use() as client:
+        leased, entries = client.exists(key(camera, "owner")), client.xrevrange(key(camera, "events"), count=8)
+    events = (parse_note((entry.decode(), fields)) for entry, fields in entries)
+    last = next((event for event in events if event and event["type"] != "gap"), None)
+    return bool(leased and entries) and not (last and last["type"] == "offline")
 
 
 class HomeAssistant:
-    """The bridge to Home Assistant. Its `run` has a thread of its own. Others only tell it what the worker owns."""
+    """The bridge to Home Assistant. Its `run` has a thread of its own. Others only tell it what the worker has."""
 
     def __init__(self, broker: Broker, context: WorkerContext) -> None:
         self._broker, self._store, self._incidents = broker, context.store, context.incidents
+        self._root, self._discovery = broker.root, context.settings.mqtt_discovery_prefix
         self._retained = RetainedMessages(broker, context)
-        self.owned: Mapping[str, Entity] = {}  # by topic
-        self._removed: queue.SimpleQueue[Entity] = queue.SimpleQueue()
+        self._owned: Mapping[str, Entity] = {}  # by topic
+        self._planned: set[str] | None = None  # the topics of all stored watches, whoever owns them
         self._told: dict[str, Entity] = {}
         self._available: dict[str, str] = {}
-        self._commands: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
-        self._connections, self._looked_at = 0, 0.0
-        broker.subscriptions, broker.on_message = (
-            [f"{ROOT}/+/+/armed/set", f"{DISCOVERY}/status"],
-            lambda *got: self._commands.put(got),
-        )
+        self._announced: dict[Topics, str] = {}  # as the broker retains them, each with its worker's topic
+        self._online: set[str] = set()  # the topics of workers
+        self._announcers: dict[str, set[str]] = {}  # by a watch's topic: those of the online workers that announced it
+        self._commands: queue.Queue[tuple[str, bytes]] = queue.Queue(_MAX_COMMANDS)
+        self._connections, self._connected_at, self._looked_at = 0, 0.0, 0.0
+        broker.subscriptions = [f"{self._root}/-workers/+", f"{self._root}/+/+/armed/set"]
+        broker.subscriptions += [f"{self._discovery}/status", f"{self._discovery}/switch/+/+/config"]
+        broker.on_message = self._hear
 
-    def own(self, groups: Sequence[tuple[WatchGroup, frozenset[str]]]) -> None:
-        """Each with the watches of it that this worker has now."""
-        self.owned = {
-            each.topic: each for group, owned in groups for each in _entities(group) if each.identity in owned
-        }
+    def own(self, entities: Iterable[Entity]) -> None:
+        self._owned = {each.topic: each for each in entities}
 
-    def withdraw(self, group: WatchGroup, removed: frozenset[str], remaining: Sequence[WatchGroup]) -> None:
-        """A watch that was only edited has another id, and the same topic."""
-        topics = {entity.topic for each in remaining for entity in _entities(each)}
-        for entity in _entities(group):
-            if entity.identity in removed and entity.topic not in topics:
-                self._removed.put(entity)
+    def plan(self, groups: Iterable[WatchGroup]) -> None:
+        """Any other stored watch is withdrawn, unless a worker that is online has announced it."""
+        names = ((group.camera, name) for group in groups for name in (*group.watches, *group.left_out))
+        self._planned = {f"{self._root}/{level(camera)}/{level(name)}" for camera, name in names}
+
+    def _hear(self, topic: str, payload: bytes) -> None:
+        if topic.startswith(f"{self._root}/-workers/"):
+            (self._online.add if payload == b"online" else self._online.discard)(topic)
+        elif topic.endswith("/config"):
+            with suppress(ValueError, LookupError, TypeError, AttributeError):  # another program's
+                config = json.loads(payload)
+                root, camera_level, watch_level, _ = config["unique_id"].rsplit("/", 3)
+                topics = Topics(root, self._discovery, camera_level, watch_level)
+                if root == self._root and topics.config_topic("switch") == topic:
+                    worker = self._announced[topics] = config["availability"][0]["topic"]
+                    self._announcers[topics.topic] = {worker, *self._announcers.get(topics.topic, ())} & self._online
+        else:
+            with suppress(queue.Full):
+                self._commands.put_nowait((topic, payload))
 
     def _introduction(self, entity: Entity) -> Messages:
-        with self._store.connection.use() as client:
-            stored = AlertState.parse(client.hget(key(entity.camera, "states"), f"watch:{entity.identity}") or "{}")
-        configs = entity.configs(self._broker.status_topic)
+        """It also withdraws the kinds that the watch had before an edit."""
+        stored, configs = (
+            stored_state(self._store, entity.camera, entity.identity),
+            entity.configs(self._broker.status_topic),
+        )
         state = stored.value or "None" if entity.watch.choices else "ON" if stored.raised else "OFF"
         return [
-            *((entity.config_topic(kind), json.dumps(config), True) for kind, config in configs.items()),
+            *(
+                (entity.config_topic(kind), json.dumps(configs[kind]) if kind in configs else "", True)
+                for kind in KINDS
+            ),
             (f"{entity.topic}/armed", "ON" if entity.watch.armed else "OFF", True),
             (f"{entity.topic}/state", state, True),
         ]
 
+    def _is_also_another_sites(self, entity: Entity) -> bool:
+        """Whether it was announced by a worker that is online, and no member of our fleet."""
+        if not (others := self._announcers.get(entity.topic, set()) & self._online - {self._broker.status_topic}):
+            return False
+        colleagues = Members(self._store.connection, self._incidents.fleet.name).look().members
+        return bool(others - {self._broker.worker_topic(name) for name in colleagues})
+
     def _obey(self, topic: str, payload: bytes) -> None:
-        if topic == f"{DISCOVERY}/status":
+        entity = self._owned.get(topic.removesuffix("/armed/set"))
+        if topic == f"{self._discovery}/status":
             self._told, self._available = {}, {}
-        elif (
-            (entity := self.owned.get(topic.removesuffix("/armed/set")))
-            and entity.stored_id
-            and payload in (b"ON", b"OFF")
-        ):
+        elif entity and entity.stored_id and payload in (b"ON", b"OFF"):
             try:
+                if payload == b"OFF" and self._is_also_another_sites(entity):
+                    raise ConfigError("another site on this broker has the same switch; give each its own mqtt_prefix")
                 self._incidents.fleet.arm(entity.camera, entity.stored_id, payload == b"ON")
                 log.info("changed", by="mqtt", camera=entity.camera, watch=entity.stored_id, armed=payload == b"ON")
             except StillskipError as error:
                 log.error("cannot obey an arm switch", camera=entity.camera, error=str(error))
 
+    def _withdraw_gone(self) -> None:
+        if (planned := self._planned) is None or time.monotonic() - self._connected_at < _SETTLE_S:
+            return
+        others = self._online - {self._broker.status_topic}
+        kept = planned | self._owned.keys()
+        gone = [
+            each for each, worker in self._announced.copy().items() if each.topic not in kept and worker not in others
+        ]
+        ours = set(map(level, [*self._incidents.fleet.documents, *self._store.cameras()])) if gone else ()
+        for topics in gone:
+            if topics.camera_level not in ours:  # it is another site's, whose worker is down
+                del self._announced[topics]
+                continue
+            messages, prefix = topics.withdrawal(), f"{self._root}/{topics.camera_level}/"
+            if not any(topic.startswith(prefix) for topic in planned):
+                messages.append((f"{prefix}-status", "", True))
+                self._available = {}
+            if not self._broker.publish(messages):
+                del self._announced[topics]
+
     def _tell(self) -> None:
-        broker, owned = self._broker, self.owned
+        broker, owned = self._broker, self._owned
         if broker.connections != self._connections:  # it may have lost what it retained
             self._told, self._available, self._connections = {}, {}, broker.connections
-        while not self._removed.empty():
-            if (entity := self._removed.get()).topic not in owned:
-                broker.publish(entity.withdrawal())
+            self._connected_at = time.monotonic()
+        self._withdraw_gone()
         self._told = {topic: entity for topic, entity in self._told.items() if owned.get(topic) == entity}
         for topic in owned.keys() - self._told.keys():
-            if broker.publish(self._introduction(owned[topic])):
-                return
+            if failure := broker.publish(self._introduction(owned[topic])):
+                if failure.retryable:
+                    return
+                log.error(f"{broker.shown}: {failure.problem}")
             self._told[topic] = owned[topic]
         self._retained.follow({topic: (each.camera, each.identity) for topic, each in owned.items()})
         if time.monotonic() - self._looked_at > _AVAILABILITY_S or not self._available:
             self._looked_at = time.monotonic()
             for camera in {entity.camera for entity in owned.values()}:
-                status = "offline" if camera_trouble(self._store, camera) else "online"
-                if status != self._available.get(camera) and not broker.publish(
-                    [(f"{ROOT}/{level(camera)}/-status", status, True)]
-                ):
+                status = "online" if _is_online(self._store, camera) else "offline"
+                message = f"{self._root}/{level(camera)}/-status", status, True
+                if status != self._available.get(camera) and not broker.publish([message]):
                     self._available[camera] = status
 
     def run(self, stopped: Callable[[], bool]) -> None:
+        self._broker.start()
         while not stopped():
             with suppress(queue.Empty):
                 self._obey(*self._commands.get(timeout=0.25))

@@ -1,7 +1,7 @@
 """Records: their format (docs/records.md), and reading them back, verified. This needs only the base install."""
 
-from stillskip.records.absences import Period
 from stillskip.records.aio import AsyncGroup, AsyncReader
+from stillskip.records.coverage.absences import Period
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
 from stillskip.records.frames import activity, changed_cells, distances, single_frame
 from stillskip.records.geometry import Geometry, parse_geometry

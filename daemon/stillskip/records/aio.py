@@ -93,4 +93,4 @@ class AsyncReader:
     close, cameras = _awaited(Reader.close), _awaited(Reader.cameras)
     get, latest, resolve = _awaited(Reader.get), _awaited(Reader.latest), _awaited(Reader.resolve)
     events, coverage, picture = _awaited(Reader.events), _awaited(Reader.coverage), _awaited(Reader.picture)
-    alerts, scores = _awaited(Reader.alerts), _awaited(Reader.scores)
+    alerts, scores, watched = _awaited(Reader.alerts), _awaited(Reader.scores), _awaited(Reader.watched)

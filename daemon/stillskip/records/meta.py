@@ -39,6 +39,7 @@ class Meta(TypedDict):
     max_error: NotRequired[float]  # the first two releases had no repairs
     geometry: NotRequired[str]  # nor this
     unseen: NotRequired[list[int]]
+    blind: NotRequired[list[str | None]]  # for each step, why its picture shows nothing
     resumed: NotRequired[list[int]]
     same_hash: NotRequired[str]
     # These are known only when the record is written.

@@ -1,10 +1,12 @@
 """The entries of a camera's `alerts` and `captions` streams. At run time they are plain dictionaries, as in JSON."""
 
-from typing import Literal, Required, TypedDict
+from typing import Any, Literal, Required
+
+from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
 AlertType = Literal["raised", "cleared", "changed", "offline"]
-HealthType = Literal["camera_offline", "camera_online", "engine_down", "engine_up"]
-NoticeType = HealthType | Literal["skipped", "set_aside", "webhook_failed", "digest", "test"]
+HealthType = Literal["camera_offline", "camera_online", "engine_down", "engine_up", "trouble", "trouble_over"]
+NoticeType = HealthType | Literal["skipped", "set_aside", "visit", "webhook_failed", "digest", "test"]
 
 
 class AlertEvent(TypedDict, total=False):
@@ -18,6 +20,7 @@ class AlertEvent(TypedDict, total=False):
     key: str  # the same whenever the same thing is reported
     id: str  # in the stream, once it has been read from there
     replay: bool
+    late: bool
     reason: str
 
     # Of a watch's alert:
@@ -39,6 +42,9 @@ class AlertEvent(TypedDict, total=False):
     # Of a notice:
     since_ns: int
     until_ns: int
+    cause: str
+    cameras: list[str]
+    periods: list[dict[str, Any]]
     error: str
     count: int  # of notices that were joined into this one
     last_entry: str

@@ -9,9 +9,10 @@ from typing import Any, Self
 
 from stillskip import limits
 from stillskip.errors import RecordError
-from stillskip.records.absences import Period
 from stillskip.records.archive import is_archive
 from stillskip.records.archive.joined import JoinedStore
+from stillskip.records.coverage.absences import Period
+from stillskip.records.coverage.watches import LAPSES, Lapse, Progress, passes_of, registration_of, watched
 from stillskip.records.group import Group
 from stillskip.records.ids import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
@@ -36,14 +37,16 @@ class Reader:
 
     def __init__(
         self,
-        source: str | os.PathLike[str] = "redis://localhost:6379",
+        source: str | os.PathLike[str] | RedisStore = "redis://localhost:6379",
         on_problem: Report = log_problem,
         archive: str | None = None,
     ) -> None:
         """With Redis and an `archive`, what has left the one is read from the other."""
         self._report = on_problem
         self.store: Store
-        if isinstance(source, str) and "://" in source and not source.startswith("s3://"):
+        if isinstance(source, RedisStore):
+            self.store = source
+        elif isinstance(source, str) and "://" in source and not source.startswith("s3://"):
             self.store = JoinedStore(RedisStore(source), archive, on_problem) if archive else RedisStore(source)
         elif is_archive(source):
             from stillskip.records.archive.store import ArchiveStore
@@ -163,6 +166,18 @@ class Reader:
         It begins when the camera was added, and ends now, or where the clip that is still open begins.
         """
         return self.store.coverage(limits.check_name(camera), to_ns(since), to_ns(until))
+
+    def watched(self, camera: str, watch: str, since: Moment = None, until: Moment = None) -> list[Period]:
+        """One watch's coverage, from when it was made. `watch` is its id, its name or its question."""
+        states = self.store.watch_states(limits.check_name(camera))
+        if (registered := registration_of(states, watch)) is None:
+            periods = self.coverage(camera, since, until)
+            return [Period("unwatched", periods[0].since_ns, periods[-1].until_ns, "no_worker")] if periods else []
+        source = f"{camera}.{registered.zone}" if registered.zone else camera
+        coverage = self.coverage(source, max(to_ns(since) or 0, registered.since_ns), until)
+        passes = list(map(Progress.parse, passes_of(states, registered.identity).values()))
+        lapses = map(Lapse.parse, self.store.notes(camera, LAPSES))
+        return watched(coverage, passes, [each for each in lapses if each.watch == registered.identity])
 
     def picture(self, camera: str, time_ns: datetime | int) -> bytes | None:
         """The JPEG that was current then, if the camera keeps pictures."""

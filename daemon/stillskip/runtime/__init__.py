@@ -4,6 +4,7 @@ from stillskip.runtime.files import generated_secret, lock_file
 from stillskip.runtime.logs import log
 from stillskip.runtime.process import child_environment, release_memory
 from stillskip.runtime.retry import Backoff, Retry
+from stillskip.runtime.scheduler import Scheduler
 from stillskip.runtime.service import Service
 from stillskip.runtime.single_flight import SingleFlight
 from stillskip.runtime.systemd import PartlyReloaded, notify

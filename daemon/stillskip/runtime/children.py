@@ -48,6 +48,13 @@ class ChildProcess:
         except psutil.Error:
             return 0.0
 
+    @property
+    def is_suspended(self) -> bool:
+        try:
+            return self._stats.status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return False
+
     def resident_bytes(self) -> int:
         try:
             return self._stats.memory_info().rss
@@ -77,13 +84,15 @@ class ChildProcess:
         return not self._killed_because
 
 
-async def keep_running(name: str, run_once: Callable[[], Awaitable[str]]) -> NoReturn:
+async def keep_running(
+    name: str, run_once: Callable[[], Awaitable[str]], backoff: Backoff = _BACKOFF, steady_s: float = _STEADY_S
+) -> NoReturn:
     """`run_once` starts a child, and returns what became of it. It raises to give up."""
-    retry = Retry(_BACKOFF)
+    retry = Retry(backoff)
     while True:
         started_at = time.monotonic()
         fate = await run_once()
-        if time.monotonic() - started_at > _STEADY_S:
+        if time.monotonic() - started_at > steady_s:
             retry.succeeded()
         log.error(f"the {name} {fate}, and is replaced")
         await asyncio.sleep(retry.failed())

@@ -1,7 +1,6 @@
 """The one health server: `/healthz`, `/readyz` and `/metrics`, for every role."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -13,11 +12,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from stillskip.addresses import host_and_port, is_loopback
 from stillskip.runtime.http_server import HttpError, guarded_app, listening, presents
+from stillskip.runtime.service import Check
+from stillskip.runtime.systemd import is_part_of_up
 
-PART_OF_UP = "STILLSKIP_PART_OF_UP"  # a variable. In a process that has it, metrics always need the token.
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
-Check = Callable[[], str | None]
-"""Says what is wrong, if anything."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def is_local_scrape(request: web.Request, address: str) -> bool:
     """Metrics name cameras, so only a scraper on this machine may do without the token. We listen at `address`."""
     is_local = is_loopback(host_and_port(address)[0]) and _names_this_machine(request)
     is_proxied = any(name in request.headers for name in _PROXY_HEADERS)
-    return request.path == "/metrics" and is_local and not is_proxied and PART_OF_UP not in os.environ
+    return request.path == "/metrics" and is_local and not is_proxied and not is_part_of_up()
 
 
 def health_app(probes: Probes, address: str, token: str | None) -> web.Application:

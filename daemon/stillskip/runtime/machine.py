@@ -3,10 +3,13 @@
 import contextlib
 import math
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+from stillskip.units import format_size
 
 _SELF = Path("/proc/self")
 
@@ -70,3 +73,12 @@ def available_memory(process: Path = _SELF) -> int:
             cached = figures.get("total_inactive_file", figures.get("inactive_file", 0))
             available = min(available, max(0, min(limits) - int(used[0]) + cached))
     return available
+
+
+def disk_problem(folder: Path) -> str | None:
+    """Says so if its disk is as good as full."""
+    try:
+        disk = shutil.disk_usage(folder)
+    except OSError:  # it has not been made, so nothing here writes to it
+        return None
+    return f"{format_size(disk.free)} are free at {folder}" if disk.free < min(disk.total / 50, 50 * 10**6) else None

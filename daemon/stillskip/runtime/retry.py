@@ -45,12 +45,20 @@ class Retry:
     def succeeded(self) -> None:
         self.failures, self.due_at_s, self.error = 0, -math.inf, None
 
-    def failed(self) -> float:
+    def failed(self, at_most_s: float = math.inf) -> float:
         """Counts a failure, and returns the seconds until the next attempt."""
         self.failures += 1
-        delay_s = self._backoff.delay_s(self.failures)
+        delay_s = min(self._backoff.delay_s(self.failures), at_most_s)
         self.due_at_s = time.monotonic() + delay_s
         return delay_s
+
+    def report(self, error: Exception) -> None:
+        """Keeps it as `error`, and logs it unless it is the same kind as the last."""
+        if not isinstance(error, StillskipError):
+            log.error("an unexpected failure; trying again", exc_info=error, extra=self._log_fields)
+        elif type(error) is not type(self.error):
+            log.warning("%s; trying again", error, extra=self._log_fields)
+        self.error = error
 
     def wait(self) -> bool:
         """Counts a failure, and sleeps until the next attempt. False if there is to be none."""
@@ -58,17 +66,13 @@ class Retry:
 
     @contextmanager
     def attempt(self, retryable: Errors = RedisUnavailable, fatal: Errors = ()) -> Iterator[None]:
-        """The body of a loop. A retryable error is logged, unless it is the same kind as the last, and waited out."""
+        """The body of a loop. A retryable error is reported, and waited out."""
         try:
             yield
         except fatal:
             raise
         except retryable as error:
-            if not isinstance(error, StillskipError):
-                log.exception("an unexpected failure; trying again", extra=self._log_fields)
-            elif type(error) is not type(self.error):
-                log.warning("%s; trying again", error, extra=self._log_fields)
-            self.error = error
+            self.report(error)
             self.wait()
         else:
             self.succeeded()

@@ -1,20 +1,24 @@
 """The one runner of long-lived processes: the daemon, a worker, the archiver, the console and `up`."""
 
 import asyncio
+import itertools
 import signal
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.redact import scrub
 from stillskip.runtime.logs import log
 from stillskip.runtime.process import allow_many_files
 from stillskip.runtime.retry import Backoff, Errors, Retry
-from stillskip.runtime.systemd import notify, report_reload
+from stillskip.runtime.systemd import is_part_of_up, notify, report_reload
 from stillskip.runtime.threads import end_on_dead_thread, start_thread
 
 _POLL_S = 0.1  # signals and threads only set flags, which the event loop looks at this often
 _MAX_RETRY_S = 5.0
+Check = Callable[[], str | None]
+"""Says what is wrong, if anything."""
 
 
 class Service:
@@ -64,9 +68,13 @@ class Service:
         log.info(event, **{key: value for key, value in about.items() if value is not None})
         notify(ready=1)
 
-    async def stopped(self) -> None:
-        """Returns when it is time to shut down."""
-        while not self.stopping.is_set():  # noqa: ASYNC110
+    async def stopped(self, unready: Check = lambda: None, unhealthy: Check = lambda: None) -> None:
+        """Returns when it is time to shut down. Until then, `up` gets a sign of life each second, with any problem."""
+        for tick in itertools.count():
+            if self.stopping.is_set():
+                break
+            if tick % round(1 / _POLL_S) == 0 and is_part_of_up() and not unhealthy():
+                notify(x_alive=scrub(unready() or ""))
             await asyncio.sleep(_POLL_S)
         notify(stopping=1)
 

@@ -12,6 +12,7 @@ from stillskip.errors import ConfigError, StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime.logs import log
 
+PART_OF_UP = "STILLSKIP_PART_OF_UP"  # a variable of the processes that `up` starts. It is their systemd.
 _FAILED = "reload failed in part"
 _RELOAD_S = 80.0  # less than systemd allows
 
@@ -20,6 +21,10 @@ def _send(address: str, message: str) -> None:
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
         out.setblocking(False)
         out.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def is_part_of_up() -> bool:
+    return PART_OF_UP in os.environ
 
 
 def notify(**fields: str | int) -> None:

@@ -3,27 +3,30 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from stillskip.archive.embedder import fetch_search_model
 from stillskip.config import Config, as_variables, configured_token, tls_context
 from stillskip.console.auth.sessions import Sessions
 from stillskip.console.standalone import Console
-from stillskip.coord import Connection
-from stillskip.errors import ConfigError, RedisUnavailable, StillskipError
+from stillskip.errors import ConfigError, StillskipError
 from stillskip.fleet.store import DiskDocuments
 from stillskip.models.checkpoint import Checkpoint
-from stillskip.runtime import PartlyReloaded, Service, child_environment, log
-from stillskip.runtime.health import PART_OF_UP
-from stillskip.runtime.programs import redis_command
+from stillskip.notify.sinks.registry import check_configured_sinks
+from stillskip.runtime import PartlyReloaded, Service, log, notify
+from stillskip.runtime.machine import disk_problem
+from stillskip.runtime.systemd import PART_OF_UP
 from stillskip.up.cameras import store_cameras
+from stillskip.up.config_copy import ConfigVersion
 from stillskip.up.downloads import Download
 from stillskip.up.managed_process import ManagedProcess
+from stillskip.up.own_redis import OwnRedis
 from stillskip.up.state_dir import StateDir
 
-_REDIS_S = 120  # to load what it has stored
+_START_S = 300.0  # then sinks hear that nothing runs yet
+_CAMERAS_S = 15.0  # the longest that it waits for the first frames before it is ready
 _OF_THIS_PROCESS = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID")
 
 
@@ -41,49 +44,77 @@ class Up:
         if given.settings.http == "off" or given.settings.shard:
             raise ConfigError("up serves the console and runs every camera, so it takes neither http = off nor shard")
         tls_context(given.settings)
+        check_configured_sinks(given)
         self._state_dir, self._sources, self._load = StateDir(given.settings), sources, load
         os.environ.update(as_variables(self._state_dir.shared))
         self._service, self._config = service, load()
         settings = self._config.settings
+        self._version = self._read_version()
         self._daemon = self._process("daemon", "run", "--http", "off")
         self._worker = self._process("worker", "watch", "--http", settings.worker_http, quiet=False)
         self._archiver = self._process("archiver", "archive", "--http", "off")
-        self._redis: ManagedProcess | None = None
+        self._redis: OwnRedis | None = None
         self._model, self._search_model = Download(settings.model, settings.revision), Download(settings.search_model)
         self._console: Console | None = None
+        self._ready, self._started_at = False, time.monotonic()
+
+    def _read_version(self) -> ConfigVersion | None:
+        return ConfigVersion.read(self._config.path) if self._config.path else None
 
     def _process(self, name: str, *arguments: str, quiet: bool = True) -> ManagedProcess:
         file = ["--config", str(self._config.path)] if self._config.path else []
         environment = {key: value for key, value in os.environ.items() if key not in _OF_THIS_PROCESS}
         environment[PART_OF_UP] = "1"
-        return ManagedProcess(name, [sys.executable, "-P", "-m", "stillskip", *arguments, *file], environment, quiet)
+        command = [sys.executable, "-P", "-m", "stillskip", *arguments, *file]
+        return ManagedProcess(name, command, environment, self._version, quiet)
 
-    def _trouble(self) -> str | None:
-        processes = filter(None, (self._redis, self._daemon, self._worker, self._archiver))
-        if problem := self._model.state or next((process.problem for process in processes if process.problem), None):
-            return problem
-        members = self._console.cluster.known_layout.members.values() if self._console else ()
-        return self._search_model.state if any(each.role == "daemon" for each in members) else "loading the model"
+    def _problems(self, redis_problem: str | None) -> Iterator[str | None]:
+        """Causes come before their effects."""
+        processes = self._daemon, self._worker, self._archiver
+        yield (disk := disk_problem(self._state_dir.folder)) and f"the disk is full: {disk}"
+        yield self._redis.process.failure if self._redis else None
+        yield from (redis_problem, self._model.state)
+        yield from (each.failure for each in processes)
+        yield from (each.problem for each in processes)
+        yield None if self._ready else "loading the model"
+        yield self._search_model.state
 
-    async def _start_redis(self, socket: Path) -> None:
-        command = await asyncio.to_thread(redis_command, socket, self._state_dir.folder / "redis")
-        command += ["--appendonly", "yes", "--logfile", "log", "--loglevel", "warning"]
-        self._redis = ManagedProcess("Redis server", command, child_environment())
-        self._service.start_task(self._redis.keep_running())
-        connection = Connection(self._config.settings.redis_url())
-        for _ in range(_REDIS_S * 10):
-            with suppress(RedisUnavailable):
-                await asyncio.to_thread(connection.ping)
-                return
-            if self._redis.problem:
-                break
+    def trouble(self, redis_problem: str | None) -> str | None:
+        return next(filter(None, self._problems(redis_problem)), None)
+
+    @property
+    def starting(self) -> bool:
+        has_failed = self._daemon.failure or self._worker.failure
+        return not (self._ready or has_failed) and time.monotonic() - self._started_at < _START_S
+
+    def archiver_failure(self) -> str | None:
+        return self._archiver.failure
+
+    async def _has_first_frames(self, console: Console) -> bool:
+        statuses = (await console.cluster.statuses(console.cluster.names(), views=False)).values()
+        on_their_way = ("unplaced", "unknown", "starting", "connecting")
+        return not any(
+            each["state"] in on_their_way or (each["state"] == "online" and not each["cells"]) for each in statuses
+        )
+
+    async def _become_ready(self, console: Console) -> None:
+        """That is when a visit would be alerted. systemd is not kept waiting for a download or a part that fails."""
+        needed, told = (self._daemon, self._worker), False
+        while not all(each.ready.is_set() for each in needed):
+            if not told and (told := bool(self._model.state or any(each.failure for each in needed))):
+                notify(ready=1, status=self.trouble(None) or "")
             await asyncio.sleep(0.1)
-        raise RedisUnavailable(f"its own Redis does not start; see {self._state_dir.folder / 'redis/log'}")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CAMERAS_S):
+                while not await self._has_first_frames(console):  # noqa: ASYNC110 (no one event)
+                    await asyncio.sleep(0.2)
+        self._ready = True
+        self._service.ready("ready", **console.about())
 
     async def _start_processes(self) -> None:
         await self._model.fetch(Checkpoint.shards)
         self._service.start_task(self._daemon.keep_running(needed=True))
-        self._service.start_task(self._worker.keep_running(needed=True))
+        self._service.start_task(self._worker.keep_running())
         try:
             await self._search_model.fetch(fetch_search_model)
         except ConfigError as error:  # cameras and alerts do without it
@@ -102,9 +133,11 @@ class Up:
 
     async def _reload(self) -> None:
         """The daemon is first: it stores the file, and it is what blacks out a new mask."""
-        (config := self._load()).cameras()
+        version, config = self._read_version(), self._load()
+        config.cameras()
+        check_configured_sinks(config)
         try:
-            await self._daemon.reload()
+            await self._daemon.reload(version)
         except ConfigError as error:
             raise type(error)(f"the daemon says: {error}") from None
         except StillskipError as error:
@@ -113,22 +146,26 @@ class Up:
             self._console.cluster.fleet.configure(config)
             await self._console.cluster.refresh()
         try:
-            await self._worker.reload()
+            await self._worker.reload(version)
         except StillskipError as error:
             raise PartlyReloaded(f"the daemon has taken it, but not the worker: {error}") from None
+        self._archiver.configure(version)
 
     async def _work(self) -> None:
         if self._state_dir.socket:
-            await self._start_redis(self._state_dir.socket)
+            where = self._state_dir.socket, self._state_dir.folder / "redis", self._config.settings.redis_url()
+            self._redis = await asyncio.to_thread(OwnRedis, *where)
+            await self._redis.start(self._service)
         disk = DiskDocuments(self._state_dir.folder, read_only=True)
-        self._console = console = await asyncio.to_thread(Console, self._config, self._trouble, disk)
+        self._console = console = await asyncio.to_thread(Console, self._config, self, disk)
         await asyncio.to_thread(store_cameras, console.cluster.fleet, self._sources)
 
-        def on_ready() -> None:
-            self._greet()
-            self._service.start_task(self._start_processes())
+        await console.serve(self._service)
 
-        await console.serve(self._service, on_ready)
+    def listening(self, console: Console) -> None:
+        self._greet()
+        self._service.start_task(self._start_processes())
+        self._service.start_task(self._become_ready(console))
 
     async def run(self) -> None:
         service = self._service
@@ -140,5 +177,5 @@ class Up:
         await asyncio.gather(self._daemon.stop(), self._worker.stop())
         await self._archiver.stop()
         if self._redis:
-            await self._redis.stop()
+            await self._redis.process.stop()
         self._state_dir.close()

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from blake3 import blake3
 
 from stillskip.config import RAISE_AT, Watch
 from stillskip.records import AlertEvent, AlertType, Reading, Span
-from stillskip.stored_json import StoredJson
+from stillskip.records.coverage.watches import Progress
 from stillskip.units import NS, iso_time
 
 _CLEAR_SHARE = 0.7  # of the raising threshold
 _STEADY_S = 0.45  # at two steps a second, one step alone neither clears nor changes a value
 _JITTER_S = 0.05
+_VISITS_APART_S = 3.0
+_CLOCK_STEP_NS = 60 * NS
 
 
 def digest(*parts: object) -> str:
@@ -21,7 +23,7 @@ def digest(*parts: object) -> str:
 
 
 def watch_id(watch: Watch) -> str:
-    """Its state outlasts a change to its cool-down or its webhook, and to nothing else."""
+    """The `watch` of its alerts. A live watch keeps the one that it began with through every edit."""
     more = watch.name, watch.zone, watch.least_s, watch.schedule, watch.choices
     return digest(watch.question, watch.threshold, *(more if any(more) else ()))
 
@@ -36,7 +38,7 @@ class Observation(NamedTuple):
 
 
 @dataclass
-class AlertState(StoredJson):
+class AlertState(Progress):
     """Where a watch stands on a camera. It is stored as JSON."""
 
     entry: str = "0-0"  # the last record that it is through with
@@ -50,6 +52,19 @@ class AlertState(StoredJson):
     incident: str | None = None
     value: str | None = None
     candidate: Observation | None = None  # the first step of a run that has yet to last long enough
+    made_ns: int = 0  # if the store has seen the watch come
+    passed_ns: int = 0  # rules that ended by then are behind it
+    jumped_ns: int | None = None  # where it has jumped to, until it has settled whether an event runs across that
+    last_incident: str | None = None
+    visited_ns: int | None = None  # the last further visit that was noted on that
+    visiting: bool = False  # that visit goes on
+
+
+class EarlierWatch(NamedTuple):
+    """A watch as it was up to an edit."""
+
+    until_ns: int
+    watch: Watch | None  # None if it was not there
 
 
 def _lasted(since_ns: int, until_ns: int, seconds: float) -> bool:
@@ -59,14 +74,34 @@ def _lasted(since_ns: int, until_ns: int, seconds: float) -> bool:
 class Alerter:
     """One watch on one camera."""
 
-    def __init__(self, camera: str, identity: str, watch: Watch, state: AlertState) -> None:
-        self.camera, self.identity, self.watch, self.state = camera, identity, watch, state
+    def __init__(
+        self, camera: str, identity: str, watch: Watch, state: AlertState, earlier: Sequence[EarlierWatch] = ()
+    ) -> None:
+        """`earlier` is in the order of time."""
+        self.camera, self.identity, self.state = camera, identity, state
+        self.watch = self._present = watch  # the first is as at the latest step
+        self._earlier = [each for each in earlier if each.until_ns > state.passed_ns]
+
+    def _went_back(self, time_ns: int) -> bool:
+        return time_ns < max(self.state.reached_ns, self.state.made_ns) - _CLOCK_STEP_NS
+
+    def watch_at(self, time_ns: int) -> Watch | None:
+        """Once the clock has gone back, every edit lies in the past, whatever its date."""
+        if self._went_back(time_ns):
+            return self._present
+        return next((each.watch for each in self._earlier if time_ns < each.until_ns), self._present)
+
+    def reach(self, time_ns: int) -> None:
+        """Leaves the rules behind that had ended by then."""
+        went_back = self._went_back(time_ns)
+        while self._earlier and (went_back or self._earlier[0].until_ns <= time_ns):
+            self.state.passed_ns = self._earlier.pop(0).until_ns
 
     @property
     def clears_below(self) -> float:
         return (self.watch.threshold or RAISE_AT) * _CLEAR_SHARE
 
-    def _alert(self, kind: AlertType, seen: Observation) -> AlertEvent:
+    def _alert(self, kind: AlertType | Literal["visit"], seen: Observation) -> AlertEvent:
         watch = self.watch
         plain = self.identity == digest(watch.question, watch.threshold)
         about = (watch.question, watch.threshold) if plain else (self.identity,)
@@ -80,25 +115,49 @@ class Alerter:
         alert |= {"pts": seen.pts, "time_ns": seen.time_ns, "time": iso_time(seen.time_ns), "entry": seen.entry}
         return alert | {"watch": self.identity, "key": digest(self.camera, *about, kind, seen.time_ns)}
 
-    def observe(self, seen: Observation) -> AlertEvent | None:
+    def observe(self, seen: Observation, blind: str | None = None) -> AlertEvent | None:
+        """`blind` is why the picture shows nothing, if it does not."""
         if isinstance(seen.reading, str):
             return self._observe_value(seen)
         state, threshold = self.state, self.watch.threshold or RAISE_AT
         if seen.reading < self.clears_below:
             state.low_ns = seen.time_ns if state.low_ns is None else state.low_ns
-            return self.end("cleared", seen) if _lasted(state.low_ns, seen.time_ns, _STEADY_S) else None
+            return self.end("cleared", seen, blind) if _lasted(state.low_ns, seen.time_ns, _STEADY_S) else None
         state.low_ns = None
-        if state.raised or seen.reading < threshold:
-            return None
-        if state.raised_ns is not None and 0 <= seen.time_ns - state.raised_ns < self.watch.cooldown * NS:
+        if state.raised or seen.reading < threshold or self._cools_down(seen.time_ns):
             return None
         first = state.candidate = state.candidate or seen
-        if not _lasted(first.time_ns, seen.time_ns, self.watch.least_s - _JITTER_S):
+        if not self.has_lasted(first.time_ns, seen.time_ns):
             return None
-        alert = self._alert("raised", first)
+        return self.open_incident(first)
+
+    def open_incident(self, first: Observation) -> AlertEvent:
+        state, alert = self.state, self._alert("raised", first)
         state.raised, state.raised_ns = True, first.time_ns
-        state.incident, state.candidate = alert["key"], None
+        state.incident = state.last_incident = alert["key"]
+        state.candidate, state.visited_ns = None, first.time_ns
         return alert | {"incident": state.incident}
+
+    def further_visit(self, seen: Observation, stirred: bool) -> AlertEvent | None:
+        """For a step that has led to no alert. `stirred` says that something moves in it, after a rest."""
+        state = self.state
+        if isinstance(seen.reading, str) or seen.reading < (self.watch.threshold or RAISE_AT):
+            return None
+        if state.raised:
+            is_visit = stirred and _lasted(state.visited_ns or 0, seen.time_ns, _VISITS_APART_S)
+        else:
+            is_visit = not state.visiting and self._cools_down(seen.time_ns)
+        if not is_visit or state.last_incident is None:
+            return None
+        state.visiting, state.visited_ns = True, seen.time_ns
+        return self._alert("visit", seen) | {"incident": state.last_incident}
+
+    def has_lasted(self, since_ns: int, until_ns: int) -> bool:
+        """Long enough for a raise."""
+        return _lasted(since_ns, until_ns, self.watch.least_s - _JITTER_S)
+
+    def _cools_down(self, time_ns: int) -> bool:
+        return self.state.raised_ns is not None and 0 <= time_ns - self.state.raised_ns < self.watch.cooldown * NS
 
     def _observe_value(self, seen: Observation) -> AlertEvent | None:
         state = self.state
@@ -113,7 +172,7 @@ class Alerter:
         previous, state.value, state.candidate = state.value, str(seen.reading), None
         return self._alert("changed", first) | {"previous": previous}
 
-    def interrupt(self, kind: AlertType, reason: str, time_ns: int) -> AlertEvent | None:
+    def interrupt(self, kind: AlertType, reason: str | None, time_ns: int) -> AlertEvent | None:
         """Ends the incident for a reason other than a score."""
         return self.end(kind, Observation(self.state.entry, self.state.pts, time_ns, 0.0), reason=reason)
 
@@ -124,6 +183,7 @@ class Alerter:
         if alert and reason:
             alert["reason"] = reason
         state.raised, state.incident, state.candidate, state.low_ns = False, None, None, None
+        state.visiting = False
         return alert
 
 

@@ -2,19 +2,19 @@
 
 import json
 import time
-from contextlib import suppress
 
 from stillskip.errors import RequestRefused
 from stillskip.fleet.store import WITHHELD
 from stillskip.llm.captions import STREAM, Episode, describe, extended
 from stillskip.records import Caption
-from stillskip.watch.job import Job, WorkerContext
+from stillskip.watch.job import IDLE_S, Job, WorkerContext
+from stillskip.watch.llm_client import LlmClient
 from stillskip.watch.replay import stored_records
-from stillskip.watch.state_store import AlertStateStore, TakenOver
+from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.tail import Tail
 
 _POSITION = "captions:entry"
-_SILENCE_S = 60  # a episode whose camera went away ends after this
+_SILENCE_S = 60  # an episode whose camera went away ends after this
 
 
 class CaptionJob(Job):
@@ -26,6 +26,8 @@ class CaptionJob(Job):
         super().__init__(context, camera)
         self._state_store = AlertStateStore(context.store.connection, camera, context.settings.history_age, STREAM)
         self._from_start = from_start
+        self._tail: Tail | None = None
+        self._episode: Episode = {}
 
     def _caption(self, episode: Episode) -> Caption:
         """Of the episode's busiest clip."""
@@ -47,24 +49,33 @@ class CaptionJob(Job):
         for note in self._state_store.commit(states, captions):
             self.context.show(note)
 
-    def begin(self) -> None:
-        with suppress(TakenOver):
-            if not self._state_store.load([_POSITION])[_POSITION]:
-                newest = None if self._from_start else self.context.store.newest(self.source)
-                self._state_store.commit({_POSITION: newest or "0-0"})
+    def reset(self) -> None:
+        self._tail = self.position = None
 
-    def run_while_owner(self, owned: frozenset[str]) -> None:
+    def _take_up(self) -> Tail:
         stored = self._state_store.load([STREAM, _POSITION])
-        episode: Episode = json.loads(stored[STREAM] or "{}")
-        tail = Tail(self.context.store, self.source, stored[_POSITION] or "0-0", self.notices)
-        while self.owned():
-            self.position = tail.after
-            for clip in tail.read(4):
-                ended, episode = extended(episode, clip.record) if clip.record else ({}, episode)
-                self._save({STREAM: json.dumps(episode), _POSITION: clip.entry}, ended)
-            if episode and tail.caught_up and time.time() - episode["seen_s"] > _SILENCE_S:
-                ended, episode = episode, {}
-                self._save({STREAM: "{}"}, ended)
+        if not stored[_POSITION]:
+            newest = None if self._from_start or self.begun else self.context.store.newest(self.source)
+            stored[_POSITION] = newest or "0-0"
+            self._state_store.commit({_POSITION: stored[_POSITION]})
+        self.begun, self._episode = True, json.loads(stored[STREAM] or "{}")
+        return Tail(self.context.store, self.source, stored[_POSITION], self.notices)
+
+    def work(self) -> float:
+        if not self.owned():
+            if not self.begun:
+                self._take_up()
+            self.reset()
+            return IDLE_S
+        tail, self._tail = self._tail or self._take_up(), None  # it is good again only if all that it gives is saved
+        for clip in tail.read(4):
+            ended, self._episode = extended(self._episode, clip.record) if clip.record else ({}, self._episode)
+            self._save({STREAM: json.dumps(self._episode), _POSITION: clip.entry}, ended)
+        if self._episode and tail.caught_up and time.time() - self._episode["seen_s"] > _SILENCE_S:
+            self._save({STREAM: "{}"}, self._episode)
+            self._episode = {}
+        self._tail, self.position = tail, tail.after
+        return IDLE_S if tail.caught_up else 0
 
 
 class CaptionReplay(CaptionJob):
@@ -72,6 +83,7 @@ class CaptionReplay(CaptionJob):
 
     def __init__(self, context: WorkerContext, camera: str) -> None:
         super().__init__(context, camera)
+        self.llm = LlmClient(context.llms, self.notices, self.stopping, patient=True)
         self._end = context.reader.store.newest(camera)
 
     def run(self) -> None:

@@ -15,6 +15,7 @@ from stillskip.watch.steps import TokenFrame
 
 # The greatest cosine distance of any cell. Under the first a picture is the same, and from the second it is another.
 NEAR, FAR = 0.05, 0.42
+_COPY = 1e-4  # a frame that was read again, as after a jump. It becomes the anchor, so that only one record is held.
 STANDS_OUT = 1.25  # times as far from both sides as they are from each other
 WAIT_NS = 0.9 * NS  # the longest that a picture waits for a later one to vouch for it
 _SCORES_DIFFER, _UNSURE = 0.15, (0.5, 0.85)
@@ -78,12 +79,12 @@ def _fill(stretches: list[_Stretch], questions: Sequence[Question], ask: Ask) ->
 class FrameSelector:
     """The choice of which of one camera's frames to ask the LLM about."""
 
-    def __init__(self) -> None:
-        self._anchor: TokenFrame | None = None  # the latest of those that were asked about
+    def __init__(self, anchor: TokenFrame | None = None) -> None:
+        self.anchor = anchor  # the latest of those that were asked about, or a copy of it
 
     def select(self, shown_frames: Sequence[ShownFrame], questions: Sequence[Question], ask: Ask) -> None:
         """`shown_frames` lack readings, and are in order. The last few may be left without, until more has come."""
-        anchor = self._anchor
+        anchor = self.anchor
         if anchor and (anchor.failed or not anchor.readings.keys() >= set(questions)):
             anchor = None
         asked, alike, stretches = [], [], []
@@ -94,6 +95,7 @@ class FrameSelector:
             overdue = bool(waiting) and shown.time_ns - waiting[0].time_ns >= WAIT_NS
             if anchor and distance < NEAR:
                 alike.append((picture, anchor))
+                anchor = picture if distance < _COPY else anchor
             elif distance >= FAR or picture.onset or shown.rests or overdue:
                 asked.append(anchor := picture)
             else:
@@ -106,4 +108,4 @@ class FrameSelector:
         for picture, original in alike:
             picture.take_readings(original)
         _fill(stretches, questions, ask)
-        self._anchor = anchor
+        self.anchor = anchor

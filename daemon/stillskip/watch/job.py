@@ -1,26 +1,31 @@
-"""What a worker's threads share, and the loop that each runs for one camera."""
+"""What a worker's jobs share, and how each takes its turns."""
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
 from urllib.parse import quote
 
 from stillskip.config import Settings, zone_camera
-from stillskip.errors import ConfigError, DeviceFailed, RedisUnavailable
+from stillskip.errors import ArchiveError, DeviceFailed, EngineUnavailable, RedisUnavailable, StillskipError
 from stillskip.incidents import IncidentService, Scene
-from stillskip.llm.backends import Backends
-from stillskip.records import AlertEvent, Caption, Reader, RedisStore
+from stillskip.records import AlertEvent, Caption, Jpeg, Reader, RedisStore
 from stillskip.runtime import Backoff, Retry
-from stillskip.watch.llm_client import LlmClient, Stopped
+from stillskip.watch.llm_client import PROBE_EVERY_S, LlmClient, Llms, Stopped
 from stillskip.watch.notices import Notices
 from stillskip.watch.state_store import TakenOver
 from stillskip.watch.suppression import AlertFilter
-from stillskip.watch.worker_assignment import WorkerAssignment
+from stillskip.watch.worker_assignment import WorkerAssignment, WorkerTrouble
 
 _BACKOFF = Backoff(0.2, 5.0)
+IDLE_S = 5.0  # the longest between two turns of a job that has no news
+
+
+def _picture(reader: Reader, source: str, time_ns: int) -> Jpeg | None:
+    with suppress(ArchiveError):  # an alert does without
+        return reader.store.picture(source, time_ns)
+    return None
 
 
 @dataclass(frozen=True)
@@ -28,25 +33,25 @@ class WorkerContext:
     """What all of a worker's jobs share."""
 
     settings: Settings
-    reader: Reader
+    reader: Reader  # with the archive
+    recent: Reader  # of Redis alone, so that live work never waits for the archive's disk
     store: RedisStore
-    backends: Backends
+    llms: Llms
     assignment: WorkerAssignment
     show: Callable[[AlertEvent | Caption], None]
     incidents: IncidentService
 
-    def alert_filter(self, camera: str, source: str) -> AlertFilter:
+    def alert_filter(self, camera: str, source: str, reader: Reader, patient: bool) -> AlertFilter:
         def picture_at(time_ns: int) -> bytes | None:  # not from the incidents: a replay may lack Redis
-            return self.incidents.masks().picture(source, self.reader.store.picture(source, time_ns))
+            return self.incidents.masks().picture(source, _picture(reader, source, time_ns))
 
-        return AlertFilter(lambda: self.incidents.false_positives(camera), picture_at)
+        return AlertFilter(lambda: self.incidents.false_positives(camera), picture_at, patient)
 
-    def illustrated(self, alert: AlertEvent) -> AlertEvent:
+    def illustrated(self, alert: AlertEvent, reader: Reader) -> AlertEvent:
         """With the addresses of its picture and its incident."""
         source, address = zone_camera(alert["camera"], alert.get("zone")), self.settings.console_url
-        pictured = self.reader.picture(source, alert["time_ns"]) is not None
         url = f"{address}/api/cameras/{quote(source)}/pictures/{alert['time_ns']}.jpg"
-        alert = alert | {"picture": url if pictured else None}
+        alert = alert | {"picture": url if _picture(reader, source, alert["time_ns"]) else None}
         if self.settings.public_url and alert.get("incident"):
             alert["link"] = f"{address}/#/incidents/{alert['incident']}"
         return alert
@@ -58,59 +63,69 @@ class WorkerContext:
                 self.incidents.store.keep(f"scene {incident}", scene.dump())
 
 
-class Delivery(Protocol):
-    """What a job needs of a dispatcher, which takes the job's alerts to one sink."""
-
-    identity: str
-    stopping: threading.Event
-
-    @property
-    def busy(self) -> bool: ...
-
-    def begin(self) -> None: ...
-
-    def wake(self) -> None: ...
-
-
 class Job(ABC):
-    """One thread's work for one camera.
-
-    Whenever the tasks that this worker owns change, it starts again from what Redis holds.
-    """
+    """A `Task` for one camera. After any failure, it starts again from what Redis holds."""
 
     kind: str
     tasks: frozenset[str]
-    dispatchers: Sequence[Delivery] = ()
 
     def __init__(self, context: WorkerContext, source: str, notices: Notices | None = None) -> None:
         """`source` is the camera whose records it reads."""
-        self.context, self.source = context, source
-        self.notices = notices = notices or Notices(context.store.connection, source, context.show)
+        self.context, self.source, self.lane = context, source, self
+        self.notices = notices or Notices(context.store.connection, source, context.show)
         self.position: str | None = None  # the last record that it is through with, while it reads records
-        self.stopping, self.begun = threading.Event(), threading.Event()
-        self.llm = LlmClient(context.backends, notices, self.stopping)
-
-    def begin(self) -> None:
-        """Settles where tasks start that nobody has done before, whoever will own them."""
-        for dispatcher in self.dispatchers:
-            dispatcher.begin()
+        self.stopping = threading.Event()
+        self.begun = False  # it has settled where its tasks start, whoever will own them
+        self.llm = LlmClient(context.llms, self.notices, self.stopping)
+        self._retry = Retry(_BACKOFF, camera=source)
 
     @abstractmethod
-    def run_while_owner(self, owned: frozenset[str]) -> None: ...
+    def work(self) -> float | None:
+        """One turn's. It returns what `turn` does."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Drops the work in hand."""
+
+    def leave(self) -> None:
+        """Its last turn."""
+        self.notices.flush(now=True)
 
     def owned(self) -> frozenset[str]:
-        return frozenset() if self.stopping.is_set() else self.tasks & self.context.assignment.share(self.source).owned
+        share = self.context.assignment.share(self.source)
+        return self.tasks & share.owned if share else frozenset()
 
-    def run(self) -> None:
-        """One camera's surprise must not silence the others, so it is tried again."""
-        retry = Retry(_BACKOFF, self.stopping, self.source)
-        while not self.stopping.is_set():
-            with retry.attempt(Exception, fatal=(ConfigError, DeviceFailed)), suppress(TakenOver, Stopped):
-                if not self.begun.is_set():
-                    self.begin()
-                    self.begun.set()
-                if owned := self.owned():
-                    self.run_while_owner(owned)
-            self.position = None
-            self.stopping.wait(0.1)
-        self.notices.flush(now=True)
+    def troubles(self) -> list[WorkerTrouble]:
+        error, tasks = self._retry.error, tuple(sorted(self.owned()))
+        failure = None if isinstance(error, RedisUnavailable | None) else error
+        reasons = {
+            "engine": self.llm.outage,
+            "refused": self.llm.refusal,
+            "failure": failure and (str(failure) if isinstance(failure, StillskipError) else type(failure).__name__),
+        }
+        return [WorkerTrouble(cause, reason, tasks) for cause, reason in reasons.items() if reason and tasks]
+
+    def turn(self) -> float | None:
+        if self.stopping.is_set():
+            with suppress(TakenOver, RedisUnavailable):
+                self.leave()
+            self.reset()
+            return None
+        try:
+            after_s = self.work()
+        except DeviceFailed:
+            raise
+        except EngineUnavailable:
+            return PROBE_EVERY_S / 4
+        except Stopped:
+            return 0
+        except TakenOver:
+            self.reset()
+            return 0.1
+        except Exception as error:  # one camera's surprise must not silence the others
+            self.reset()
+            self._retry.report(error)
+            return self._retry.failed()
+        self._retry.succeeded()
+        self.notices.flush()
+        return after_s

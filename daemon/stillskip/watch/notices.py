@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from stillskip.coord import Connection, key
 from stillskip.errors import RedisUnavailable
-from stillskip.records import AlertEvent, Damaged, Problem, Trimmed, parse_id
+from stillskip.records import AlertEvent, Damaged, Problem, Trimmed
 from stillskip.runtime import log
 from stillskip.watch import metrics
 
@@ -90,12 +90,9 @@ class Notices:
         notice = AlertEvent(type="skipped", since_ns=since_ns, until_ns=until_ns, reason=reason)
         self._write_or_join("video was not watched", notice)
 
-    def problem(self, problem: Problem, after: str) -> None:
-        """`after` is the last record that was read."""
+    def problem(self, problem: Problem) -> None:
         if isinstance(problem, Damaged):
             self.dead_letter(problem.id, problem.reason)
-        elif isinstance(problem, Trimmed) and parse_id(after) > (0, 0):
-            self.skipped(parse_id(after)[0] * 10**6, parse_id(problem.last_id)[0] * 10**6, "expired")
         elif not isinstance(problem, Trimmed):
             log.warning(str(problem))
 

@@ -1,15 +1,17 @@
 """Which cameras get which watches and captions: those named on the command line, or else the stored ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
 
 from stillskip import limits
-from stillskip.config import Watch, validate
+from stillskip.config import Config, Watch, validate
 from stillskip.errors import ConfigError
 from stillskip.fleet.store import ConfigStore, starting_with
 from stillskip.fleet.store.documents import EVERY_CAMERA, WATCH
 from stillskip.fleet.store.encryption import has_masks
+from stillskip.fleet.store.watch_history import EarlierRules, earlier_rules
 from stillskip.runtime import log
 from stillskip.watch.alert_state import digest, watch_id
 
@@ -31,59 +33,72 @@ class WatchGroup:
     camera: str
     zone: str | None
     watches: dict[str, Watch]  # by id
-    given: tuple[tuple[str, str | None, Watch], ...]  # each one's id and stored id. Two may differ only in their sinks.
+    origin: str = ""  # the fleet or the file that has them. Empty for the command line.
+    earlier: dict[str, list[EarlierRules]] = field(default_factory=dict)  # by id, of those that are gone too
+    left_out: frozenset[str] = frozenset()  # the ids of those that this process cannot read
+
+    def by_identity(self) -> dict[str, Watch]:
+        """As if all were new."""
+        watches: dict[str, Watch] = {}
+        for stored_id, watch in self.watches.items():
+            watches[new_identity(stored_id, watch, watches)] = watch
+        return watches
 
 
-def groups(camera: str, watches: Sequence[Watch], stored_ids: Sequence[str] = ()) -> list[WatchGroup]:
-    found = []
-    for zone in dict.fromkeys(watch.zone for watch in watches):
-        own: dict[str, Watch] = {}
-        given = []
-        for watch, stored_id in zip_longest(watches, stored_ids):
-            if watch.zone != zone:
-                continue
-            identity = watch_id(watch)
-            if _manner(own.get(identity, watch)) != _manner(watch):
-                identity = (
-                    digest(identity, watch.cooldown)
-                    if own[identity].cooldown != watch.cooldown
-                    else digest(identity, stored_id)
-                )
-            own[identity] = watch
-            given.append((identity, stored_id, watch))
-        found.append(WatchGroup(camera, zone, own, tuple(given)))
-    return found
-
-
-def _manner(watch: Watch) -> tuple[object, ...]:
-    return watch.cooldown, watch.armed, watch.snooze_until, watch.confirm
+def new_identity(stored_id: str, watch: Watch, taken: Container[str]) -> str:
+    identity = watch_id(watch)
+    while identity in taken:
+        identity = digest(identity, stored_id)
+    return identity
 
 
 @dataclass(frozen=True)
 class _Duties:
     """One camera's watches, and whether it is captioned."""
 
-    watches: Sequence[Watch] = ()
+    whole: WatchGroup  # with the watches of all its zones
     captions: bool = False
-    stored_ids: Sequence[str] = ()
+
+    def group(self, zone: str | None) -> WatchGroup:
+        watches = {stored_id: watch for stored_id, watch in self.whole.watches.items() if watch.zone == zone}
+        return replace(self.whole, zone=zone, watches=watches)
+
+    @cached_property
+    def groups(self) -> dict[str | None, WatchGroup]:
+        return {watch.zone: self.group(watch.zone) for watch in self.whole.watches.values()}
 
 
 def _unsnoozed(watch: Watch) -> Watch:
     return watch.model_copy(update={"snooze_until": None})
 
 
+def _file_origin(config: Config) -> str:
+    """Machines that share a Redis may each have a file of the same name, with other cameras in it."""
+    return f"file {config.path.name if config.path else ''} {min(config.entries, default='')}"
+
+
 class WatchPlan:
     """The watches and captions that a worker should run, by camera."""
 
     def __init__(self, fleet: ConfigStore, request: WatchRequest) -> None:
-        self.fleet, self._request, settings = fleet, request, fleet.config.settings
+        self.fleet, self._request = fleet, request
         self.given = request.camera is not None  # so it shares no work with the fleet's workers by rank
         self._known: dict[str, tuple[object, _Duties]] = {}
+        # It is also for the cameras that only Redis knows. A fleet has no others than its own.
+        self.takes_all = fleet.alone and request.camera is None
+        self.origin = "" if request.watches else _file_origin(fleet.config) if fleet.alone else fleet.name
+
+    @property
+    def scope(self) -> str:
+        """The same in processes that have the same watches, even if those are edited."""
+        return digest(self.origin, self._request.camera, [watch_id(each) for each in self._request.watches])
+
+    def check(self) -> None:
+        """That a worker can use it."""
+        fleet, settings = self.fleet, self.fleet.config.settings
         zones = {zone for name in fleet.names for zone in fleet.layers(name).settings().get("zones", ())}
         for zone in {watch.zone for watch in settings.watch if fleet.alone} - {None, *zones}:
             raise ConfigError(f"watch names the zone {zone}, which no camera has")
-        # It is also for the cameras that only Redis knows. A fleet has no others than its own.
-        self.takes_all = fleet.alone and request.camera is None
         if fleet.alone and not (self._has_work() or settings.notify_health or settings.digest):
             raise ConfigError(
                 'nothing to do: give CAMERA "QUESTION", --fleet, or --config with standing questions or captions'
@@ -91,7 +106,7 @@ class WatchPlan:
 
     def _has_work(self) -> bool:
         unnamed = ["a camera that nothing names"] if self.takes_all else []
-        return any(duties.watches or duties.captions for duties in self._duties(unnamed).values())
+        return any(duties.groups or duties.captions for duties in self._duties(unnamed).values())
 
     def _stored(self, camera: str) -> _Duties:
         layers, watches = self.fleet.layers(camera), {}
@@ -103,15 +118,19 @@ class WatchPlan:
                 watches[identity.removeprefix(WATCH)] = validate(Watch, values, f"cameras.{camera}.watch.")
             except ConfigError as error:  # a later version stored it
                 log.error(f"a watch is left out: {error}")
-        own = [_unsnoozed(each) if self._request.replay else each for each in watches.values()]
-        return _Duties(own, layers.captions() or self._request.captions, list(watches))
+        own = {name: _unsnoozed(each) if self._request.replay else each for name, each in watches.items()}
+        left_out = frozenset(item.removeprefix(WATCH) for item in layers.watches()) - own.keys()
+        whole = WatchGroup(camera, None, own, self.origin, earlier_rules(layers.parts), left_out)
+        return _Duties(whole, layers.captions() or self._request.captions)
+
+    def _given(self, camera: str) -> _Duties:
+        watches = WatchGroup(camera, None, dict(zip(map(str, count()), self._request.watches, strict=False)))
+        return _Duties(replace(watches, watches=watches.by_identity()), self._request.captions)
 
     def _of(self, camera: str) -> _Duties:
-        if self._request.watches:
-            return _Duties(self._request.watches, self._request.captions)
-        basis = self.fleet.documents.get(camera), self.fleet.documents.get(EVERY_CAMERA)
+        basis = self.fleet.documents.get(camera), self.fleet.documents.get(EVERY_CAMERA), self.fleet.config
         if camera not in self._known or self._known[camera][0] != basis:
-            self._known[camera] = basis, self._stored(camera)
+            self._known[camera] = basis, self._given(camera) if self._request.watches else self._stored(camera)
         return self._known[camera][1]
 
     def _duties(self, listed: Sequence[str]) -> dict[str, _Duties]:
@@ -131,18 +150,17 @@ class WatchPlan:
 
     def groups(self, listed: Sequence[str]) -> list[WatchGroup]:
         """`listed` are the cameras that Redis knows."""
-        return [
-            group
-            for camera, duties in self._duties(listed).items()
-            for group in groups(camera, duties.watches, duties.stored_ids)
-        ]
+        return [group for duties in self._duties(listed).values() for group in duties.groups.values()]
 
     def captioned(self, listed: Sequence[str]) -> list[str]:
         return [camera for camera, duties in self._duties(listed).items() if duties.captions]
 
-    def groups_of(self, camera: str) -> list[WatchGroup]:
-        duties = self._of(camera) if self.takes_all or self.names(camera) else _Duties()
-        return groups(camera, duties.watches, duties.stored_ids)
+    def group(self, camera: str, zone: str | None) -> WatchGroup:
+        """It may be empty."""
+        if not (self.takes_all or self.names(camera)):
+            return WatchGroup(camera, zone, {}, self.origin)
+        duties = self._of(camera)
+        return duties.groups.get(zone) or duties.group(zone)
 
     def cameras(self, listed: Sequence[str]) -> list[str]:
         return list(self._duties(listed))

@@ -18,39 +18,21 @@ from stillskip.watch.plan import WatchGroup
 from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.steps import StepBuilder, WatchedStep
 from stillskip.watch.tail import outage
-from stillskip.watch.tracker import Outage, Outcome, Tracker
+from stillskip.watch.tracker import Tracker, track
 
 
 def stored_records(context: WorkerContext, camera: str, end: str | None, notices: Notices) -> Iterator[Record]:
-    continuity = Continuity(camera, "0-0", lambda problem: notices.problem(problem, "0-0"))
+    continuity = Continuity(camera, "0-0", notices.problem)
     for entry, fields in context.reader.store.entries(camera, "-", end) if end else ():
         if record := continuity.check(entry, fields):
             yield record
-
-
-def track(
-    tracker: Tracker, steps: Iterable[WatchedStep], outages: Iterable[Outage] = (), at_once: int = 64
-) -> Iterator[Outcome]:
-    """To the end of `steps`."""
-    waiting, epoch = sorted(outages, key=lambda each: -each.time_ns), None
-    for step in steps:
-        while step.epoch != epoch and waiting and waiting[-1].time_ns < step.time_ns:
-            tracker.items.append(waiting.pop())
-        tracker.items.append(step)
-        epoch = step.epoch
-        if len(tracker.items) >= at_once:
-            yield tracker.advance(final=False)
-    tracker.items += waiting[-1:]
-    outcome = tracker.advance(final=True)
-    outcome.spans += tracker.close_spans()
-    yield outcome
 
 
 class _StoredReadings:
     """A lookup of the scores that are stored already, so that a replay need not ask again."""
 
     def __init__(self, context: WorkerContext, camera: str, watches: Mapping[str, Watch]) -> None:
-        self._backends = context.backends
+        self._backends = context.llms.backends
         self._spans: dict[Watch, dict[str, list[Span]]] = {watch: {} for watch in watches.values()}  # by scorer
         for watch, own in self._spans.items():
             for span in context.reader.scores(camera, watch.question, watch.zone, watch.choices):
@@ -77,7 +59,7 @@ class Replay:
         self._notices = Notices(context.store.connection, group.camera, context.show, replay=True)
         self._state_store = AlertStateStore(context.store.connection, group.camera, context.settings.history_age)
         self.stopping = threading.Event()
-        self.llm = LlmClient(context.backends, self._notices, self.stopping)
+        self.llm = LlmClient(context.llms, self._notices, self.stopping, patient=True)
 
     def _steps(self, records: Iterable[Record]) -> Iterator[WatchedStep]:
         steps, masks, withheld = StepBuilder(self._context.reader.resolve), self._context.incidents.masks(), 0
@@ -93,9 +75,12 @@ class Replay:
             log.warning(f"some video is passed over: {WITHHELD}", camera=self._source, clips=withheld)
 
     def _tracker(self) -> Tracker:
-        context, camera, watches = self._context, self._group.camera, self._group.watches
+        context, camera, watches = self._context, self._group.camera, self._group.by_identity()
         alert_states = {identity: AlertState() for identity in watches}
-        known, alert_filter = _StoredReadings(context, camera, watches), context.alert_filter(camera, self._source)
+        known, alert_filter = (
+            _StoredReadings(context, camera, watches),
+            context.alert_filter(camera, self._source, context.reader, True),
+        )
         return Tracker(camera, watches, alert_states, self.llm.read, known, alert_filter)
 
     def trial(self, since_ns: int, until_ns: int) -> Iterator[int]:
@@ -112,7 +97,7 @@ class Replay:
         context = self._context
         steps = self._steps(stored_records(context, self._source, self._end, self._notices))
         for outcome in track(self._tracker(), steps, self._outages):
-            alerts = [context.illustrated(alert) | {"replay": True} for alert in outcome.alerts]
+            alerts = [context.illustrated(alert, context.reader) | {"replay": True} for alert in outcome.alerts]
             if context.reader.store.growing:  # else there is only an archive, and no Redis
                 self._state_store.commit({}, alerts, outcome.spans)
                 context.keep_scenes(outcome.scenes)

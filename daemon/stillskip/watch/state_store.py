@@ -5,16 +5,18 @@ The step is refused if a state is no longer the one that was read, which means t
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from stillskip.coord import Connection, key
 from stillskip.records import AlertEvent, Caption, Span
+from stillskip.records.coverage.watches import Lapse
 from stillskip.records.scores import SPANS_KEPT
+from stillskip.runtime.clock import WALL_CLOCK
 from stillskip.watch import metrics
 from stillskip.watch.notices import ALERTS_KEPT
 
-# Keys: states, the keys of recent notes, the notes' stream, then streams of scores. Argument: a JSON map.
+# Keys: states, the keys of recent notes, the notes' stream, then streams of scores or lapses. Argument: a JSON map.
 # Returns the new notes' keys, or nothing if it is refused.
 _COMMIT = f"""#!lua
 local commit, written = cjson.decode(ARGV[1]), {{}}
@@ -68,13 +70,17 @@ class AlertStateStore:
         self._expected = {name: (text or b"").decode() for name, text in zip(names, stored, strict=True)}
         return dict(self._expected)
 
+    def expect(self, states: Mapping[str, str], names: Iterable[str]) -> None:
+        """As `load`, for those among states that the caller has read."""
+        self._expected = {name: states.get(name, "") for name in names}
+
     def commit(
-        self, states: Mapping[str, str], notes: Sequence[Written] = (), spans: Sequence[tuple[str, Span]] = ()
+        self, states: Mapping[str, str], notes: Sequence[Written] = (), spans: Sequence[tuple[str, Span | Lapse]] = ()
     ) -> list[Written]:
         """Returns the notes that had not been written before. A replay's do not keep a live worker from its own."""
         now_ms = time.time_ns() // 10**6
         streams: list[str] = list(dict.fromkeys(stream for stream, _ in spans))
-        oldest = str(max(0, now_ms - self._age_ms))
+        oldest = str(max(0, WALL_CLOCK.cutoff_ns(self._age_ms / 1000) // 10**6))
         commit = {
             "expected": self._expected,
             "states": states,

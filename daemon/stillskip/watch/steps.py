@@ -1,10 +1,11 @@
 """Turns a camera's records into steps, where those that hold nothing new share the frame of the step before."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stillskip.llm.scoring import Question
-from stillskip.records import ANY_ERROR, Reading, Record, distances, single_frame
+from stillskip.records import ANY_ERROR, Reading, Record, distances, next_id, parse_id, single_frame
+from stillskip.units import NS
 
 _SAME = 0.02  # a cosine distance that no cell of a picture has passed
 _UNREPORTED = 0.25  # a mean distance that makes a picture new, whatever the detector said
@@ -47,6 +48,23 @@ class WatchedStep:
     pts: float
     time_ns: int
     picture: TokenFrame
+    blind: str | None = None  # why it shows nothing of the scene
+    resumed: bool = False  # frames before it were lost
+
+    @property
+    def until_ns(self) -> int:
+        return self.time_ns + round(self.picture.record.second_per_grid_t * NS)
+
+    @property
+    def is_live(self) -> bool:
+        """A file's times are its own."""
+        return self.picture.record.meta.get("clock") != "file"
+
+
+def _step_of(record: Record, number: int, entry: str, picture: TokenFrame) -> WatchedStep:
+    blind = record.meta["blind"][number] if "blind" in record.meta else None
+    when = record.epoch, record.pts[number], record.time_ns[number]
+    return WatchedStep(entry, *when, picture, blind, number in record.meta.get("resumed", ()))
 
 
 class StepBuilder:
@@ -60,6 +78,7 @@ class StepBuilder:
         self._owed = True  # something new may be unseen: steps were skipped, or pruned without repairs
         self._base: str | None = None
         self._seen_early = False
+        self._epoch_before: int | None = None
 
     def _picture(self, record: Record, step: int, reported: bool) -> TokenFrame:
         candidate = TokenFrame(record, step, onset=not self._moved)
@@ -69,29 +88,30 @@ class StepBuilder:
         greatest, mean = candidate.distances(current)
         return candidate if (reported and greatest > _SAME) or mean > _UNREPORTED else current
 
-    def _step(self, entry: str, epoch: int, pts: float, time_ns: int, picture: TokenFrame) -> WatchedStep:
-        self._moved = self.last is not None and picture is not self.last.picture
-        self.last = WatchedStep(entry, epoch, pts, time_ns, picture)
-        return self.last
+    def _take(self, step: WatchedStep) -> WatchedStep:
+        self._moved = self.last is not None and step.picture is not self.last.picture
+        if self.last and self.last.epoch != step.epoch:
+            self._epoch_before = self.last.epoch
+        self.last = step
+        return step
 
-    def _had(self, epoch: int, pts: float, time_ns: int) -> bool:
+    def _had(self, epoch: int, pts: float) -> bool:
         """An early frame came before the record."""
         if not self._seen_early or self.last is None:
             return False
-        return pts <= self.last.pts if epoch == self.last.epoch else time_ns < self.last.time_ns
+        return pts <= self.last.pts if epoch == self.last.epoch else epoch == self._epoch_before
 
     def skip(self) -> None:
         """Some steps will not be given."""
         self._owed, self._moved, self._base = True, False, None
 
-    def of_record(self, record: Record, first: int = 0) -> list[WatchedStep]:
+    def of_record(self, record: Record) -> list[WatchedStep]:
         steps, changed = [], record.meta.get("changed", record.counts)
         is_true = record.meta.get("max_error", ANY_ERROR) < ANY_ERROR
         if record.meta.get("missed"):
             self.skip()
-        for number in range(first, record.grid[0]):
-            when = record.epoch, record.pts[number], record.time_ns[number]
-            if self._had(*when):
+        for number in range(record.grid[0]):
+            if self._had(record.epoch, record.pts[number]):
                 continue
             if record.still and self.last and (self._base == record.same_as or self._seen_early):
                 picture = self.last.picture
@@ -99,10 +119,10 @@ class StepBuilder:
                 base = self._resolve(record)
                 picture = self._picture(base, base.grid[0] - 1, reported=True)
             else:
-                picture = self._picture(record, number, changed[number] > 0 or (self._owed and number == first))
+                picture = self._picture(record, number, changed[number] > 0 or (self._owed and number == 0))
             self._owed = number > 0 and not (record.still or is_true) and (self._owed or changed[number] > 0)
             self._base, self._seen_early = record.same_as or record.id, False
-            steps.append(self._step(record.id, *when, picture))
+            steps.append(self._take(_step_of(record, number, record.id, picture)))
         return steps
 
     def follows(self, early_frame: Record, all_read: bool) -> bool:
@@ -121,13 +141,14 @@ class StepBuilder:
             return False
         if early_frame.epoch == self.last.epoch:
             return early_frame.pts[0] <= self.last.pts
-        return early_frame.time_ns[0] <= self.last.time_ns
+        return early_frame.epoch < self.last.epoch  # not by their times, as the clock may have gone back
 
-    def of_early_frame(self, early_frame: Record) -> list[WatchedStep]:
-        entry, steps = early_frame.meta["entry"], []
+    def of_early_frame(self, early_frame: Record, after: str) -> list[WatchedStep]:
+        """`after` is the last record that was read."""
+        entry, steps = max(early_frame.meta["entry"], next_id(0, after), key=parse_id), []
         for pts, time_ns in early_frame.meta["unchanged"]:
             if self.last and self.last.epoch == early_frame.epoch and pts > self.last.pts:
-                steps.append(self._step(entry, early_frame.epoch, pts, time_ns, self.last.picture))
+                steps.append(self._take(replace(self.last, entry=entry, pts=pts, time_ns=time_ns, resumed=False)))
         picture = self._picture(early_frame, 0, early_frame.meta["changed"][0] > 0 or self._owed)
         self._owed, self._seen_early = False, True
-        return [*steps, self._step(entry, early_frame.epoch, early_frame.pts[0], early_frame.time_ns[0], picture)]
+        return [*steps, self._take(_step_of(early_frame, 0, entry, picture))]

@@ -1,16 +1,17 @@
-"""Follows one camera's records, early frames and outages with one read."""
+"""Follows one camera's records, early frames and outages with one read, which does not wait."""
 
 from collections import deque
 from dataclasses import dataclass
 
 from stillskip.coord import key
 from stillskip.errors import RecordError
-from stillskip.records import Continuity, Problem, Record, RedisStore, parse_note
+from stillskip.records import Continuity, Problem, Record, RedisStore, Trimmed, parse_note
 from stillskip.records.codec import decode_early_frame
+from stillskip.records.stores.streams import newest_id
+from stillskip.watch.items import Outage
 from stillskip.watch.notices import Notices
-from stillskip.watch.tracker import Outage
 
-_BLOCK_MS, _EARLY_FRAMES_HELD = 500, 32
+_EARLY_FRAMES_HELD = 32
 END_OF_FILE = "end of file"
 
 
@@ -39,29 +40,29 @@ class Tail:
         self._store, self._camera = store, camera
         self._notices, self._before = notices, after
         self._continuity = Continuity(camera, after, self._report)
-        self._others = {} if since_ms is None else dict.fromkeys(("glimpses", "events"), f"{since_ms}-0")
+        self._others = {  # not `since_ms` itself, which the ids would stay below if the clock went back
+            stream: newest_id(store.connection, camera, f"({since_ms}-0", stream=stream) or "0-0"
+            for stream in (("glimpses", "events") if since_ms else ())
+        }
         self.early_frames: deque[Record] = deque(maxlen=_EARLY_FRAMES_HELD)
         self.outages: deque[Outage] = deque()
         self.caught_up = False
+        self.trimmed = False  # records have left Redis before it came to them
 
     def _report(self, problem: Problem) -> None:
-        self._notices.problem(problem, self._before)
+        if isinstance(problem, Trimmed):
+            self.trimmed = self._before != "0-0"
+        else:
+            self._notices.problem(problem)
 
     @property
     def after(self) -> str:
         return self._continuity.after
 
-    def jump(self, entry: str) -> TailEntry | None:
-        """Straight to that record."""
-        found = next(self._store.entries(self._camera, entry, entry), None)
-        self._continuity = Continuity(self._camera, entry, self._report)
-        return found and TailEntry(entry, self._continuity.check(*found))
-
     def read(self, most: int) -> list[TailEntry]:
-        """Waits briefly if there is nothing."""
         positions = {key(self._camera, part): at for part, at in ({"clips": self.after} | self._others).items()}
         with self._store.connection.use() as client:
-            replies = client.xread(positions, most, _BLOCK_MS) or []
+            replies = client.xread(positions, most) or []
         found = {name.decode().rpartition(":")[2]: entries for name, entries in replies}
         self.caught_up = all(len(entries) < most for entries in found.values())
         clips = []

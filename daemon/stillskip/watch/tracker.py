@@ -1,58 +1,38 @@
 """Takes one camera's steps in order, and gives its watches' alerts and score spans. Its callbacks do all the I/O."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 from stillskip.config import Watch
-from stillskip.incidents import Scene
 from stillskip.llm.scoring import Question
-from stillskip.records import AlertEvent, Reading, Span, parse_id
+from stillskip.records import Reading, Span
 from stillskip.records.scores import scores_stream
 from stillskip.units import NS
-from stillskip.watch.alert_state import Alerter, AlertState, Observation
+from stillskip.watch.alert_state import Alerter, AlertState, EarlierWatch
+from stillskip.watch.cursor import Cursor, ReadStep
 from stillskip.watch.frame_selection import FrameSelector, ShownFrame
+from stillskip.watch.items import Item, Outage, Outcome, RecordDone
 from stillskip.watch.steps import TokenFrame, WatchedStep
 from stillskip.watch.suppression import AlertFilter
 
 _RETRY_NS = 60 * NS  # a picture that was dead-lettered, and still shows, is asked about again
 _SPAN_NS = 600 * NS
-
+_REST_NS = 2 * NS
 Read = Callable[[Sequence[TokenFrame], Sequence[Question]], None]
 Known = Callable[[Watch, WatchedStep], Reading | None]
-
-
-@dataclass(frozen=True)
-class Outage:
-    """The moment at which a camera went offline."""
-
-    time_ns: int
-    reason: str
-
-
-@dataclass(frozen=True)
-class RecordDone:
-    """A marker that all of this record's steps have been given, or never will be."""
-
-    entry: str
-
-
-@dataclass
-class Outcome:
-    """What some steps have led to."""
-
-    alerts: list[AlertEvent] = field(default_factory=list)
-    spans: list[tuple[str, Span]] = field(default_factory=list)  # those that ended, each with its stream
-    scenes: dict[str, Scene] = field(default_factory=dict)  # by the incident that each raised
-    steps: int = 0
 
 
 def question_of(watch: Watch) -> Question:
     return Question(watch.question, watch.choices)
 
 
+_scores_stream = lru_cache(1024)(scores_stream)
+
+
 def stream_of(watch: Watch) -> str:
-    return scores_stream(watch.question, watch.zone, watch.choices)
+    return _scores_stream(watch.question, watch.zone, watch.choices)
 
 
 class Tracker:
@@ -66,33 +46,34 @@ class Tracker:
         read: Read,
         known: Known = lambda watch, step: None,
         alert_filter: AlertFilter | None = None,
+        earlier: Mapping[str, Sequence[EarlierWatch]] | None = None,
+        selector: FrameSelector | None = None,
     ) -> None:
-        """Both mappings are by a watch's id. `known` gives readings that need not be asked for."""
-        self.alerters = [
-            Alerter(camera, identity, watch, alert_states[identity]) for identity, watch in watches.items()
+        """The mappings are by a watch's identity. `known` gives readings that need not be asked for."""
+        alert_filter, earlier = alert_filter or AlertFilter(), earlier or {}
+        self.cursors = [
+            Cursor(Alerter(camera, identity, watch, alert_states[identity], earlier.get(identity, ())), alert_filter)
+            for identity, watch in watches.items()
         ]
-        self.items: deque[WatchedStep | Outage | RecordDone] = deque()
+        self.items: deque[Item] = deque()
         self.growing: dict[str, Span] = {}  # by stream
-        self._streams = {alerter: stream_of(alerter.watch) for alerter in self.alerters}
-        self._read, self._known, self._selector = read, known, FrameSelector()
-        self._alert_filter = alert_filter or AlertFilter()
+        self._read, self._known, self._selector = read, known, selector or FrameSelector()
         self._last: WatchedStep | None = None
-        self._failed_ns = 0
+        self._failed_ns = self._moved_ns = 0
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a watch waits for a second opinion."""
+        return any(cursor.queue for cursor in self.cursors)
 
     @staticmethod
-    def _is_new(step: WatchedStep, state: AlertState) -> bool:
-        if step.epoch == state.epoch:
-            return step.pts > state.pts
-        return parse_id(step.entry) > parse_id(state.entry)
+    def _watch_on(cursor: Cursor, step: WatchedStep) -> Watch | None:
+        watch = cursor.watch_for(step)
+        return watch if watch and watch.is_on(step.time_ns) else None
 
     def _wanted(self, step: WatchedStep) -> list[Question]:
-        return [
-            question_of(each.watch)
-            for each in self.alerters
-            if self._is_new(step, each.state)
-            and each.watch.is_on(step.time_ns)
-            and self._known(each.watch, step) is None
-        ]
+        watches = (self._watch_on(cursor, step) for cursor in self.cursors if cursor.is_new(step))
+        return [question_of(watch) for watch in watches if watch and self._known(watch, step) is None]
 
     def _select(self, final: bool) -> None:
         items = [item for item in self.items if not isinstance(item, RecordDone)]
@@ -120,60 +101,37 @@ class Tracker:
         """Unless it is `final`, the last few steps may stay for the next call."""
         self._select(final)
         outcome = Outcome()
+        self._drain(outcome)
         while self.items:
-            match item := self.items[0]:
-                case WatchedStep() if not item.picture.readings.keys() >= set(self._wanted(item)):
-                    break
-                case WatchedStep():
-                    self._observe(item, outcome)
-                case Outage():
-                    outcome.alerts += self._go_offline(item)
-                    outcome.spans += self.close_spans()
-                case RecordDone():
-                    for state in (each.state for each in self.alerters):
-                        state.entry, state.attempts = max(state.entry, item.entry, key=parse_id), 0
+            if not isinstance(item := self.items[0], WatchedStep):
+                for cursor in self.cursors:
+                    cursor.queue.append(item)
+                outcome.spans += self.close_spans() if isinstance(item, Outage) else []
+            elif item.picture.readings.keys() >= set(self._wanted(item)):
+                self._hand_out(item, outcome)
+            else:
+                break
             self.items.popleft()
+            self._drain(outcome)
         return outcome
 
-    def _observe(self, step: WatchedStep, outcome: Outcome) -> None:
-        fresh: dict[str, Reading] = {}
-        for alerter in (each for each in self.alerters if self._is_new(step, each.state)):
-            watch, state = alerter.watch, alerter.state
-            if step.epoch != state.epoch:
-                state.candidate = None
-            state.epoch, state.pts = step.epoch, step.pts
-            if reason := watch.why_off(step.time_ns):
-                alert = alerter.end("cleared", Observation(step.entry, step.pts, step.time_ns, 0.0), reason=reason)
-            else:
-                reading = self._known(watch, step)
-                if reading is None and (reading := step.picture.readings[question_of(watch)]) is not None:
-                    fresh[self._streams[alerter]] = reading
-                alert = None if reading is None else self._judge(alerter, step, reading, outcome)
-            outcome.alerts += [alert] if alert else []
-        self._extend_spans(step, fresh, outcome)
-        self._last = step
-        outcome.steps += 1
+    def _drain(self, outcome: Outcome) -> None:
+        for cursor in self.cursors:
+            cursor.drain(outcome)
 
-    def _judge(self, alerter: Alerter, step: WatchedStep, reading: Reading, outcome: Outcome) -> AlertEvent | None:
-        watch, state, alert_filter = alerter.watch, alerter.state, self._alert_filter
-        if (
-            not isinstance(reading, str)
-            and reading >= alerter.clears_below
-            and alert_filter.is_false_positive(watch, step, reading)
-        ):
-            reading = 0.0
-        raised_ns, candidate = state.raised_ns, state.candidate
-        alert = alerter.observe(Observation(step.entry, step.pts, step.time_ns, reading))
-        if alert is None or alert["type"] != "raised":
-            return alert
-        if watch.confirm:
-            if (opinion := alert_filter.opinion(watch, step)).agrees is False:
-                state.raised, state.incident = False, None
-                state.raised_ns, state.candidate = raised_ns, candidate
-                return None
-            alert |= {"confirmed": True} if opinion.agrees else {"confirmed": False, "unconfirmed": opinion.problem}
-        outcome.scenes[alert["key"]] = alert_filter.scene(step.picture)
-        return alert
+    def _hand_out(self, step: WatchedStep, outcome: Outcome) -> None:
+        moves = self._last is None or step.picture is not self._last.picture
+        stirred = moves and self._last is not None and step.time_ns - self._moved_ns >= _REST_NS
+        fresh: dict[str, Reading] = {}
+        for cursor in (each for each in self.cursors if each.is_new(step)):
+            watch = self._watch_on(cursor, step)
+            reading = self._known(watch, step) if watch else None
+            if watch and reading is None and (reading := step.picture.readings[question_of(watch)]) is not None:
+                fresh[stream_of(watch)] = reading
+            cursor.queue.append(ReadStep(step, reading, stirred))
+        self._extend_spans(step, fresh, outcome)
+        self._last, self._moved_ns = step, step.time_ns if moves else self._moved_ns
+        outcome.steps += 1
 
     def _extend_spans(self, step: WatchedStep, readings: dict[str, Reading], outcome: Outcome) -> None:
         unbroken, scorer = self._last is not None and self._last.epoch == step.epoch, step.picture.scorer
@@ -190,7 +148,27 @@ class Tracker:
         spans, self.growing = list(self.growing.items()), {}
         return spans
 
-    def _go_offline(self, outage: Outage) -> list[AlertEvent]:
-        """It ends the incidents that had begun by then. A camera's clock may be some seconds from ours."""
-        begun = [each for each in self.alerters if (each.state.raised_ns or 0) <= outage.time_ns + 5 * NS]
-        return [alert for each in begun if (alert := each.interrupt("offline", outage.reason, outage.time_ns))]
+
+def track(
+    tracker: Tracker, items: Iterable[WatchedStep | RecordDone], outages: Iterable[Outage] = (), at_once: int = 64
+) -> Iterator[Outcome]:
+    """Takes it through stored video, to the end of `items`."""
+    waiting, epoch = sorted(outages, key=lambda each: -each.time_ns), None
+    for item in items:
+        if isinstance(item, WatchedStep):
+            while item.epoch != epoch and waiting and waiting[-1].time_ns < item.time_ns:
+                if (outage := waiting.pop()).lasts_until(item):
+                    tracker.items.append(outage)
+            epoch = item.epoch
+        tracker.items.append(item)
+        if len(tracker.items) >= at_once:
+            yield tracker.advance(final=False)
+        while tracker.undecided:
+            yield tracker.advance(final=False)
+    tracker.items += waiting[-1:]
+    outcome = tracker.advance(final=True)
+    while tracker.undecided:
+        yield outcome
+        outcome = tracker.advance(final=True)
+    outcome.spans += tracker.close_spans()
+    yield outcome

@@ -2,20 +2,33 @@
 
 import base64
 import re
+import threading
 import time
 from dataclasses import dataclass
 from typing import Any
 
 import httpx2
+import numpy as np
 
 from stillskip.config import Watch
+from stillskip.records.preview import encode
 from stillskip.redact import Url, scrub_reply
-from stillskip.runtime import http_client
+from stillskip.runtime import Scheduler, http_client
 
-_TIMEOUT_S = 20.0
-_REST_S = 30.0  # after a server has failed, alerts do not wait for it
+_WAIT_S = 20.0
+_TIMEOUT_S = 180.0  # a server that is loading its model gives that up if we hang up
+_REST_S = 30.0  # after a server has been too slow, alerts do not wait for it
 _MAX_BYTES = 2**20
-_failed: dict[Url, tuple[float, str]] = {}
+_STEADY = {"temperature": 0, "max_tokens": 32, "reasoning_effort": "none"}
+_INSTRUCTION = "Answer yes or no. If you cannot see a picture, answer blind."
+_VERDICT = re.compile(r"\W*(?:answer\W*)?(yes\b|no\s*(?:[^\w\s]|$))", re.IGNORECASE | re.MULTILINE)
+_BLIND = re.compile(
+    r"\bblind\W*$|\bno (picture|image)|(not|n.t|unable)( \w+){0,2} (see|view|access|process)"
+    r"( an?| any| the| your)? (picture|image)|text.(only|based)",
+    re.IGNORECASE,
+)
+_requests = Scheduler("confirm", threads=6, per_lane=2)
+_resting_until: dict[Url, float] = {}
 
 
 @dataclass(frozen=True)
@@ -30,51 +43,112 @@ class _NoOpinion(Exception):
     """The other model's server gave no usable answer."""
 
 
-def _call(client: httpx2.Client, url: Url, deadline: float, method: str, address: str, body: Any = None) -> Any:
-    data = b""
-    with client.stream(method, address, json=body, timeout=max(0.1, deadline - time.monotonic())) as reply:
-        if not reply.is_success:
-            raise _NoOpinion(http_client.describe_reply(reply, url))
-        for piece in reply.iter_bytes():
-            data += piece
-            if len(data) > _MAX_BYTES or time.monotonic() > deadline:
-                raise _NoOpinion("its answer does not end")
-    return httpx2.Response(200, content=data).json()
+class _BadRequest(_NoOpinion):
+    """It does not take the request in this form."""
 
 
-def _ask(url: Url, watch: Watch, picture: bytes) -> str:
-    path, mark, query = url.rest.partition("?")
-    base = path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-    deadline, key = time.monotonic() + _TIMEOUT_S, watch.confirm_key.get_secret_value() if watch.confirm_key else None
+class Judge:
+    """The client of a watch's `confirm` server."""
 
-    def address(route: str) -> str:
-        return http_client.address(Url(url.scheme, "", None, url.host, f"{base}/{route}{mark}{query}"))
+    def __init__(self, watch: Watch) -> None:
+        assert watch.confirm is not None
+        self.url, self._watch = Url.parse(watch.confirm.get_secret_value()), watch
 
-    image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"}}
-    content = [image, {"type": "text", "text": f"{watch.question}\nAnswer yes or no."}]
-    with http_client.client_for(url, _TIMEOUT_S, key) as client:
-        model = watch.confirm_model or _call(client, url, deadline, "GET", address("models"))["data"][0]["id"]
+    def _call(self, client: httpx2.Client, route: str, body: Any = None) -> Any:
+        url, deadline, data = self.url, time.monotonic() + _TIMEOUT_S, b""
+        path, mark, query = url.rest.partition("?")
+        base = path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        address = http_client.address(Url(url.scheme, "", None, url.host, f"{base}/{route}{mark}{query}"))
+        with client.stream("POST" if body else "GET", address, json=body) as reply:
+            if not reply.is_success:
+                refusal = _BadRequest if reply.status_code in (400, 422) else _NoOpinion
+                raise refusal(http_client.describe_reply(reply, url))
+            for piece in reply.iter_bytes():
+                data += piece
+                if len(data) > _MAX_BYTES or time.monotonic() > deadline:
+                    raise _NoOpinion("its answer does not end")
+        return httpx2.Response(200, content=data).json()
+
+    def _only_model(self, client: httpx2.Client) -> str:
+        """The order of a server's list changes, and its first model need not be one that can see."""
+        models = self._call(client, "models")["data"]
+        if len(models) != 1:
+            raise _NoOpinion(f"it lists {len(models)} models; name one with confirm_model")
+        return str(models[0]["id"])
+
+    def _chat(self, client: httpx2.Client, picture: bytes, text: str) -> str:
+        image = {"url": f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"}
+        content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": text}]
+        model = self._watch.confirm_model or self._only_model(client)
         body = {"model": model, "messages": [{"role": "user", "content": content}]}
-        return str(
-            _call(client, url, deadline, "POST", address("chat/completions"), body)["choices"][0]["message"]["content"]
+        try:
+            reply = self._call(client, "chat/completions", body | _STEADY)
+        except _BadRequest:  # some reasoning models refuse those options
+            reply = self._call(client, "chat/completions", body)
+        return str(reply["choices"][0]["message"]["content"]).rpartition("</think>")[2]
+
+    def _answer(self, picture: bytes, text: str, timeout_s: float) -> str:
+        key = self._watch.confirm_key
+        try:
+            with http_client.client_for(self.url, timeout_s, key.get_secret_value() if key else None) as client:
+                return self._chat(client, picture, text)
+        except httpx2.HTTPError as error:
+            raise _NoOpinion(http_client.describe_error(error)) from None
+        except (httpx2.InvalidURL, ValueError, LookupError, TypeError, RecursionError):
+            raise _NoOpinion("its reply is not a chat completion") from None
+
+    def opinion(self, picture: bytes) -> Opinion:
+        try:
+            answer = self._answer(picture, f"{self._watch.question}\n{_INSTRUCTION}", _TIMEOUT_S)
+        except _NoOpinion as error:
+            return Opinion(None, str(error))
+        if _BLIND.search(answer):
+            return Opinion(None, "it cannot see the picture; name a vision model with confirm_model")
+        if verdict := _VERDICT.match(answer):
+            return Opinion(verdict[1].lower() == "yes")
+        return Opinion(None, f"it answered neither yes nor no: {scrub_reply(answer, self.url)[:80]}")
+
+    def problem(self) -> str | None:
+        """What a test finds wrong with it: it is asked for the colour of a plain picture."""
+        green = encode(np.full((224, 224, 3), (0, 170, 0), np.uint8))
+        try:
+            answer = self._answer(green, "What colour is this picture? Answer in one word.", _WAIT_S)
+        except _NoOpinion as error:
+            return str(error)
+        said = scrub_reply(answer, self.url)[:80]
+        return (
+            None
+            if "green" in answer.lower()
+            else f"it cannot see: asked the colour of a green picture, it said {said!r}"
         )
 
 
-def second_opinion(watch: Watch, picture: bytes | None) -> Opinion:
-    assert watch.confirm is not None
-    url = Url.parse(watch.confirm.get_secret_value())
-    if picture is None:
-        return Opinion(None, "no picture of that step is stored")
-    if url in _failed and time.monotonic() < _failed[url][0]:
-        return Opinion(None, _failed[url][1])
-    try:
-        answer = _ask(url, watch, picture)
-    except (_NoOpinion, httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError) as error:
-        problem = str(error) if isinstance(error, _NoOpinion) else http_client.describe_error(error)
-        problem = problem if isinstance(error, _NoOpinion | httpx2.HTTPError) else "its reply is not a chat completion"
-        if isinstance(error, httpx2.TimeoutException):
-            _failed[url] = time.monotonic() + _REST_S, problem
-        return Opinion(None, problem)
-    if word := re.match(r"\W*(?:answer\W*)?(yes|no)\b", answer.rpartition("</think>")[2], re.IGNORECASE):
-        return Opinion(word[1].lower() == "yes")
-    return Opinion(None, f"it answered neither yes nor no: {scrub_reply(answer, url)[:80]}")
+class OpinionRequest:
+    """A question to a judge. It is a `Task` of a shared pool, and goes on even when nobody waits for it any more."""
+
+    def __init__(self, watch: Watch, picture: bytes | None) -> None:
+        self._judge, self._picture = Judge(watch), picture
+        self.lane, self.took_s = self._judge.url, 0.0
+        self._asked_at, self._answered = time.monotonic(), threading.Event()
+        self._opinion = Opinion(None, f"it gave no answer in {_WAIT_S:.0f} s")
+        if picture is None:
+            self._opinion = Opinion(None, "no picture of that step is stored")
+        if picture is None or self._asked_at < _resting_until.get(self.lane, 0):
+            self._answered.set()
+        else:
+            _requests.wake(self)
+
+    def turn(self) -> None:
+        if self._picture and time.monotonic() - self._asked_at < _WAIT_S:
+            self._opinion, self.took_s = self._judge.opinion(self._picture), time.monotonic() - self._asked_at
+            _resting_until.pop(self.lane, None)
+            self._answered.set()
+
+    def opinion(self, patient: bool) -> Opinion | None:
+        """None if it is still worth waiting for."""
+        left_s = self._asked_at + _WAIT_S - time.monotonic()
+        if not self._answered.wait(max(0, left_s) if patient else 0):
+            if left_s > 0 and not patient:
+                return None
+            _resting_until[self.lane] = time.monotonic() + _REST_S
+        return self._opinion

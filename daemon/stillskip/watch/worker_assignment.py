@@ -8,7 +8,7 @@ its own share. Two may briefly think that they own a task: the state store lets 
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from stillskip.coord import Command, parse_members, ranked
 from stillskip.records import RedisStore
@@ -22,8 +22,23 @@ class TaskShare:
 
     owned: frozenset[str] = frozenset()
     shared: frozenset[str] = frozenset()  # the tasks that others have signed up for
-    since_ms: dict[str, int] = field(default_factory=dict)  # per task: from when some worker always had
-    now_ms: int = 0  # by Redis's clock
+
+
+class WorkerTrouble(NamedTuple):
+    """Something that keeps a worker from its tasks on a camera, as the health monitor reads it."""
+
+    cause: str
+    reason: str
+    tasks: tuple[str, ...]
+
+
+@dataclass
+class SignUp:
+    """What a worker says of itself and one camera."""
+
+    tasks: set[str] = field(default_factory=set)
+    positions: dict[str, str] = field(default_factory=dict)  # how far each kind of job has read, for the lag metric
+    troubles: list[WorkerTrouble] = field(default_factory=list)
 
 
 class WorkerAssignment:
@@ -36,11 +51,12 @@ class WorkerAssignment:
         self.answered = True  # the last time, for every camera
         self._lock = threading.Lock()
 
-    def share(self, camera: str) -> TaskShare:
-        return self.shares.get(camera, TaskShare())
+    def share(self, camera: str) -> TaskShare | None:
+        """None until Redis has answered for that camera."""
+        return self.shares.get(camera)
 
-    def _conclude(self, camera: str, tasks: frozenset[str], reply: list[Any]) -> TaskShare:
-        now_ms, entries = parse_members(reply)
+    def _conclude(self, camera: str, tasks: set[str], reply: list[Any]) -> TaskShare:
+        _, entries = parse_members(reply)
         tasks_by_worker = {name: entry["tasks"] for name, entry in entries.items()}
         workers = {
             task: [name for name in ranked(tasks_by_worker, camera) if task in tasks_by_worker[name]] for task in tasks
@@ -48,27 +64,24 @@ class WorkerAssignment:
         return TaskShare(
             frozenset(task for task, names in workers.items() if names[:1] == [self._name]),
             frozenset(task for name, own in tasks_by_worker.items() if name != self._name for task in own),
-            {task: min(tasks_by_worker[name][task] or now_ms for name in names) for task, names in workers.items()},
-            now_ms,
         )
 
-    def heartbeat(self, tasks: Mapping[str, frozenset[str]], positions: Mapping[str, dict[str, str]]) -> None:
-        """Both are by camera: the tasks, and for the lag metric how far each kind of job has read.
-
-        It leaves the cameras that are no longer named. Where Redis does not answer, all stays as it was.
-        """
+    def heartbeat(self, sign_ups: Mapping[str, SignUp]) -> None:
+        """By camera. It leaves those that are no longer named. Where Redis does not answer, all stays as it was."""
 
         def heartbeat(camera: str) -> Command:
-            since_ms = {task: self.share(camera).since_ms.get(task) for task in tasks.get(camera, ())}
-            entry = {"tasks": since_ms, "positions": positions.get(camera, {})} if since_ms else None
+            own = wanted[camera]
+            entry = vars(own) | {"tasks": dict.fromkeys(sorted(own.tasks))} if own.tasks else None
             return watchers_of(camera).heartbeat(self._name, entry, self._alive_s)
 
         with self._lock:
-            wanted = dict.fromkeys(self.shares, frozenset[str]()) | dict(tasks)
+            wanted = dict.fromkeys(self.shares, SignUp()) | dict(sign_ups)
             errors: list[Exception] = []
             replies = self._store.ask_each(list(wanted), heartbeat, errors.append)
             if errors and self.answered:
                 log.error("cannot sign up for cameras; trying again", cameras=len(errors), error=str(errors[0]))
             self.answered = not errors
-            shares = self.shares | {name: self._conclude(name, wanted[name], reply) for name, reply in replies.items()}
-            self.shares = {camera: share for camera, share in shares.items() if camera in tasks}
+            shares = self.shares | {
+                name: self._conclude(name, wanted[name].tasks, reply) for name, reply in replies.items()
+            }
+            self.shares = {camera: share for camera, share in shares.items() if camera in sign_ups}

@@ -6,7 +6,7 @@ import time
 from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
 from stillskip.incidents import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
 from stillskip.llm.grounding import grounded
-from stillskip.records import single_frame
+from stillskip.records import Reader, single_frame
 from stillskip.runtime import log
 from stillskip.units import NS
 from stillskip.watch.job import WorkerContext
@@ -16,16 +16,21 @@ _TOKENS = 40
 _RECORD_WAIT_S, _ENGINE_WAIT_S = 120, 3600
 
 
+def _reader_for(context: WorkerContext, incident: Incident) -> Reader:
+    """What has only just happened is in Redis, whatever the state of the archive."""
+    return context.reader if incident.late or incident.replay else context.recent
+
+
 def _describe(context: WorkerContext, incident: Incident) -> bool:
     """False if its clip has not closed yet."""
-    reader = context.reader
+    reader = _reader_for(context, incident)
     if (record := reader.get(incident.source, incident.entry)) is None:
         return False
     whole = reader.resolve(record)
     if context.incidents.masks().withhold_record(whole):
         return True
     frame = single_frame(whole, record.nearest_step(incident.time_ns) if whole is record else whole.grid[0] - 1)
-    sentence = next(grounded(context.backends.for_record(frame), [frame], _QUESTION, _TOKENS), "")
+    sentence = next(grounded(context.llms.backends.for_record(frame), [frame], _QUESTION, _TOKENS), "")
     context.incidents.store.amend(incident.id, sentence=" ".join(sentence.split()), geometry=whole.meta.get("geometry"))
     return True
 
@@ -34,7 +39,9 @@ def _film(context: WorkerContext, incident: Incident) -> None:
     from stillskip.incidents.clips import clip_to_keep
 
     since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
-    if clip := clip_to_keep(context.reader.store, incident.source, since_ns, until_ns, context.incidents.masks()):
+    if clip := clip_to_keep(
+        _reader_for(context, incident).store, incident.source, since_ns, until_ns, context.incidents.masks()
+    ):
         context.incidents.store.keep(f"clip {incident.id}", clip)
 
 

@@ -1,4 +1,4 @@
-"""A live worker: a thread for each camera's watches, captions and health, kept in line with what is stored."""
+"""A live worker: its start, the loops that keep it going, and its stop."""
 
 import asyncio
 import threading
@@ -7,158 +7,112 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from stillskip.config import Watch, health_token, validate, zone_camera
+from stillskip.config import Watch, health_token, validate
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import RedisUnavailable
 from stillskip.fleet.placement.peers import Peers
 from stillskip.llm.questions import Answerer
-from stillskip.notify import digest
-from stillskip.notify.health_alerts import HealthAlerts
-from stillskip.notify.routes import dispatchers_of
+from stillskip.notify.entities import Entity
+from stillskip.notify.health.monitor import HealthMonitor
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records.archive import archive_name
 from stillskip.runtime import Service, log, notify, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
+from stillskip.runtime.systemd import is_part_of_up
 from stillskip.watch import metrics
-from stillskip.watch.caption_job import CaptionJob
-from stillskip.watch.job import Job, WorkerContext
-from stillskip.watch.live import WatchJob
-from stillskip.watch.plan import WatchPlan, groups
+from stillskip.watch.job import WorkerContext
+from stillskip.watch.plan import WatchGroup, WatchPlan
 from stillskip.watch.replay import Replay
+from stillskip.worker.abandoned import AbandonedIncidents
 from stillskip.worker.enrichment import do_due_tasks
+from stillskip.worker.jobs import Jobs
+from stillskip.worker.warm_up import load_model
 
 if TYPE_CHECKING:
     from stillskip.notify.home_assistant import HomeAssistant
 
-
-DELIVERY_WAIT_S = 60.0
 _STOP_S, _STALLED_S = 5.0, 60.0
+_ENGINES_EVERY_S, _SWEEP_EVERY_S = 3.0, 20.0
 
 
 class LiveWorker:
-    """The set of a worker's jobs, which it starts and retires as the settings and its peers change."""
+    """A worker that follows its cameras until it is stopped."""
 
     def __init__(
         self, service: Service, context: WorkerContext, plan: WatchPlan, peers: Peers, sinks: SinkFactory
     ) -> None:
-        self._service, self._context, self._plan, self._peers = service, context, plan, peers
-        self._sinks, self._lock = sinks, threading.Lock()  # it is held to change the jobs
-        self._basis: object = None  # of the jobs
-        self._jobs: dict[tuple[str, str], Job] = {}  # by the camera that each reads, and its kind
-        self._first_listed = set(context.store.cameras())
-        self._health_sinks = self._sinks.all_at(context.settings.notify_health)
-        self._digest_sinks = self._sinks.all_at(context.settings.notify_digest)
+        self._service, self._context, self._peers, self._sinks = service, context, peers, sinks
+        self._jobs, self._lock = Jobs(context, plan, peers, sinks), threading.Lock()  # it is held to change them
         self._home: HomeAssistant | None = None
-        self._updated_at, self._ready = time.monotonic(), False
+        self._engine_problem: str | None = None
+        self._updated_at: float | None = None  # None while the model loads
+        self._ready = False
 
     def unhealthy(self) -> str | None:
-        return "the worker has stalled" if time.monotonic() - self._updated_at > _STALLED_S else None
+        return (
+            "the worker has stalled" if self._updated_at and time.monotonic() - self._updated_at > _STALLED_S else None
+        )
 
     def unready(self) -> str | None:
         if not self._ready or self._service.stopping.is_set():
-            return "starting or stopping"
+            return "starting or stopping" if self._updated_at else "loading the model"
         if not self._context.assignment.answered:
             return "Redis does not answer"
-        return "the engine is down" if metrics.REGISTRY.get_sample_value("stillskip_watch_waiting_cameras") else None
+        return "the engine is down" if self._engine_problem or self._jobs.cameras_waiting else None
 
-    def _wanted(self) -> dict[tuple[str, str], Job]:
-        context, plan, peers = self._context, self._plan, self._peers
-        listed = context.store.cameras() if plan.takes_all else []
-        earlier, self._basis = self._basis, (plan, plan.fleet.version, peers.names, listed)
-        if earlier == self._basis:
-            return self._jobs
-        jobs: dict[tuple[str, str], Job] = {}
-        for group in plan.groups(listed):
-            if not peers.may_take(source := zone_camera(group.camera, group.zone)):
-                continue
-            job = self._jobs.get(name := (source, f"watches of {group.camera}"))
-            if not isinstance(job, WatchJob) or job.group != group:
-                dispatchers = dispatchers_of(context, self._sinks, group, named=True, replay=False)
-                job = WatchJob(context, group, dispatchers, self._is_newcomer(group.camera) and job is None)
-            jobs[name] = job
-        for camera in filter(peers.may_take, plan.captioned(listed)):
-            name = camera, "captions"
-            jobs[name] = self._jobs.get(name) or CaptionJob(context, camera, self._is_newcomer(camera))
-        for camera in filter(peers.may_take, plan.cameras(listed)) if self._health_sinks else ():
-            jobs[camera, "health"] = self._jobs.get((camera, "health")) or HealthAlerts(
-                context, camera, self._health_sinks
+    def _check_engines(self) -> None:
+        """On a quiet night no frame would find out that it is down."""
+        self._engine_problem = self._context.llms.backends.engines.problem()
+
+    def _update(self) -> None:
+        jobs, context, self._updated_at = self._jobs, self._context, time.monotonic()
+        self._peers.stats = metrics.totals() | {"cameras": jobs.cameras_owned}
+        self._peers.heartbeat(self.unready())
+        try:
+            replanned = jobs.update(self._engine_problem)
+        except RedisUnavailable:
+            context.assignment.answered = False
+            return
+        if self._home:
+            self._home.own(
+                Entity.of(context.settings, job.group.camera, registration, watch)
+                for job in jobs.watch_jobs
+                for registration in job.registered.values()
+                if (watch := job.group.watches.get(registration.id))
             )
-        if self._digest_sinks:
-            name = digest.SOURCE, "digest"
-            jobs[name] = self._jobs.get(name) or digest.DigestJob(context, self._digest_sinks)
-        return jobs
+            if replanned and not jobs.plan.given:
+                self._home.plan(jobs.groups)
 
-    def _open_home(self) -> None:
+    def _settle(self) -> None:
+        """Brings the jobs in line with the plan, and waits until they have taken it up."""
+        with self._lock:
+            self._update()
+        wait_while(lambda: not self._jobs.begun, _STOP_S)
+
+    def _reload(self, load_plan: Callable[[], WatchPlan]) -> None:
+        plan, jobs = load_plan(), self._jobs
+        with self._lock:
+            with suppress(RedisUnavailable):
+                jobs.first_listed |= set(self._context.store.cameras())
+            self._peers.fleet = self._context.incidents.fleet = plan.fleet
+            jobs.plan = plan
+        self._settle()
+        log.info("configuration reloaded", cameras=len(self._context.assignment.shares))
+
+    def _start(self) -> None:
+        service, context, plan = self._service, self._context, self._jobs.plan
+        listed = sorted(self._jobs.first_listed)
+        groups, captioned = plan.groups(listed), plan.captioned(listed)
+        if groups or captioned or is_part_of_up():
+            load_model(context, groups, captioned)
         if broker := self._sinks.broker:
             from stillskip.notify.home_assistant import HomeAssistant
 
-            self._home = home = HomeAssistant(broker, self._context)
-            broker.start()
-            self._service.start_thread("home assistant", home.run, self._service.stopping.is_set)
-
-    def _is_newcomer(self, camera: str) -> bool:
-        return camera not in self._first_listed and not self._plan.names(camera)
-
-    def _update(self, reloaded: bool = False) -> None:
-        """Brings the jobs in line with the assignment, and signs up for them."""
-        self._updated_at, earlier = time.monotonic(), self._jobs
-        self._peers.stats = metrics.totals() | {"cameras": sum(bool(job.owned()) for job in self._jobs.values())}
-        self._peers.heartbeat(self.unready() if self._ready else None)
-        try:
-            self._jobs = self._wanted()
-        except RedisUnavailable:
-            self._context.assignment.answered = False
-            return
-        for name, job in earlier.items():
-            if (successor := self._jobs.get(name)) is not job:
-                self._retire(job, successor, reloaded)
-        tasks: dict[str, frozenset[str]] = {}
-        positions: dict[str, dict[str, str]] = {}
-        for job in self._jobs.values():
-            tasks[job.source] = tasks.get(job.source, frozenset()) | job.tasks
-            if position := job.position:
-                positions.setdefault(job.source, {})[job.kind] = position
-        with suppress(RedisUnavailable):
-            self._context.assignment.heartbeat(tasks, positions)
-        for name, job in self._jobs.items():
-            if earlier.get(name) is not job:
-                self._service.start_thread(job.kind, job.run)
-        if self._home:
-            self._home.own([(job.group, job.owned()) for job in self._jobs.values() if isinstance(job, WatchJob)])
-
-    def _retire(self, job: Job, successor: Job | None, reloaded: bool) -> None:
-        """Workers reload their files one by one, but all follow a stored change."""
-        if isinstance(job, WatchJob):
-            others = self._context.assignment.share(job.source).shared if reloaded else frozenset()
-            groups = self._plan.groups_of(job.group.camera)
-            job.removed = job.tasks - others - {identity for group in groups for identity in group.watches}
-            if self._home and job.removed:
-                self._home.withdraw(job.group, job.removed, groups)
-        job.stopping.set()
-        for dispatcher in job.dispatchers:  # it has a while to say that an incident is over
-            timer = threading.Timer(DELIVERY_WAIT_S, dispatcher.stopping.set)
-            timer.daemon = True
-            timer.start()
-
-    def _reload(self, load_plan: Callable[[], WatchPlan]) -> None:
-        with self._lock:
-            self._plan = load_plan()
-            self._peers.fleet = self._context.incidents.fleet = self._plan.fleet
-            self._first_listed |= {job.source for job in self._jobs.values()}
-            with suppress(RedisUnavailable):
-                self._first_listed |= set(self._context.store.cameras())
-            self._update(reloaded=True)
-        self._wait_until_begun()
-        log.info("configuration reloaded", cameras=len(self._context.assignment.shares))
-
-    def _wait_until_begun(self) -> None:
-        wait_while(lambda: not all(job.begun.is_set() for job in self._jobs.values()), _STOP_S)
-
-    def _start(self) -> None:
-        self._open_home()
-        self._update()
-        self._wait_until_begun()
+            self._home = HomeAssistant(broker, context)
+            service.start_thread("home assistant", self._home.run, service.stopping.is_set)
+        service.start_thread("poller", self._jobs.poller.run, service.stopping)
+        self._settle()
         self._ready = True
 
     def _keep_up(self) -> None:
@@ -169,34 +123,44 @@ class LiveWorker:
 
     def _stop(self) -> None:
         with self._lock:
-            for job in self._jobs.values():
-                job.stopping.set()
-        dispatchers = [dispatcher for job in self._jobs.values() for dispatcher in job.dispatchers]
-        wait_while(lambda: self._service.busy or any(each.busy for each in dispatchers), _STOP_S)
-        for dispatcher in dispatchers:
-            dispatcher.stopping.set()
-        wait_while(lambda: any(each.busy for each in dispatchers), 1)
+            self._jobs.stop()
+        wait_while(lambda: self._jobs.busy or self._service.busy, _STOP_S)
+        self._jobs.router.stop()
         with suppress(RedisUnavailable):
-            self._context.assignment.heartbeat({}, {})
+            self._context.assignment.heartbeat({})
         self._peers.leave()
-        if broker := self._sinks.broker:
-            broker.close()
+        self._sinks.close()
 
     def _try_watch(self, camera: str, watch: dict[str, Any], since_ns: int, until_ns: int) -> Iterator[Payload]:
-        (group,) = groups(camera, [validate(Watch, watch)])
-        return ({"reached_ns": reached_ns} for reached_ns in Replay(self._context, group).trial(since_ns, until_ns))
+        tried = validate(Watch, watch)
+        replay = Replay(self._context, WatchGroup(camera, tried.zone, {"trial": tried}))
+        return ({"reached_ns": reached_ns} for reached_ns in replay.trial(since_ns, until_ns))
+
+    def _start_loops(self) -> None:
+        service, context = self._service, self._context
+        service.repeat("jobs", self._keep_up, min(0.75, context.settings.reclaim_after / 4))
+        service.repeat("incidents", lambda: do_due_tasks(context, service.stopping), 0.5)
+        service.repeat("abandoned", AbandonedIncidents(context).sweep, _SWEEP_EVERY_S)
+        if context.llms.backends.engines.all:
+            service.repeat("engines", self._check_engines, _ENGINES_EVERY_S)
+        if not is_part_of_up():
+            HealthMonitor(context.store, lambda: self._jobs.plan, self._sinks, "worker").start(service)
+
+    async def _work(self, pool: RequestPool, load_plan: Callable[[], WatchPlan]) -> None:
+        service, context = self._service, self._context
+        await asyncio.to_thread(self._start)
+        handlers = Answerer(context.reader, context.llms.backends, context.incidents.masks).handlers
+        pool.serve({**handlers, "try": self._try_watch}, service)
+        self._start_loops()
+        service.on_reload(lambda: asyncio.to_thread(self._reload, load_plan))
+        service.ready("watching")
 
     async def run(self, load_plan: Callable[[], WatchPlan]) -> None:
-        service, context, settings = self._service, self._context, self._context.settings
+        service, settings = self._service, self._context.settings
         probes = Probes(metrics_of(metrics.REGISTRY), self.unready, self.unhealthy)
-        handlers = Answerer(context.reader, context.backends, context.incidents.masks).handlers
-        pool = RequestPool(context.store.connection, "worker", archive_name(settings.archive))
+        pool = RequestPool(self._context.store.connection, "worker", archive_name(settings.archive))
         async with serving_health(probes, settings.worker_http, health_token(settings)):
-            pool.serve({**handlers, "try": self._try_watch}, service)
-            await asyncio.to_thread(self._start)
-            service.repeat("jobs", self._keep_up, min(0.75, settings.reclaim_after / 4))
-            service.repeat("incidents", lambda: do_due_tasks(context, service.stopping), 0.5)
-            service.on_reload(lambda: asyncio.to_thread(self._reload, load_plan))
-            service.ready("watching")
-            await service.stopped()
+            service.start_task(self._work(pool, load_plan))
+            await service.stopped(lambda: self._engine_problem or self.unready(), self.unhealthy)
+            service.cancel_tasks()
             await asyncio.gather(asyncio.to_thread(pool.leave), asyncio.to_thread(self._stop))

@@ -5,26 +5,29 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stillskip.config import Config, zone_camera
+from stillskip.config.checks import wording_warning
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.peers import Peers
 from stillskip.fleet.store import ConfigStore
 from stillskip.incidents import IncidentService
 from stillskip.llm.backends import Backends
 from stillskip.llm.questions import open_reader
-from stillskip.notify.routes import dispatchers_of
+from stillskip.notify.routes import replay_dispatchers
 from stillskip.notify.sinks.incidents import IncidentSink
-from stillskip.notify.sinks.registry import SinkFactory
+from stillskip.notify.sinks.registry import SinkFactory, check_configured_sinks
 from stillskip.records import AlertEvent, Caption, Reader, RedisStore
 from stillskip.runtime import Service, log, wait_while
 from stillskip.runtime.machine import usable_cores
 from stillskip.watch.caption_job import CaptionReplay
 from stillskip.watch.job import WorkerContext
-from stillskip.watch.llm_client import Stopped
+from stillskip.watch.llm_client import Llms, Stopped
 from stillskip.watch.plan import WatchPlan, WatchRequest
 from stillskip.watch.replay import Replay
 from stillskip.watch.worker_assignment import WorkerAssignment
 from stillskip.worker.enrichment import do_task
-from stillskip.worker.live_worker import DELIVERY_WAIT_S, LiveWorker
+from stillskip.worker.live_worker import LiveWorker
+
+_DELIVERY_WAIT_S = 60.0
 
 
 def _replay(service: Service, context: WorkerContext, plan: WatchPlan, sinks: SinkFactory, sinks_given: bool) -> None:
@@ -32,11 +35,7 @@ def _replay(service: Service, context: WorkerContext, plan: WatchPlan, sinks: Si
     listed, stopping = context.reader.cameras(), service.stopping
     groups = plan.groups(listed)
     with_redis = groups if context.reader.store.growing else ()
-    dispatchers = [
-        each for group in with_redis for each in dispatchers_of(context, sinks, group, sinks_given, replay=True)
-    ]
-    for dispatcher in dispatchers:
-        dispatcher.begin()
+    dispatchers = [each for group in with_redis for each in replay_dispatchers(context, sinks, group, sinks_given)]
     replays: list[Replay | CaptionReplay] = [Replay(context, group) for group in groups]
     replays += [CaptionReplay(context, camera) for camera in plan.captioned(listed)]
 
@@ -52,7 +51,7 @@ def _replay(service: Service, context: WorkerContext, plan: WatchPlan, sinks: Si
         replay.stopping.set()
     for dispatcher in dispatchers:
         dispatcher.wake()
-    wait_while(lambda: any(each.busy for each in dispatchers) and not stopping.is_set(), DELIVERY_WAIT_S)
+    wait_while(lambda: any(each.busy for each in dispatchers) and not stopping.is_set(), _DELIVERY_WAIT_S)
     if stopping.is_set():
         return
     if not any(replay.llm.answers for replay in replays):
@@ -81,16 +80,6 @@ def _check_stored(reader: Reader, request: WatchRequest) -> None:
             log.warning("this camera has not published yet; waiting for it", camera=source)
 
 
-def _check_sinks(config: Config, request: WatchRequest) -> None:
-    """An address that cannot work is refused now. Nothing is contacted."""
-    sinks, of_cameras = (
-        SinkFactory(config.settings, "check"),
-        (w for each in config.cameras().values() for w in each.watch),
-    )
-    for watch in (*request.watches, *config.settings.watch, *of_cameras):
-        list(sinks.of(watch))
-
-
 def run_worker(
     service: Service,
     load: Callable[[], Config],
@@ -105,20 +94,24 @@ def run_worker(
     def load_plan(loaded: Config) -> WatchPlan:
         if loaded.settings.fleet != settings.fleet:
             raise StillskipError("fleet has changed, which needs a restart")
-        _check_sinks(loaded, request)
-        return WatchPlan(ConfigStore.followed(loaded, store.connection), request)
+        check_configured_sinks(loaded, request.watches)
+        plan = WatchPlan(ConfigStore.followed(loaded, store.connection), request)
+        plan.check()
+        for watch in request.watches:
+            if warning := wording_warning(watch.question):
+                log.warning(warning, question=watch.question)
+        return plan
 
     plan = load_plan(config)
     peers = Peers(plan.fleet, "worker", pooled=not plan.given)
-    sinks = SinkFactory(settings, peers.name)
+    sinks = SinkFactory(settings, None if request.replay else peers.name)
     reader = open_reader(settings, may_lack_redis=request.replay)
     _check_stored(reader, request)
     # The daemon is often on the same machine, and threads that compete for cores spend them on waiting.
     backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2), on_failure=service.fail)
     assignment = WorkerAssignment(store, settings.reclaim_after, peers.name)
-    context = WorkerContext(
-        settings, reader, store, backends, assignment, show, IncidentService(settings, reader.store, plan.fleet)
-    )
+    llms, incidents = Llms(backends, settings.engine_requests), IncidentService(settings, reader.store, plan.fleet)
+    context = WorkerContext(settings, reader, Reader(store), store, llms, assignment, show, incidents)
     if request.replay:
         _replay(service, context, plan, sinks, sinks_given=bool(request.watches))
     else:

@@ -172,7 +172,11 @@ def test_kernels_that_do_not_load_give_way_to_torch_with_a_warning(small):
 
 @pytest.mark.parametrize(
     ("capability", "live"),
-    [((9, 0), True), ((9, 0), False), pytest.param(T4, True, marks=pytest.mark.long)],
+    [
+        ((9, 0), True),
+        pytest.param((9, 0), False, marks=pytest.mark.long),
+        pytest.param(T4, True, marks=pytest.mark.long),
+    ],
     ids=["camera", "file", "plain torch"],
 )
 def test_out_of_memory_at_each_allocation_keeps_the_account_whole_and_reuse_returns(small, capability, live):
@@ -293,7 +297,7 @@ def test_280_qwen_cameras_that_change_whole_stay_within_an_80_gb_card(full_size_
     assert card.counts["captures"] == captures == 28
 
 
-@pytest.mark.parametrize("model_type", ["qwen3_vl", "nemotron_h_omni"])
+@pytest.mark.parametrize("model_type", ["qwen3_vl", pytest.param("nemotron_h_omni", marks=pytest.mark.long)])
 def test_no_scheduled_batch_needs_a_graph_that_was_not_captured(tiny, model_type, monkeypatch):
     monkeypatch.undo()
     with SimulatedCard(hollow=True):

@@ -111,7 +111,7 @@ def test_whip_from_ffmpeg(namespace, own, start, tmp_path):
     until(lambda: daemon.status("cam")["clips"] >= 2, 30, lambda: sender.text() + daemon.text())
 
 
-@pytest.mark.parametrize("codec", ["vp8", "h264"])
+@pytest.mark.parametrize("codec", [pytest.param("vp8", marks=pytest.mark.long), "h264"])
 def test_a_lazy_whip_camera_is_asked_for_keyframes_and_rests(namespace, own, start, reader, tmp_path, codec):
     daemon = start({"phone": "whip"}, decode="lazy")
     own(Process([*SENDER, f"{daemon.url}/whip/phone", TOKEN, codec], tmp_path / "sender"))

@@ -17,6 +17,7 @@ from stillskip.errors import CameraTaken
 from stillskip.pipeline.publish.cursor import Cursor
 from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.pipeline.publish.sequencer import Sequencer
+from stillskip.runtime.clock import uptime_s
 
 CLIPS = "stillskip:{cam}:clips"
 
@@ -207,3 +208,25 @@ def test_repairs_count_in_the_spool_the_streams_bound_and_the_metrics(own, redis
     assert counts["repair_bytes"] == 4 * 12 * 680 < counts["bytes"] - 4 * records[0].rows.nbytes
     kept = list(reader.range("cam"))
     assert [record.refill().tobytes() for record in kept] == [record.refill().tobytes() for record in records[2:]]
+
+
+@pytest.mark.parametrize(("step_s", "kept"), [(86400, 3), (-86400, 3), (0, 1)])
+def test_a_step_of_the_clock_expires_nothing_and_the_passing_of_time_does(
+    own, redis, tmp_path, monkeypatch, step_s, kept
+):
+    writer = own(Writer(redis.url, tmp_path, max_age=600)).put(make_record(0), make_record(1))
+    passed_s = 0 if step_s else 700
+    moved = """
+    redis.call('HINCRBY', KEYS[1], 'claimed_s', -ARGV[1])
+    for n, line in ipairs(redis.call('LRANGE', KEYS[2], 0, -1)) do
+      local rest, written = string.match(line, '(.*) (%d+)')
+      redis.call('LSET', KEYS[2], n - 1, rest .. ' ' .. (written - ARGV[1]))
+    end"""  # which is to Redis as if its clock had moved
+    monkeypatch.setattr("stillskip.pipeline.publish.sequencer.uptime_s", lambda: uptime_s() + passed_s)
+    redis.client.eval(moved, 2, "stillskip:{cam}:state", "stillskip:{cam}:sizes", step_s + passed_s)
+    until(lambda: abs(int(redis.client.hget("stillskip:{cam}:state", "claimed_s")) - time.time()) < 10)
+    writer.put(make_record(2))
+    assert (
+        redis.client.xlen("stillskip:{cam}:clips"),
+        round(int(redis.client.hget("stillskip:{cam}:state", "skew_s")), -2),
+    ) == (kept, step_s)

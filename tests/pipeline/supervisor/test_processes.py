@@ -95,7 +95,9 @@ def test_only_the_device_has_torch_and_nothing_outlives_kill_9(own, start, tmp_p
     assert not any("stillskip" in name for name in set(os.listdir("/dev/shm")) - named_before)
 
 
-@pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGSTOP], ids=["crash", "freeze"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGSEGV, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)], ids=["crash", "freeze"]
+)
 def test_an_ingest_process_is_replaced_and_only_its_cameras_get_a_gap(start, live, mediamtx, reader, number):
     cameras = dict.fromkeys("abcd", mediamtx.url())
     daemon = start(cameras, ingest_processes=2, steps=16)

@@ -21,14 +21,16 @@ from rig.made import camera
 from rig.product import cli
 from stillskip.console.serialization import trouble
 from stillskip.models import family_named
+from stillskip.pipeline.ingest.camera_run import CameraRun
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
-from stillskip.pipeline.messages import shared
-from stillskip.pipeline.messages.channel import Channel, Closed
+from stillskip.pipeline.messages import Channel, shared
+from stillskip.pipeline.messages.channel import Closed
 from stillskip.pipeline.messages.ingest import State
 from stillskip.pipeline.messages.steps import Announce, CellChange, Stamp
 from stillskip.pipeline.supervisor import ingest_pool, isolation
 from stillskip.pipeline.supervisor.camera_health import CameraHealth
 from stillskip.pipeline.usage import Usage, UsageLog
+from stillskip.records import Jpeg
 from stillskip.records.events import Gap, Offline
 from stillskip.runtime import machine
 
@@ -264,3 +266,12 @@ def test_inside_a_real_cgroup(small, request):
     threads, processes, budget = map(int, result.stdout.split())
     assert (threads, processes) == (1, 1)
     assert 0.3 * 2**31 < budget < 0.6 * 2**31
+
+
+def test_pictures_for_a_supervisor_that_has_stopped_reading_are_bounded_and_counted():
+    ours, theirs = socket.socketpair()
+    run = SimpleNamespace(_supervisor=Channel(ours), _usage=UsageLog(), _number=1)
+    for number in range(1000):
+        CameraRun._keep_picture(run, Jpeg(number, os.urandom(100_000)))
+    assert run._usage.take().counts["pictures_lost"] > 600
+    theirs.close()

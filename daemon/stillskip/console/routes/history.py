@@ -1,6 +1,7 @@
 """A camera's past: its pictures, clips, timeline and episodes."""
 
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 from aiohttp import web
@@ -11,14 +12,18 @@ from stillskip.archive.library import Library
 from stillskip.console.context import CONTEXT, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import TimeRange, camera_of, clip_reply, jpeg_reply, picture_path, read
+from stillskip.errors import NotFound
+from stillskip.fleet.store.documents import WATCH
 from stillskip.incidents import IncidentQuery
 from stillskip.records import Period
+from stillskip.records.coverage.watches import registrations
 from stillskip.runtime.http_server import HttpError
 from stillskip.units import iso_time
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"
 _BARS, _PERIODS, _TIMELINE_S = 240, 2000, 31 * 86400
+_WATCHES = 8  # on a timeline
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,15 @@ class Bar:
 
 
 @dataclass(frozen=True)
+class WatchCoverage:
+    """What one watch has watched over a range of time."""
+
+    id: str
+    title: str
+    periods: list[Period]
+
+
+@dataclass(frozen=True)
 class Timeline:
     """A camera's coverage, activity and incidents over a range of time."""
 
@@ -40,6 +54,7 @@ class Timeline:
     periods: list[Period]
     activity: list[Bar]
     incidents: list[dict[str, Any]]
+    watches: list[WatchCoverage]
 
 
 class Episodes(TimeRange):
@@ -47,6 +62,16 @@ class Episodes(TimeRange):
 
     camera: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$", description="a camera's name")
     limit: int = Field(50, ge=1, le=1000, description="in [1, 1000]")
+
+
+def _watch_titles(library: Library, camera: str) -> dict[str, str]:
+    """By id: those that workers have had, and stored ones that none has."""
+    titles = {each.id: each.title for each in registrations(library.redis.watch_states(camera))}
+    fleet = library.incidents.fleet
+    stored = fleet.layers(camera).watches() if camera in fleet.names else {}
+    for item, watch in stored.items():
+        titles.setdefault(item.removeprefix(WATCH), watch.get("name") or watch.get("preset") or watch["question"])
+    return titles
 
 
 def bars(times_ns: list[int], since_ns: int, until_ns: int) -> list[Bar]:
@@ -66,7 +91,7 @@ def coarse(periods: list[Period], width_ns: int) -> list[Period]:
         return periods
     fewer: list[Period] = []
     for period in periods:
-        follows_its_kind = len(fewer) > 1 and period.kind == fewer[-2].kind != fewer[-1].kind == "recorded"
+        follows_its_kind = len(fewer) > 1 and period.kind == fewer[-2].kind != fewer[-1].kind in ("recorded", "watched")
         if follows_its_kind and period.since_ns - fewer[-2].until_ns < width_ns:
             period = period.during(fewer[-2].since_ns, period.until_ns)
             del fewer[-2:]
@@ -96,12 +121,32 @@ async def timeline(request: web.Request) -> web.Response:
     camera, (since_ns, until_ns) = camera_of(request), query(request, TimeRange).closed_ns(3600, _TIMELINE_S)
 
     def gather(library: Library) -> Timeline:
-        periods = coarse(library.reader.coverage(camera, since_ns, until_ns), (until_ns - since_ns) // _PERIODS)
+        width_ns = (until_ns - since_ns) // _PERIODS
+        periods = coarse(library.reader.coverage(camera, since_ns, until_ns), width_ns)
+        watches = [
+            WatchCoverage(name, title, coarse(library.reader.watched(camera, name, since_ns, until_ns), width_ns))
+            for name, title in islice(_watch_titles(library, camera).items(), _WATCHES)
+        ]
         activity = bars(library.reader.store.picture_times(camera, since_ns, until_ns), since_ns, until_ns)
         incidents = library.incidents.page(IncidentQuery(camera, since_ns=since_ns, limit=_BARS).until(until_ns))
-        return Timeline(since_ns, until_ns, periods, activity, [each.shown() for each in incidents])
+        return Timeline(since_ns, until_ns, periods, activity, [each.shown() for each in incidents], watches)
 
     return web.json_response(asdict(await read(request, gather)))
+
+
+@routes.described(
+    "get", _CAMERA + "/watches/{watch}/watched", "What it has watched, and not", {200: list[Period]}, query=TimeRange
+)
+async def watched(request: web.Request) -> web.Response:
+    camera, watch = camera_of(request), request.match_info["watch"]
+    since_ns, until_ns = query(request, TimeRange).closed_ns(3600, _TIMELINE_S)
+
+    def gather(library: Library) -> list[Period]:
+        if watch not in _watch_titles(library, camera):
+            raise NotFound(f"camera {camera} has no watch {watch[:128]}")
+        return library.reader.watched(camera, watch, since_ns, until_ns)
+
+    return web.json_response(list(map(asdict, await read(request, gather))))
 
 
 @routes.described("delete", _CAMERA + "/history", "Delete its past, in Redis and the archive", {200: list[str]})

@@ -43,7 +43,7 @@ class TimeRange(Strict):
 
     def closed_ns(self, usual_s: float, longest_s: float) -> tuple[int, int]:
         since_ns, until_ns = self.ends_ns()
-        until_ns = until_ns or min(time.time_ns(), (since_ns or 2**62) + round(longest_s * NS))
+        until_ns = until_ns or time.time_ns()
         since_ns = since_ns or max(0, until_ns - round(usual_s * NS))
         if not 0 < until_ns - since_ns <= (longest_s + 1) * NS:
             raise ConfigError(f"the range must end after it begins, and be at most {longest_s:.0f} s")

@@ -12,16 +12,17 @@ from pydantic import Field
 
 from stillskip.archive.library import Library
 from stillskip.config import Strict
-from stillskip.console.context import CONTEXT, ConsoleContext, query
+from stillskip.console.context import CONTEXT, TROUBLES, ConsoleContext, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
-from stillskip.console.serialization import describe_watches, trouble
+from stillskip.console.serialization import describe_watches, trouble, with_troubles
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status
 from stillskip.fleet.placement.members import Members
 from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.documents import WATCH
 from stillskip.incidents import IncidentQuery
+from stillskip.notify.troubles import Trouble
 from stillskip.pipeline.usage import COUNTERS
 from stillskip.runtime import SingleFlight
 
@@ -130,7 +131,7 @@ async def overview(request: web.Request) -> web.Response:
     )
 
 
-def _watches(fleet: ConfigStore, page: Page) -> dict[str, Any]:
+def _watches(fleet: ConfigStore, page: Page, troubles: dict[str, list[Trouble]]) -> dict[str, Any]:
     words = page.filter.strip().lower()
     matching = [
         (name, item)
@@ -141,7 +142,7 @@ def _watches(fleet: ConfigStore, page: Page) -> dict[str, Any]:
     shown = []
     for name, item in matching[page.offset :][: page.limit]:
         with suppress(StillskipError):  # its tile says what is wrong with it
-            own = describe_watches(fleet.stored(name))
+            own = with_troubles(describe_watches(fleet.stored(name)), troubles.get(name, ()))
             shown += [watch | {"camera": name} for watch in own if WATCH + watch["id"] == item]
     return {"matching": len(matching), "watches": shown}
 
@@ -150,7 +151,8 @@ def _watches(fleet: ConfigStore, page: Page) -> dict[str, Any]:
 async def all_watches(request: web.Request) -> web.Response:
     cluster, page = request.app[CONTEXT].cluster, query(request, Page)
     await cluster.refresh()
-    return web.json_response(await asyncio.to_thread(_watches, cluster.fleet, page))
+    troubles = await request.app[TROUBLES].get() or {}
+    return web.json_response(await asyncio.to_thread(_watches, cluster.fleet, page, troubles))
 
 
 def _redis_memory(library: Library) -> dict[str, int] | None:

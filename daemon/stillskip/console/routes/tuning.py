@@ -9,19 +9,20 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.config import RAISE_AT, Strict, Watch, ZoneName, validate
+from stillskip.config import RAISE_AT, Strict, Table, Watch, ZoneName, validate
 from stillskip.config.watch import PRESETS
 from stillskip.console.context import CONTEXT, json_body, named_camera, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, camera_of, lines_reply, read
 from stillskip.console.routes.questions import to_worker
 from stillskip.coord.rpc import Payload
-from stillskip.errors import NotFound
+from stillskip.fleet.store import Editor
 from stillskip.records import Span
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"
 _SCORES_S, _TRIAL_S = 31 * 86400, 86400
+_OUTCOMES = {200: list[dict[str, Any]]}
 
 
 class Scored(TimeRange):
@@ -72,12 +73,33 @@ async def try_watch(request: web.Request) -> web.StreamResponse:
     return await lines_reply(request, _trial(request.app[LIBRARY], camera, scored))
 
 
-@routes.described("post", _CAMERA + "/watches/{watch}/test", "Send a test to its sinks", {200: list[dict[str, Any]]})
-async def test_sinks(request: web.Request) -> web.Response:
+def _scratch_editor(request: web.Request, changes: Table) -> Editor:
+    """Only where edits are allowed may a request say where to send."""
+    cluster = request.app[CONTEXT].cluster
+    if changes:
+        cluster.check_editable()
+    return cluster.fleet.scratch_editor(named_camera(request)[0])
+
+
+async def _test(request: web.Request, editor: Editor, identity: str) -> web.Response:
     from stillskip.notify.sinks.registry import tested
 
-    stored, identity = request.app[CONTEXT].cluster.fleet.stored(named_camera(request)[0]), request.match_info["watch"]
-    if identity not in stored.watch_ids:
-        raise NotFound(f"camera {stored.camera.name} has no watch {identity[:128]}")
+    stored = editor.layers.stored()
     watch = stored.camera.watch[stored.watch_ids.index(identity)]
     return web.json_response(await read(request, lambda library: tested(library.settings, [watch])))
+
+
+@routes.described("post", _CAMERA + "/watches/{watch}/test", "Send a test to its sinks", _OUTCOMES, dict[str, Any])
+async def test_sinks(request: web.Request) -> web.Response:
+    """A body holds changes to test it with. They are not saved."""
+    changes, identity = await json_body(request) if request.can_read_body else {}, request.match_info["watch"]
+    editor = _scratch_editor(request, changes)
+    editor.patch_watch(identity, changes)
+    return await _test(request, editor, identity)
+
+
+@routes.described("post", _CAMERA + "/test-watch", "Send a test to the sinks of an unsaved watch", _OUTCOMES, Watch)
+async def test_new_watch(request: web.Request) -> web.Response:
+    values = await json_body(request)
+    editor = _scratch_editor(request, values)
+    return await _test(request, editor, editor.put_watch(values))

@@ -8,10 +8,10 @@ from aiohttp import web
 from pydantic import Field
 
 from stillskip.config import Seconds, Strict, Watch, validate
-from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
+from stillskip.console.context import CONTEXT, TROUBLES, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
-from stillskip.console.serialization import SHOWN_WATCH, describe_watches
-from stillskip.errors import Conflict, NotFound
+from stillskip.console.serialization import SHOWN_WATCH, Described, describe_watches, with_troubles
+from stillskip.errors import NotFound
 from stillskip.fleet.store import Editor
 
 routes = Routes()
@@ -25,11 +25,18 @@ class Snooze(Strict):
     seconds: Seconds = Field(alias="for", ge=0, le=366 * 86400, description="from 0s, which ends a snooze, to 366d")
 
 
-def _reply(request: web.Request, camera: str, identity: str, status: int = 200) -> web.Response:
+async def _described(request: web.Request, camera: str) -> tuple[list[Described], dict[str, str]]:
+    """Its watches, and the headers of a reply with any of them."""
     stored = request.app[CONTEXT].cluster.fleet.stored(camera)
-    if (watch := next((each for each in describe_watches(stored) if each["id"] == identity), None)) is None:
+    troubles = (await request.app[TROUBLES].get() or {}).get(camera, ())
+    return with_troubles(describe_watches(stored), troubles), {"ETag": f'"{stored.revision}"'}
+
+
+async def _reply(request: web.Request, camera: str, identity: str, status: int = 200) -> web.Response:
+    watches, headers = await _described(request, camera)
+    if (watch := next((each for each in watches if each["id"] == identity), None)) is None:
         raise NotFound(f"camera {camera} has no watch {identity[:128]}")
-    return web.json_response(watch, status=status, headers={"ETag": f'"{stored.revision}"'})
+    return web.json_response(watch, status=status, headers=headers)
 
 
 async def _patch(request: web.Request, values: dict[str, Any]) -> web.Response:
@@ -39,13 +46,13 @@ async def _patch(request: web.Request, values: dict[str, Any]) -> web.Response:
         named_revision(request, values),
     )
     await edit(request, camera, lambda editor: editor.patch_watch(identity, values), revision)
-    return _reply(request, camera, identity)
+    return await _reply(request, camera, identity)
 
 
 @routes.described("get", _ALL, "A camera's watches", {200: list[SHOWN_WATCH]})  # type: ignore[valid-type]
 async def list_watches(request: web.Request) -> web.Response:
-    stored = request.app[CONTEXT].cluster.fleet.stored(named_camera(request)[0])
-    return web.json_response(describe_watches(stored), headers={"ETag": f'"{stored.revision}"'})
+    watches, headers = await _described(request, named_camera(request)[0])
+    return web.json_response(watches, headers=headers)
 
 
 @routes.described("post", _ALL, "Add a watch", {201: SHOWN_WATCH}, Watch)
@@ -53,23 +60,27 @@ async def add_watch(request: web.Request) -> web.Response:
     (camera, _), body = named_camera(request), await json_body(request)
 
     def add(editor: Editor) -> str:
-        if body.get("name") and any(each.name == body["name"] for each in editor.layers.checked_watches().values()):
-            raise Conflict(f"camera {camera} has a watch of that name already")
+        editor.check_watch_name(body)
         return editor.put_watch(body)
 
-    return _reply(request, camera, await edit(request, camera, add, named_revision(request, body)), 201)
+    return await _reply(request, camera, await edit(request, camera, add, named_revision(request, body)), 201)
 
 
 @routes.described("get", _ONE, "One watch", {200: SHOWN_WATCH})
 async def get_watch(request: web.Request) -> web.Response:
-    return _reply(request, named_camera(request)[0], request.match_info["watch"])
+    return await _reply(request, named_camera(request)[0], request.match_info["watch"])
 
 
 @routes.described("put", _ONE, "Add a watch under this id, or replace it", {200: SHOWN_WATCH}, Watch)
 async def put_watch(request: web.Request) -> web.Response:
     (camera, _), identity, body = named_camera(request), request.match_info["watch"], await json_body(request)
-    await edit(request, camera, lambda editor: editor.put_watch(body, identity), named_revision(request, body))
-    return _reply(request, camera, identity)
+
+    def put(editor: Editor) -> None:
+        editor.check_watch_name(body, identity)
+        editor.put_watch(body, identity)
+
+    await edit(request, camera, put, named_revision(request, body))
+    return await _reply(request, camera, identity)
 
 
 @routes.described("patch", _ONE, "Change some settings; null gives one its default", {200: SHOWN_WATCH}, dict[str, Any])

@@ -1,7 +1,9 @@
 """A fleet's running cameras, wherever they run, as a console or another member sees them."""
 
 import asyncio
+import socket
 from collections.abc import Awaitable, Callable, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
@@ -117,6 +119,14 @@ class ClusterClient:
             elif camera not in found:
                 found[camera] = idle_status("unplaced", layout.why_unplaced(camera))
         return found
+
+    async def daemon_metrics(self) -> bytes | None:
+        """Those of the fleet's daemon on this machine, if one answers."""
+        layout, host = await self.layout(), socket.gethostname()
+        for name in (name for name, each in layout.members.items() if (each.role, each.host) == ("daemon", host)):
+            with suppress(StillskipError):
+                return bytes(await self._ask(layout, name, {"do": "metrics"}, 2 * _STATUS_S))
+        return None
 
     async def took_effect(self, camera: str) -> None:
         """Waits until whoever runs the camera has a change that was just stored. Otherwise it follows by itself."""

@@ -40,8 +40,8 @@ class FleetProvider:
             self.placement = Placement(self.fleet, self.name)
         self._running = cameras
         self.cameras = AssignedCameras(self.fleet, self.placement, cameras, self._wait_for_successors)
-        self._handlers = RpcHandlers(cameras, settings, self._catch_up)
-        self.cluster = self.whip_target = ClusterClient(self.fleet, self.name, self._handlers.answer)
+        self.handlers = RpcHandlers(cameras, settings, self._catch_up)
+        self.cluster = self.whip_target = ClusterClient(self.fleet, self.name, self.handlers.answer)
         self._heartbeat_thread = HeartbeatThread(self.fleet, self.placement, self._member)
         self._model: Loaded | None = None
         self._leaving = False
@@ -81,7 +81,7 @@ class FleetProvider:
         self._model, loop = model, asyncio.get_running_loop()
         if self.placement:
             self.cluster.calls.serve(
-                lambda request: asyncio.run_coroutine_threadsafe(self._handlers.answer(request), loop).result(),
+                lambda request: asyncio.run_coroutine_threadsafe(self.handlers.answer(request), loop).result(),
                 _CALLS_AT_ONCE,
             )
         self._heartbeat_thread.start()
@@ -115,7 +115,11 @@ class FleetProvider:
             if change.kind == "kept":
                 log.warning("a region stays hidden until the API or the page removes it", **change.shown())
         await self._catch_up()
-        fixed = Settings.model_fields.keys() - CameraOptions.model_fields.keys() - {"shard"}
+        fixed = (
+            Settings.model_fields.keys()
+            - CameraOptions.model_fields.keys()
+            - {"shard", "notify_health", "offline_after"}
+        )
         if waiting := sorted(key for key in fixed if getattr(old, key) != getattr(new, key)):
             log.warning("these settings take effect at the next restart", settings=waiting)
         if unfit := sorted(self.cameras.unfit.keys() - unfit_before):

@@ -27,6 +27,7 @@ class RpcHandlers:
 
     def __init__(self, cameras: RunningCameras, settings: Settings, catch_up: Callable[[], Awaitable[None]]) -> None:
         self._cameras, self._settings, self._catch_up = cameras, settings, catch_up
+        self.metrics: Callable[[], Awaitable[bytes]] | None = None  # the daemon's, once it has been made
 
     def _owner(self, name: str) -> CameraOwner:
         if owner := self._cameras.running.get(name) or self._cameras.with_zones.get(name):
@@ -43,6 +44,8 @@ class RpcHandlers:
             case {"do": "connected", "cameras": names}:
                 found = [self._cameras.running.get(name) for name in names]
                 return all(owner and (owner.health.connected or not owner.camera.live) for owner in found)
+            case {"do": "metrics"} if self.metrics:
+                return await self.metrics()
             case {"do": "catch_up"}:
                 return await self._catch_up()
             case {"do": "picture", "camera": name}:

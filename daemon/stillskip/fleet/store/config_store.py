@@ -33,6 +33,7 @@ from stillskip.fleet.store.layers import (
 from stillskip.fleet.store.redis_store import RedisDocuments
 from stillskip.fleet.store.replica import Replica, Scope
 from stillskip.fleet.store.rotation import follow_rotation, layers_in
+from stillskip.fleet.store.watch_history import note_watch_changes
 from stillskip.redact import MASK
 from stillskip.runtime import generated_secret, log
 
@@ -157,10 +158,15 @@ class ConfigStore:
         if unapplied := self._unapplied:
             self.reload(unapplied)
 
+    def _note_watch_changes(self, draft: Draft, names: Iterable[str], local: LocalSettings) -> None:
+        for name in names:
+            note_watch_changes(draft, self.layers(name), layers_in(draft, name, local))
+
     def _check(self, draft: Draft, names: Iterable[str], config: Config) -> None:
-        """That these cameras can be used as the draft has them."""
+        """That these cameras can be used as the draft has them. What it changes of their watches is noted in it."""
         local, defaults, cameras = LocalSettings.of(config), draft.parts(EVERY_CAMERA), {}
         touched = set(names) - {EVERY_CAMERA}
+        self._note_watch_changes(draft, touched, local)
         for name in (name for name in touched if exists(draft.parts(name))):
             if (layers := Layers(name, draft.parts(name), defaults, local)).locked:
                 raise ConfigError(f"camera {name}: {self.key_problem}")
@@ -191,9 +197,13 @@ class ConfigStore:
 
         return self._replica.commit(propose)
 
+    def scratch_editor(self, name: str) -> Editor:
+        """Nothing that it changes is stored."""
+        return Editor(Draft(self.documents, 1), name, self._local)
+
     def trial(self, name: str, body: Table) -> Camera:
-        """The camera as it would be with these settings from the API. Nothing is stored."""
-        editor = Editor(Draft(self.documents, 1), name, self._local)
+        """The camera as it would be with these settings from the API."""
+        editor = self.scratch_editor(name)
         if editor.exists:
             editor.patch(body, knows_state=False)
         else:
@@ -211,7 +221,11 @@ class ConfigStore:
         return result
 
     def arm(self, camera: str, watch: str, armed: bool) -> None:
-        self.annotate(lambda draft: Editor(draft, camera, self._local).patch_watch(watch, {"armed": armed}))
+        def propose(draft: Draft) -> None:
+            Editor(draft, camera, self._local).patch_watch(watch, {"armed": armed})
+            self._note_watch_changes(draft, [camera], self._local)
+
+        self.annotate(propose)
 
     def _check_key(self) -> None:
         """Under two keys, no member could read everything."""

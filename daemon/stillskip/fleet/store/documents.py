@@ -18,8 +18,17 @@ GIVEN_AT = "given at"  # a part: for each of the camera's masks from a file, the
 AT_UPGRADE = "at upgrade"  # a part: how the camera was set while its pictures carried no geometry
 FORGOTTEN = "forgotten"  # a part: when the camera's history was last deleted
 WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
-ALWAYS_IN_REDIS = (REGION, GIVEN_AT, AT_UPGRADE, WATCH, WRONG, FORGOTTEN)  # even of a daemon that is in no fleet
-BOOKKEEPING = (WRONG, GIVEN_AT, AT_UPGRADE, FORGOTTEN)  # a change to these is no change of the camera's settings
+EARLIER = "earlier "  # with a watch's part: the rules that it had before, and when each ended
+ALWAYS_IN_REDIS = (
+    REGION,
+    GIVEN_AT,
+    AT_UPGRADE,
+    WATCH,
+    WRONG,
+    FORGOTTEN,
+    EARLIER,
+)  # even of a daemon that is in no fleet
+BOOKKEEPING = (WRONG, GIVEN_AT, AT_UPGRADE, FORGOTTEN, EARLIER)  # a change to these changes no setting
 
 
 class Key(NamedTuple):

@@ -40,7 +40,7 @@ def _unmasked(value: Any, present: Any, key: str) -> Any:
     raise ConfigError(f"{key} holds {MASK}, which stands for a hidden value; give it in full or leave it out")
 
 
-def _sinks(watch: Table) -> set[str]:
+def sink_addresses(watch: Table) -> set[str]:
     checked = validate(Watch, {"question": "?", "notify": watch.get("notify") or ()})
     return {address.get_secret_value() for address in checked.notify}
 
@@ -186,11 +186,11 @@ class Editor:
         """A secret that comes back masked stays as it is."""
         if not isinstance(values, dict):
             raise ConfigError("a watch must be a JSON object")
-        given = {key: value for key, value in values.items() if key != "id"}
+        given = {key: value for key, value in values.items() if key not in ("id", "trouble")}  # as they were read
         for key in [key for key, value in given.items() if has_masks(value, key)]:
             given[key] = _unmasked(given[key], present.get(key), key)
         if given.get("notify") is not None:
-            for address in _sinks(given) - _sinks(present):
+            for address in sink_addresses(given) - sink_addresses(present):
                 check_sink(address)
         if given.get("snooze_until") is not None:  # members may be in other time zones
             until = validate(Watch, {"question": "?", "snooze_until": given["snooze_until"]}).snooze_until
@@ -201,6 +201,13 @@ class Editor:
         if (item := WATCH + identity) not in self.layers.watches():
             raise NotFound(f"camera {self.name} has no watch {identity[:128]}")
         return item
+
+    def check_watch_name(self, values: Table, identity: str | None = None) -> None:
+        """Alerts go by it, so a watch may not take another's."""
+        watches, item, name = self.layers.watches(), f"{WATCH}{identity}", values.get("name")
+        is_new = name and name != watches.get(item, {}).get("name")
+        if is_new and any(name == each.get("name", each.get("preset")) for key, each in watches.items() if key != item):
+            raise Conflict(f"camera {self.name} has a watch of that name already")
 
     def put_watch(self, values: Any, identity: str | None = None) -> str:
         """Returns its id."""
@@ -220,6 +227,7 @@ class Editor:
         """A null gives a setting its default."""
         item = self._watch_item(identity)
         edit, given = self.draft.get(self.name, item), self._checked_watch(values, self.layers.watches()[item])
+        self.check_watch_name(given, identity)
         if given.get("question") or given.get("preset"):  # either takes the place of the other
             given = {"question": None, "preset": None} | given
         self.draft.set(self.name, item, edit | {"settings": edit.get("settings", {}) | given})

@@ -13,7 +13,7 @@ import httpx2
 
 from stillskip.config import Settings
 from stillskip.config.fields import read_secret
-from stillskip.errors import ConfigError, EngineUnavailable, ModelUnserved, RequestRefused
+from stillskip.errors import EngineUnavailable, KeyRefused, ModelUnserved, RequestRefused
 from stillskip.models import Checkpoint
 from stillskip.redact import Url, scrub_reply
 from stillskip.runtime import Backoff, Retry, http_client
@@ -61,7 +61,7 @@ class Engine:
                 cause = http_client.describe_error(error)
                 continue
             if reply.status_code in (401, 403):
-                raise ConfigError(f"the engine at {self.url!r} refused the API key (engine_key)")
+                raise KeyRefused(f"the engine at {self.url!r} refused the API key (engine_key)")
             # Without the route or the model, every request would fail: that is no fault of a record.
             if not http_client.retryable(reply.status_code) and reply.status_code != 404:
                 raise RequestRefused(f"the engine refused the request: {cause}")
@@ -95,6 +95,19 @@ class Engines:
     def __init__(self, settings: Settings) -> None:
         addresses = [each.get_secret_value() for each in (settings.engine, *settings.more_engines) if each]
         self.all = [Engine(address, settings) for address in addresses]
+
+    def problem(self) -> str | None:
+        """Why none of them answers."""
+        problem = None
+        for engine in self.all:
+            try:
+                engine.models()
+                return None
+            except EngineUnavailable as error:
+                problem = str(error)
+            except RequestRefused:  # with `engine_model`, it need not list its models
+                return None
+        return problem
 
     def route(self, ours: Checkpoint, name: str | None) -> Route:
         """`name` is what the first engine calls it, unless another is found to serve it."""

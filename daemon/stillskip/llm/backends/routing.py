@@ -65,7 +65,7 @@ class Backends:
         self._given = settings.model if "model" in settings.model_fields_set else None
         self._slots: OrderedDict[tuple[str, str | None], _Slot] = OrderedDict()
         self._lock = threading.Lock()
-        self._engines, has_engine = Engines(settings), settings.engine or settings.more_engines
+        self.engines, has_engine = Engines(settings), settings.engine or settings.more_engines
         self._kind = settings.backend or ("vllm" if has_engine else "local")
         if self._kind not in BACKENDS:
             raise ConfigError(f"backend must be one of {', '.join(BACKENDS)}")
@@ -109,7 +109,7 @@ class Backends:
 
     def _open(self, model: str, revision: str | None) -> Backend:
         checkpoint, is_given = self._checkpoint(model, revision)
-        request = BackendRequest(checkpoint, self._settings, is_given, self._engines, self._threads, self._on_failure)
+        request = BackendRequest(checkpoint, self._settings, is_given, self.engines, self._threads, self._on_failure)
         return pkgutil.resolve_name(BACKENDS[self._kind])(request)
 
     def _checkpoint(self, model: str, revision: str | None) -> tuple[Checkpoint, bool]:

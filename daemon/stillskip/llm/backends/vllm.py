@@ -39,6 +39,7 @@ class VllmBackend:
         self.prompter, self._settings, self._engines = Prompter(checkpoint), settings, engines or Engines(settings)
         self.name = f"{checkpoint.revision} at {self._engines.all[0].url!r}"
         self.width = settings.engine_requests
+        self._pool = ThreadPoolExecutor(self.width, "engine")
         self._served_as = settings.engine_model if is_given else None
         self._route: Route | None = None
         self._warned = False
@@ -81,8 +82,7 @@ class VllmBackend:
 
     def first_tokens(self, records: Sequence[Record], questions: Sequence[str]) -> list[dict[str, float]]:
         first = self._first_tokens(records, questions[0])  # alone, so that the server's prefix cache has the clips
-        with ThreadPoolExecutor(self.width) as pool:
-            return [first, *pool.map(partial(self._first_tokens, records), questions[1:])]
+        return [first, *self._pool.map(partial(self._first_tokens, records), questions[1:])]
 
     def generate(self, records: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
         with self._chat(records, question, max_tokens=max_tokens, stream=True) as (engine, reply):
@@ -90,7 +90,9 @@ class VllmBackend:
                 if line.strip() == b"data: [DONE]":
                     return
                 for choice in engine.parsed(line[5:])["choices"] if line.startswith(b"data:") else ():
-                    yield choice["delta"].get("content") or ""
+                    if not isinstance(piece := choice["delta"].get("content") or "", str):
+                        raise engine.unavailable("its answer is not text")
+                    yield piece
                     if choice.get("finish_reason") == "length":
                         yield CUT_SHORT
             raise EngineUnavailable("the engine's answer broke off")

@@ -17,6 +17,7 @@ class Failure:
 
     problem: str
     retryable: bool
+    unanswered: bool = False  # it was sent, and may have arrived
 
 
 @dataclass(frozen=True)

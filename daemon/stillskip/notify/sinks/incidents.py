@@ -13,7 +13,7 @@ class IncidentSink:
 
     address = "the book of incidents"  # its stored position is named after these words
     shown = "the incident store"
-    alerts = frozenset({"raised", "cleared", "offline"})
+    alerts = frozenset({"raised", "cleared", "offline", "visit"})
 
     def __init__(self, incident_store: IncidentStore) -> None:
         self._incident_store = incident_store
@@ -22,6 +22,9 @@ class IncidentSink:
     def send(self, message: Notification) -> Failure | None:
         alert, incident_store = message.alert, self._incident_store
         identity = str(alert.get("incident"))
+        if alert["type"] == "visit":
+            incident_store.change(identity, lambda present: present and present.visited(alert["time_ns"]))
+            return None
         if alert["type"] != "raised":
             incident_store.amend(identity, ended_ns=alert["time_ns"], end_reason=alert.get("reason"))
             return None

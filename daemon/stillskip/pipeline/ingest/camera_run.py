@@ -20,6 +20,7 @@ from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.ingest.stepper import Stepper
 from stillskip.pipeline.ingest.zones import Cutter, ZonePart, ZoneSplitter
 from stillskip.pipeline.usage import Usage, UsageLog
+from stillskip.records import Jpeg
 from stillskip.records.preview import jpeg
 from stillskip.runtime import start_thread
 
@@ -45,9 +46,7 @@ class CameraRun:
         self.queue = StepQueue(start.run, start.camera, start.model.family, self._usage, sender.wake, start.watched)
         self._stepper = Stepper(start.camera, start.model, self.queue, self._usage, lambda: limiter.take(start.run))
         self._stepper.on_step, self._stopped = self._step_queued, False
-        self._stepper.snapshots = self.snapshots = SnapshotSelector(
-            self._usage, lambda kept: supervisor.send(messages.PictureKept(start.run, kept)), start.pictures
-        )
+        self._stepper.snapshots = self.snapshots = SnapshotSelector(self._usage, self._keep_picture, start.pictures)
         self.zones = {zone.run: CameraRun(zone, supervisor, sender, limiter, self) for zone in start.zones.values()}
         if parent is None:
             self._open_source(start)
@@ -86,6 +85,12 @@ class CameraRun:
     def _change_state(self, state: messages.State, error: str | None) -> None:
         for run in (self, *self.zones.values()):
             self._supervisor.send(*run.report(), messages.StateChange(run._number, state, error))
+
+    def _keep_picture(self, picture: Jpeg) -> None:
+        if self._supervisor.congested:
+            self._usage.count(pictures_lost=1)
+        else:
+            self._supervisor.send(messages.PictureKept(self._number, picture))
 
     def _session_over(self, session: str) -> None:
         self._supervisor.send(messages.SessionOver(self._number, session))

@@ -76,8 +76,9 @@ class MainThread:
                 self._runs.pop(number).leave()
             for run in self._runs.values():
                 run.check(_REPORT_S)
-            reports = [report for run in self._runs.values() for report in run.report()]
-            self._supervisor.send(messages.Heartbeat(self._limiter.stuck(_STUCK_REPORTS)), *reports)
+            if not self._supervisor.congested:  # the counts keep until it reads again
+                reports = [report for run in self._runs.values() for report in run.report()]
+                self._supervisor.send(messages.Heartbeat(self._limiter.stuck(_STUCK_REPORTS)), *reports)
             if over:
                 gc.collect()  # a run's parts refer to each other, and hold frames that the collector does not weigh
             await asyncio.sleep(_REPORT_S)

@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from stillskip.config import Camera, Trait, settings_with
 from stillskip.errors import CameraUnfit
 from stillskip.models import Family
 from stillskip.models.budget import check_clip_size
+from stillskip.pipeline.ingest.blindness import Blindness
 from stillskip.pipeline.ingest.detection import motion_for
 from stillskip.pipeline.ingest.picture import Picture
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
@@ -76,6 +78,7 @@ class Stepper:
         self.on_step: Callable[[], None] = lambda: None
         self._model, self._queue, self._usage = model, queue, usage
         self._comparison: Comparison | None = None
+        self._blindness = Blindness()
         self._pictures: list[Picture] = []
         self._stamps: list[Stamp] = []
         self._epoch, self._changed_pts, self._late = 0, 0.0, False
@@ -134,11 +137,14 @@ class Stepper:
         if change and change.changed.mean() > _FLICKER_SHARE:
             self._changed_pts = pts
         self.quiet_s = pts - self._changed_pts
+        if camera.live:
+            blind = self._blindness.examine(pictures[-1], change, camera.privacy, stamps[-1].seen, time.monotonic())
+            stamps = (replace(stamps[0], blind=blind), *stamps[1:]) if blind else stamps
         pruning = camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold
         rules = Rules(*pruning, camera.reuse, camera.max_error, comparison.geometry.text)
         if self.snapshots:
             self.snapshots.step(stamps[0].time_ns, pictures[-1], change, camera)
         self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)
         recomputed = change.recompute if change else np.zeros(shape, bool)
-        self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.dynamic)
+        self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.dynamic, blind=stamps[0].blind)
         self.on_step()

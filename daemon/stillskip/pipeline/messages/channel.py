@@ -12,6 +12,7 @@ Received = TypeVar("Received")
 
 _HEADER = 8
 _FRAMES_AT_ONCE = 64
+_CONGESTED = 128
 
 
 class Closed(Exception):
@@ -40,6 +41,11 @@ class Channel(Generic[Sent, Received]):
     def backlog(self) -> int:
         """Calls of `send` that have yet to be taken up."""
         return self._outgoing.qsize()
+
+    @property
+    def congested(self) -> bool:
+        """The other process has stopped reading, so whatever can be done without should not be sent."""
+        return self.backlog > _CONGESTED
 
     def send(self, *messages: Sent) -> None:
         """They must not be changed afterwards."""

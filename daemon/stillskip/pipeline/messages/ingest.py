@@ -173,6 +173,7 @@ class View:
     recomputed: np.ndarray  # bool [h, w]
     dynamic: np.ndarray  # likewise: the cells with learned movement
     pixels: np.ndarray | None = None
+    blind: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

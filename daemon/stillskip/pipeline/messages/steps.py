@@ -18,6 +18,7 @@ class Stamp:
     by_camera: bool = False  # `time_ns` is by the camera's clock, and not by ours
     seen: bool = True  # False if it was never decoded, and a keyframe stands in for it
     resumed: bool = False  # frames before it were lost, or never came
+    blind: str | None = None  # why its picture shows nothing of the scene
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,8 @@ from stillskip.pipeline.publish.sequencer import script_keys
 from stillskip.pipeline.publish.spool import GRACE_S
 from stillskip.pipeline.publish.writers import Writers
 from stillskip.runtime import log, start_thread
+from stillskip.runtime.clock import WALL_CLOCK
+from stillskip.units import NS
 
 
 class Publisher:
@@ -98,8 +100,10 @@ class Publisher:
         with self._connection.use() as client:
             names = {name.decode(errors="replace") for name in client.smembers(CAMERAS)}
         names -= {name for name, outbox in self._outboxes.items() if not outbox.ended.is_set()}
+        now_ns = WALL_CLOCK.now_ns()
+        steps_s = [time_ns // NS for step in WALL_CLOCK.steps if step.after_ns <= now_ns for time_ns in step]
         for name in filter(limits.is_name, names):
-            self._connection.run(scripts.TRIM, script_keys(name))
+            self._connection.run(scripts.TRIM, script_keys(name), steps_s)
 
     def close(self, timeout_s: float) -> int:
         """Delivers what it can in time, and puts the rest on disk. Returns how many messages are left."""

@@ -89,6 +89,8 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
     )
     if resumed := [step for step, stamp in enumerate(firsts) if stamp.resumed]:
         meta["resumed"] = resumed
+    if any(stamp.blind for stamp in firsts):
+        meta["blind"] = [stamp.blind for stamp in firsts]
     if camera.decode == "lazy":
         meta["unseen"] = [step for step, stamps in enumerate(clip.stamps) if not all(stamp.seen for stamp in stamps)]
     return meta

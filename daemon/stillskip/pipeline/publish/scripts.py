@@ -2,6 +2,9 @@
 
 `sizes` lists "id bytes written-at" for every record, since Redis bounds a stream only in entries, and `picture_sizes`
 does so for pictures. Age counts from the write, so a record that was spooled still gets read.
+
+Ages go by Redis's clock less `skew_s`, the sum of the steps that it has made. A daemon finds those by comparing the
+time between two of its claims on both clocks.
 """
 
 from stillskip.coord import LEASE_LUA
@@ -9,12 +12,15 @@ from stillskip.coord import LEASE_LUA
 KEYS = ("clips", "events", "state", "sizes", "owner", "watchers", "glimpses", "pictures", "picture_sizes", "archivers")
 LEASE_MS = 10_000
 EVENTS_KEPT = 100_000
-
+_LEAST_STEP_S = 30
 _COMMON = f"""{LEASE_LUA}
 local clips, events, state, sizes, owner = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local time = redis.call('TIME')
-local now = tonumber(time[1])
-
+local wall = tonumber(time[1])
+local skew, claimed = unpack(redis.call('HMGET', state, 'skew_s', 'claimed_s'))
+skew, claimed = tonumber(skew) or 0, tonumber(claimed) or wall
+-- A long time since the last claim may be a step, until the next claim has settled that.
+local now = (math.abs(wall - claimed) > {_LEAST_STEP_S} and claimed or wall) - skew
 local function trim_stream(stream, list, field)
   local bounds = redis.call('HMGET', state, field, 'max_' .. field, 'max_age')
   if not (bounds[2] and bounds[3]) then return end
@@ -56,13 +62,18 @@ end
 """
 _EVEN_WHEN_FULL = "#!lua flags=allow-oom\n"
 
-# Arguments: owner, expected cursor, the longest open clip (of a live camera). Returns {holder, cursor}, or
+# Arguments: owner, expected cursor, the longest open clip (of a live camera), the seconds since its last claim.
+# Returns {holder, cursor}, or
 # {'', 1 if it is watched + 2 if it is archived}, and if the cursor is another, it and the newest id.
 CLAIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
 local holder = claim()
 if holder then return {{holder, redis.call('HGET', state, 'cursor') or ''}} end
+local step = wall - claimed - (tonumber(ARGV[4]) or wall - claimed)
+if math.abs(step) > {_LEAST_STEP_S} and redis.call('HEXISTS', state, 'claimed_s') == 1 then skew = skew + step end
+redis.call('HSET', state, 'skew_s', skew, 'claimed_s', wall)
+now = wall - skew
 if ARGV[3] ~= '' and redis.call('HEXISTS', state, 'added_ms') == 0 then
-  redis.call('HSET', state, 'added_ms', string.format('%.0f', now * 1000 + math.floor(time[2] / 1000)))
+  redis.call('HSET', state, 'added_ms', string.format('%.0f', wall * 1000 + math.floor(time[2] / 1000)))
 end
 if (redis.call('HGET', state, 'open_ms') or '') ~= ARGV[3] then redis.call('HSET', state, 'open_ms', ARGV[3]) end
 trim()
@@ -78,8 +89,11 @@ end
 return {{'', watched, cursor, top}}
 """
 
-# Keys: early frames. Arguments: how many are kept, fields.
-EARLY_FRAME = "#!lua\nredis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))"
+# Keys: early frames, state. Arguments: how many are kept, fields. Workers poll the count.
+EARLY_FRAME = """#!lua
+redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', unpack(ARGV, 2))
+redis.call('HINCRBY', KEYS[2], 'early_frames', 1)
+"""
 
 # Arguments: owner, milliseconds, size, max bytes, max age, fields. Returns 0 if another daemon has the camera. If the
 # clock has gone back, ids hold still as the records' do.
@@ -102,7 +116,14 @@ trim()
 return 1
 """
 
-TRIM = f"{_EVEN_WHEN_FULL}{_COMMON}\ntrim()"
+# Of a camera that nobody may be claiming. Arguments: each step of the caller's clock, as its seconds before and after.
+TRIM = f"""{_EVEN_WHEN_FULL}{_COMMON}
+if redis.call('EXISTS', owner) == 0 then now = wall - skew end
+for n = 1, #ARGV, 2 do
+  if claimed < tonumber(ARGV[n + 1]) then now = now - (ARGV[n + 1] - ARGV[n]) end
+end
+trim()
+"""
 
 
 # Arguments: owner, expected cursor, new cursor, gap, id (none for an event), size, max bytes and max age (or none),

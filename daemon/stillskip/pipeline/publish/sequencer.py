@@ -16,6 +16,7 @@ from stillskip.pipeline.publish.message import SpoolMessage
 from stillskip.records import Gap, Jpeg, Meta, end_ns, event_data, next_id
 from stillskip.records.codec import Fields
 from stillskip.runtime import log
+from stillskip.runtime.clock import uptime_s
 from stillskip.units import NS
 
 _AHEAD_NS = 5 * NS
@@ -56,6 +57,7 @@ class Sequencer:
         self.gaps = 0  # counts what may have broken a still record's reference
         self.loss: str | None = None  # the cause of a gap that has yet to be written
         self._stored: bytes | None = None  # the cursor as Redis has it, or None if we cannot be sure
+        self._claimed_at_s: float | None = None
         self._top = "0-0"
 
     @property
@@ -72,7 +74,8 @@ class Sequencer:
         `open_s` is the longest that a live camera's clip stays open.
         """
         expected, open_ms = "?" if self._stored is None else self._stored, round(open_s * 1000) if open_s else ""
-        return script(scripts.CLAIM, self._keys, [self._owner, expected, open_ms])
+        elapsed_s = "" if self._claimed_at_s is None else round(uptime_s() - self._claimed_at_s)
+        return script(scripts.CLAIM, self._keys, [self._owner, expected, open_ms, elapsed_s])
 
     def _note_rival(self, cursor: Cursor) -> None:
         """The limit is for a clock that is ahead, and for a file, whose time may be."""
@@ -83,6 +86,7 @@ class Sequencer:
     def claimed(self, reply: list[Any], has_video: bool) -> None:
         """`has_video` says that this daemon has had the camera, and may hold some of what another has published."""
         holder, *standing = reply
+        self._claimed_at_s = None if holder else uptime_s()
         if holder:
             self._note_rival(Cursor.parse(standing[0]))
             host = holder.decode(errors="replace").rpartition(" ")[0][:80]
@@ -108,7 +112,7 @@ class Sequencer:
 
     def early_frame(self, fields: Fields, kept: int) -> Command:
         parts = [part for pair in fields.items() for part in pair]
-        return script(scripts.EARLY_FRAME, [key(self._camera, "glimpses")], [kept, *parts])
+        return script(scripts.EARLY_FRAME, [key(self._camera, "glimpses"), key(self._camera, "state")], [kept, *parts])
 
     def picture(self, picture: Jpeg, bounds: tuple[int, float]) -> Command:
         fields = [part for pair in picture.fields().items() for part in pair]

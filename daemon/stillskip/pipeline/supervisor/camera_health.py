@@ -112,6 +112,7 @@ class CameraHealth:
             "error": self.blocked or self.error,
             "publishing": self.publishing,
             "isolated": self.isolated,
+            "blind": self.view.blind if self.view and self.state is State.ONLINE else None,
             "overloaded": time.monotonic() - self._overloaded_at < _OVERLOADED_S,
             "frame_rate": self._frame_rate(),
             "work_saved": round(1 - self.counts["cells_recomputed"] / cells, 4) if cells else None,

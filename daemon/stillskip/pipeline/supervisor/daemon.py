@@ -50,7 +50,7 @@ class Daemon(Generic[Provider]):
         wanted, asked_for = self.provider.wanted, config.path or config.entries or "http" in settings.model_fields_set
         if self._alone and not wanted and not asked_for:
             raise ConfigError("no cameras: give a SOURCE, --config FILE or --fleet NAME")
-        self._files_only = self._alone and bool(wanted) and not any(camera.live for camera in wanted.values())
+        self.files_only = self._alone and bool(wanted) and not any(camera.live for camera in wanted.values())
         self.probes = Probes(self._metrics, self._unready, self._unhealthy, self._broken_cameras)
         self._pipeline, self._progress = Pipeline(settings), FileProgress()
         self._lags = SingleFlight(lambda: self.store.group_lags(self.publishing()), 1, fresh_s=1.5)
@@ -109,7 +109,7 @@ class Daemon(Generic[Provider]):
         required = "http" in settings.model_fields_set
         async with listening(app, settings.http, tls_context(settings), settings.console_path, required):
             service.start_task(self._start())
-            await service.stopped()
+            await service.stopped(self._unready)
             if service.failure is None:
                 await self.provider.hand_over()
             service.cancel_tasks(spared=self._supervision)
@@ -127,7 +127,7 @@ class Daemon(Generic[Provider]):
 
     async def _start(self) -> None:
         service = self._service
-        if self._files_only:
+        if self.files_only:
             await asyncio.to_thread(self._preflight)
         if warning := ice_warning(self.settings):
             log.warning(warning)
@@ -170,7 +170,7 @@ class Daemon(Generic[Provider]):
             self._refused = set(refused)
             files = {owner.camera.name: owner.health for owner in owners if not owner.camera.live}
             self._progress.update(files)
-            if self._files_only and files and len(files) == len(owners):
+            if self.files_only and files and len(files) == len(owners):
                 if (problem := publisher.problem) is None:
                     redis_seen = time.monotonic()
                 elif time.monotonic() - redis_seen > _FILES_WAIT_FOR_REDIS_S:

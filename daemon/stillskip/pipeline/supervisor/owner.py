@@ -178,7 +178,9 @@ class CameraOwner:
         return replace(start, pictures=run.pictures, watched=run.watched, may_ask_for_gpu=may_ask)
 
     def _is_watched(self) -> bool:
-        return self.camera.live and self.outlet is not None and self.outlet.streams.watched
+        """A watch in its settings counts at once. That a worker has signed up shows only at the next claim."""
+        has_workers = self.outlet is not None and self.outlet.streams.watched
+        return self.camera.live and (has_workers or bool(self.camera.watch))
 
     def _keeps_pictures(self) -> bool:
         by_default = self.camera.watch or self._settings.archive or (self.outlet and self.outlet.streams.followed)

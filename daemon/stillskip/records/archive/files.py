@@ -8,6 +8,7 @@ from pathlib import Path
 from pyarrow import fs
 
 from stillskip.errors import ArchiveError
+from stillskip.records.archive.durability import sync_paths
 from stillskip.redact import scrub_reply
 
 
@@ -39,7 +40,7 @@ class Files:
         return f"{self.location}/{name}"
 
     def write(self, name: str, data: bytes) -> None:
-        """Whole or not at all."""
+        """Whole or not at all, and on the disk when this returns."""
         path = f"{self._root}/{name}"
         with storage(self.location):
             if not self.local:
@@ -47,11 +48,14 @@ class Files:
                     stream.write(data)
                 return
             Path(self._root).mkdir(parents=True, exist_ok=True, mode=0o750)
+            new_folders = [folder for folder in Path(path).parents if not folder.exists()]
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             draft = Path(f"{path}.{os.getpid()}.tmp")
             try:
                 draft.write_bytes(data)
+                sync_paths([draft])
                 draft.replace(path)
+                sync_paths(each.parent for each in (Path(path), *new_folders))
             finally:
                 draft.unlink(missing_ok=True)
 

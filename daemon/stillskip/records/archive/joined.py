@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.archive import MARKER, whole_location
-from stillskip.records.coverage import joined
+from stillskip.records.coverage.absences import FOR_EVER, Period
+from stillskip.records.coverage.camera import joined
 from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.problems import Report
@@ -33,7 +33,7 @@ class JoinedStore:
         self.redis, self._location, self._report = redis, location, report
         self._archived: ArchiveStore | None = None
         self.growing, self.entries_after, self.spans = True, redis.entries_after, redis.spans  # as in Redis alone
-        self.group_consumer, self.close = redis.group_consumer, redis.close
+        self.group_consumer, self.watch_states, self.close = redis.group_consumer, redis.watch_states, redis.close
 
     @property
     def archived(self) -> "ArchiveStore | None":

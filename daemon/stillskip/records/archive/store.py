@@ -7,9 +7,9 @@ from typing import Any
 
 import msgpack
 
-from stillskip.records.absences import FOR_EVER, Period
 from stillskip.records.archive.tables import Archive, Row, overlapping, quoted
-from stillskip.records.coverage import joined
+from stillskip.records.coverage.absences import FOR_EVER, Period
+from stillskip.records.coverage.camera import joined
 from stillskip.records.ids import Entry, bound, parse_id
 from stillskip.records.jpegs import CURRENT_NS, Jpeg
 from stillskip.records.problems import Damaged, Report

@@ -16,6 +16,10 @@ try:
 except ModuleNotFoundError:
     raise ConfigError("an archive needs the extra stillskip[worker], or pip install lancedb") from None
 
+from functools import partial
+from pathlib import Path
+
+from stillskip.records.archive.durability import TableFolder
 from stillskip.records.archive.files import Files, storage
 
 VERSION = 1
@@ -68,16 +72,46 @@ class Archive:
         if version != VERSION:
             raise ConfigError(f"the archive at {self.location} has version {version}, and this reads {VERSION}")
         plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://") and not self.files.local
+        self._storage_options = {"allow_http": "true"} if plain_http else None
+        self._folders = {name: TableFolder(Path(self.location, "tables", f"{name}.lance")) for name in TABLES}
+        self._connect()
+
+    def _connect(self) -> None:
+        """With nothing cached."""
+        session = lancedb.Session(index_cache_size_bytes=_CACHE_BYTES, metadata_cache_size_bytes=_CACHE_BYTES // 8)
         with storage(self.location):
             self._database = lancedb.connect(
                 f"{self.location}/tables",
                 read_consistency_interval=timedelta(0),
-                storage_options={"allow_http": "true"} if plain_http else None,
-                session=lancedb.Session(
-                    index_cache_size_bytes=_CACHE_BYTES, metadata_cache_size_bytes=_CACHE_BYTES // 8
-                ),
+                storage_options=self._storage_options,
+                session=session,
             )
         self._tables: dict[str, Any] = {}
+
+    def check_present(self) -> None:
+        if self.files.read(MARKER) is None:
+            raise ArchiveError(f"the archive at {self.location} has vanished; is its disk mounted?")
+
+    def sync(self, name: str) -> None:
+        if self.files.local:
+            with storage(self.location):
+                self._folders[name].sync()
+
+    def _is_readable(self, name: str) -> bool:
+        self._connect()
+        try:
+            self.select(name, "true", ["camera"])
+        except ArchiveError:
+            return False
+        return True
+
+    def repair(self) -> dict[str, int]:
+        """Goes back to each table's last whole version, as after a power cut. Returns how many it has passed over."""
+        damaged = [name for name in TABLES if self.files.local and not self._is_readable(name)]
+        with storage(self.location):
+            passed_over = {name: self._folders[name].roll_back(partial(self._is_readable, name)) for name in damaged}
+        self._connect()
+        return {name: count for name, count in passed_over.items() if count}
 
     def table(self, name: str) -> Any:
         """None until it has had a row."""
@@ -151,13 +185,16 @@ class Archive:
                 table.merge_insert(replacing).when_matched_update_all().when_not_matched_insert_all().execute(data)
             else:
                 table.add(data)
+        self.sync(name)
 
     def update(self, name: str, where: str, values: Row) -> None:
         with storage(self.location):
             if (table := self.table(name)) is not None:
                 table.update(where, values)
+        self.sync(name)
 
     def delete(self, name: str, where: str) -> None:
         if self.count(name, where):
             with storage(self.location):
                 self.table(name).delete(where)
+            self.sync(name)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from stillskip.errors import ConfigError
-from stillskip.records.absences import Period
+from stillskip.records.coverage.absences import Period
 from stillskip.records.ids import Entry
 from stillskip.records.jpegs import Jpeg
 from stillskip.records.scores import Span
@@ -43,6 +43,9 @@ class Store(Protocol):
 
     def spans(self, camera: str, stream: str) -> list[Span]:
         return []
+
+    def watch_states(self, camera: str) -> dict[str, str]:
+        raise ConfigError("what was watched is kept in Redis, and not in an export or an archive")
 
     def group_consumer(self, group: str, consumer: str | None, start: str, reclaim_after_s: float) -> Consumer:
         raise ConfigError("consumer groups need Redis; read an export or an archive with range() or follow()")

@@ -16,13 +16,13 @@ from safetensors.numpy import save
 
 from stillskip import limits
 from stillskip.errors import ConfigError, StillskipError
-from stillskip.records.absences import Period
 from stillskip.records.codec import encode_repairs
-from stillskip.records.coverage import coverage_of
+from stillskip.records.coverage.absences import Period
+from stillskip.records.coverage.camera import coverage_of
+from stillskip.records.coverage.outline import Extent, Outline
 from stillskip.records.events import is_note
 from stillskip.records.hashing import VERSION
 from stillskip.records.ids import Entry, Id, bound, parse_id
-from stillskip.records.outline import Extent, Outline
 from stillskip.records.problems import Damaged, Report, verified
 from stillskip.records.record import Record
 from stillskip.records.repairs import INDEX_DTYPE

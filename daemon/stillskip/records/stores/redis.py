@@ -7,19 +7,19 @@ from typing import Any
 
 from stillskip import limits
 from stillskip.coord import CAMERAS, MEMBERSHIP_LUA, Command, Connection, Membership, key, script
-from stillskip.records.absences import Period
 from stillskip.records.codec import decode_meta
-from stillskip.records.coverage import coverage_of
+from stillskip.records.coverage.absences import Period
+from stillskip.records.coverage.camera import coverage_of
+from stillskip.records.coverage.outline import Extent, Outline
 from stillskip.records.events import is_note
 from stillskip.records.ids import Entry, parse_id
 from stillskip.records.jpegs import Jpeg
-from stillskip.records.outline import Extent, Outline
 from stillskip.records.scores import Span
 from stillskip.records.stores.consumer import Consumer
 from stillskip.records.stores.streams import newest_id, read_streams
 
 PAGE = 4  # records are large, and Redis buffers a whole reply
-
+_PICTURES_SEARCHED = 64
 # Keys: clips, and the watchers' two. Returns {name, oldest unfinished id, newest id} for each consumer group, and for
 # each kind of job that a worker has on the camera. Redis's own `lag` miscounts.
 _GROUP_SPANS = f"""#!lua flags=no-writes
@@ -115,7 +115,22 @@ class RedisStore:
             found = client.xrevrange(key(camera, "pictures"), str(time_ns // 10**6), count=1)
         picture = Jpeg.parse(found[0][1]) if found else None
         # An id is no finer than a millisecond.
-        return picture if picture and picture.is_current(max(time_ns, min(picture.time_ns, time_ns + 10**6))) else None
+        if picture and picture.is_current(max(time_ns, min(picture.time_ns, time_ns + 10**6))):
+            return picture
+        return self._picture_since_clock_step(camera, time_ns)
+
+    def _picture_since_clock_step(self, camera: str, time_ns: int) -> Jpeg | None:
+        """After the clock has gone back, ids hold still and say nothing of the time. Only the latest are searched."""
+        before = "+"
+        for _ in range(_PICTURES_SEARCHED):
+            with self.connection.use() as client:
+                found = client.xrevrange(key(camera, "pictures"), before, count=1)
+            if not found or not parse_id(found[0][0])[1]:
+                break
+            if (picture := Jpeg.parse(found[0][1])) and picture.is_current(time_ns):
+                return picture
+            before = f"({found[0][0].decode()}"
+        return None
 
     def pictures(self, camera: str, since_ns: int, until_ns: int) -> Iterator[Jpeg]:
         first, last = (str(max(0, each) // 10**6) for each in (since_ns, until_ns))
@@ -147,6 +162,10 @@ class RedisStore:
             growing = client.hget(key(camera, "states"), stream)
         notes = [*self.notes(camera, stream), *([json.loads(growing)] if growing else [])]
         return [span for note in notes if (span := Span.parse(note))]
+
+    def watch_states(self, camera: str) -> dict[str, str]:
+        with self.connection.use() as client:
+            return {name.decode(): text.decode() for name, text in client.hgetall(key(camera, "states")).items()}
 
     def ask_each(
         self, cameras: Sequence[str], command: Callable[[str], Command], on_error: Callable[[Exception], object] = repr

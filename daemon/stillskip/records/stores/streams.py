@@ -16,8 +16,10 @@ return found and found[1]
 """
 
 
-def newest_id(connection: Connection, camera: str, at_most: str = "+", at_least: str = "-") -> str | None:
-    entry = connection.run(_NEWEST, [key(camera, "clips")], [at_most, at_least])
+def newest_id(
+    connection: Connection, camera: str, at_most: str = "+", at_least: str = "-", stream: str = "clips"
+) -> str | None:
+    entry = connection.run(_NEWEST, [key(camera, stream)], [at_most, at_least])
     return entry.decode() if entry else None
 
 

@@ -2,11 +2,22 @@
 
 import { send, toMs } from "../lib/api.js";
 import { chip, h } from "../lib/dom.js";
-import { ago, dateTime, duration } from "../lib/format.js";
+import { ago, clock, dateTime, duration } from "../lib/format.js";
 import { action, toast } from "../lib/forms.js";
 import { link } from "../lib/visit.js";
 
-const ENDS = { unknown: "its end is not known", schedule: "its schedule ended", removed: "its watch was changed" };
+const ENDS = {
+  unknown: "its end is not known",
+  schedule: "its schedule ended",
+  removed: "its watch was removed",
+  edited: "its watch was changed",
+  disarmed: "its watch was disarmed",
+  snoozed: "its watch was snoozed",
+  no_worker: "no worker has its watch any more",
+  black: "the picture went black",
+  covered: "the camera was covered",
+  frozen: "the picture froze",
+};
 
 /** With its age, so that it is drawn again when that changes. */
 export const aged = (incident) => ({ ...incident, age: ago(toMs(incident.time_ns)) });
@@ -19,6 +30,7 @@ function chips(incident) {
     incident.state === "wrong" && chip(`marked wrong by ${incident.wrong_by}`),
     incident.confirmed === false && chip("unconfirmed", "warn"),
     incident.confirmed && chip("confirmed", "good"),
+    incident.late && chip("alerted late", "warn"),
     incident.replay && chip("from a replay"),
   ];
 }
@@ -65,6 +77,14 @@ export function aboutIncident(visit, incident, changed) {
         .filter(Boolean)
         .join(" · "),
     ),
+    incident.visits.length > 0 &&
+      h(
+        "p.dim",
+        `More activity at ${incident.visits
+          .map(toMs)
+          .map((ms) => clock(ms))
+          .join(", ")}`,
+      ),
     incident.sentence && h("p.said", incident.sentence),
     buttons(visit, incident, changed),
   ];

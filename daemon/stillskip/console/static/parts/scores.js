@@ -6,6 +6,8 @@ import { axis, pointIn } from "./axis.js";
 
 const COLUMNS = 200;
 const STEP_MS = 500;
+const JITTER_MS = 50;
+const APART_MS = 60000; // a camera may be sampled that seldom
 
 /** Each has the highest score in its time, or is null where nothing was scored. */
 function columnsOf(spans, since, until) {
@@ -63,16 +65,32 @@ export class ScoreChart {
     this.line.style.top = `${(1 - threshold) * 100}%`;
     this.line.firstChild.textContent = threshold.toFixed(2);
   }
+}
 
-  /** The highest column of each run that reaches the threshold. */
-  peaks(threshold) {
-    const runs = [[]];
-    for (const column of this.#columns) {
-      if (column?.score >= threshold) runs.at(-1).push(column);
-      else if (runs.at(-1).length) runs.push([]);
-    }
-    return runs
-      .filter((run) => run.length)
-      .map((run) => run.reduce((best, each) => (each.score > best.score ? each : best)));
+/** Spans that follow one another and belong together, where they last for `leastS`. */
+function lastingRuns(spans, leastS, belongTogether) {
+  const runs = [];
+  for (const span of spans) {
+    const last = runs.at(-1)?.at(-1);
+    const follows = last && toMs(span.time_ns) - toMs(last.until_ns) < APART_MS;
+    if (follows && belongTogether(last, span)) runs.at(-1).push(span);
+    else runs.push([span]);
   }
+  return runs.filter((run) => toMs(run.at(-1).until_ns) - toMs(run[0].time_ns) >= leastS * 1000 - JITTER_MS);
+}
+
+const momentOf = (span) => ({ ms: toMs(span.time_ns), score: span.reading });
+
+/** The highest score of each period in which a watch would be raised. */
+export function peaks(spans, threshold, leastS) {
+  const highest = (run) => run.reduce((best, each) => (each.reading > best.reading ? each : best));
+  const isHigh = (span) => span.reading >= threshold;
+  const runs = lastingRuns(spans, leastS, (last, span) => isHigh(last) === isHigh(span));
+  return runs.map(highest).filter(isHigh).map(momentOf);
+}
+
+/** Where the answer of a watch with choices changes. */
+export function answers(spans, leastS) {
+  const firsts = lastingRuns(spans, leastS, (last, span) => last.reading === span.reading).map((run) => run[0]);
+  return firsts.filter((span, place) => span.reading !== firsts[place - 1]?.reading).map(momentOf);
 }

@@ -11,20 +11,46 @@ const WIDTH = 1000;
 const LISTED = 50;
 const KINDS = { recorded: "recorded", gap: "gap", offline: "offline", expired: "no longer kept" };
 
+const WATCH_KINDS = { watched: "watched", off: "watch off", pending: "not judged yet", unwatched: "not watched" };
+
 export const stripLegend = () =>
   h(
     "p.legend",
-    Object.entries({ activity: "activity", incident: "incident", ...KINDS }).map(([kind, title]) =>
+    Object.entries({ activity: "activity", incident: "incident", ...KINDS, ...WATCH_KINDS }).map(([kind, title]) =>
       h("span", h(`i.${kind}`), title),
     ),
   );
 
-const why = (period) => [KINDS[period.kind], period.cause ?? period.reason].filter(Boolean).join(": ");
+function why({ kind, cause, reason }) {
+  const detail = cause === "not_yet_judged" ? null : (cause?.replaceAll("_", " ") ?? reason);
+  return [KINDS[kind] ?? WATCH_KINDS[kind], detail].filter(Boolean).join(": ");
+}
 
-function shapes(found, marked) {
+function boxesOn(found) {
   const x = (ns) => Math.max(0, ((ns - found.since_ns) / (found.until_ns - found.since_ns)) * WIDTH);
-  const box = (kind, { since_ns, until_ns }, y, height, least = 0) =>
+  return (kind, { since_ns, until_ns }, y, height, least = 0) =>
     h(`rect.${kind}`, { x: x(since_ns), width: Math.max(least, x(until_ns) - x(since_ns)), y, height });
+}
+
+const lengthMs = (period) => (period.until_ns - period.since_ns) / 1e6;
+
+/** A thin strip for one watch, and in words what it has not watched. */
+function watchRow(found, { title, periods }) {
+  const box = boxesOn(found);
+  const totals = new Map();
+  for (const period of periods.filter(({ kind }) => kind !== "watched")) {
+    totals.set(why(period), (totals.get(why(period)) ?? 0) + lengthMs(period));
+  }
+  const notable = [...totals].filter(([words, ms]) => ms >= (words === WATCH_KINDS.pending ? 10000 : 1000));
+  const summary = notable.map(([words, ms]) => `${duration(ms)} ${words}`).join(" · ");
+  const boxes = periods.map((period) => box(period.kind, period, 0, 1, period.kind === "unwatched" ? 2 : 0));
+  return [
+    h("div.watch-strip", h("svg", { viewBox: `0 0 ${WIDTH} 1`, preserveAspectRatio: "none" }, boxes)),
+    h("p.dim", `${title}: ${summary || (periods.length ? "all watched" : "nothing to watch")}`),
+  ];
+}
+function shapes(found, marked) {
+  const box = boxesOn(found);
   const most = Math.max(...found.activity.map((bar) => bar.pictures));
   const bar = (each) => {
     const height = 4 + 26 * Math.sqrt(each.pictures / most);
@@ -44,7 +70,6 @@ function shapes(found, marked) {
 
 function losses({ periods }) {
   const lost = periods.filter(({ kind }) => kind === "gap" || kind === "offline");
-  const lengthMs = (period) => (period.until_ns - period.since_ns) / 1e6;
   const item = (period) =>
     h("li", `${clock(toMs(period.since_ns))}, for ${duration(lengthMs(period))} · ${why(period)}`);
   const total = duration(lost.reduce((sum, period) => sum + lengthMs(period), 0));
@@ -63,7 +88,7 @@ export function strip(visit, camera, range, { marked, everyMs } = {}) {
   const label = `Timeline of ${camera}. Arrows step through its activity, and Enter opens it.`;
   const [cursor, readout] = [h("div.cursor", { hidden: true }), h("span.readout", { role: "status", hidden: true })];
   const area = h("div.strip", { tabindex: 0, role: "application", "aria-label": label }, plot, cursor, readout);
-  const notes = h("div.losses");
+  const [watches, notes] = [h("div.watch-strips"), h("div.losses")];
   let [found, chosenNs] = [null, null];
 
   const drawNotes = redrawn(notes, (periods) => {
@@ -115,7 +140,11 @@ export function strip(visit, camera, range, { marked, everyMs } = {}) {
   function show(loaded) {
     found = loaded;
     fill(plot, shapes(found, marked));
+    fill(
+      watches,
+      found.watches.map((watch) => watchRow(found, watch)),
+    );
     drawNotes(found.periods);
   }
-  return live(visit, { load, show, everyMs }, area, notes);
+  return live(visit, { load, show, everyMs }, area, watches, notes);
 }

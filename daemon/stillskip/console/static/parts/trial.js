@@ -8,12 +8,12 @@ import { live } from "../lib/live.js";
 import { momentLink } from "../lib/visit.js";
 import { rangeChooser } from "./choosers.js";
 import { picture } from "./pictures.js";
-import { ScoreChart } from "./scores.js";
+import { answers, peaks, ScoreChart } from "./scores.js";
 
 const SHOWN = 6;
 
 export class Trial {
-  /** `asked()` gives the question, zone and choices as they are now. */
+  /** `asked()` gives the question, zone, choices and least duration as they are now. */
   constructor(visit, camera, asked, threshold) {
     Object.assign(this, { visit, camera, asked });
     this.range = rangeChooser(300, { longestS: 86400 });
@@ -23,7 +23,7 @@ export class Trial {
       max: 0.99,
       step: 0.01,
       value: threshold,
-      oninput: () => this.#draw(),
+      oninput: () => this.draw(),
     });
     const pointed = h("div.pointed");
     const showPointed = redrawn(pointed, (column) => column && this.#card(column));
@@ -32,7 +32,7 @@ export class Trial {
     this.chart = new ScoreChart({
       dragged: (value) => {
         this.slider.value = value;
-        this.#draw();
+        this.draw();
       },
       pointed: (column) => {
         latest = column;
@@ -115,19 +115,17 @@ export class Trial {
     this.graph.hidden = this.asked().choices.length > 0;
     // A camera that is newer than the range would have all its scores in a corner.
     if (!this.graph.hidden) this.chart.setSpans(spans, Math.max(since, toMs(spans[0]?.time_ns ?? 0)), until);
-    this.#draw();
+    this.draw();
   }
 
-  #draw() {
-    const counts = this.graph.hidden;
+  draw() {
+    if (!this.spans) return;
+    const [counts, { leastS }] = [this.graph.hidden, this.asked()];
     if (!counts) this.chart.draw(this.threshold);
-    const changes = this.spans.filter((span, place) => span.reading !== this.spans[place - 1]?.reading);
-    const moments = counts
-      ? changes.map((span) => ({ ms: toMs(span.time_ns), score: span.reading }))
-      : this.chart.peaks(this.threshold);
+    const moments = counts ? answers(this.spans, leastS) : peaks(this.spans, this.threshold, leastS);
     const found = counts
       ? `${plural(moments.length, "answer")} in turn.`
-      : `It reaches the threshold in ${plural(moments.length, "period")}.`;
+      : `It reaches the threshold in ${plural(moments.length, "period")}${leastS ? ` of ${leastS} s or more` : ""}.`;
     fill(
       this.verdict,
       this.spans.length

@@ -26,6 +26,13 @@ export class WatchFields {
     );
     this.notify = h("textarea", { rows: 2, placeholder: "ntfys://ntfy.example.com/topic" }, watch.notify?.join("\n"));
     this.webhook = input({ value: watch.webhook });
+    this.health = select(
+      [
+        ["true", "Tell the same addresses"],
+        ["false", "Show it only here"],
+      ],
+      String(watch.health ?? true),
+    );
     this.confirm = input({ value: watch.confirm, placeholder: "http://192.0.2.5:11434/v1" });
     this.confirmModel = input({ value: watch.confirm_model });
   }
@@ -62,6 +69,7 @@ export class WatchFields {
       ),
       field("Send to", this.notify, "One on each line: an Apprise URL (ntfy, Telegram, Slack, e-mail…), or mqtt."),
       field("Webhook", this.webhook),
+      field("When it cannot watch", this.health),
       h(
         "details",
         h("summary", "Counts, and a second opinion"),
@@ -72,12 +80,25 @@ export class WatchFields {
     ];
   }
 
-  /** What decides its scores. */
+  /** What decides its scores, and which of them count. */
   asked() {
     const choices = linesOf(this.choices.value.replaceAll(",", "\n"));
-    return { question: this.question.value.trim(), zone: this.zone.value || null, choices };
+    const leastS = this.least.valueAsNumber || 0;
+    return { question: this.question.value.trim(), zone: this.zone.value || null, choices, leastS };
   }
 
+  /** In the chosen time zone, unless one was typed. */
+  #schedule() {
+    const hours = orNull(this.hours);
+    const lastWord = hours
+      ?.split(/[\s;]+/)
+      .at(-1)
+      .toLowerCase();
+    const isZone = ({ value }) => value.toLowerCase() === lastWord;
+    // A browser lists only one of a zone's names.
+    const hasZone = /[a-z]\/[a-z]/.test(lastWord) || [...this.timeZone.options].some(isZone);
+    return !hours || hasZone ? hours : `${hours}; ${this.timeZone.value}`;
+  }
   values(threshold) {
     const { question, zone, choices } = this.asked();
     const preset = Object.keys(this.presets).find((name) => this.presets[name] === question);
@@ -89,9 +110,10 @@ export class WatchFields {
       threshold: choices.length ? null : threshold,
       for: this.least.valueAsNumber,
       cooldown: this.cooldown.valueAsNumber,
-      schedule: orNull(this.hours) && `${orNull(this.hours)}; ${this.timeZone.value}`,
+      schedule: this.#schedule(),
       notify: linesOf(this.notify.value),
       webhook: orNull(this.webhook),
+      health: this.health.value === "true" && null,
       confirm: orNull(this.confirm),
       confirm_model: orNull(this.confirmModel),
     };

@@ -1,6 +1,6 @@
 // Makes or changes one watch.
 
-import { call, cameraPath, Refusal, send } from "../lib/api.js";
+import { call, cameraPath, send } from "../lib/api.js";
 import { fill, h, heading } from "../lib/dom.js";
 import { action, confirmed, field, form, submit, toast } from "../lib/forms.js";
 import { live } from "../lib/live.js";
@@ -8,6 +8,7 @@ import { link } from "../lib/visit.js";
 import { cameraChooser } from "../parts/choosers.js";
 import { Trial } from "../parts/trial.js";
 import { WatchFields } from "../parts/watch-fields.js";
+import { troubleOf } from "./watches.js";
 
 function chooseCamera(visit) {
   const chooser = cameraChooser(visit, { required: true, placeholder: null, autofocus: true });
@@ -24,24 +25,19 @@ function chooseCamera(visit) {
   return live(visit, { load: () => call("/api/overview?limit=12", visit), show }).root;
 }
 
-function storedActions(path, outcomes) {
-  async function test() {
-    const tried = await send("POST", `${path}/test`);
-    const line = ({ sink, delivered, error }) =>
-      delivered ? h("p", `${sink}: delivered`) : h("p.error", `${sink}: ${error}`);
-    fill(
-      outcomes,
-      tried.length
-        ? tried.map(line)
-        : h("p.dim", "As it is saved, it sends to nothing. Its incidents still show here."),
-    );
-  }
+function outcomesOf(tried) {
+  const line = ({ sink, delivered, error, warning }) =>
+    delivered ? h("p", `${sink}: delivered${warning ? `, but ${warning}` : ""}`) : h("p.error", `${sink}: ${error}`);
+  return tried.length ? tried.map(line) : h("p.dim", "It sends to nothing. Its incidents still show here.");
+}
+
+function removal(path) {
   async function remove() {
     if (!(await confirmed("Remove this watch? Its incidents stay.", "Remove"))) return;
     await send("DELETE", path);
     location.hash = link(["watches"]);
   }
-  return [action("Send a test", test), action("Remove watch", remove, "danger")];
+  return action("Remove watch", remove, "danger");
 }
 
 function editor(visit, camera, stored, presets) {
@@ -51,18 +47,30 @@ function editor(visit, camera, stored, presets) {
   const values = () => fields.values(trial.threshold === presets.threshold ? null : trial.threshold);
   const opened = values();
 
+  /** Only what was changed here, so that another's change to the rest stands. */
+  function changes() {
+    const isChanged = ([key, value]) => JSON.stringify(value) !== JSON.stringify(opened[key]);
+    return Object.fromEntries(Object.entries(values()).filter(isChanged));
+  }
+
+  async function test() {
+    fill(outcomes);
+    // Addresses can be tested before there is a question.
+    const unsaved = { ...values(), ...(fields.asked().question ? {} : { question: "?" }) };
+    const request = stored ? [`${path}/test`, changes()] : [cameraPath(camera.name, "test-watch"), unsaved];
+    fill(outcomes, outcomesOf(await send("POST", ...request)));
+    outcomes.scrollIntoView({ block: "center" });
+  }
+
   async function save() {
-    // Only what was changed here, so that another's change to the rest stands.
-    const changes = Object.entries(values()).filter(
-      ([key, value]) => JSON.stringify(value) !== JSON.stringify(opened[key]),
-    );
-    await (stored ? send("PATCH", path, Object.fromEntries(changes)) : send("POST", path, values()));
+    await (stored ? send("PATCH", path, changes()) : send("POST", path, values()));
     toast("Saved.");
     location.hash = link(["watches"]);
   }
 
   const outcomes = h("div.stack", { role: "status" });
-  const buttons = visit.mayEdit && h("div.row", submit("Save watch"), stored && storedActions(path, outcomes));
+  const buttons =
+    visit.mayEdit && h("div.row", submit("Save watch"), action("Send a test", test), stored && removal(path));
   const settings = form(
     save,
     h("fieldset", { disabled: !visit.mayEdit }, fields.what(), h("hr"), fields.when()),
@@ -70,16 +78,20 @@ function editor(visit, camera, stored, presets) {
     outcomes,
   );
   for (const control of [fields.question, fields.zone, fields.choices]) control.onchange = trial.scores.reload;
-  return h("div.columns", h("section.card", settings), h("section.card", h("h2", "On recent video"), trial.root));
+  fields.least.oninput = () => trial.draw();
+  const off = stored && !stored.armed && h("p.banner", "This watch is disarmed.");
+  return h(
+    "div.columns",
+    h("section.card", off, stored && troubleOf(stored), settings),
+    h("section.card", h("h2", "On recent video"), trial.root),
+  );
 }
 
 export function watch(visit, camera = visit.query.camera, id = null) {
   if (!camera) return [heading("New watch"), chooseCamera(visit)];
   async function load() {
-    const [found, presets] = await Promise.all([call(cameraPath(camera), visit), call("/api/presets", visit)]);
-    const stored = found.watch?.find((each) => each.id === id);
-    if (id && !stored) throw new Refusal(404, `camera ${camera} has no such watch`);
-    return [found, stored, presets];
+    const stored = id ? call(cameraPath(camera, "watches", id), visit) : null;
+    return await Promise.all([call(cameraPath(camera), visit), stored, call("/api/presets", visit)]);
   }
   const view = live(visit, { load, show: (loaded, content) => fill(content, editor(visit, ...loaded)) });
   return [heading(`${id ? "Watch" : "New watch"} on ${camera}`), view.root];

@@ -9,6 +9,8 @@ import { link } from "../lib/visit.js";
 import { Pages } from "../parts/choosers.js";
 import { noWorker } from "../parts/state.js";
 
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+
 export const watchTitle = (watch) => watch.name ?? watch.question;
 
 function snoozedUntil(watch) {
@@ -19,8 +21,11 @@ function snoozedUntil(watch) {
 function stateOf(watch) {
   if (!watch.armed) return chip("disarmed");
   if (watch.snoozedUntil) return chip(`snoozed until ${clock(watch.snoozedUntil)}`, "warn");
+  if (watch.trouble) return chip("in trouble", "alarm");
   return chip(watch.schedule ? "armed by schedule" : "armed", "good");
 }
+
+export const troubleOf = (watch) => watch.trouble && h("p.error", sentence(watch.trouble));
 
 function row(visit, watch, changed) {
   const act = (title, verb, body) =>
@@ -30,7 +35,10 @@ function row(visit, watch, changed) {
   const title = h("a", { href: link(["watches", watch.camera, watch.id]) }, h("b", watchTitle(watch)));
   const where = watch.zone ? `${watch.camera}, zone ${watch.zone}` : watch.camera;
   const about = [where, watch.name && watch.question, watch.schedule].filter(Boolean).join(" · ");
-  return [h("div", h("div.row", title, stateOf(watch)), h("p.dim", about)), visit.mayEdit && h("div.row", buttons)];
+  return [
+    h("div", h("div.row", title, stateOf(watch)), h("p.dim", about), troubleOf(watch)),
+    visit.mayEdit && h("div.row", buttons),
+  ];
 }
 
 function quietScenes(visit) {

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol
 
-from stillskip.records.absences import FOR_EVER, Absences, Period, declared
+from stillskip.records.coverage.absences import FOR_EVER, Absences, Period, declared
+from stillskip.records.coverage.outline import Extent, Outline
 from stillskip.records.ids import parse_id
-from stillskip.records.outline import Extent, Outline
 from stillskip.units import NS
 
 _JITTER = 1.5  # frames up to this many sampling intervals apart have none missing between them

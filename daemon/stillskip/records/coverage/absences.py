@@ -12,12 +12,12 @@ FOR_EVER = 2**63
 
 @dataclass(frozen=True)
 class Period:
-    """A span of a camera's coverage.
+    """A span of a camera's coverage, or of a watch's.
 
     From `since_ns` up to, and not including, `until_ns`. A gap has a `cause`, and an offline period a `reason`.
     """
 
-    kind: Literal["recorded", "gap", "offline", "expired"]
+    kind: Literal["recorded", "gap", "offline", "expired", "watched", "off", "pending", "unwatched"]
     since_ns: int
     until_ns: int
     cause: str | None = None

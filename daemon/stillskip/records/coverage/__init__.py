@@ -1,0 +1,1 @@
+"""Coverage: of every moment, whether a camera recorded it and whether a watch judged it."""

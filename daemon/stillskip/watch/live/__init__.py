@@ -1,0 +1,1 @@
+"""Watches on live cameras: the newest video first, and then whatever was missed."""
