@@ -11,18 +11,23 @@ from stillskip.config.schedule import parse_schedule
 from stillskip.incidents import IncidentService
 from stillskip.notify import templates
 from stillskip.notify.digest import compose
-from stillskip.notify.health.monitor import monitor_fleet
+from stillskip.notify.health.monitor import HealthMonitor, monitor_fleet
 from stillskip.notify.health.notices import SinkHealth
 from stillskip.notify.health.store import HealthStore, stored_troubles
+from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.notify.troubles import CameraHealth, Look
 from stillskip.records import Offline, Online, RedisStore
 from stillskip.runtime import Service
+from stillskip.watch.plan import WatchPlan, WatchRequest
 
 NS, WORKER = 10**9, {"tasks": {"door": None}}
 
 
-def told(outages, seconds, cause="offline"):
-    """`outages` are by camera. Each is from and to, in seconds. Returns the notices, each with when it was sent."""
+def told(outages, seconds, cause="offline", edits=()):
+    """`outages` are by camera. Each is from and to, in seconds. Returns the notices, each with when it was sent.
+
+    At each of the seconds in `edits`, another address replaces the sink's.
+    """
     cameras, sink, notices = {name: CameraHealth() for name in outages}, SinkHealth(), []
     for now_s in range(1000, 1000 + seconds):
         at_s, now_ns = now_s - 1000, now_s * NS
@@ -39,6 +44,9 @@ def told(outages, seconds, cause="offline"):
                 sink.lose(name, loss, now_ns)
         troubles = {(name, each.cause): each for name, health in cameras.items() for each in health.troubles}
         sink = SinkHealth.parse(sink.dump())
+        if at_s in edits:
+            replaced, sink = sink, SinkHealth()
+            sink.take_over(replaced, outages.keys(), now_ns)
         if notice := sink.next_notice(troubles, troubles.keys(), now_ns, 30):
             sink.sent(notice)
             notices.append(notice.alert | {"sent_s": at_s})
@@ -70,20 +78,39 @@ def test_losses_that_keep_coming_are_one_trouble(cause, trouble):
     assert len(notices) <= 4
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_every_outage_is_told_and_every_trouble_ended_within_the_rate(seed):
-    chance, outages = random.Random(seed), {}
+def random_outages(chance):
+    outages = {}
     for name in "abcd":
         edges = sorted(chance.sample(range(2, 1500, 2), 2 * chance.randint(1, 20)))
         outages[name] = list(zip(edges[::2], edges[1::2], strict=True))
-    notices = told(outages, 2200)
+    return outages
+
+
+def assert_all_are_told(outages, notices):
     periods = [period for each in notices for period in each["periods"] if period["until_ns"]]
     for name, own in outages.items():
         spans = [(p["since_ns"] / NS - 1000, p["until_ns"] / NS - 1000) for p in periods if p["camera"] == name]
         assert all(any(since <= first and last <= end for since, end in spans) for first, last in own)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_outage_is_told_and_every_trouble_ended_within_the_rate(seed):
+    outages = random_outages(random.Random(seed))
+    assert_all_are_told(outages, notices := told(outages, 2200))
     lasting = [period for each in notices for period in each["periods"] if each["type"] != "skipped"]
     assert 2 * sum(period["until_ns"] is None for period in lasting) == len(lasting)
     assert all(count <= 10 + each["sent_s"] / 60 for count, each in enumerate(notices, 1))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_outage_is_told_and_every_trouble_ended_whenever_the_address_is_replaced(seed):
+    outages = random_outages(chance := random.Random(seed))
+    notices = told(outages, 2200, edits=set(chance.sample(range(1600), 200)))
+    assert_all_are_told(outages, notices)
+    lasting = [period for each in notices for period in each["periods"] if each["type"] != "skipped"]
+    latest = {(period["camera"], period["cause"]): period for period in lasting}
+    assert latest
+    assert all(period["until_ns"] for period in latest.values())
 
 
 def test_a_watchs_own_sinks_hear_while_it_is_on_and_notify_health_always(own, site, hook):
@@ -124,6 +151,66 @@ def test_a_paused_camera_is_no_trouble_to_tell(monitored, hook):
     monitored.fleet.edit("cam", lambda editor: editor.patch({"paused": True}, False))
     until(lambda: hook.told == [("trouble", "no_worker"), ("trouble_over", "no_worker")])
     assert stored_troubles(monitored.fleet) == {}
+
+
+class Monitors:
+    """Each looks only when it is asked to, so that a test can put an edit between any two looks."""
+
+    def __init__(self, site, redis):
+        self.site, self._store, self._current = site, RedisStore(redis.url), None
+        site.settings["offline_after"] = 0.1
+        site.fleet.configure(site.config())
+
+    def replace(self):
+        """As if its process had been killed."""
+        if self._current:
+            self._current._health_store.resign()
+        plan, sinks = WatchPlan(self.site.fleet, WatchRequest()), SinkFactory(self.site.config().settings)
+        self._current = HealthMonitor(self._store, lambda: plan, sinks, "worker")
+
+    def look_until(self, hook, kind):
+        until(lambda: self._current.check() or (kind, "offline") in hook.told)
+
+    def announce(self, event):
+        self.site.writer.outbox.announce(event)
+        until(lambda: any(each["time_ns"] == event.time_ns for each in self._store.notes("cam", "events")))
+
+
+@pytest.fixture
+def monitors(site, hook, redis):
+    """Of a camera that is offline."""
+    monitors = Monitors(site, redis)
+    site.store({"webhook": hook.url}).play(EMPTY)
+    monitors.replace()
+    monitors.announce(Offline(time.time_ns(), "cable"))
+    return monitors
+
+
+@pytest.mark.parametrize("lasts", [False, True])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_an_address_that_replaces_another_hears_the_end_of_its_troubles(own, monitors, site, hook, lasts, replaced):
+    monitors.look_until(hook, "camera_offline")
+    new = own(Hook())
+    site.patch(webhook=new.url)
+    if replaced:
+        monitors.replace()
+    if lasts:
+        monitors.look_until(new, "camera_offline")
+    monitors.announce(Online(time.time_ns(), 2, "h264", 1, 1))
+    monitors.look_until(new, "camera_online")
+    assert [kind for kind, cause in new.told if cause == "offline"] == ["camera_offline"] * lasts + ["camera_online"]
+    with site.fleet.connection.use() as client:
+        (state,) = client.keys("*health*state*")
+        assert sum(name.startswith(b"sink") for name in client.hkeys(state)) == 1
+
+
+def test_a_trouble_is_ended_even_if_its_monitor_died_while_telling_it(monitors, hook, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(SinkHealth, "sent", lambda health, notice: None)
+        monitors.look_until(hook, "camera_offline")
+        monitors.replace()
+    monitors.announce(Online(time.time_ns(), 2, "h264", 1, 1))
+    monitors.look_until(hook, "camera_online")
 
 
 def test_a_monitor_that_was_away_learns_that_another_has_led(redis):

@@ -68,10 +68,17 @@ class SinkHealth(StoredJson):
     """What a sink knows, and the losses that wait for it, merged into one for each camera and cause."""
 
     told: list[Item] = field(default_factory=list)
+    # On their way to it, or told to the address that it replaced. They are told while they last, and ended either way.
+    maybe_told: list[Item] = field(default_factory=list)
     losses: list[Item] = field(default_factory=list)
     waiting_ns: int = 0  # since when losses have
     allowance: float = _BURST
     allowed_ns: int = 0  # when that was counted
+
+    @property
+    def cameras(self) -> set[str]:
+        """Those of which it has more to hear."""
+        return {item.camera for item in (*self.told, *self.maybe_told, *self.losses)}
 
     def lose(self, camera: str, loss: Loss, now_ns: int) -> None:
         self.waiting_ns = self.waiting_ns if self.losses else now_ns
@@ -79,6 +86,16 @@ class SinkHealth(StoredJson):
             self.losses.remove(item)
             loss = loss.joined(Loss(item.cause, item.since_ns, item.until_ns or 0))
         self.losses.append(Item(camera, *loss))
+
+    def take_over(self, other: "SinkHealth", cameras: Set[str], now_ns: int) -> None:
+        """What another sink had yet to hear of these cameras, whose watches have this one in its place."""
+        self._may_know([item for item in (*other.told, *other.maybe_told) if item.camera in cameras])
+        for item in (each for each in other.losses if each.camera in cameras):
+            self.lose(item.camera, Loss(item.cause, item.since_ns, item.until_ns or 0), now_ns)
+
+    def _may_know(self, items: Sequence[Item]) -> None:
+        known = {item[:2] for item in (*self.told, *self.maybe_told)}
+        self.maybe_told += {item[:2]: item for item in items if item[:2] not in known}.values()
 
     def _began(self, wanted: Mapping[Key, Trouble], now_ns: int, after_ns: float) -> Notice | None:
         known = {item[:2] for item in self.told}
@@ -96,7 +113,7 @@ class SinkHealth(StoredJson):
 
     def _ended(self, present: Set[Key], now_ns: int) -> Notice | None:
         """It stands for the losses of its time too."""
-        if not (over := [item for item in self.told if item[:2] not in present]):
+        if not (over := [item for item in (*self.told, *self.maybe_told) if item[:2] not in present]):
             return None
         cause = over[0].cause
         ended = [item for item in over if item.cause == cause]
@@ -110,7 +127,7 @@ class SinkHealth(StoredJson):
 
     def _lost(self, wanted: Mapping[Key, Trouble], now_ns: int, after_ns: float) -> Notice | None:
         """While a camera is still losing video, that trouble's notices will speak for it."""
-        losing = {camera for camera, cause, *_ in (*wanted, *self.told) if cause in LOSING}
+        losing = {camera for camera, cause, *_ in (*wanted, *self.told, *self.maybe_told) if cause in LOSING}
         losses = [each for each in self.losses if each.camera not in losing]
         if not losses or abs(now_ns - self.waiting_ns) < after_ns / 3:
             return None
@@ -135,9 +152,12 @@ class SinkHealth(StoredJson):
         )
         if notice:
             self.allowance, self.allowed_ns = self._allowance_at(now_ns, after_ns) - 1, now_ns
+            self._may_know(notice.began)
         return notice
 
     def sent(self, notice: Notice) -> None:
         ended, reported = set(notice.ended), set(notice.losses)
         self.told = [*(item for item in self.told if item not in ended), *notice.began]
+        settled = {item[:2] for item in (*notice.began, *notice.ended)}
+        self.maybe_told = [item for item in self.maybe_told if item[:2] not in settled]
         self.losses = [item for item in self.losses if item not in reported]
