@@ -10,7 +10,7 @@ from stillskip.incidents import IncidentQuery, IncidentService
 from stillskip.llm.captions import shown_captions
 from stillskip.notify.dispatcher import Dispatcher, place
 from stillskip.notify.sinks import Notification, Sink
-from stillskip.records import AlertEvent, Reader
+from stillskip.records import AlertEvent, Period, Reader
 from stillskip.records.coverage.watches import registrations, unrecorded
 from stillskip.units import NS, iso_time
 from stillskip.watch.alert_state import digest
@@ -41,10 +41,12 @@ def _some(lines: Sequence[str], heading: str) -> Iterator[str]:
         yield f"and {len(lines) - _LINES} more"
 
 
-def _unwatched_lines(reader: Reader, camera: str, since_ns: int, until_ns: int) -> Iterator[str]:
+def _unwatched_lines(
+    reader: Reader, camera: str, coverage: Sequence[Period], since_ns: int, until_ns: int
+) -> Iterator[str]:
     """Of time that was recorded, but that a watch was not on for, has yet to judge, or never will."""
+    lost = {period.cause for period in filter(None, map(unrecorded, coverage))}
     for watch in registrations(reader.store.watch_states(camera)):
-        lost = {each.cause or "offline" for each in reader.coverage(camera, since_ns, until_ns) if unrecorded(each)}
         seconds: Counter[str] = Counter()
         for period in reader.watched(camera, watch.identity, since_ns, until_ns):
             if period.kind != "watched" and period.cause not in (*lost, "schedule"):
@@ -68,12 +70,13 @@ def compose(reader: Reader, incidents: IncidentService, schedule: Schedule, sinc
         notes = [n for n in shown_captions(reader, masks, camera, since_ns) if since_ns <= n["time_ns"] < until_ns]
         captions += [(note["time_ns"], f"{when(note['time_ns'])}, {camera}: {note.get('text')}") for note in notes]
         minutes: Counter[str] = Counter()
-        for period in reader.coverage(camera, since_ns, until_ns):
+        coverage = reader.coverage(camera, since_ns, until_ns)
+        for period in coverage:
             if period.kind in ("gap", "offline") and period.reason not in ("removed", "end of file"):
                 minutes[period.cause or f"offline: {period.reason}"] += (period.until_ns - period.since_ns) // NS
         if (total_s := minutes.total()) >= 60:
             blind.append(f"{camera}: {round(total_s / 60)} min ({minutes.most_common(1)[0][0]})")
-        blind += _unwatched_lines(reader, camera, since_ns, until_ns)
+        blind += _unwatched_lines(reader, camera, coverage, since_ns, until_ns)
     lines = [f"{when(since_ns)} to {when(until_ns)}, {schedule.zone.key}"]
     lines += [
         *_some(raised, "Incidents"),
