@@ -2,6 +2,7 @@
 
 import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from rig.basics import small_disk, until
@@ -161,12 +162,13 @@ class Monitors:
         site.settings["offline_after"] = 0.1
         site.fleet.configure(site.config())
 
-    def replace(self):
-        """As if its process had been killed."""
+    def replace(self, by="worker"):
+        """As if its process had been killed. Under `up`, the console's is the only one."""
         if self._current:
             self._current._health_store.resign()
         plan, sinks = WatchPlan(self.site.fleet, WatchRequest()), SinkFactory(self.site.config().settings)
-        self._current = HealthMonitor(self._store, lambda: plan, sinks, "worker")
+        parts = SimpleNamespace(starting=False, archiver_failure=lambda: None) if by == "console" else None
+        self._current = HealthMonitor(self._store, lambda: plan, sinks, by, parts)
 
     def look_until(self, hook, kind):
         until(lambda: self._current.check() or (kind, "offline") in hook.told)
@@ -187,13 +189,13 @@ def monitors(site, hook, redis):
 
 
 @pytest.mark.parametrize("lasts", [False, True])
-@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("replaced", [None, "worker", "console"])
 def test_an_address_that_replaces_another_hears_the_end_of_its_troubles(own, monitors, site, hook, lasts, replaced):
     monitors.look_until(hook, "camera_offline")
     new = own(Hook())
     site.patch(webhook=new.url)
     if replaced:
-        monitors.replace()
+        monitors.replace(by=replaced)
     if lasts:
         monitors.look_until(new, "camera_offline")
     monitors.announce(Online(time.time_ns(), 2, "h264", 1, 1))

@@ -116,7 +116,8 @@ class HealthMonitor:
         subjects, saved, now_ns = self._subjects, self._health_store.saved, time.time_ns()
         gone = [CAMERA + name for name in self._cameras.keys() - subjects.watches.keys()]
         saved_sinks = {name.removeprefix(SINK): text for name, text in saved.items() if name.startswith(SINK)}
-        known_sinks = saved_sinks if self._process_role == "worker" else self._channels  # only a worker has them all
+        has_workers_settings = self._process_role == "worker" or self._parts is not None  # which may name more sinks
+        known_sinks = saved_sinks if has_workers_settings else self._channels
         gone += [SINK + name for name in known_sinks.keys() - subjects.audiences.keys()]
         self._cameras = {
             name: self._cameras.get(name) or CameraHealth.parse(saved.get(CAMERA + name, "{}"))
