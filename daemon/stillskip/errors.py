@@ -13,6 +13,14 @@ class ConfigError(StillskipError, ValueError):
     exit_code = 2
 
 
+class QuestionRefused(ConfigError):
+    """A watch's question cannot be understood, or asks what no picture shows."""
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind  # of the phrasebook's refusals
+
+
 class NotFound(StillskipError):
     """There is no camera, watch, region or incident of that name."""
 

@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from stillskip.archive.library import Library
+from stillskip.config import zone_camera
 from stillskip.coord import CAMERAS, key
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.store import Draft
 from stillskip.fleet.store.documents import FORGOTTEN
-from stillskip.incidents import Incident, IncidentQuery
+from stillskip.incidents import Incident, IncidentQuery, picture_name
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records import parse_geometry
 from stillskip.runtime import wait_while
@@ -87,6 +88,9 @@ def _in_incident_store(library: Library, camera: str, names: list[str]) -> None:
                 if parent == camera or incident.source in names:
                     incident_store.remove(incident.id)
             wanted = replace(wanted, before=(incidents[-1].time_ns, incidents[-1].id))
+        for mark in library.incidents.taught(parent).marks:  # that of a missed moment has a picture, and no incident
+            if (source := zone_camera(parent, mark.zone)) in (camera, *names):
+                incident_store.discard(picture_name(source, mark.time_ns))
 
 
 def _unlist(library: Library, name: str) -> None:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stillskip import limits
+from stillskip.config import RAISE_AT
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import ConfigError
 from stillskip.fleet.store import Masks
-from stillskip.llm.scoring import THERE_FROM
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.tables import Archive, Row, among, quoted
 from stillskip.units import NS
 
 CHECKED = 8
+_GOOD_FROM = 0.095  # a cosine; docs/performance.md says how it was chosen
 _CANDIDATES, _MAX_CANDIDATES = 200, 3200
 _APART_NS = 20 * NS  # two moments of a camera are one if they are closer,
 _ALIKE, _ALIKE_WITHIN_NS = 0.97, 600 * NS  # or if they look this much alike within this time
@@ -31,6 +32,11 @@ class Found:
     score: float  # a cosine
     file: str
     checked: float | None = None  # the VLM's score
+
+    @property
+    def is_good(self) -> bool:
+        """Whether it is likely to show what was asked for, and is not merely the nearest."""
+        return self.score >= _GOOD_FROM if self.checked is None else self.checked >= RAISE_AT
 
 
 def check_words(words: str) -> str:
@@ -117,6 +123,6 @@ def checked(found: Sequence[Found], words: str, put: Callable[..., Iterable[Payl
         return replace(moment, checked=part["score"])
 
     def rank(moment: Found) -> int:
-        return 1 if moment.checked is None else 0 if moment.checked >= THERE_FROM else 2
+        return 1 if moment.checked is None else 0 if moment.is_good else 2
 
     return sorted([*map(judged, found[:CHECKED]), *found[CHECKED:]], key=rank)

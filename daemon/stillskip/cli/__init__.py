@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from stillskip import __version__
-from stillskip.cli import answers, archive, console, daemon, fleet, incidents, records, sizing, watches
+from stillskip.cli import answers, archive, console, daemon, fleet, incidents, learning, records, sizing, watches
 from stillskip.errors import StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime.process import tune_process
@@ -25,7 +25,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "daemon": [console.up, console.serve, daemon.demo, archive.archive, archive.find, sizing.bench, watches.evaluate],
     "ingest": [daemon.run, daemon.check, daemon.status, sizing.probe],
-    "worker": [watches.watch, answers.ask, incidents.test_sinks],
+    "worker": [watches.watch, answers.ask, learning.tune, incidents.test_sinks],
     "": [
         *(records.tail, records.export, watches.scores, incidents.incidents, fleet.fleet, fleet.apply),
         *(sizing.tokens, console.sign_in, daemon.reload, daemon.systemd),

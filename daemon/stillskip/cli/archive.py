@@ -103,11 +103,14 @@ def find(
 
         questions = QuestionClient(stored, open_reader(settings, may_lack_redis=True), only_here=engine is not None)
         found = search.checked(found, words, questions.put)
+    if found and not as_json and not any(each.is_good for each in found):
+        typer.echo("Nothing is a good match. These are the nearest moments:", err=True)
     for each in found[:limit]:
         picture = store.archive.files.address(each.file)
         values = {"camera": each.camera, "time_ns": each.time_ns, "time": iso_time(each.time_ns), "score": each.score}
-        values |= {"picture": picture} | ({"checked": each.checked} if check else {})
+        values |= {"picture": picture, "good": each.is_good} | ({"checked": each.checked} if check else {})
         verdict = "" if each.checked is None else f"  checked {each.checked:.2f}"
+        verdict += "" if each.is_good else "  doubtful"
         report(as_json, values, f"{format_time(each.time_ns)}  {each.camera}  {each.score:.3f}{verdict}  {picture}")
     if not found and not as_json:
         typer.echo("No pictures are archived for that time.", err=True)

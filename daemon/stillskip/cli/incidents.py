@@ -1,6 +1,7 @@
 """Commands for incidents, and for where their alerts go."""
 
 import getpass
+import time
 from typing import Annotated, Any
 
 import typer
@@ -8,13 +9,14 @@ import typer
 from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, report
+from stillskip.cli.learning import teacher_of
 from stillskip.cli.options import text
-from stillskip.config import Watch
+from stillskip.config import Config, Watch
 from stillskip.config.fields import validate
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
 from stillskip.fleet.store.config_store import ConfigStore
-from stillskip.units import format_time, parse_range
+from stillskip.units import format_time, parse_range, parse_time
 
 
 def _line(shown: dict[str, Any]) -> str:
@@ -24,16 +26,28 @@ def _line(shown: dict[str, Any]) -> str:
     return f"{format_time(shown['time_ns'])}  {shown['id']}  {camera}  {about}  {shown['sentence'] or ''}".rstrip()
 
 
+def _mark_missed(config: Config, target: str, moment: str, as_json: bool) -> None:
+    time_ns = parse_time(moment, time.time_ns())
+    mark = teacher_of(config, target).mark_missed(time_ns, getpass.getuser())
+    score = "kept quiet by a wrong mark" if mark.score is None else f"{mark.score:.2f}"
+    values = {"id": mark.id, "state": "missed", "time_ns": mark.time_ns, "score": mark.score}
+    report(as_json, values, f"{format_time(mark.time_ns)}  {mark.id}  {target} ({score}, missed)")
+
+
 def incidents(
     camera: Annotated[str | None, text("Only this one.", "NAME")] = None,
-    state: Annotated[str | None, text("Only those that are open, new, acknowledged or wrong.", "NAME")] = None,
+    state: Annotated[str | None, text("Only those that are open, new, acknowledged, right or wrong.", "NAME")] = None,
     last: options.Last = None,
     since: options.Since = None,
     until: options.Until = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
     acknowledge: Annotated[str | None, text("Say that this one has been seen.", "ID")] = None,
     wrong: Annotated[str | None, text("Mark it wrong: its watch stays quiet for scenes like it.", "ID")] = None,
-    undo: Annotated[str | None, text("Take --wrong back.", "ID")] = None,
+    right: Annotated[str | None, text("Mark it right, for tune.", "ID")] = None,
+    missed: Annotated[
+        tuple[str, str] | None, typer.Option(help="Mark a moment that a watch missed.", metavar="CAMERA/WATCH TIME")
+    ] = None,
+    undo: Annotated[str | None, text("Take a mark back.", "ID")] = None,
     archive: options.ArchivePlace = None,
     config: options.ConfigFile = None,
     redis: options.Redis = None,
@@ -43,15 +57,18 @@ def incidents(
     """List the incidents of all cameras, newest first, or act on one."""
     loaded = configure(config, {"archive": archive, "redis": redis, "fleet": fleet}, quiet=True)
     since_ns, until_ns = parse_range(last, since, until)
+    if missed:
+        return _mark_missed(loaded, *missed, as_json)
     from stillskip.archive.library import Library
     from stillskip.incidents.incident import IncidentQuery, check_state
 
     wanted = IncidentQuery(camera and limits.check_name(camera), check_state(state), None, since_ns or 0, limit=limit)
     incidents = Library.open(loaded).incidents
     found = [incidents.acknowledge(acknowledge, getpass.getuser())] if acknowledge else []
-    found += [incidents.mark_wrong(wrong, getpass.getuser())] if wrong else []
-    found += filter(None, [incidents.undo_wrong(undo)] if undo else [])
-    if not (acknowledge or wrong or undo):
+    found += [incidents.mark(right, True, getpass.getuser())] if right else []
+    found += [incidents.mark(wrong, False, getpass.getuser())] if wrong else []
+    found += filter(None, [incidents.undo_mark(undo)] if undo else [])
+    if not (acknowledge or right or wrong or undo):
         found = incidents.page(wanted.until(until_ns))
     for incident in found:
         report(as_json, shown := incident.shown(loaded.settings.console_url), _line(shown))

@@ -13,7 +13,7 @@ from stillskip.cli.options import text
 from stillskip.config import Watch
 from stillskip.config.fields import validate
 from stillskip.errors import ConfigError, StillskipError
-from stillskip.records import Reader
+from stillskip.records.scores import scores_stream
 from stillskip.runtime import Service
 from stillskip.units import format_time, parse_range
 
@@ -22,14 +22,30 @@ Cooldown = Annotated[str | None, text("Least time between two raises. Default: 1
 For = Annotated[str | None, typer.Option("--for", help="Raise only once it has lasted this long.", metavar="DURATION")]
 Zone = Annotated[str | None, text("Look only at this zone of the camera.", "NAME")]
 Choices = Annotated[str | None, text("Report which of these is the answer, such as 0,1,2,more.", "A,B,...")]
-Presets = Annotated[list[str] | None, text("A tested question, such as person, vehicle, fire or person_down.", "NAME")]
+LooksFor = Annotated[str | None, text("Ask the model this, in place of what is understood.", "QUESTION")]
+Negate = Annotated[bool, typer.Option("--negate", help="Raise when the answer is no.")]
+And = Annotated[list[str] | None, typer.Option("--and", help="A question that must hold too.", metavar="QUESTION")]
+Presets = Annotated[list[str] | None, text("A tested question, such as person, animal, fire or parcel.", "NAME")]
+
+_SUBJECTS = {
+    "clip": "{clip}: {watch}",
+    "still": "{still}: {watch}",
+    "watch": "{watch}",
+    "size": "Subjects of {size} of the height",
+    "total": "In all",
+}
+
+
+def _conditions(negate: bool, also: list[str] | None) -> dict[str, Any]:
+    return {"negate": negate or None, "all": [{"question": question} for question in also] if also else None}
 
 
 def _watches(questions: list[str] | None, presets: list[str] | None, given: dict[str, Any]) -> list[Any]:
     chosen = {key: value.split(",") if key == "choices" else value for key, value in given.items() if value is not None}
     asked = [{"question": question} for question in questions or ()] + [{"preset": preset} for preset in presets or ()]
     if chosen and not asked:
-        raise ConfigError(f"--{next(iter(chosen))} goes with a QUESTION; a standing question has its own in the file")
+        flag = next(iter(chosen)).replace("all", "and").replace("_", "-")
+        raise ConfigError(f"--{flag} goes with a QUESTION; a standing question has its own in the file")
     if "name" in chosen and len(asked) > 1:
         raise ConfigError("--name goes with one QUESTION")
     return [validate(Watch, each | chosen) for each in asked]
@@ -70,6 +86,9 @@ def watch(
     zone: Zone = None,
     schedule: Annotated[str | None, text("Such as 'Mon-Fri 22:00-06:00 Europe/London'.", "TEXT")] = None,
     choices: Choices = None,
+    looks_for: LooksFor = None,
+    negate: Negate = False,
+    also: And = None,
     http: options.HealthHttp = None,
     config: options.ConfigFile = None,
     redis: options.Redis = None,
@@ -95,7 +114,7 @@ def watch(
         "zone": zone,
     }
     chosen |= {"threshold": threshold, "cooldown": cooldown, "for": least, "schedule": schedule, "choices": choices}
-    watches = _watches(questions, preset, chosen)
+    watches = _watches(questions, preset, chosen | {"looks_for": looks_for} | _conditions(negate, also))
     if watches and camera is None:
         raise ConfigError("--preset goes with a CAMERA")
     with Service() as service:  # it catches SIGHUP during the slow imports too
@@ -109,33 +128,41 @@ def watch(
 
 def scores(
     camera: str,
-    question: Annotated[str | None, typer.Argument(help="As the watch has it.")] = None,
+    question: Annotated[str | None, typer.Argument(help="As the watch has it, or the watch's name.")] = None,
     preset: Presets = None,
     threshold: Annotated[str | None, text("Show the alerts that this would have raised.", "NUMBER")] = None,
     cooldown: Cooldown = None,
     least: For = None,
     zone: Zone = None,
     choices: Choices = None,
+    negate: Negate = False,
+    also: And = None,
     last: options.Last = None,
     since: options.Since = None,
     until: options.Until = None,
     config: options.ConfigFile = None,
     redis: options.Redis = None,
+    fleet: options.FleetName = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a watch's scores over time, or try another threshold on them. No model is loaded."""
     chosen = {"threshold": threshold, "cooldown": cooldown, "for": least, "zone": zone, "choices": choices}
-    if len(watches := _watches([question] if question else [], preset, chosen)) != 1:
+    if len(watches := _watches([question] if question else [], preset, chosen | _conditions(negate, also))) != 1:
         raise ConfigError("give one QUESTION or --preset")
-    settings, asked = configure(config, {"redis": redis}, quiet=True).settings, watches[0]
+    loaded = configure(config, {"redis": redis, "fleet": fleet}, quiet=True)
     since_ns, until_ns = parse_range(last, since, until)
+    from stillskip.archive.library import Library
     from stillskip.watch.alert_state import alerts_of
+    from stillskip.watch.known import as_known
 
-    spans = Reader(settings.redis_url()).scores(camera, asked.question, asked.zone, asked.choices, since_ns, until_ns)
+    library = Library.open(loaded)
+    asked = as_known(library.incidents, library.reader, limits.check_name(camera), watches[0])
+    spans = library.reader.scores(camera, **asked.scored_as, since=since_ns, until=until_ns)
     if not spans:
         raise StillskipError(f"no scores of that question are stored for camera {camera} in that time; run watch first")
     if threshold or cooldown or least:
-        for note in alerts_of(camera, asked, spans):
+        lesson = library.incidents.taught(camera).lesson_for(scores_stream(**asked.scored_as), asked.threshold)
+        for note in alerts_of(camera, asked, spans, lesson.threshold if lesson and not threshold else None):
             _show(note, as_json)
         return
     for span in spans:
@@ -145,7 +172,7 @@ def scores(
 
 
 def evaluate(
-    file: Annotated[Path, typer.Argument(help="A TOML file of watches and labelled clips.")],
+    file: Annotated[Path, typer.Argument(help="A TOML file of watches, clips and stills, or a CSV of stills.")],
     config: options.ConfigFile = None,
     model: options.Model = None,
     engine: options.Engine = None,
@@ -154,16 +181,17 @@ def evaluate(
     dtype: options.Dtype = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score watches against labelled clips: events found, false alarms and delay."""
+    """Score watches against labelled clips and stills: events found, false alarms and delay."""
     loaded = configure(config, settings_among(locals()), quiet=True)
     from stillskip.bench.labels import read_labels
 
     labels = read_labels(file, loaded)
-    from stillskip.bench.evaluation import evaluated
+    from stillskip.bench.evaluation import Evaluation
 
-    for figures in evaluated(labels, loaded):
-        found = f"found {figures['found']} of {figures['events']}, {figures['false_alarms']} false alarms"
+    for figures in Evaluation(labels, loaded).run():
+        kind, is_right = figures["type"], figures["found"] == figures["events"] and not figures["false_alarms"]
+        false = "" if kind == "size" else f", {figures['false_alarms']} false alarms"
         delay = "" if figures["median_delay_s"] is None else f", median delay {figures['median_delay_s']:.1f} s"
-        what = {"clip": "{clip}: {watch}", "watch": "{watch}", "total": "In all"}[figures["type"]].format_map(figures)
-        if as_json or figures["type"] != "clip" or figures["found"] < figures["events"] or figures["false_alarms"]:
-            report(as_json, figures, f"{what}: {found}{delay}")
+        line = f"{_SUBJECTS[kind].format_map(figures)}: found {figures['found']} of {figures['events']}{false}{delay}"
+        if as_json or kind not in ("clip", "still") or not is_right:
+            report(as_json, figures, line)

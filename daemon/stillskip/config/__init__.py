@@ -7,4 +7,4 @@ from stillskip.config.http_access import configured_token, health_token, server_
 from stillskip.config.load import Config, Table, as_variables, load, name_sources
 from stillskip.config.settings import Settings
 from stillskip.config.traits import Trait, settings_with
-from stillskip.config.watch import RAISE_AT, Watch
+from stillskip.config.watch import RAISE_AT, Condition, Watch

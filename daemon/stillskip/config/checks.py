@@ -1,7 +1,6 @@
 """What the schema cannot know about cameras: whether their secrets are there, and what may not be meant."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from stillskip.config.camera import Camera
 from stillskip.config.settings import Settings
@@ -46,14 +45,30 @@ def _ratio_warning(camera: Camera) -> str | None:
 
 
 def check_watch_zones(camera: Camera, watches: Iterable[Watch]) -> None:
-    for zone in {watch.zone for watch in watches if watch.zone} - camera.zones.keys():
+    conditions = [each for watch in watches for each in (watch, *watch.also) if not isinstance(each, str)]
+    for zone in {each.zone for each in conditions if each.zone} - camera.zones.keys():
         zones = ", ".join(camera.zones) or "none"
         raise ConfigError(f"cameras.{camera.name}.watch names the zone {zone}; its zones are: {zones}")
 
 
-def wording_warning(question: str) -> str | None:
-    if re.search(
-        r"\b(nobody|no.one|nothing|empty|not|isn.t|aren.t|(is|are) there no)\b", question.partition("?")[0], re.I
-    ):
-        return "the default model cannot judge a negation, so this may never raise; ask for the thing itself"
-    return None
+def named_in_all(watch: Watch, others: Sequence[Watch]) -> list[Watch]:
+    """The watches that its `all` names, and those that theirs do."""
+    found = [watch]
+    for holder in found:
+        for name in (each for each in holder.also if isinstance(each, str)):
+            member = next((each for each in others if each.name == name), None)
+            if member is None or member.choices:
+                names = ", ".join(each.name for each in others if each.name and not each.choices) or "none"
+                raise ConfigError(
+                    f"all names {name[:128]!r}, which is no yes/no watch of its camera; there are: {names}"
+                )
+            found += [] if member in found else [member]
+    return found[1:]
+
+
+def check_members(camera: Camera) -> None:
+    for watch in camera.watch:
+        try:
+            named_in_all(watch, camera.watch)
+        except ConfigError as error:
+            raise ConfigError(f"cameras.{camera.name}.watch {watch.name or watch.question[:60]}: {error}") from None

@@ -13,7 +13,7 @@ from typing import Any
 
 from stillskip import limits
 from stillskip.config.camera import Camera, CameraOptions, zone_camera
-from stillskip.config.checks import check_watch_zones
+from stillskip.config.checks import check_members, check_watch_zones
 from stillskip.config.fields import validate
 from stillskip.config.settings import Settings
 from stillskip.coord import ranked
@@ -58,6 +58,7 @@ class Config:
         privacy = list(dict.fromkeys([*defaults["privacy"], *own.privacy]))
         camera = validate(Camera, defaults | entry | self.overrides | {"name": name, "privacy": privacy}, where)
         check_watch_zones(camera, own.watch if "watch" in entry else ())
+        check_members(camera)
         return camera
 
     def without_fleet(self) -> "Config":

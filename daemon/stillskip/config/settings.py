@@ -32,6 +32,7 @@ from stillskip.redact import Url
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 DEFAULT_SEARCH_MODEL = "google/siglip-base-patch16-224"
+DEFAULT_QUESTION_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_HTTP = "127.0.0.1:8787"
 _LEAST_KEY = 16
 
@@ -133,6 +134,7 @@ _Topic = Annotated[
 class WorkerOptions(Strict):
     """Settings of workers, and of the health notices that other roles send when no worker does."""
 
+    question_model: str = Field(DEFAULT_QUESTION_MODEL, min_length=1, description="a hub name or a folder")
     backend: str | None = None
     engine: WebUrl | None = None
     more_engines: tuple[WebUrl, ...] = ()

@@ -1,6 +1,7 @@
 """A watch's settings, and the presets."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -20,10 +21,19 @@ PRESETS = {
     "bus": "Is there a bus in this image?",
     "fire": "Is there smoke or fire?",
     "person_down": "Is there a person lying on the ground?",
+    "animal": "Is there an animal in this image?",
+    "parcel": "Is there a parcel in this image?",
+    "door_open": "Is the door open?",
+    "helmet": "Is there a person wearing a hard hat?",
+    "no_helmet": "Is there a person without a hard hat?",
+    "fight": "Are people fighting?",
 }
 
 
-RULES = ("question", "preset", "threshold", "cooldown", "for", "zone", "schedule", "choices", "armed", "snooze_until")
+RULES = (
+    *("question", "preset", "looks_for", "negate", "all", "threshold", "cooldown", "for"),
+    *("zone", "schedule", "choices", "armed", "snooze_until"),
+)
 """The settings by which video is judged. Video that is judged late goes by those of its own time. None is secret."""
 
 
@@ -55,16 +65,59 @@ ScheduleText = Annotated[str, Field(max_length=1000), AfterValidator(_schedule)]
 _Headers = Annotated[tuple[tuple[str, Secret], ...], BeforeValidator(_headers)]
 
 
-class Watch(Strict):
+_Text = Annotated[str, Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH)]
+
+
+class Condition(Strict):
+    """A yes/no question about a picture, and the answer that counts."""
+
+    question: _Text = Field(description="1 to 4000 characters")
+    preset: str | None = None
+    looks_for: Annotated[_Text, AfterValidator(lambda text: PRESETS.get(text, text))] | None = Field(
+        None, description="1 to 4000 characters"
+    )
+    negate: bool = False
+    threshold: Number | None = Field(None, gt=0, lt=1, description="in (0, 1)")
+    zone: ZoneName | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or (preset := values.get("preset")) is None:
+            return values
+        if not isinstance(preset, str) or preset not in PRESETS:
+            raise ValueError(f"preset must be one of {', '.join(PRESETS)}")
+        if values.get("question", PRESETS[preset]) != PRESETS[preset]:
+            raise ValueError("give a question or a preset, not both")
+        default_name = {"name": preset} if "name" in cls.model_fields else {}
+        return default_name | values | {"question": PRESETS[preset]}
+
+    @property
+    def plain_question(self) -> str:
+        """What the model is asked."""
+        return self.looks_for or self.question
+
+
+def _members(given: Any) -> tuple[str | Condition, ...]:
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str | dict | Condition) for each in given):
+        raise ValueError("must be a list of other watches' names, or of tables with a question or a preset")
+    if len(given) > limits.CONDITIONS:
+        raise ValueError(f"is limited to {limits.CONDITIONS} conditions")
+    return tuple(validate(Condition, each) if isinstance(each, dict) else each for each in given)
+
+
+def _title_of(members: Sequence[str | Condition]) -> str:
+    titles = (each if isinstance(each, str) else "not " * each.negate + each.question for each in members)
+    return " and ".join(titles)[: limits.QUESTION_LENGTH]
+
+
+class Watch(Condition):
     """A standing question about a camera: when it raises an alert, and where that goes."""
 
-    question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
-    preset: str | None = None
+    also: Annotated[tuple[str | Condition, ...], BeforeValidator(_members)] = Field((), alias="all")
     name: str | None = Field(None, pattern=r"^\S[^\n]*$", max_length=128, description="1 to 128 characters on a line")
-    threshold: Number | None = Field(None, gt=0, lt=1, description="in (0, 1)")
     cooldown: Seconds = Field(10, ge=0, description="0s or more")
     least_s: Seconds = Field(0, alias="for", ge=0, le=86400, description="from 0s to 1d")
-    zone: ZoneName | None = None
     schedule: ScheduleText | None = None
     choices: Annotated[tuple[_Choice, ...], AfterValidator(_choices)] = ()
     webhook: Annotated[WebUrl | None, Trait.ADDRESS] = None
@@ -80,14 +133,10 @@ class Watch(Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_preset(cls, values: Any) -> Any:
-        if not isinstance(values, dict) or (preset := values.get("preset")) is None:
-            return values
-        if not isinstance(preset, str) or preset not in PRESETS:
-            raise ValueError(f"preset must be one of {', '.join(PRESETS)}")
-        if values.get("question", PRESETS[preset]) != PRESETS[preset]:
-            raise ValueError("give a question or a preset, not both")
-        return {"name": preset} | values | {"question": PRESETS[preset]}
+    def _from_members(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("all") and not values.keys() & {"question", "preset"}:
+            return values | {"question": _title_of(_members(values["all"]))}
+        return values
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -95,7 +144,22 @@ class Watch(Strict):
             raise ValueError("a watch with choices has no threshold")
         if self.choices and self.confirm:
             raise ValueError("a watch with choices raises nothing to confirm")
+        if self.choices and (self.negate or self.also or self.looks_for):
+            raise ValueError("negate, all and looks_for go with a yes/no question, and not with choices")
+        if (self.negate or self.looks_for) and not self.has_own_question:
+            raise ValueError("negate and looks_for need a question or a preset")
         return self
+
+    @property
+    def has_own_question(self) -> bool:
+        """Without one, it is only `all` of some others, and their names stand for its question."""
+        return not self.also or self.question != _title_of(self.also)
+
+    @property
+    def scored_as(self) -> dict[str, Any]:
+        """What its stored scores go by, as `Reader.scores` takes it."""
+        conditions = {"negate": self.negate, "all": self.rules.get("all", ())}
+        return {"question": self.question, "zone": self.zone, "choices": self.choices} | conditions
 
     @property
     def rules(self) -> dict[str, Any]:

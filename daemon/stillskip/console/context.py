@@ -13,6 +13,7 @@ from stillskip.errors import StaleRevision
 from stillskip.fleet.placement.cluster_client import ClusterClient
 from stillskip.fleet.store import Editor
 from stillskip.fleet.store.editor import sink_addresses
+from stillskip.llm.understanding import Interpreter
 from stillskip.notify.sinks.registry import SinkFactory, check_sinks
 from stillskip.notify.troubles import Trouble
 from stillskip.records import RedisStore
@@ -37,6 +38,7 @@ class ConsoleContext:
 
 CONTEXT: web.AppKey[ConsoleContext] = web.AppKey("control")
 TROUBLES = web.AppKey("troubles", SingleFlight[dict[str, list[Trouble]]])  # of watches, by camera
+INTERPRETER = web.AppKey("interpreter", Interpreter)
 BODY = "body"  # in a request: its JSON, as it came
 
 

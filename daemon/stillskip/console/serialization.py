@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import ConfigDict, SecretStr, create_model
 
 from stillskip.config import Camera, Trait, Watch, settings_with
-from stillskip.config.checks import wording_warning
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.store.editor import API_KEYS
@@ -52,6 +51,7 @@ def describe_watches(stored: StoredCamera) -> list[Described]:
     described, paused = [], {"trouble": "the camera is paused"} if stored.camera.paused else {}
     for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
         values = watch.model_dump(by_alias=True, exclude=set() if watch.choices else {"choices"})
+        values["all"] = watch.rules.get("all", [])
         settings = masked({key: _revealed(value) for key, value in values.items()})
         described.append({"id": identity} | settings | paused)
     return described
@@ -62,7 +62,7 @@ def with_troubles(watches: Sequence[Described], troubles: Sequence[Trouble]) -> 
 
     def trouble_of(watch: Described) -> str | None:
         texts = [each.text for each in troubles if each.concerns([watch["id"]])]
-        texts += filter(None, [watch.get("trouble"), wording_warning(watch["question"])])
+        texts += filter(None, [watch.get("trouble")])
         return "; ".join(dict.fromkeys(texts)) or None
 
     return [watch | {"trouble": trouble_of(watch)} for watch in watches]

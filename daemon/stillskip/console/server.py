@@ -12,13 +12,14 @@ from stillskip.console.audit_log import is_change, note_change
 from stillskip.console.auth.access import ACCESS, Access, visitor_name
 from stillskip.console.auth.accounts import Accounts
 from stillskip.console.auth.rate_limit import SignInLimiter
-from stillskip.console.context import BODY, CONTEXT, TROUBLES, ConsoleContext
+from stillskip.console.context import BODY, CONTEXT, INTERPRETER, TROUBLES, ConsoleContext
 from stillskip.console.openapi import description
 from stillskip.console.routes import (
     camera_setup,
     cameras,
     history,
     incidents,
+    learning,
     overview,
     questions,
     status,
@@ -27,6 +28,7 @@ from stillskip.console.routes import (
     watches,
 )
 from stillskip.console.routes.history_common import LIBRARY
+from stillskip.llm.understanding import Interpreter
 from stillskip.notify.health.store import stored_troubles
 from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.runtime import SingleFlight
@@ -34,10 +36,8 @@ from stillskip.runtime.health import health_routes
 from stillskip.runtime.http_server import guarded_app
 from stillskip.runtime.logs import log
 
-ROUTES = [
-    module.routes
-    for module in (cameras, watches, tuning, camera_setup, history, incidents, questions, overview, users, status)
-]
+ROUTES = [module.routes for module in (cameras, watches, tuning, learning, camera_setup, history, incidents)]
+ROUTES += [module.routes for module in (questions, overview, users, status)]
 _FOLLOW_FIRST = ("/api/cameras", "/api/users", "/api/session", "/api/probe", "/whip/")
 
 
@@ -67,6 +67,7 @@ async def _openapi(request: web.Request) -> web.Response:
 def console_app(context: ConsoleContext) -> web.Application:
     settings, app = context.settings, guarded_app(_guard)
     app[CONTEXT], app[ACCESS] = context, Access(settings, Accounts(context.cluster.fleet))
+    app[INTERPRETER] = Interpreter(settings.question_model)
     app[LIBRARY] = Library.of(settings, context.store, context.cluster.fleet)
     app[users.ATTEMPTS], app[overview.FLEET_STATUS] = SignInLimiter(), overview.FleetStatusCache(context, app[LIBRARY])
     app[status.ALERTS] = SingleFlight(lambda: context.store.recent_alerts(context.publishing()), 1, fresh_s=1.5)

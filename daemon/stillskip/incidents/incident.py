@@ -9,7 +9,7 @@ from stillskip.errors import ConfigError, NotFound
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS, iso_time
 
-STATES = ("open", "new", "acknowledged", "wrong")
+STATES = ("open", "new", "acknowledged", "right", "wrong")
 INTERNAL = ("changed_us", "has_picture", "geometry")  # fields that are not shown
 CLIP_BEFORE_NS, CLIP_AFTER_NS = 5 * NS, 10 * NS
 _VISITS_KEPT = 50
@@ -41,6 +41,7 @@ class Incident(StoredJson):
     watch: str = ""
     name: str | None = None
     zone: str | None = None
+    looks_for: str | None = None
     replay: bool = False
     late: bool = False
     visits: tuple[int, ...] = ()  # the times of further ones, during it or its cool-down
@@ -51,6 +52,7 @@ class Incident(StoredJson):
     ended_ns: int | None = None
     end_reason: str | None = None
     acknowledged_by: str | None = None
+    right_by: str | None = None
     wrong_by: str | None = None
     changed_us: int = 0
 
@@ -61,7 +63,8 @@ class Incident(StoredJson):
 
     @property
     def states(self) -> list[str]:
-        seen = "wrong" if self.wrong_by else "acknowledged" if self.acknowledged_by else "new"
+        said_by = {"wrong": self.wrong_by, "right": self.right_by, "acknowledged": self.acknowledged_by}
+        seen = next((state for state, by in said_by.items() if by), "new")
         return [seen] if self.ended_ns is not None or self.replay else [seen, "open"]
 
     @property

@@ -8,15 +8,17 @@ from stillskip import limits
 from stillskip.config import Settings
 from stillskip.errors import Conflict, NotFound
 from stillskip.fleet.store import ConfigStore, Draft, Masks, starting_with
-from stillskip.fleet.store.documents import WRONG
-from stillskip.incidents.false_positives import FalsePositive
+from stillskip.fleet.store.documents import RIGHT, WRONG, Parts
 from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, IncidentQuery, check_id
+from stillskip.incidents.marks import Mark, Taught
 from stillskip.incidents.store import IncidentStore, picture_name
 from stillskip.records import Jpeg, Store
 from stillskip.records.archive.joined import JoinedStore
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive
+
+_NOTHING: Parts = {}
 
 
 def incident_file(camera: str, identity: str, kind: str) -> str:
@@ -35,6 +37,7 @@ class IncidentService:
 
     def __init__(self, settings: Settings, store: Store, fleet: ConfigStore) -> None:
         self.store, self._records, self.fleet = IncidentStore(fleet.connection, settings), store, fleet
+        self._taught: dict[str, tuple[Parts, Taught]] = {}  # by camera, with the documents that each was read from
 
     @property
     def archive(self) -> "Archive | None":
@@ -101,43 +104,63 @@ class IncidentService:
     def _file(self, incident: Incident, kind: str) -> bytes | None:
         return self.archive.files.read(incident_file(incident.camera, incident.id, kind)) if self.archive else None
 
-    def mark_wrong(self, identity: str, by: str) -> Incident:
-        incident = self.get(identity)
-        if (scene := self.store.kept(f"scene {identity}") or self._file(incident, "scene")) is None:
-            raise Conflict("its scene is no longer stored, so the watch cannot learn from it")
-        body = {key: getattr(incident, key) for key in ("question", "name", "zone", "score", "time_ns")}
+    def taught(self, camera: str) -> Taught:
+        parts = self.fleet.documents.get(camera, _NOTHING)
+        if (known := self._taught.get(camera)) is None or known[0] is not parts:
+            known = self._taught[camera] = parts, Taught.of(parts)
+        return known[1]
+
+    def add_mark(self, camera: str, mark: Mark) -> None:
+        """It takes the place of any other on that incident."""
 
         def propose(draft: Draft) -> None:
-            if len(starting_with(draft.parts(incident.camera), WRONG)) >= limits.FALSE_POSITIVES:
-                cure = "reword the watch, or undo one"
-                raise Conflict(f"a camera is limited to {limits.FALSE_POSITIVES} false positives; {cure}")
-            draft.set(incident.camera, WRONG + identity, body | {"by": by, "scene": base64.b64encode(scene).decode()})
+            for kind in (RIGHT, WRONG):
+                draft.set(camera, kind + mark.id, None)
+            if len(starting_with(draft.parts(camera), RIGHT if mark.is_event else WRONG)) >= limits.MARKS:
+                kind = "right or missed" if mark.is_event else "wrong"
+                raise Conflict(f"a camera is limited to {limits.MARKS} {kind} marks; reword the watch, or undo one")
+            draft.set(camera, mark.part, mark.body())
 
         self.fleet.annotate(propose)
-        return self._amend(identity, wrong_by=by)
 
-    def undo_wrong(self, identity: str) -> Incident | None:
-        """Also if the incident itself has expired."""
+    def mark(self, identity: str, is_right: bool, by: str) -> Incident:
+        incident = self.get(identity)
+        scene = self.store.kept(f"scene {identity}") or self._file(incident, "scene")
+        if scene is None and not is_right:
+            raise Conflict("its scene is no longer stored, so the watch cannot learn from it")
+        about = {key: getattr(incident, key) for key in ("question", "name", "zone", "looks_for", "score", "time_ns")}
+        encoded = base64.b64encode(scene).decode() if scene else None
+        self.add_mark(incident.camera, Mark(identity, is_right, by=by, scene=encoded, **about))
+        return self._amend(identity, right_by=by if is_right else None, wrong_by=None if is_right else by)
+
+    def undo_mark(self, identity: str) -> Incident | None:
+        """Also if the incident itself has expired, or the mark is of a missed moment."""
         self.fleet.sync()
-        cameras = [each["camera"] for each in self.marked_wrong() if each["incident"] == identity]
-        for camera in cameras:
-            self.fleet.annotate(lambda draft, camera=camera: draft.set(camera, WRONG + identity, None))  # type: ignore[misc]
+        marked = [(camera, mark) for camera, mark in self._all_marks() if mark.id == identity]
+
+        def propose(draft: Draft) -> None:
+            for camera, mark in marked:
+                draft.set(camera, mark.part, None)
+
+        if marked:
+            self.fleet.annotate(propose)
         try:
-            return self._amend(identity, wrong_by=None)
+            return self._amend(identity, right_by=None, wrong_by=None)
         except NotFound:
-            if not cameras:
+            if not marked:
                 raise
             return None
 
-    def marked_wrong(self) -> list[dict[str, Any]]:
-        return [
-            {"incident": part.removeprefix(WRONG), "camera": camera} | {k: v for k, v in body.items() if k != "scene"}
-            for camera, parts in list(self.fleet.documents.items())
-            for part, body in starting_with(parts, WRONG).items()
-        ]
+    def _all_marks(self) -> list[tuple[str, Mark]]:
+        return [(camera, mark) for camera in list(self.fleet.documents) for mark in self.taught(camera).marks]
 
-    def false_positives(self, camera: str) -> list[FalsePositive]:
-        return list(map(FalsePositive.parse, starting_with(self.fleet.documents.get(camera, {}), WRONG).values()))
+    def marks(self) -> list[dict[str, Any]]:
+        """As they are shown."""
+        return [
+            {"incident": mark.id, "camera": camera, "verdict": mark.verdict}
+            | {key: value for key, value in mark.body().items() if key not in ("scene", "missed")}
+            for camera, mark in self._all_marks()
+        ]
 
     def picture_at(self, source: str, time_ns: int) -> bytes:
         kept = self.store.kept(picture_name(source, time_ns))

@@ -120,13 +120,12 @@ class IncidentStore:
     def remove(self, identity: str) -> None:
         if incident := self.get(identity):
             names = picture_name(incident.source, incident.time_ns), f"clip {identity}", f"scene {identity}"
-            with self._connection.use() as client:
-                client.hdel(_MEDIA, *names)
+            self.discard(*names)
             self.change(identity, lambda present: None)
 
     def _lists(self, wanted: IncidentQuery) -> list[str]:
         """Of the index: short ones that between them hold all that is wanted."""
-        if wanted.state in ("open", "wrong"):
+        if wanted.state in ("open", "right", "wrong"):
             return [wanted.state]
         if wanted.camera:
             return [f"camera:{wanted.camera}"]
@@ -173,6 +172,10 @@ class IncidentStore:
 
     def keep(self, name: str, data: bytes) -> None:
         self._connection.run(_KEEP, [_MEDIA, _SIZES], [name, data, self._settings.incident_bytes])
+
+    def discard(self, *names: str) -> None:
+        with self._connection.use() as client:
+            client.hdel(_MEDIA, *names)
 
     def kept(self, name: str) -> bytes | None:
         with self._connection.use() as client:

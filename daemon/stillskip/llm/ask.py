@@ -8,16 +8,18 @@ from itertools import zip_longest
 from stillskip import limits
 from stillskip.errors import ConfigError, RecordError, StillskipError
 from stillskip.fleet.store import WITHHELD, Masks
-from stillskip.llm import captions
+from stillskip.llm import captions, scoring
 from stillskip.llm.backends import CUT_SHORT, Backend, Backends
 from stillskip.llm.grounding import checked, claims, grounded, true_frames
+from stillskip.llm.plain_answers import EMPTY_ANSWERS, plain_answer
+from stillskip.llm.understanding import Interpreter
 from stillskip.records import Period, Reader, Record, activity, changed_cells
 from stillskip.records.frames import busiest_step, frames_worth, steps_within, whole_steps
 from stillskip.units import NS, format_time
 
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
-_MAX_NOTES = 144
+_MAX_NOTES, _TIMES_LISTED = 144, 6
 _NO_STEPS = "No tokens of that time are kept: it lies between two steps, it was quiet, or they have expired."
 
 
@@ -114,8 +116,16 @@ def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:
 class RangeQuestion:
     """One question, on its way to an answer."""
 
-    def __init__(self, reader: Reader, backends: Backends, masks: Masks, question: str, max_tokens: int = 128) -> None:
-        self._masks = masks
+    def __init__(
+        self,
+        reader: Reader,
+        backends: Backends,
+        interpreter: Interpreter,
+        masks: Masks,
+        question: str,
+        max_tokens: int = 128,
+    ) -> None:
+        self._interpreter, self._masks = interpreter, masks
         self._reader, self._backends, self._question, self._max_tokens = reader, backends, question, max_tokens
         self._several_days = self._several_cameras = False
         self._notes: list[Piece] = []  # that have yet to be summarised
@@ -191,12 +201,17 @@ class RangeQuestion:
             backend = self._backend = self._backends.for_record(records[-1])
             alone = len(groups) == 1 and not notes and not self._several_cameras
             moments = tuple((camera, clip.busiest_ns) for clip in group)
-            for text in grounded(backend, records, self._question, self._max_tokens if alone else 64):
+            for text in self._answer_about(backend, records, self._max_tokens if alone else 64):
                 said += text
                 yield Piece("answer" if alone else "note", *span, text, camera, moments)
             self._notes += [] if alone else [Piece("note", *span, said, camera, moments)]
         if self._backend is None and (named := [note for note in history if "model" in note]):
             self._backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
+
+    def _answer_about(self, backend: Backend, clips: Sequence[Record], max_tokens: int) -> Iterator[str]:
+        if scoring.is_small(clips[-1]):
+            return plain_answer(backend, self._interpreter, clips, self._question, max_tokens)
+        return grounded(backend, clips, self._question, max_tokens)
 
     def _shown(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
         """What the model sees of those that are still stored."""
@@ -212,6 +227,11 @@ class RangeQuestion:
         """Notes are condensed a dozen at a time, until one prompt holds them all."""
         self._several_days = len({format_time(note.since_ns)[:10] for note in notes}) > 1
         moments = tuple(moment for note in notes for moment in note.moments)[-_MAX_NOTES:]
+        if scoring.runs_small_model(backend):  # it would add to them
+            yield Piece(
+                "answer", notes[0].since_ns, max(note.until_ns for note in notes), self._listed(notes), moments=moments
+            )
+            return
         if len(notes) > _MAX_NOTES:
             text = f"Summarising {_MAX_NOTES} of {len(notes)} notes, evenly spaced."
             yield Piece("notice", notes[0].since_ns, notes[-1].until_ns, text)
@@ -224,14 +244,28 @@ class RangeQuestion:
         for text in self._condense(backend, notes, self._max_tokens):
             yield Piece("answer", notes[0].since_ns, max(note.until_ns for note in notes), text, moments=moments)
 
+    def _when(self, note: Piece) -> str:
+        moment = format_time(note.since_ns)
+        place = f", camera {note.camera}" if self._several_cameras and note.camera else ""
+        return (moment if self._several_days else moment[11:]) + place
+
+    def _listed(self, notes: Sequence[Piece]) -> str:
+        """Each thing that they say, once, with its times."""
+        times: dict[str, list[str]] = {}
+        for note in notes:
+            times.setdefault(" ".join(note.text.split()), []).append(self._when(note))
+        if not (telling := [text for text in times if text not in EMPTY_ANSWERS]):
+            return " ".join(times)
+        sentences = []
+        for text in telling[:_NOTES_PER_SUMMARY]:
+            more = f"; and {left} more" if (left := len(times[text]) - _TIMES_LISTED) > 0 else ""
+            sentences.append(f"{text.rstrip('.')} ({'; '.join(times[text][:_TIMES_LISTED])}{more}).")
+        return " ".join(sentences) + CUT_SHORT * (len(telling) > _NOTES_PER_SUMMARY)
+
     def _condense(self, backend: Backend, notes: Sequence[Piece], max_tokens: int) -> Iterator[str]:
         """It may speak only of kinds of thing that a note does."""
-        times = [format_time(note.since_ns) for note in notes]
-        times = times if self._several_days else [time[11:] for time in times]
-        places = [f", camera {note.camera}" if self._several_cameras and note.camera else "" for note in notes]
-        times = [time + place for time, place in zip(times, places, strict=True)]
         texts = [" ".join(note.text.removesuffix(CUT_SHORT).split()) for note in notes]
-        lines = "\n".join(f"- At {time}: {text}" for time, text in zip(times, texts, strict=True))
+        lines = "\n".join(f"- At {self._when(note)}: {text}" for note, text in zip(notes, texts, strict=True))
         prompt = f"These are notes on what a camera saw:\n{lines}\n\nUsing only these notes, answer: {self._question}"
         noted = {
             kind

@@ -1,18 +1,22 @@
 """Episodes, which are periods of activity, and the line of text that describes each."""
 
+import re
 import time
 from typing import Any
 
 from typing_extensions import TypedDict
 
 from stillskip.fleet.store import Masks
-from stillskip.llm.backends import Backend
-from stillskip.llm.grounding import grounded, true_frames
+from stillskip.llm import scoring
+from stillskip.llm.backends import CUT_SHORT, Backend
+from stillskip.llm.facts import NOTHING, facts_about
+from stillskip.llm.grounding import grounded, single_frames, true_frames
 from stillskip.records import Reader, Record, activity
 from stillskip.units import NS
 
 STREAM = "captions"
 _QUESTION, _TOKENS = "Describe in one sentence what happens.", 48
+_FRAME_QUESTION, _FRAME_TOKENS = "Describe this image in one short sentence.", 40
 _LONGEST_S = 120  # endless activity still gets a line this often
 
 
@@ -31,8 +35,18 @@ class Episode(TypedDict, total=False):
     revision: str
 
 
+def describe_frame(backend: Backend, frame: Record) -> str:
+    """One sentence, or none if nothing is sure."""
+    if scoring.is_small(frame):
+        return facts_about(backend, [frame])
+    text = " ".join("".join(grounded(backend, [frame], _FRAME_QUESTION, _FRAME_TOKENS)).split())
+    return re.split(r"(?<=[^.][.!?]) ", text)[0].removesuffix(CUT_SHORT)
+
+
 def describe(backend: Backend, record: Record) -> str:
     """One line on what happens in a clip."""
+    if scoring.is_small(record):
+        return facts_about(backend, single_frames([record])) or f"The picture changes. {NOTHING}"
     return " ".join("".join(grounded(backend, true_frames(backend, record), _QUESTION, _TOKENS)).split())
 
 

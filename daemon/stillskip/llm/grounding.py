@@ -1,21 +1,28 @@
 """Keeps a model from describing what is not there.
 
-Asked who came into an empty yard, a small model names somebody. Asked whether there is a person, it says no. So each
-sentence that speaks of one of a few kinds of thing, or answers a question about one, is checked in that way.
+Asked who came into an empty yard, a model may name somebody. Asked whether there is a person, it says no. So whatever
+speaks of one of a few kinds of thing, or answers a question about one, is checked in that way as it is written.
 """
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
+from queue import SimpleQueue
 
+from stillskip.config import RAISE_AT
+from stillskip.config.watch import PRESETS
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
 from stillskip.records import Record, single_frame
 from stillskip.records.frames import key_frames
 
+_HELD_WORDS = 5  # of each sentence, until it is known whether it is a denial and what its subject is
 _DENIAL = re.compile(r"\b(no|not|nobody|none|nothing|cannot|without|empty)\b|n't\b", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"[.!?\n]+(?=\s)")
+_WORD = re.compile(r"\s*\S+(?=\s)")
 
 
 @dataclass(frozen=True)
@@ -29,39 +36,59 @@ class ObjectKind:
     def is_in(self, text: str) -> bool:
         return re.search(rf"\b({self.words})s?\b", text, re.IGNORECASE) is not None
 
+    @property
+    def absence(self) -> str:
+        return f"No {self.name} can be seen."
+
 
 KINDS = (
     ObjectKind(
         "person",
-        "Is there a person in this image?",
+        PRESETS["person"],
         r"who(?=[^.]*\?)|^who|person|people|(?:wo)?m[ae]n|child(?:ren)?|boy|girl|lady|guy|kid|human|individual|pedestrian"
         r"|worker|visitor|intruder|(?:some|any)(?:one|body)|he|she",
     ),
-    ObjectKind(
-        "vehicle", "Is there a vehicle in this image?", r"vehicle|car(?! park)|truck|lorry|van|bus(?:es)?|suv|taxi"
-    ),
-    ObjectKind(
-        "animal", "Is there an animal in this image?", "animal|dog|cat|bird|horse|cow|deer|fox|bear|squirrel|pet"
-    ),
-    ObjectKind(
-        "fire", "Is there smoke or fire?", r"fire(?! (?:hydrant|truck|escape|extinguisher))|flame|smoke|burning"
-    ),
+    ObjectKind("vehicle", PRESETS["vehicle"], r"vehicle|car(?! park)|truck|lorry|van|bus(?:es)?|suv|taxi"),
+    ObjectKind("animal", PRESETS["animal"], "animal|dog|cat|bird|horse|cow|deer|fox|bear|squirrel|pet"),
+    ObjectKind("fire", PRESETS["fire"], r"fire(?! (?:hydrant|truck|escape|extinguisher))|flame|smoke|burning"),
     ObjectKind("weapon", "Is there a weapon in this image?", "weapon|gun|rifle|pistol|knife"),
+    ObjectKind("child", "Is there a child in this image?", "child(?:ren)?|boy|girl|kid|baby|toddler"),
+    ObjectKind(
+        "accident", "Is there an accident in this image?", "accident|collision|crash(?:e[sd]|ing)?|collid(?:e|ed|ing)"
+    ),
+    ObjectKind("fight", PRESETS["fight"], "fight(?:ing)?|brawl|attack(?:ed|ing)?|assault|punch(?:es|ing)?"),
+    ObjectKind("fall", PRESETS["person_down"], r"fallen|collapsed|unconscious|lying on the (?:floor|ground)"),
 )
 
 
-def _sentences(pieces: Iterable[str]) -> Iterator[str]:
+def _words(pieces: Iterable[str]) -> Iterator[str]:
+    """Each with the space before it."""
     text = ""
     for piece in pieces:
         if piece == CUT_SHORT:
             yield from filter(None, (text, CUT_SHORT))
             return
         text += piece
-        while end := _SENTENCE_END.search(text):
-            yield text[: end.end()]
-            text = text[end.end() :]
+        while word := _WORD.match(text):
+            yield word[0]
+            text = text[word.end() :]
     if text.strip():
         yield text
+
+
+def _in_phrases(pieces: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The opening of each sentence, and then each further word. Each comes with its sentence so far."""
+    sentence = held = ""
+    for word in _words(pieces):
+        if word == CUT_SHORT:
+            yield from [(held, sentence)] if held else []
+            yield CUT_SHORT, ""
+            return
+        sentence, held = sentence + word, held + word
+        if (ends := word.endswith((".", "!", "?"))) or len(sentence.split()) >= _HELD_WORDS:
+            yield held, sentence
+            sentence, held = "" if ends else sentence, ""
+    yield from [(held, sentence)] if held else []
 
 
 def claims(sentence: str, question: str = "") -> list[ObjectKind]:
@@ -77,16 +104,19 @@ def claims(sentence: str, question: str = "") -> list[ObjectKind]:
 
 
 def checked(pieces: Iterable[str], question: str, is_there: Callable[[ObjectKind], bool]) -> Iterator[str]:
-    """Sentence by sentence, up to the first that claims what is not there: the rest would build on it."""
+    """Word by word, up to the first that claims what is not there: the rest would build on it."""
     said = False
-    for sentence in _sentences(pieces):
-        if missing := next((kind for kind in claims(sentence, question) if not is_there(kind)), None):
-            if sentence != CUT_SHORT and (not said or missing.is_in(question)):
-                yield f"{' ' * said}No {missing.name} can be seen."
-            if sentence != CUT_SHORT:
-                return
+    for phrase, sentence in _in_phrases(pieces):
+        if missing := next(
+            (kind for kind in claims(sentence, question if sentence else "") if not is_there(kind)), None
+        ):
+            if phrase != sentence:
+                yield " ..."
+            if not said or phrase != sentence or missing.is_in(question):
+                yield " " * said + missing.absence
+            return
         said = True
-        yield sentence
+        yield phrase
 
 
 def _one_by_one(clip: Record) -> list[Record]:
@@ -100,15 +130,37 @@ def true_frames(backend: Backend, record: Record, steps: Sequence[int] | None = 
     return _one_by_one(clip) if backend.prompter.family.mrope else [clip]
 
 
+def single_frames(clips: Sequence[Record]) -> list[Record]:
+    """Their key frames."""
+    return [frame for clip in clips for frame in _one_by_one(key_frames(clip))]
+
+
+def _read_ahead(pieces: Iterator[str]) -> Iterator[str]:
+    """On a thread of its own. With one request allowed in flight, a check could not be made while the answer waits."""
+    waiting: SimpleQueue[str | None] = SimpleQueue()
+    unwanted = threading.Event()
+
+    def read() -> None:
+        for piece in takewhile(lambda _: not unwanted.is_set(), pieces):
+            waiting.put(piece)
+
+    with ThreadPoolExecutor(1, "answer") as thread:
+        reading = thread.submit(read)
+        reading.add_done_callback(lambda _: waiting.put(None))
+        try:
+            yield from iter(waiting.get, None)
+        finally:
+            unwanted.set()
+        reading.result()
+
+
+def is_shown(backend: Backend, frames: Sequence[Record], question: str) -> bool:
+    """Whether any of them does."""
+    return any(scoring.scores(backend, frame, [question])[0] >= RAISE_AT for frame in reversed(frames))
+
+
 def grounded(backend: Backend, clips: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
     """The answer about `clips`, as far as one of their key frames bears it out."""
-    frames = [frame for clip in clips for frame in _one_by_one(key_frames(clip))]
-
-    @cache
-    def is_there(kind: ObjectKind) -> bool:
-        asked = scoring.Question(kind.question)
-        readings = (scoring.read(backend, frame, [asked])[asked] for frame in reversed(frames))
-        return any(isinstance(score, float) and score >= scoring.THERE_FROM for score in readings)
-
-    # The answer is taken whole first: with one request allowed in flight, a check could not be made beside it.
-    return checked(list(backend.generate(clips, question, max_tokens)), question, is_there)
+    frames = single_frames(clips)
+    is_there = cache(lambda kind: is_shown(backend, frames, kind.question))
+    return checked(_read_ahead(backend.generate(clips, question, max_tokens)), question, is_there)

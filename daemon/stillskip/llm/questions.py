@@ -16,6 +16,7 @@ from stillskip.fleet.store import WITHHELD, ConfigStore, Masks
 from stillskip.llm import captions, scoring
 from stillskip.llm.ask import RangeQuestion
 from stillskip.llm.backends import Backends
+from stillskip.llm.understanding import Interpreter
 from stillskip.records import Reader, RedisStore, single_frame
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.runtime import log
@@ -24,8 +25,10 @@ from stillskip.runtime import log
 class Answerer:
     """The handlers for questions about stored video. `masks` gives those that are in force at the time."""
 
-    def __init__(self, reader: Reader, backends: Backends, masks: Callable[[], Masks]) -> None:
-        self._reader, self._backends, self._masks = reader, backends, masks
+    def __init__(
+        self, reader: Reader, backends: Backends, interpreter: Interpreter, masks: Callable[[], Masks]
+    ) -> None:
+        self._reader, self._backends, self._interpreter, self._masks = reader, backends, interpreter, masks
 
     @property
     def handlers(self) -> Handlers:
@@ -40,7 +43,7 @@ class Answerer:
         budget: int,
         max_tokens: int,
     ) -> Iterator[Payload]:
-        inquiry = RangeQuestion(self._reader, self._backends, self._masks(), question, max_tokens)
+        inquiry = RangeQuestion(self._reader, self._backends, self._interpreter, self._masks(), question, max_tokens)
         return map(asdict, inquiry.answer(cameras, since_ns, until_ns, budget))
 
     def _caption(self, camera: str, entry: str) -> Iterator[Payload]:
@@ -85,7 +88,9 @@ class QuestionClient:
     @cached_property
     def _here(self) -> Answerer:
         backends = Backends(self._settings, threads=self._threads, on_failure=self._on_failure)
-        return Answerer(self._reader, backends, partial(Masks.latest, self._fleet))
+        return Answerer(
+            self._reader, backends, Interpreter(self._settings.question_model), partial(Masks.latest, self._fleet)
+        )
 
     def put(self, kind: str, may_load: bool = True, **arguments: Any) -> Generator[Payload, None, None]:
         """Without `may_load`, it raises `NobodyListens` where it would load a model."""

@@ -3,25 +3,38 @@
 The bias comes from the wording and from the picture. The first is measured by putting the question without a picture,
 and the second by a control question whose answer is surely no. Neither needs labels or an empty scene, so a score holds
 whether the thing is in view from the start, or never. How much of each to take off depends on the model.
+For the presets, the default model has recipes that were measured on labelled scenes.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from blake3 import blake3
 
 from stillskip.config import RAISE_AT
 from stillskip.errors import RequestRefused
 from stillskip.llm.backends import Backend
-from stillskip.llm.question_rewrite import any_of, chosen, is_about_an_action, reworded, with_choices
+from stillskip.llm.choices import any_of, chosen, with_choices
+from stillskip.llm.recipes import RECIPES, Check
 from stillskip.records import Reading, Record
 
 CONTROL = "Is there a submarine in this image?"
-THERE_FROM = 0.5  # a score from which a thing that the model itself names or counts is believed
+SHORT_ANSWER = "Look at the image. {}\nAnswer the question using a single word or phrase."
 _SURE_NO = -3.0  # log-odds
 _CHOICE_TOKENS = 8
+_AN_ACTION = re.compile(r"\b(?:person|people|man|woman|child) (?:who is |that is )?(?:\w+(?:ing|ed)|fallen|down)\b")
+
+
+def probability(odds: float) -> float:
+    return 1 / (1 + math.exp(-max(-50.0, odds)))
+
+
+def logit(score: float) -> float:
+    return math.log(max(score, 1e-4) / max(1 - score, 1e-4))
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,7 @@ class Question:
 
     text: str
     choices: tuple[str, ...] = ()
+    written: str | None = None  # the user's own words for it, which a model that is not small is asked instead
 
 
 @dataclass(frozen=True)
@@ -41,32 +55,35 @@ class Calibration:
     edge: float
     gain: float  # log-odds of the score, per unit of evidence
     action_bias: float = 0  # that anyone in view gives to a question about what a person does
-    template: str = "Look at the image. {}\nAnswer the question using a single word or phrase."
+    template: str = SHORT_ANSWER
     least_control: float = -math.inf
+    recipes: Mapping[str, Sequence[Check]] = field(default_factory=dict)  # their edges take the place of all biases
+
+    def of_margin(self, margin: float) -> float:
+        """The score of evidence that is so far above its edge."""
+        return probability(self.gain * margin + logit(RAISE_AT))
 
     def score(self, odds: float, prior_odds: float, control_odds: float, about_an_action: bool = False) -> float:
         bias = self.prior_share * prior_odds + self.control_share * max(control_odds, self.least_control)
-        bias += self.action_bias * about_an_action
-        return probability(self.gain * (odds - bias - self.edge) + math.log(RAISE_AT / (1 - RAISE_AT)))
+        return self.of_margin(odds - bias - self.action_bias * about_an_action - self.edge)
 
 
 # By family and hidden size: SmolVLM2 500M and 256M. docs/performance.md says how they were fitted.
-_CALIBRATIONS = {("smolvlm", 960): Calibration(1, 0, 1.9, 1.5, 0.9), ("smolvlm", 576): Calibration(0, 1.3, 1.5, 2.5)}
+_CALIBRATIONS = {
+    ("smolvlm", 960): Calibration(1, 0, 1.4, 1.5, 1.2, recipes=RECIPES),
+    ("smolvlm", 576): Calibration(0, 1.3, 1.5, 2.5),
+}
 # Any other model is taken at its word, less whatever it gives the control above a sure no.
-_AT_ITS_WORD = Calibration(0, 1, math.log(RAISE_AT / (1 - RAISE_AT)) - _SURE_NO, 1, 0, "{}", _SURE_NO)
+_AT_ITS_WORD = Calibration(0, 1, logit(RAISE_AT) - _SURE_NO, 1, 0, "{}", _SURE_NO)
 
 
-def log_odds(first_tokens: Mapping[str, float]) -> float | None:
-    """Of yes against no, in any spelling. None if neither is among the likeliest tokens."""
-    found = {word: [p for token, p in first_tokens.items() if token.strip().lower() == word] for word in ("yes", "no")}
-    if not any(found.values()):
+def log_odds(first_tokens: Mapping[str, float], answers: Sequence[str] = ("yes", "no")) -> float | None:
+    """Of the first answer against the second, in any spelling. None if neither is among the likeliest tokens."""
+    found = [[p for token, p in first_tokens.items() if token.strip().lower() == word] for word in answers]
+    if not any(found):
         return None
-    yes, no = (np.logaddexp.reduce(found[word] or [min(first_tokens.values())]) for word in ("yes", "no"))
-    return float(yes - no)
-
-
-def probability(odds: float) -> float:
-    return 1 / (1 + math.exp(-max(-50.0, odds)))
+    first, second = (np.logaddexp.reduce(each or [min(first_tokens.values())]) for each in found)
+    return float(first - second)
 
 
 def control_for(question: str) -> str:
@@ -75,62 +92,84 @@ def control_for(question: str) -> str:
     return CONTROL + instructions
 
 
+def is_about_an_action(question: str) -> bool:
+    return _AN_ACTION.search(question) is not None
+
+
+def is_small(record: Record) -> bool:
+    """Whether its model is one of those that need a question in its plain form, and that make things up."""
+    return (record.meta.get("family"), record.meta.get("hidden")) in _CALIBRATIONS
+
+
 def _calibration(backend: Backend) -> Calibration:
     family = backend.prompter.family
     return _CALIBRATIONS.get((family.name, family.hidden), _AT_ITS_WORD)
 
 
+def runs_small_model(backend: Backend) -> bool:
+    return _calibration(backend) is not _AT_ITS_WORD
+
+
 def scorer_name(backend: Backend) -> str:
     calibration = _calibration(backend)
-    return f"{backend.name}, edge {calibration.edge:.2f}, gain {calibration.gain:.2f}"
+    recipes = f", recipes {blake3(repr(calibration.recipes).encode()).hexdigest(2)}" if calibration.recipes else ""
+    return f"{backend.name}, edge {calibration.edge:.2f}, gain {calibration.gain:.2f}{recipes}"
 
 
 _prior_odds: WeakKeyDictionary[Backend, dict[str, float]] = WeakKeyDictionary()
 
 
-def _prior(backend: Backend, prompts: Sequence[str]) -> dict[str, float]:
+def _prior(backend: Backend, question: str) -> float:
     """A question that the model answers with a sure yes or no in any case tells nothing more of its bias."""
-    known = _prior_odds.setdefault(backend, {})
-    for prompt in prompts:  # each alone, so that its rounding does not depend on the others
-        if prompt not in known:
-            known[prompt] = min(0.0, max(_SURE_NO, log_odds(backend.first_tokens([], [prompt])[0]) or 0.0))
-    return known
+    calibration, known = _calibration(backend), _prior_odds.setdefault(backend, {})
+    if not calibration.prior_share or question in calibration.recipes:
+        return 0
+    if question not in known:  # each alone, so that its rounding does not depend on the others
+        (tokens,) = backend.first_tokens([], [calibration.template.format(question)])
+        known[question] = min(0.0, max(_SURE_NO, log_odds(tokens) or 0.0))
+    return known[question]
 
 
 def warm_up(backend: Backend, questions: Sequence[Question]) -> None:
     """Measures the biases that need no picture."""
-    calibration = _calibration(backend)
-    if calibration.prior_share:
-        _prior(backend, [calibration.template.format(reworded(each.text)) for each in questions if not each.choices])
+    for question in (each for each in questions if not each.choices):
+        _prior(backend, question.text)
 
 
-def _scores(backend: Backend, frame: Record, questions: Sequence[str]) -> list[float]:
+def _needed_for(calibration: Calibration, question: str) -> list[str]:
+    if checks := calibration.recipes.get(question):
+        return [each for check in checks for each in check.asked]
+    return [question, control_for(question)] if calibration.control_share else [question]
+
+
+def _score(backend: Backend, question: str, answers: Mapping[str, Mapping[str, float]]) -> float | None:
+    """None if the model answers neither yes nor no."""
     calibration = _calibration(backend)
-    plain = list(questions) if calibration is _AT_ITS_WORD else list(map(reworded, questions))
-    prompts = [calibration.template.format(question) for question in plain]
-    controls = [calibration.template.format(control_for(question)) for question in plain]
-    asked = list(dict.fromkeys([*prompts, *(controls if calibration.control_share else ())]))
-    odds = dict(zip(asked, map(log_odds, backend.first_tokens([frame], asked)), strict=True))
-    if all(odds[prompt] is None for prompt in prompts):
+    if checks := calibration.recipes.get(question):
+        margins = [check.margin(lambda text, words: log_odds(answers[text], words) or 0.0) for check in checks]
+        return calibration.of_margin(min(margins))
+    if (odds := log_odds(answers[question])) is None:
+        return None
+    control_odds = log_odds(answers.get(control_for(question), {}))
+    control_odds = _SURE_NO if control_odds is None else control_odds
+    return calibration.score(odds, _prior(backend, question), control_odds, is_about_an_action(question))
+
+
+def scores(backend: Backend, frame: Record, questions: Sequence[str]) -> list[float]:
+    """Of yes/no questions in their plain form, in one pass."""
+    calibration = _calibration(backend)
+    asked = list(dict.fromkeys(each for question in questions for each in _needed_for(calibration, question)))
+    answers = backend.first_tokens([frame], [calibration.template.format(each) for each in asked])
+    found = [_score(backend, question, dict(zip(asked, answers, strict=True))) for question in questions]
+    if all(score is None for score in found):
         raise RequestRefused("the model answers neither yes nor no; a watch needs a yes/no question, or choices")
-    prior = _prior(backend, prompts) if calibration.prior_share else {}
-    scores = []
-    for question, prompt, control in zip(plain, prompts, controls, strict=True):
-        own, control_odds = odds[prompt], odds.get(control)
-        control_odds = _SURE_NO if control_odds is None else control_odds
-        score = (
-            0.0
-            if own is None
-            else calibration.score(own, prior.get(prompt, 0), control_odds, is_about_an_action(question))
-        )
-        scores.append(round(score, 4))
-    return scores
+    return [round(score or 0.0, 4) for score in found]
 
 
 def _choice(backend: Backend, frame: Record, question: Question) -> str | None:
     """Asked how many there are, a small model counts some on an empty road. So it is first asked if there are any."""
     any_there = any_of(question.text) if "0" in question.choices else None
-    if any_there and _scores(backend, frame, [any_there])[0] < THERE_FROM:
+    if any_there and scores(backend, frame, [any_there])[0] < RAISE_AT:
         return "0"
     answer = backend.generate([frame], with_choices(question.text, question.choices), _CHOICE_TOKENS)
     return chosen("".join(answer), question.choices)
@@ -139,8 +178,9 @@ def _choice(backend: Backend, frame: Record, question: Question) -> str | None:
 def read(backend: Backend, frame: Record, questions: Sequence[Question]) -> dict[Question, Reading | None]:
     """None for an answer that is none of a question's choices."""
     yes_or_no = [question for question in questions if not question.choices]
-    scores = _scores(backend, frame, [question.text for question in yes_or_no]) if yes_or_no else []
-    readings: dict[Question, Reading | None] = dict(zip(yes_or_no, scores, strict=True))
+    texts = [each.text if is_small(frame) else each.written or each.text for each in yes_or_no]
+    readings: dict[Question, Reading | None] = {}
+    readings |= zip(yes_or_no, scores(backend, frame, texts) if texts else [], strict=True)
     for question in (question for question in questions if question.choices):
         readings[question] = _choice(backend, frame, question)
     return readings

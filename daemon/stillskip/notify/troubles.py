@@ -15,6 +15,8 @@ CAUSES = {
     "covered": "the camera is covered",
     "frozen": "the picture is frozen",
     "refused": "the language model refuses the frames",
+    "question": "the watch cannot be relied on",
+    "other_zone": "a zone that the watch needs has no video",
     "engine": "the language model is down",
     "no_worker": "no worker is running",
     "behind": "the worker is behind, so alerts are late",

@@ -27,6 +27,7 @@ class AlertEvent(TypedDict, total=False):
     watch: str
     name: str | None
     question: str
+    looks_for: str
     score: float
     value: str
     previous: str | None

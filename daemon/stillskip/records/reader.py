@@ -17,7 +17,7 @@ from stillskip.records.group import Group
 from stillskip.records.ids import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
 from stillskip.records.record import Record
-from stillskip.records.scores import Span, scores_stream
+from stillskip.records.scores import Span, newest_readings, scores_stream
 from stillskip.records.stores.base import Store
 from stillskip.records.stores.export import ExportStore
 from stillskip.records.stores.redis import RedisStore
@@ -195,8 +195,11 @@ class Reader:
         choices: Sequence[str] = (),
         since: Moment = None,
         until: Moment = None,
+        *,
+        negate: bool = False,
+        all: Sequence[Any] = (),
     ) -> list[Span]:
         """What watches with this question have read off the camera, in the order of time."""
         since_ns, until_ns = to_ns(since) or 0, to_ns(until) or math.inf
-        spans = self.store.spans(limits.check_name(camera), scores_stream(question, zone, choices))
-        return sorted((s for s in spans if s.until_ns >= since_ns and s.time_ns <= until_ns), key=lambda s: s.time_ns)
+        spans = self.store.spans(limits.check_name(camera), scores_stream(question, zone, choices, negate, all))
+        return newest_readings(span for span in spans if span.until_ns >= since_ns and span.time_ns <= until_ns)

@@ -13,6 +13,7 @@ from stillskip.console.auth.sessions import Sessions
 from stillskip.console.standalone import Console
 from stillskip.errors import ConfigError, StillskipError
 from stillskip.fleet.store import DiskDocuments
+from stillskip.llm.understanding.encoder import fetch_question_model
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.notify.sinks.registry import check_configured_sinks
 from stillskip.runtime import PartlyReloaded, Service, log, notify
@@ -111,10 +112,18 @@ class Up:
         self._ready = True
         self._service.ready("ready", **console.about())
 
+    async def _fetch_question_model(self) -> None:
+        """Now, so that nobody waits for it while typing a question. Presets and plain forms do without it."""
+        try:
+            await asyncio.to_thread(lambda: fetch_question_model(Checkpoint(self._config.settings.question_model)))
+        except StillskipError as error:
+            log.warning("the model that understands questions is not there yet", error=str(error))
+
     async def _start_processes(self) -> None:
         await self._model.fetch(Checkpoint.shards)
         self._service.start_task(self._daemon.keep_running(needed=True))
         self._service.start_task(self._worker.keep_running())
+        self._service.start_task(self._fetch_question_model())
         try:
             await self._search_model.fetch(fetch_search_model)
         except ConfigError as error:  # cameras and alerts do without it

@@ -11,7 +11,7 @@ from stillskip.records import AlertEvent, AlertType, Reading, Span
 from stillskip.records.coverage.watches import Progress
 from stillskip.units import NS, iso_time
 
-_CLEAR_SHARE = 0.7  # of the raising threshold
+CLEAR_SHARE = 0.7  # of the raising threshold
 _STEADY_S = 0.45  # at two steps a second, one step alone neither clears nor changes a value
 _JITTER_S = 0.05
 _VISITS_APART_S = 3.0
@@ -25,7 +25,8 @@ def digest(*parts: object) -> str:
 def watch_id(watch: Watch) -> str:
     """The `watch` of its alerts. A live watch keeps the one that it began with through every edit."""
     more = watch.name, watch.zone, watch.least_s, watch.schedule, watch.choices
-    return digest(watch.question, watch.threshold, *(more if any(more) else ()))
+    conditions = (watch.negate, watch.rules.get("all")) if watch.negate or watch.also else ()
+    return digest(watch.question, watch.threshold, *(more if any(more) else ()), *conditions)
 
 
 class Observation(NamedTuple):
@@ -80,6 +81,7 @@ class Alerter:
         """`earlier` is in the order of time."""
         self.camera, self.identity, self.state = camera, identity, state
         self.watch = self._present = watch  # the first is as at the latest step
+        self.threshold = watch.threshold or RAISE_AT  # likewise. It may have been learned.
         self._earlier = [each for each in earlier if each.until_ns > state.passed_ns]
 
     def _went_back(self, time_ns: int) -> bool:
@@ -99,7 +101,7 @@ class Alerter:
 
     @property
     def clears_below(self) -> float:
-        return (self.watch.threshold or RAISE_AT) * _CLEAR_SHARE
+        return self.threshold * CLEAR_SHARE
 
     def _alert(self, kind: AlertType | Literal["visit"], seen: Observation) -> AlertEvent:
         watch = self.watch
@@ -119,7 +121,7 @@ class Alerter:
         """`blind` is why the picture shows nothing, if it does not."""
         if isinstance(seen.reading, str):
             return self._observe_value(seen)
-        state, threshold = self.state, self.watch.threshold or RAISE_AT
+        state, threshold = self.state, self.threshold
         if seen.reading < self.clears_below:
             state.low_ns = seen.time_ns if state.low_ns is None else state.low_ns
             return self.end("cleared", seen, blind) if _lasted(state.low_ns, seen.time_ns, _STEADY_S) else None
@@ -141,7 +143,7 @@ class Alerter:
     def further_visit(self, seen: Observation, stirred: bool) -> AlertEvent | None:
         """For a step that has led to no alert. `stirred` says that something moves in it, after a rest."""
         state = self.state
-        if isinstance(seen.reading, str) or seen.reading < (self.watch.threshold or RAISE_AT):
+        if isinstance(seen.reading, str) or seen.reading < self.threshold:
             return None
         if state.raised:
             is_visit = stirred and _lasted(state.visited_ns or 0, seen.time_ns, _VISITS_APART_S)
@@ -187,14 +189,11 @@ class Alerter:
         return alert
 
 
-def alerts_of(camera: str, watch: Watch, spans: Sequence[Span]) -> Iterator[AlertEvent]:
-    """Those that the watch would have given, from stored readings alone."""
-    alerter, reached_ns = Alerter(camera, watch_id(watch), watch, AlertState()), -1
+def alerts_of(camera: str, watch: Watch, spans: Sequence[Span], learned: float | None = None) -> Iterator[AlertEvent]:
+    """Those that the watch would have given, from stored readings alone. `learned` is a threshold."""
+    alerter = Alerter(camera, watch_id(watch), watch, AlertState())
+    alerter.threshold = learned or alerter.threshold
     for span in spans:
-        for step in range(span.steps):
-            later_ns = (span.until_ns - span.time_ns) * step // max(1, span.steps - 1)
-            if (time_ns := span.time_ns + later_ns) <= reached_ns:  # another scorer has read the same step
-                continue
-            reached_ns = time_ns
-            if alert := alerter.observe(Observation("", round(span.pts + later_ns / NS, 6), time_ns, span.reading)):
+        for step in (span.part(number, number + 1) for number in range(span.steps)):
+            if alert := alerter.observe(Observation("", step.pts, step.time_ns, span.reading)):
                 yield alert | {"replay": True}

@@ -1,4 +1,4 @@
-"""One watch's pass over a camera's steps. It has a queue of its own, so a wait for a second opinion holds no other."""
+"""One watch's pass over a camera's steps. It has a queue of its own, so that what it waits for holds no other."""
 
 import time
 from collections import deque
@@ -9,9 +9,12 @@ from stillskip.records import AlertEvent, Reading, parse_id
 from stillskip.records.coverage.watches import Lapse
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, Observation
-from stillskip.watch.items import HOLE_NS, Junction, Outage, Outcome, RecordDone
+from stillskip.watch.criteria import stream_of
+from stillskip.watch.items import HOLE_NS, Junction, Outage, Outcome, RecordDone, Undecided
+from stillskip.watch.scorer import Scored, WatchScorer
+from stillskip.watch.second_opinions import SecondOpinions
+from stillskip.watch.span_log import SpanLog
 from stillskip.watch.steps import WatchedStep
-from stillskip.watch.suppression import AlertFilter
 
 LATE_NS = 10 * NS  # after the step that decides it
 _CLOCKS_APART_NS = 5 * NS  # a camera's may be this far from ours
@@ -21,22 +24,21 @@ _MAX_QUEUED = 256  # beyond this, alerts go out without their second opinion
 
 
 class ReadStep(NamedTuple):
-    """A step, with what was read off it for one watch."""
+    """A step whose frame has been read."""
 
     step: WatchedStep
-    reading: Reading | None
+    number: int  # as `SpanLog` counts
+    known: Reading | None  # a stored reading, in place of the frame's
     stirred: bool  # something moves in it, after a rest
-
-
-class _Undecided(Exception):
-    """The second opinion has yet to come."""
 
 
 class Cursor:
     """A watch's place in the video. It turns readings into alerts, and notes the time that it could not watch."""
 
-    def __init__(self, alerter: Alerter, alert_filter: AlertFilter) -> None:
-        self.alerter, self.state, self._filter = alerter, alerter.state, alert_filter
+    def __init__(self, alerter: Alerter, scorer: WatchScorer, opinions: SecondOpinions, spans: SpanLog) -> None:
+        self.alerter, self.state = alerter, alerter.state
+        self._scorer, self._opinions, self._spans = scorer, opinions, spans
+        self._criteria = scorer.criteria(alerter.watch)  # as at the latest step
         self.queue: deque[ReadStep | Outage | RecordDone] = deque()
 
     def is_new(self, step: WatchedStep) -> bool:
@@ -57,7 +59,7 @@ class Cursor:
                     before = dict(vars(self.state))
                     try:
                         self._take_step(item, outcome)
-                    except _Undecided:
+                    except Undecided:
                         vars(self.state).update(before)
                         return
                 case Outage():
@@ -72,17 +74,28 @@ class Cursor:
         if (step.resumed or step.epoch != state.epoch) and step.time_ns - state.reached_ns > HOLE_NS:
             outcome.alerts += filter(None, [self.alerter.interrupt("offline", "its video broke off", state.reached_ns)])
 
+    def _score(self, watch: Watch, item: ReadStep, outcome: Outcome) -> Scored:
+        scored = self._scorer.score(watch, item.step, item.known)
+        if scored.reading is not None and scored.scorer:
+            outcome.spans += self._spans.add(stream_of(watch), item.number, item.step, scored.reading, scored.scorer)
+        return scored
+
     def _take_step(self, item: ReadStep, outcome: Outcome) -> None:
-        alerter, state, (step, reading, _) = self.alerter, self.state, item
+        alerter, state, step = self.alerter, self.state, item.step
         watch = self.watch_for(step)
-        alerter.watch, off = watch or alerter.watch, watch.why_off(step.time_ns) if watch else "removed"
-        if step.epoch != state.epoch:
+        off = watch.why_off(step.time_ns) if watch else "removed"
+        reading, _, unwatched = self._score(watch, item, outcome) if watch and not off else Scored(None, "")
+        if watch:
+            self._criteria = self._scorer.criteria(watch)
+            alerter.watch, alerter.threshold = (
+                self._criteria.in_force,
+                self._scorer.threshold(watch, step.picture.record),
+            )
+        if step.epoch != state.epoch or unwatched:
             state.candidate = None
-        if isinstance(reading, float) and reading >= alerter.clears_below:
-            reading = 0.0 if self._filter.is_false_positive(alerter.watch, step, reading) else reading
         if state.jumped_ns and state.raised and not (isinstance(reading, float) and reading >= alerter.clears_below):
             self._leave_incident_to_backlog()
-        if alert := self._judge(item._replace(reading=reading), off, outcome):
+        if alert := self._judge(item, reading, off, outcome):
             is_late = step.is_live and time.time_ns() - step.until_ns > LATE_NS
             outcome.alerts.append(alert | {"late": True} if is_late else alert)
         if state.jumped_ns and self._is_settled(state.jumped_ns, step):
@@ -91,25 +104,25 @@ class Cursor:
             outcome.junctions[alerter.identity] = Junction(state.raised or bool(alerter.watch.choices), seen)
         if off:
             self._lapse("off", off, step.time_ns, step.until_ns, outcome)
-        elif cause := step.blind or ("set_aside" if step.picture.failed else None):
+        elif cause := step.blind or ("set_aside" if step.picture.failed else unwatched):
             self._lapse("unwatched", cause, step.time_ns, step.until_ns, outcome)
         else:
             self.end_lapse(step.time_ns, outcome)
         alerter.reach(step.time_ns)
         state.epoch, state.pts, state.reached_ns = step.epoch, step.pts, step.until_ns
 
-    def _judge(self, item: ReadStep, off: str | None, outcome: Outcome) -> AlertEvent | None:
+    def _judge(self, item: ReadStep, reading: Reading | None, off: str | None, outcome: Outcome) -> AlertEvent | None:
         alerter, state, step = self.alerter, self.state, item.step
-        seen = Observation(step.entry, step.pts, step.time_ns, item.reading or 0.0)
+        seen = Observation(step.entry, step.pts, step.time_ns, reading or 0.0)
         lapse = state.lapse
         long_frozen = lapse and step.blind == lapse.cause == "frozen" and step.time_ns - lapse.since_ns > _FROZEN_NS
         now_has_choices = alerter.watch.choices and state.raised
         if reason := off or ("frozen" if long_frozen else "edited" if now_has_choices else None):
             return alerter.end("cleared", seen._replace(reading=0.0), reason)
-        if item.reading is None:
+        if reading is None:
             return None
-        if isinstance(item.reading, float) and item.reading < alerter.clears_below:
-            self._filter.forget_denial(alerter.watch)
+        if isinstance(reading, float) and reading < alerter.clears_below:
+            self._opinions.forget_denial(alerter.watch)
         before = dict(vars(state))
         if (alert := alerter.observe(seen, step.blind)) is None:
             outcome.visits += filter(None, [alerter.further_visit(seen, item.stirred)])
@@ -117,14 +130,15 @@ class Cursor:
             if alerter.watch.confirm and (alert := self._confirmed(alert, step)) is None:
                 vars(state).update(before)
                 return None
-            outcome.scenes[alert["key"]] = self._filter.scene(step.picture)
+            outcome.scenes[alert["key"]] = self._scorer.scene(step.picture)
+            alert["looks_for"] = str(self._criteria.topic.looks_for)
         return alert
 
     def _confirmed(self, alert: AlertEvent, step: WatchedStep) -> AlertEvent | None:
         """None if the other model says no."""
-        opinion = self._filter.opinion(self.alerter.watch, step, may_wait=len(self.queue) <= _MAX_QUEUED)
+        opinion = self._opinions.opinion(self._criteria, step, may_wait=len(self.queue) <= _MAX_QUEUED)
         if opinion is None:
-            raise _Undecided
+            raise Undecided
         if opinion.agrees is None:
             return alert | {"confirmed": False, "unconfirmed": opinion.problem}
         return alert | {"confirmed": True} if opinion.agrees else None

@@ -13,6 +13,10 @@ from stillskip.watch.steps import WatchedStep
 HOLE_NS = 4 * NS  # whoever is there after so much video is missing may be somebody else
 
 
+class Undecided(Exception):
+    """A watch waits for something that a step needs: a second opinion, or another zone's video."""
+
+
 @dataclass(frozen=True)
 class Outage:
     """The moment at which a camera went offline."""

@@ -10,12 +10,17 @@ from urllib.parse import quote
 from stillskip.config import Settings, zone_camera
 from stillskip.errors import ArchiveError, DeviceFailed, EngineUnavailable, RedisUnavailable, StillskipError
 from stillskip.incidents import IncidentService, Scene
-from stillskip.records import AlertEvent, Caption, Jpeg, Reader, RedisStore
+from stillskip.llm.understanding import Interpreter
+from stillskip.records import AlertEvent, Caption, Jpeg, Reader, Record, RedisStore
 from stillskip.runtime import Backoff, Retry
+from stillskip.watch.criteria import criteria_of
 from stillskip.watch.llm_client import PROBE_EVERY_S, LlmClient, Llms, Stopped
 from stillskip.watch.notices import Notices
+from stillskip.watch.other_zones import OtherZones
+from stillskip.watch.plan import WatchGroup
+from stillskip.watch.scorer import WatchScorer
+from stillskip.watch.second_opinions import SecondOpinions
 from stillskip.watch.state_store import TakenOver
-from stillskip.watch.suppression import AlertFilter
 from stillskip.watch.worker_assignment import WorkerAssignment, WorkerTrouble
 
 _BACKOFF = Backoff(0.2, 5.0)
@@ -40,12 +45,25 @@ class WorkerContext:
     assignment: WorkerAssignment
     show: Callable[[AlertEvent | Caption], None]
     incidents: IncidentService
+    interpreter: Interpreter
 
-    def alert_filter(self, camera: str, source: str, reader: Reader, patient: bool) -> AlertFilter:
+    def scorer(self, group: WatchGroup, reader: Reader, llm: LlmClient, patient: bool) -> WatchScorer:
+        """A `patient` one is for stored video, of which no more is to come."""
+
+        def is_withheld(record: Record) -> bool:
+            return self.incidents.masks().withhold_record(record)
+
+        return WatchScorer(
+            lambda watch: criteria_of(self.interpreter, watch, group.others),
+            lambda: self.incidents.taught(group.camera),
+            OtherZones(group.camera, reader, llm.read, is_withheld, waits=not patient),
+        )
+
+    def second_opinions(self, source: str, reader: Reader, patient: bool) -> SecondOpinions:
         def picture_at(time_ns: int) -> bytes | None:  # not from the incidents: a replay may lack Redis
             return self.incidents.masks().picture(source, _picture(reader, source, time_ns))
 
-        return AlertFilter(lambda: self.incidents.false_positives(camera), picture_at, patient)
+        return SecondOpinions(picture_at, patient)
 
     def illustrated(self, alert: AlertEvent, reader: Reader) -> AlertEvent:
         """With the addresses of its picture and its incident."""
@@ -57,7 +75,7 @@ class WorkerContext:
         return alert
 
     def keep_scenes(self, scenes: Mapping[str, Scene]) -> None:
-        """For when an incident is marked wrong."""
+        """For when an incident is marked."""
         for incident, scene in scenes.items():
             with suppress(RedisUnavailable):
                 self.incidents.store.keep(f"scene {incident}", scene.dump())

@@ -36,6 +36,7 @@ class WatchGroup:
     origin: str = ""  # the fleet or the file that has them. Empty for the command line.
     earlier: dict[str, list[EarlierRules]] = field(default_factory=dict)  # by id, of those that are gone too
     left_out: frozenset[str] = frozenset()  # the ids of those that this process cannot read
+    others: tuple[Watch, ...] = ()  # all of the camera's, if any of these names one in its `all`
 
     def by_identity(self) -> dict[str, Watch]:
         """As if all were new."""
@@ -61,7 +62,8 @@ class _Duties:
 
     def group(self, zone: str | None) -> WatchGroup:
         watches = {stored_id: watch for stored_id, watch in self.whole.watches.items() if watch.zone == zone}
-        return replace(self.whole, zone=zone, watches=watches)
+        others = tuple(self.whole.watches.values()) if any(watch.also for watch in watches.values()) else ()
+        return replace(self.whole, zone=zone, watches=watches, others=others)
 
     @cached_property
     def groups(self) -> dict[str | None, WatchGroup]:
@@ -161,6 +163,10 @@ class WatchPlan:
             return WatchGroup(camera, zone, {}, self.origin)
         duties = self._of(camera)
         return duties.groups.get(zone) or duties.group(zone)
+
+    def watches(self, camera: str) -> list[Watch]:
+        """Of all its zones."""
+        return list(self._of(camera).whole.watches.values())
 
     def cameras(self, listed: Sequence[str]) -> list[str]:
         return list(self._duties(listed))

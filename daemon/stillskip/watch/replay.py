@@ -2,19 +2,20 @@
 
 import bisect
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from stillskip.config import Watch, zone_camera
 from stillskip.errors import RecordError, StillskipError
 from stillskip.fleet.store import WITHHELD
 from stillskip.llm.scoring import scorer_name
-from stillskip.records import Continuity, Reading, Record, Span
+from stillskip.records import Continuity, Reading, Record
 from stillskip.runtime import log
 from stillskip.watch.alert_state import AlertState
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import LlmClient
 from stillskip.watch.notices import Notices
 from stillskip.watch.plan import WatchGroup
+from stillskip.watch.scorer import WatchScorer
 from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.steps import StepBuilder, WatchedStep
 from stillskip.watch.tail import outage
@@ -31,22 +32,20 @@ def stored_records(context: WorkerContext, camera: str, end: str | None, notices
 class _StoredReadings:
     """A lookup of the scores that are stored already, so that a replay need not ask again."""
 
-    def __init__(self, context: WorkerContext, camera: str, watches: Mapping[str, Watch]) -> None:
-        self._backends = context.llms.backends
-        self._spans: dict[Watch, dict[str, list[Span]]] = {watch: {} for watch in watches.values()}  # by scorer
-        for watch, own in self._spans.items():
-            for span in context.reader.scores(camera, watch.question, watch.zone, watch.choices):
-                own.setdefault(span.scorer, []).append(span)
+    def __init__(self, context: WorkerContext, group: WatchGroup, scorer: WatchScorer) -> None:
+        self._backends, self._scorer = context.llms.backends, scorer
+        self._spans = {each: context.reader.scores(group.camera, **each.scored_as) for each in group.watches.values()}
 
     def __call__(self, watch: Watch, step: WatchedStep) -> Reading | None:
-        if not self._spans[watch]:
+        spans = self._spans[watch]
+        after = bisect.bisect_right(spans, step.time_ns, key=lambda span: span.time_ns)
+        if not after or (span := spans[after - 1]).until_ns < step.time_ns:
             return None
         try:
-            spans = self._spans[watch].get(scorer_name(self._backends.for_record(step.picture.record)), [])
+            model_scorer = scorer_name(self._backends.for_record(step.picture.record))
         except StillskipError:  # asking then meets it too, and says so
             return None
-        after = bisect.bisect_right(spans, step.time_ns, key=lambda span: span.time_ns)
-        return next((span.reading for span in spans[max(0, after - 2) : after] if step.time_ns <= span.until_ns), None)
+        return span.reading if span.scorer == self._scorer.name(watch, model_scorer) else None
 
 
 class Replay:
@@ -77,17 +76,18 @@ class Replay:
     def _tracker(self) -> Tracker:
         context, camera, watches = self._context, self._group.camera, self._group.by_identity()
         alert_states = {identity: AlertState() for identity in watches}
-        known, alert_filter = (
-            _StoredReadings(context, camera, watches),
-            context.alert_filter(camera, self._source, context.reader, True),
+        scorer = context.scorer(self._group, context.reader, self.llm, patient=True)
+        known, opinions = (
+            _StoredReadings(context, self._group, scorer),
+            context.second_opinions(self._source, context.reader, True),
         )
-        return Tracker(camera, watches, alert_states, self.llm.read, known, alert_filter)
+        return Tracker(camera, watches, alert_states, self.llm.read, known, scorer, opinions)
 
     def trial(self, since_ns: int, until_ns: int) -> Iterator[int]:
         """Stores the scores of that time, and raises nothing. Yields the time that it has got to."""
         context, tracker, reached_ns = self._context, self._tracker(), since_ns
         for outcome in track(tracker, self._steps(context.reader.range(self._source, since_ns, until_ns)), at_once=16):
-            self._state_store.commit({}, [], spans := [*outcome.spans, *tracker.close_spans()])
+            self._state_store.commit({}, [], spans := [*outcome.spans, *tracker.spans.close()])
             reached_ns = max([reached_ns, *(span.until_ns for _, span in spans)])
             yield reached_ns
         if self.llm.unserved and not self.llm.answers:

@@ -2,37 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
 
 from stillskip.config import Watch
 from stillskip.llm.scoring import Question
-from stillskip.records import Reading, Span
-from stillskip.records.scores import scores_stream
+from stillskip.records import Reading
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, AlertState, EarlierWatch
 from stillskip.watch.cursor import Cursor, ReadStep
 from stillskip.watch.frame_selection import FrameSelector, ShownFrame
 from stillskip.watch.items import Item, Outage, Outcome, RecordDone
+from stillskip.watch.scorer import WatchScorer
+from stillskip.watch.second_opinions import SecondOpinions
+from stillskip.watch.span_log import SpanLog
 from stillskip.watch.steps import TokenFrame, WatchedStep
-from stillskip.watch.suppression import AlertFilter
 
 _RETRY_NS = 60 * NS  # a picture that was dead-lettered, and still shows, is asked about again
-_SPAN_NS = 600 * NS
 _REST_NS = 2 * NS
 Read = Callable[[Sequence[TokenFrame], Sequence[Question]], None]
 Known = Callable[[Watch, WatchedStep], Reading | None]
-
-
-def question_of(watch: Watch) -> Question:
-    return Question(watch.question, watch.choices)
-
-
-_scores_stream = lru_cache(1024)(scores_stream)
-
-
-def stream_of(watch: Watch) -> str:
-    return _scores_stream(watch.question, watch.zone, watch.choices)
 
 
 class Tracker:
@@ -45,25 +32,27 @@ class Tracker:
         alert_states: Mapping[str, AlertState],
         read: Read,
         known: Known = lambda watch, step: None,
-        alert_filter: AlertFilter | None = None,
+        scorer: WatchScorer | None = None,
+        opinions: SecondOpinions | None = None,
         earlier: Mapping[str, Sequence[EarlierWatch]] | None = None,
         selector: FrameSelector | None = None,
     ) -> None:
         """The mappings are by a watch's identity. `known` gives readings that need not be asked for."""
-        alert_filter, earlier = alert_filter or AlertFilter(), earlier or {}
-        self.cursors = [
-            Cursor(Alerter(camera, identity, watch, alert_states[identity], earlier.get(identity, ())), alert_filter)
+        self.scorer, self.spans = scorer or WatchScorer(), SpanLog()
+        opinions, earlier = opinions or SecondOpinions(), earlier or {}
+        alerters = (
+            Alerter(camera, identity, watch, alert_states[identity], earlier.get(identity, ()))
             for identity, watch in watches.items()
-        ]
+        )
+        self.cursors = [Cursor(alerter, self.scorer, opinions, self.spans) for alerter in alerters]
         self.items: deque[Item] = deque()
-        self.growing: dict[str, Span] = {}  # by stream
         self._read, self._known, self._selector = read, known, selector or FrameSelector()
         self._last: WatchedStep | None = None
-        self._failed_ns = self._moved_ns = 0
+        self._failed_ns = self._moved_ns = self._number = 0
 
     @property
     def undecided(self) -> bool:
-        """Whether a watch waits for a second opinion."""
+        """Whether a watch waits for a second opinion, or for another zone."""
         return any(cursor.queue for cursor in self.cursors)
 
     @staticmethod
@@ -73,7 +62,8 @@ class Tracker:
 
     def _wanted(self, step: WatchedStep) -> list[Question]:
         watches = (self._watch_on(cursor, step) for cursor in self.cursors if cursor.is_new(step))
-        return [question_of(watch) for watch in watches if watch and self._known(watch, step) is None]
+        unknown = (watch for watch in watches if watch and self._known(watch, step) is None)
+        return [question for watch in unknown for question in self.scorer.criteria(watch).own_questions]
 
     def _select(self, final: bool) -> None:
         items = [item for item in self.items if not isinstance(item, RecordDone)]
@@ -106,7 +96,7 @@ class Tracker:
             if not isinstance(item := self.items[0], WatchedStep):
                 for cursor in self.cursors:
                     cursor.queue.append(item)
-                outcome.spans += self.close_spans() if isinstance(item, Outage) else []
+                outcome.spans += self.spans.close() if isinstance(item, Outage) else []
             elif item.picture.readings.keys() >= set(self._wanted(item)):
                 self._hand_out(item, outcome)
             else:
@@ -118,35 +108,17 @@ class Tracker:
     def _drain(self, outcome: Outcome) -> None:
         for cursor in self.cursors:
             cursor.drain(outcome)
+        outcome.spans += [] if self.undecided else self.spans.close(before=self._number)
 
     def _hand_out(self, step: WatchedStep, outcome: Outcome) -> None:
         moves = self._last is None or step.picture is not self._last.picture
         stirred = moves and self._last is not None and step.time_ns - self._moved_ns >= _REST_NS
-        fresh: dict[str, Reading] = {}
+        self._number += 1 if self._last and self._last.epoch == step.epoch else 2
         for cursor in (each for each in self.cursors if each.is_new(step)):
             watch = self._watch_on(cursor, step)
-            reading = self._known(watch, step) if watch else None
-            if watch and reading is None and (reading := step.picture.readings[question_of(watch)]) is not None:
-                fresh[stream_of(watch)] = reading
-            cursor.queue.append(ReadStep(step, reading, stirred))
-        self._extend_spans(step, fresh, outcome)
+            cursor.queue.append(ReadStep(step, self._number, self._known(watch, step) if watch else None, stirred))
         self._last, self._moved_ns = step, step.time_ns if moves else self._moved_ns
         outcome.steps += 1
-
-    def _extend_spans(self, step: WatchedStep, readings: dict[str, Reading], outcome: Outcome) -> None:
-        unbroken, scorer = self._last is not None and self._last.epoch == step.epoch, step.picture.scorer
-        earlier, self.growing = self.growing, {}
-        for stream, reading in readings.items():
-            span = earlier.get(stream) if unbroken else None
-            if span and (span.reading, span.scorer) == (reading, scorer) and step.time_ns - span.time_ns < _SPAN_NS:
-                self.growing[stream] = replace(earlier.pop(stream), until_ns=step.time_ns, steps=span.steps + 1)
-            else:
-                self.growing[stream] = Span(step.time_ns, step.time_ns, step.pts, 1, reading, scorer)
-        outcome.spans += earlier.items()
-
-    def close_spans(self) -> list[tuple[str, Span]]:
-        spans, self.growing = list(self.growing.items()), {}
-        return spans
 
 
 def track(
@@ -170,5 +142,5 @@ def track(
     while tracker.undecided:
         yield outcome
         outcome = tracker.advance(final=True)
-    outcome.spans += tracker.close_spans()
+    outcome.spans += tracker.spans.close()
     yield outcome

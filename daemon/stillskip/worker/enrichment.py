@@ -5,14 +5,12 @@ import time
 
 from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
 from stillskip.incidents import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
-from stillskip.llm.grounding import grounded
+from stillskip.llm.captions import describe_frame
 from stillskip.records import Reader, single_frame
 from stillskip.runtime import log
 from stillskip.units import NS
 from stillskip.watch.job import WorkerContext
 
-_QUESTION = "Describe this image in one short sentence."
-_TOKENS = 40
 _RECORD_WAIT_S, _ENGINE_WAIT_S = 120, 3600
 
 
@@ -30,8 +28,8 @@ def _describe(context: WorkerContext, incident: Incident) -> bool:
     if context.incidents.masks().withhold_record(whole):
         return True
     frame = single_frame(whole, record.nearest_step(incident.time_ns) if whole is record else whole.grid[0] - 1)
-    sentence = next(grounded(context.llms.backends.for_record(frame), [frame], _QUESTION, _TOKENS), "")
-    context.incidents.store.amend(incident.id, sentence=" ".join(sentence.split()), geometry=whole.meta.get("geometry"))
+    sentence = describe_frame(context.llms.backends.for_record(frame), frame)
+    context.incidents.store.amend(incident.id, sentence=sentence or None, geometry=whole.meta.get("geometry"))
     return True
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stillskip.config import Watch, health_token, validate
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
-from stillskip.errors import RedisUnavailable
+from stillskip.errors import QuestionRefused, RedisUnavailable
 from stillskip.fleet.placement.peers import Peers
 from stillskip.llm.questions import Answerer
 from stillskip.notify.entities import Entity
@@ -21,6 +21,7 @@ from stillskip.runtime import Service, log, notify, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
 from stillskip.runtime.systemd import is_part_of_up
 from stillskip.watch import metrics
+from stillskip.watch.criteria import criteria_of
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup, WatchPlan
 from stillskip.watch.replay import Replay
@@ -133,7 +134,11 @@ class LiveWorker:
 
     def _try_watch(self, camera: str, watch: dict[str, Any], since_ns: int, until_ns: int) -> Iterator[Payload]:
         tried = validate(Watch, watch)
-        replay = Replay(self._context, WatchGroup(camera, tried.zone, {"trial": tried}))
+        self._context.incidents.fleet.sync()
+        others = tuple(self._jobs.plan.watches(camera))
+        if problem := criteria_of(self._context.interpreter, tried, others).problem:
+            raise QuestionRefused(problem)
+        replay = Replay(self._context, WatchGroup(camera, tried.zone, {"trial": tried}, others=others))
         return ({"reached_ns": reached_ns} for reached_ns in replay.trial(since_ns, until_ns))
 
     def _start_loops(self) -> None:
@@ -149,7 +154,9 @@ class LiveWorker:
     async def _work(self, pool: RequestPool, load_plan: Callable[[], WatchPlan]) -> None:
         service, context = self._service, self._context
         await asyncio.to_thread(self._start)
-        handlers = Answerer(context.reader, context.llms.backends, context.incidents.masks).handlers
+        handlers = Answerer(
+            context.reader, context.llms.backends, context.interpreter, context.incidents.masks
+        ).handlers
         pool.serve({**handlers, "try": self._try_watch}, service)
         self._start_loops()
         service.on_reload(lambda: asyncio.to_thread(self._reload, load_plan))

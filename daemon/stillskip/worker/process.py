@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stillskip.config import Config, zone_camera
-from stillskip.config.checks import wording_warning
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.peers import Peers
 from stillskip.fleet.store import ConfigStore
 from stillskip.incidents import IncidentService
 from stillskip.llm.backends import Backends
 from stillskip.llm.questions import open_reader
+from stillskip.llm.understanding import Interpreter
 from stillskip.notify.routes import replay_dispatchers
 from stillskip.notify.sinks.incidents import IncidentSink
 from stillskip.notify.sinks.registry import SinkFactory, check_configured_sinks
@@ -26,6 +26,7 @@ from stillskip.watch.replay import Replay
 from stillskip.watch.worker_assignment import WorkerAssignment
 from stillskip.worker.enrichment import do_task
 from stillskip.worker.live_worker import LiveWorker
+from stillskip.worker.warm_up import explain_watches
 
 _DELIVERY_WAIT_S = 60.0
 
@@ -97,9 +98,6 @@ def run_worker(
         check_configured_sinks(loaded, request.watches)
         plan = WatchPlan(ConfigStore.followed(loaded, store.connection), request)
         plan.check()
-        for watch in request.watches:
-            if warning := wording_warning(watch.question):
-                log.warning(warning, question=watch.question)
         return plan
 
     plan = load_plan(config)
@@ -111,7 +109,9 @@ def run_worker(
     backends = Backends(settings, only_given, threads=max(1, usable_cores() // 2), on_failure=service.fail)
     assignment = WorkerAssignment(store, settings.reclaim_after, peers.name)
     llms, incidents = Llms(backends, settings.engine_requests), IncidentService(settings, reader.store, plan.fleet)
-    context = WorkerContext(settings, reader, Reader(store), store, llms, assignment, show, incidents)
+    interpreter = Interpreter(settings.question_model)
+    context = WorkerContext(settings, reader, Reader(store), store, llms, assignment, show, incidents, interpreter)
+    explain_watches(context, plan.groups(reader.cameras() if request.replay else []), refuses=bool(request.watches))
     if request.replay:
         _replay(service, context, plan, sinks, sinks_given=bool(request.watches))
     else:

@@ -1,17 +1,19 @@
-"""Loads a worker's model before it takes any camera, so that the first alert does not wait for that."""
+"""Understands a worker's questions and loads its model before it takes any camera, so that no alert waits for that."""
 
 from collections.abc import Sequence
 
-from stillskip.errors import DeviceFailed, StillskipError
+from stillskip.config.settings import DEFAULT_MODEL
+from stillskip.errors import DeviceFailed, QuestionRefused, StillskipError
 from stillskip.llm import scoring
 from stillskip.models import Checkpoint
 from stillskip.runtime import log
 from stillskip.runtime.systemd import is_part_of_up
+from stillskip.watch.criteria import criteria_of
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
-from stillskip.watch.tracker import question_of
 
 _CAMERAS_ASKED, _QUESTIONS = 16, 8
+_EXPLAINED = 128
 
 
 def _expected_model(context: WorkerContext, cameras: Sequence[str]) -> tuple[str, str | None] | None:
@@ -26,12 +28,31 @@ def _expected_model(context: WorkerContext, cameras: Sequence[str]) -> tuple[str
     return checkpoint.name, checkpoint.revision
 
 
+def _has_small_model(context: WorkerContext, camera: str) -> bool:
+    latest = context.reader.latest(camera)
+    return scoring.is_small(latest) if latest else context.settings.model == DEFAULT_MODEL
+
+
+def explain_watches(context: WorkerContext, groups: Sequence[WatchGroup], refuses: bool) -> None:
+    """Logs what is looked for. It `refuses` a question that cannot be judged if somebody has just typed it."""
+    distinct = {watch: group for group in groups for watch in group.watches.values() if not watch.choices}
+    for watch, group in list(distinct.items())[:_EXPLAINED]:
+        criteria = criteria_of(context.interpreter, watch, group.others)
+        if criteria.problem and (not criteria.parts or _has_small_model(context, group.camera)):
+            if refuses:
+                raise QuestionRefused(f"{watch.question[:200]!r}: {criteria.problem}")
+            log.error(criteria.problem, camera=group.camera, question=watch.question)
+        elif not watch.looks_for and criteria.topic.looks_for != watch.question:
+            log.info("a question is understood", question=watch.question, looks_for=criteria.topic.looks_for)
+
+
 def load_model(context: WorkerContext, groups: Sequence[WatchGroup], captioned: Sequence[str]) -> None:
     """A failure does not end the worker: records may yet come that can be served, and their jobs say if not."""
     try:
         if model := _expected_model(context, [*(group.camera for group in groups), *captioned]):
-            questions = dict.fromkeys(question_of(watch) for group in groups for watch in group.watches.values())
-            scoring.warm_up(context.llms.backends.for_model(*model), list(questions)[:_QUESTIONS])
+            watches = list(dict.fromkeys(watch for group in groups for watch in group.watches.values()))[:_QUESTIONS]
+            questions = [part.question for each in watches for part in criteria_of(context.interpreter, each).parts]
+            scoring.warm_up(context.llms.backends.for_model(*model), questions)
     except DeviceFailed:
         raise
     except StillskipError as error:

@@ -3,9 +3,11 @@
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from stillskip import limits
 from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import GIVEN, SHOWN, describe
+from stillskip.console.understanding import with_meaning
 from stillskip.errors import Conflict, NotFound
 from stillskip.fleet.store import Editor
 from stillskip.regions import Region
@@ -36,6 +38,9 @@ async def _save(request: web.Request, name: str | None) -> web.Response:
         raise HttpError(400, "name is required")
     if name not in (None, given_name):
         raise HttpError(400, "name cannot be changed; remove the camera and add another")
+    if isinstance(watches := body.get("watch"), list) and len(watches) <= limits.WATCHES:
+        ids = [each.get("id") if isinstance(each, dict) else None for each in watches]
+        body["watch"] = [await with_meaning(request, given_name, *each) for each in zip(watches, ids, strict=True)]
 
     def change(editor: Editor) -> bool:
         existed = editor.exists

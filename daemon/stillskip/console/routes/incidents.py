@@ -8,7 +8,7 @@ from pydantic import Field, create_model
 
 from stillskip.archive.library import Library
 from stillskip.console.auth.access import visitor_name
-from stillskip.console.context import CONTEXT, query
+from stillskip.console.context import query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import TimeRange, clip_reply, jpeg_reply, read
 from stillskip.incidents import Incident, IncidentQuery, check_state
@@ -26,7 +26,7 @@ class IncidentParameters(TimeRange):
     """The parameters of a request for incidents."""
 
     camera: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$", description="a camera's name")
-    state: str | None = Field(None, description="open, new, acknowledged or wrong")
+    state: str | None = Field(None, description="open, new, acknowledged, right or wrong")
     name: str | None = Field(None, max_length=200, description="a part of the watch's name or question")
     before: str | None = Field(None, description="the id of the last incident on the page before")
     limit: int = Field(50, ge=1, le=1000, description="in [1, 1000]")
@@ -75,19 +75,15 @@ async def acknowledge(request: web.Request) -> web.Response:
     return _reply(await read(request, lambda library: library.incidents.acknowledge(identity, by)))
 
 
+@routes.described("post", _ONE + "/right", "Mark it right, for its watch to learn from", {200: SHOWN})
 @routes.described("post", _ONE + "/wrong", "Mark it wrong: its watch stays quiet for scenes like it", {200: SHOWN})
-async def mark_wrong(request: web.Request) -> web.Response:
-    identity, by = request.match_info["id"], visitor_name(request)
-    return _reply(await read(request, lambda library: library.incidents.mark_wrong(identity, by)))
+async def mark(request: web.Request) -> web.Response:
+    identity, is_right, by = request.match_info["id"], request.path.endswith("/right"), visitor_name(request)
+    return _reply(await read(request, lambda library: library.incidents.mark(identity, is_right, by)))
 
 
-@routes.described("delete", _ONE + "/wrong", "Take that back, even if it has expired", {200: SHOWN, 204: None})
-async def undo_wrong(request: web.Request) -> web.Response:
-    incident = await read(request, lambda library: library.incidents.undo_wrong(request.match_info["id"]))
+@routes.described("delete", _ONE + "/right", "Take a mark back, that of a missed moment too", {200: SHOWN, 204: None})
+@routes.described("delete", _ONE + "/wrong", "Take a mark back, even if it has expired", {200: SHOWN, 204: None})
+async def undo_mark(request: web.Request) -> web.Response:
+    incident = await read(request, lambda library: library.incidents.undo_mark(request.match_info["id"]))
     return _reply(incident) if incident else web.Response(status=204)
-
-
-@routes.described("get", "/api/wrong", "The scenes that watches are quiet for", {200: list[dict[str, Any]]})
-async def list_wrong(request: web.Request) -> web.Response:
-    await request.app[CONTEXT].cluster.refresh()
-    return web.json_response(await read(request, lambda library: library.incidents.marked_wrong()))

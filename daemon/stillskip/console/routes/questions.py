@@ -49,10 +49,11 @@ class Moment:
     picture: str
     score: float | None = None
     checked: float | None = None
+    good: bool | None = None  # a match, and not merely the nearest
 
     @classmethod
-    def at(cls, camera: str, time_ns: int, score: float | None = None, checked: float | None = None) -> "Moment":
-        return cls(camera, time_ns, iso_time(time_ns), picture_path(camera, time_ns), score, checked)
+    def at(cls, camera: str, time_ns: int, *found: Any) -> "Moment":
+        return cls(camera, time_ns, iso_time(time_ns), picture_path(camera, time_ns), *found)
 
 
 def to_worker(library: Library, kind: str, **arguments: Any) -> Generator[Payload, None, None]:
@@ -68,7 +69,9 @@ def _find(library: Library, wanted: Search) -> list[Moment]:
     found = search.search(archive, library.incidents.masks(), vector, cameras, *wanted.ends_ns(), limit)
     if wanted.check:
         found = search.checked(found, words, lambda kind, **about: filter(None, to_worker(library, kind, **about)))
-    return [Moment.at(each.camera, each.time_ns, each.score, each.checked) for each in found[: wanted.limit]]
+    return [
+        Moment.at(each.camera, each.time_ns, each.score, each.checked, each.is_good) for each in found[: wanted.limit]
+    ]
 
 
 @routes.described("get", "/api/search", "Moments that words describe, best first", {200: list[Moment]}, query=Search)

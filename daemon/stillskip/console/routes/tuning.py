@@ -1,27 +1,30 @@
-"""What helps to set a watch up: presets, its scores over time, a try on recent video, and a test of its sinks."""
+"""What helps to set a watch up: presets, its question's meaning, its scores, a try, and a test of its sinks."""
 
+import asyncio
 from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
 from aiohttp import web
-from pydantic import Field
+from pydantic import Field, Json
 
 from stillskip import limits
 from stillskip.archive.library import Library
 from stillskip.config import RAISE_AT, Strict, Table, Watch, ZoneName, validate
 from stillskip.config.watch import PRESETS
-from stillskip.console.context import CONTEXT, json_body, named_camera, query
+from stillskip.console.context import CONTEXT, INTERPRETER, json_body, named_camera, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, camera_of, lines_reply, read
 from stillskip.console.routes.questions import to_worker
 from stillskip.coord.rpc import Payload
 from stillskip.fleet.store import Editor
+from stillskip.llm.understanding import understood_settings
 from stillskip.records import Span
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"
 _SCORES_S, _TRIAL_S = 31 * 86400, 86400
+_ASKING = {"question", "zone", "looks_for", "negate", "also", "threshold"}
 _OUTCOMES = {200: list[dict[str, Any]]}
 
 
@@ -31,10 +34,20 @@ class Scored(TimeRange):
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     zone: ZoneName | None = None
     choices: str = Field("", max_length=2000, description="a watch's choices, one on each line")
+    looks_for: str | None = None
+    negate: bool = False
+    also: Json[list[Any]] | list[Any] = Field([], alias="all", description="a watch's list; in a query, as JSON")
+    threshold: float | None = None
 
     def as_watch(self) -> dict[str, Any]:
         choices = {"choices": self.choices.splitlines()} if self.choices else {}
-        return {"question": self.question, "zone": self.zone} | choices
+        return self.model_dump(by_alias=True, include=_ASKING) | choices
+
+
+class Worded(Strict):
+    """A question as somebody has typed it."""
+
+    question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
 
 
 class Presets(Strict):
@@ -49,12 +62,19 @@ async def presets(request: web.Request) -> web.Response:
     return web.json_response(Presets(questions=PRESETS, threshold=RAISE_AT).model_dump())
 
 
+@routes.described("get", "/api/meaning", "What a watch with this question would be given", {200: Table}, query=Worded)
+async def meaning(request: web.Request) -> web.Response:
+    question = query(request, Worded).question
+    implied = await asyncio.to_thread(understood_settings, request.app[INTERPRETER], {"question": question})
+    return web.json_response({"looks_for": question, "negate": False, "all": [], "for": 0} | implied)
+
+
 @routes.described("get", _CAMERA + "/scores", "What a question has scored", {200: list[Span]}, query=Scored)
 async def scores(request: web.Request) -> web.Response:
     camera, scored = camera_of(request), query(request, Scored)
-    watch, during = validate(Watch, scored.as_watch()), scored.closed_ns(3600, _SCORES_S)
+    watch, (since, until) = validate(Watch, scored.as_watch()), scored.closed_ns(3600, _SCORES_S)
     spans = await read(
-        request, lambda library: library.reader.scores(camera, watch.question, watch.zone, watch.choices, *during)
+        request, lambda library: library.reader.scores(camera, **watch.scored_as, since=since, until=until)
     )
     return web.json_response([vars(span) for span in spans])
 

@@ -11,6 +11,7 @@ from stillskip.config import Seconds, Strict, Watch, validate
 from stillskip.console.context import CONTEXT, TROUBLES, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
 from stillskip.console.serialization import SHOWN_WATCH, Described, describe_watches, with_troubles
+from stillskip.console.understanding import with_meaning
 from stillskip.errors import NotFound
 from stillskip.fleet.store import Editor
 
@@ -45,6 +46,7 @@ async def _patch(request: web.Request, values: dict[str, Any]) -> web.Response:
         request.match_info["watch"],
         named_revision(request, values),
     )
+    values = await with_meaning(request, camera, values, identity)
     await edit(request, camera, lambda editor: editor.patch_watch(identity, values), revision)
     return await _reply(request, camera, identity)
 
@@ -58,6 +60,7 @@ async def list_watches(request: web.Request) -> web.Response:
 @routes.described("post", _ALL, "Add a watch", {201: SHOWN_WATCH}, Watch)
 async def add_watch(request: web.Request) -> web.Response:
     (camera, _), body = named_camera(request), await json_body(request)
+    body = await with_meaning(request, camera, body)
 
     def add(editor: Editor) -> str:
         editor.check_watch_name(body)
@@ -74,6 +77,7 @@ async def get_watch(request: web.Request) -> web.Response:
 @routes.described("put", _ONE, "Add a watch under this id, or replace it", {200: SHOWN_WATCH}, Watch)
 async def put_watch(request: web.Request) -> web.Response:
     (camera, _), identity, body = named_camera(request), request.match_info["watch"], await json_body(request)
+    body = await with_meaning(request, camera, body, identity)
 
     def put(editor: Editor) -> None:
         editor.check_watch_name(body, identity)

@@ -18,17 +18,20 @@ GIVEN_AT = "given at"  # a part: for each of the camera's masks from a file, the
 AT_UPGRADE = "at upgrade"  # a part: how the camera was set while its pictures carried no geometry
 FORGOTTEN = "forgotten"  # a part: when the camera's history was last deleted
 WRONG = "wrong "  # with an incident's id: a scene that was marked wrong
+RIGHT = "right "  # likewise: an incident that was marked right, or a moment that was missed
+LEARNED = "learned "  # with a digest of what it is about: a threshold that was fitted to marks
+MARKS = (WRONG, RIGHT, LEARNED)
 EARLIER = "earlier "  # with a watch's part: the rules that it had before, and when each ended
 ALWAYS_IN_REDIS = (
     REGION,
     GIVEN_AT,
     AT_UPGRADE,
     WATCH,
-    WRONG,
+    *MARKS,
     FORGOTTEN,
     EARLIER,
 )  # even of a daemon that is in no fleet
-BOOKKEEPING = (WRONG, GIVEN_AT, AT_UPGRADE, FORGOTTEN, EARLIER)  # a change to these changes no setting
+BOOKKEEPING = (*MARKS, GIVEN_AT, AT_UPGRADE, FORGOTTEN, EARLIER)  # a change to these changes no setting
 
 
 class Key(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stillskip.config import Camera, CameraOptions, Config, Table, Trait, Watch, settings_with, validate
-from stillskip.config.checks import check_watch_zones
+from stillskip.config.checks import check_members, check_watch_zones
 from stillskip.fleet.store.documents import (
     API,
     BOOKKEEPING,
@@ -203,4 +203,5 @@ class Layers:
     def stored(self) -> StoredCamera:
         camera = validate(Camera, self.table() | {"name": self.name}, f"cameras.{self.name}.")
         check_watch_zones(camera, camera.watch)
+        check_members(camera)
         return StoredCamera(camera, tuple(item.removeprefix(WATCH) for item in self.watches()), self._revision)

@@ -9,7 +9,7 @@ from blake3 import blake3
 from stillskip.config import Config, Table
 from stillskip.coord import Connection
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.documents import API, GIVEN_AT, REGION, WATCH, WRONG, Draft, Parts
+from stillskip.fleet.store.documents import API, GIVEN_AT, MARKS, REGION, WATCH, Draft, Parts
 from stillskip.fleet.store.items import fingerprint, region_item
 from stillskip.runtime import log
 
@@ -97,7 +97,7 @@ def adopt(draft: Draft, documents: dict[str, Parts]) -> None:
         for part, document in parts.items():
             uncovers = part.startswith(REGION) and not (document.body or {}).get("hidden")
             if (
-                (part in (API, GIVEN_AT) or part.startswith((REGION, WATCH, WRONG)))
+                (part in (API, GIVEN_AT) or part.startswith((REGION, WATCH, *MARKS)))
                 and not uncovers
                 and not document.locked
             ):

@@ -108,7 +108,7 @@ class BacklogPass:
                 alerts, self._stored = alerts + sent, self._stored | stored
                 live_states[STATE + identity] = live.dump()  # the live pass then starts again from that
         outcome.alerts = alerts
-        outcome.spans += self._tracker.close_spans()
+        outcome.spans += self._tracker.spans.close()
         self._commit(outcome, live_states)
 
     def turns(self) -> Iterator[float]:

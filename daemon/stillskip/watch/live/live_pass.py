@@ -9,6 +9,7 @@ from stillskip.records import Span, parse_id
 from stillskip.records.coverage.watches import BACKLOG, STATE
 from stillskip.units import NS
 from stillskip.watch.alert_state import AlertState
+from stillskip.watch.criteria import stream_of
 from stillskip.watch.items import Outcome, RecordDone
 from stillskip.watch.job import IDLE_S, Job
 from stillskip.watch.live.backlog import Backlog, jump
@@ -16,13 +17,12 @@ from stillskip.watch.live.feeder import Feeder, Pace, is_worth_a_jump
 from stillskip.watch.live.owned import OwnedWatches
 from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.tail import Tail
-from stillskip.watch.tracker import stream_of
 
 ATTEMPTS = 5  # a record that this many workers died on has probably been killing them
 _MAX_BACKLOGS = 1000  # of one camera. With so many, its watches stay behind rather than jump again.
 _MAX_READ, _SLOW_ROUND_S = 8, 1.0
 _QUIET_S = 1.0  # then no later step is waited for
-UNDECIDED_S = 0.1  # between looks for a second opinion
+UNDECIDED_S = 0.1  # between looks for a second opinion, or for another zone's record
 
 
 class LivePass:
@@ -66,6 +66,15 @@ class LivePass:
     @property
     def blind(self) -> str | None:
         return last.blind if (last := self._feeder.steps.last) else None
+
+    def problems(self) -> dict[str, str]:
+        """Why some of its watches' questions cannot be relied on, by their ids."""
+        last, watches = self._feeder.steps.last, self._watches
+        found = {
+            each.id: last and self._tracker.scorer.problem(watches.group.watches[each.id], last.picture.record)
+            for each in watches.registered
+        }
+        return {stored_id: problem for stored_id, problem in found.items() if problem}
 
     def _jump_if(self, behind: bool) -> None:
         reader, source, now_ms = self._job.context.recent, self._job.source, time.time_ns() // 10**6
@@ -117,7 +126,7 @@ class LivePass:
         settled = [self._unsettled.pop(identity) for identity in outcome.junctions.keys() & self._unsettled.keys()]
         for backlog in settled:
             backlog.settle(outcome.junctions[backlog.identity])
-        self._save(outcome, settled, tracker.growing)
+        self._save(outcome, settled, tracker.spans.growing)
         self.settled |= bool(settled)
         self._moved_on |= outcome.steps > 0
         self._pace.spent(busy_s := llm.busy_s - busy_s, outcome.steps)
@@ -135,4 +144,4 @@ class LivePass:
         """The work in hand is dropped, but not by a death."""
         for state in self._states.values():
             state.attempts = 0
-        self._save(Outcome(spans=self._tracker.close_spans()), [])
+        self._save(Outcome(spans=self._tracker.spans.close()), [])

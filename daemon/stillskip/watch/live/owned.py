@@ -39,7 +39,8 @@ class OwnedWatches:
             {each.identity: group.watches[each.id] for each in own},
             alert_states,
             job.llm.read,
-            alert_filter=job.context.alert_filter(group.camera, job.source, reader, patient=False),
+            scorer=job.context.scorer(group, reader, job.llm, patient=False),
+            opinions=job.context.second_opinions(job.source, reader, patient=False),
             earlier={each.identity: earlier_watches(group, each) for each in own},
             selector=selector,
         )

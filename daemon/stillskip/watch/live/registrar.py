@@ -90,7 +90,7 @@ class Registrar:
             before = validate(Watch, each.rules)
             removed_ns = max((until_ns for until_ns, _ in self._group.earlier.get(each.id, ())), default=0)
             at_once = made_ns is None or abs(made_ns - removed_ns) < NS
-            if at_once and (before.question, before.choices) == (watch.question, watch.choices):
+            if at_once and before.scored_as == watch.scored_as:
                 return each
         return None
 

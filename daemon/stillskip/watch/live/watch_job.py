@@ -1,5 +1,6 @@
 """The job of one camera's watches. It follows their edits, and who owns them."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -17,6 +18,8 @@ from stillskip.watch.live.registrar import Registrar
 from stillskip.watch.notices import Notices
 from stillskip.watch.plan import WatchGroup
 from stillskip.watch.worker_assignment import WorkerTrouble
+
+_RETRY_QUESTIONS_S = 600  # the model that understands them may have been out of reach
 
 
 class WatchJob(Job):
@@ -47,6 +50,7 @@ class WatchJob(Job):
         self._basis: object = None  # of the pass
         self._pass: LivePass | None = None
         self._known: dict[str, Watch] = {}  # by id, until nothing is left of it
+        self._taken_up_at = 0.0
         self._selector = FrameSelector()
         self._pace, self._counted, self._behind = Pace(), False, False
 
@@ -66,7 +70,10 @@ class WatchJob(Job):
 
     def troubles(self) -> list[WorkerTrouble]:
         live, troubles = self._pass, [*super().troubles(), *self._late.troubles()]
-        return [*troubles, WorkerTrouble(live.blind, "", tuple(self.registered))] if live and live.blind else troubles
+        if live is None:
+            return troubles
+        troubles += [WorkerTrouble("question", problem, (stored_id,)) for stored_id, problem in live.problems().items()]
+        return [*troubles, WorkerTrouble(live.blind, "", tuple(self.registered))] if live.blind else troubles
 
     def reset(self) -> None:
         self._basis = self._pass = self.position = None
@@ -97,6 +104,7 @@ class WatchJob(Job):
 
     def _take_up(self) -> None:
         self.reset()
+        self._taken_up_at = time.monotonic()
         # In this order, or a watch that another worker has only just registered would look removed.
         states = self.context.store.watch_states(self.group.camera)
         self.context.incidents.fleet.sync()
@@ -115,7 +123,10 @@ class WatchJob(Job):
             self._late.wake()
 
     def work(self) -> float | None:
-        if self.outdated:
+        is_retry_due = (
+            time.monotonic() - self._taken_up_at > _RETRY_QUESTIONS_S and self._pass and self._pass.problems()
+        )
+        if self.outdated or is_retry_due:
             self._take_up()
         if (live := self._pass) is None:
             return IDLE_S

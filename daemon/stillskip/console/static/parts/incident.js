@@ -27,6 +27,7 @@ function chips(incident) {
     incident.open && chip("open", "alarm"),
     incident.state === "new" && chip("new", "warn"),
     incident.state === "acknowledged" && chip(`acknowledged by ${incident.acknowledged_by}`),
+    incident.state === "right" && chip(`marked right by ${incident.right_by}`, "good"),
     incident.state === "wrong" && chip(`marked wrong by ${incident.wrong_by}`),
     incident.confirmed === false && chip("unconfirmed", "warn"),
     incident.confirmed && chip("confirmed", "good"),
@@ -45,9 +46,11 @@ async function copyLink(incident) {
 function buttons(visit, incident, changed) {
   const mark = (title, method, what) =>
     action(title, () => send(method, `/api/incidents/${incident.id}/${what}`).then(changed));
+  const verdicts = () => [mark("Mark right", "POST", "right"), mark("Mark wrong", "POST", "wrong")];
   const marks = {
-    new: () => [mark("Acknowledge", "POST", "acknowledge"), mark("Mark wrong", "POST", "wrong")],
-    acknowledged: () => [mark("Mark as new", "DELETE", "acknowledge"), mark("Mark wrong", "POST", "wrong")],
+    new: () => [mark("Acknowledge", "POST", "acknowledge"), verdicts()],
+    acknowledged: () => [mark("Mark as new", "DELETE", "acknowledge"), verdicts()],
+    right: () => mark("Undo right", "DELETE", "right"),
     wrong: () => mark("Undo wrong", "DELETE", "wrong"),
   };
   return h(

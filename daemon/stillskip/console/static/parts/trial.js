@@ -13,9 +13,9 @@ import { answers, peaks, ScoreChart } from "./scores.js";
 const SHOWN = 6;
 
 export class Trial {
-  /** `asked()` gives the question, zone, choices and least duration as they are now. */
+  /** `asked()` gives the question, zone, choices, conditions and least duration as they are now. */
   constructor(visit, camera, asked, threshold) {
-    Object.assign(this, { visit, camera, asked });
+    Object.assign(this, { visit, camera, asked, given: threshold, learned: null });
     this.range = rangeChooser(300, { longestS: 86400 });
     this.slider = input({
       type: "range",
@@ -63,6 +63,12 @@ export class Trial {
     return this.slider.valueAsNumber;
   }
 
+  /** A learned threshold counts until the watch is given another. */
+  learn(threshold) {
+    this.learned = threshold;
+    this.draw();
+  }
+
   #card({ ms, score }) {
     const { zone } = this.asked();
     const source = zone ? `${this.camera}.${zone}` : this.camera;
@@ -76,13 +82,15 @@ export class Trial {
   }
 
   #wanted() {
-    const { question, zone, choices } = this.asked();
+    const { question, zone, choices, conditions } = this.asked();
+    const scored = { ...conditions, all: conditions.all && JSON.stringify(conditions.all), threshold: choices.length ? null : this.given };
+    const given = Object.fromEntries(Object.entries(scored).filter(([, value]) => value != null));
     const until = now();
     const since = until - this.range.value * 1000;
     return {
       since,
       until,
-      query: { question, zone, choices: choices.join("\n"), since_ns: toNs(since), until_ns: toNs(until) },
+      query: { question, zone, ...given, choices: choices.join("\n"), since_ns: toNs(since), until_ns: toNs(until) },
     };
   }
 
@@ -121,8 +129,9 @@ export class Trial {
   draw() {
     if (!this.spans) return;
     const [counts, { leastS }] = [this.graph.hidden, this.asked()];
-    if (!counts) this.chart.draw(this.threshold);
-    const moments = counts ? answers(this.spans, leastS) : peaks(this.spans, this.threshold, leastS);
+    const threshold = (this.threshold === this.given && this.learned) || this.threshold;
+    if (!counts) this.chart.draw(threshold);
+    const moments = counts ? answers(this.spans, leastS) : peaks(this.spans, threshold, leastS);
     const found = counts
       ? `${plural(moments.length, "answer")} in turn.`
       : `It reaches the threshold in ${plural(moments.length, "period")}${leastS ? ` of ${leastS} s or more` : ""}.`;

@@ -2,13 +2,14 @@
 
 import { h } from "../lib/dom.js";
 import { field, input, linesOf, select } from "../lib/forms.js";
+import { Conditions } from "./conditions.js";
 
 const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const orNull = (control) => control.value.trim() || null;
 
 export class WatchFields {
-  /** `watch` is empty for a new one. */
-  constructor(watch, zones, presets) {
+  /** `watch` is empty for a new one. `others` are names of watches, and `changed` is called when its scores would differ. */
+  constructor(watch, { zones, presets, others }, changed) {
     const [, hours, timeZone] = watch.schedule?.match(/^(.*?)[\s;]+(\S+)$/) ?? [null, "", ownZone];
     const timeZones = [...new Set([timeZone, "UTC", ...Intl.supportedValuesOf("timeZone")])];
     const seconds = (value) => input({ type: "number", min: 0, step: "any", required: true, value });
@@ -35,6 +36,19 @@ export class WatchFields {
     );
     this.confirm = input({ value: watch.confirm, placeholder: "http://192.0.2.5:11434/v1" });
     this.confirmModel = input({ value: watch.confirm_model });
+    this.conditions = new Conditions(watch, others, changed);
+    this.zone.onchange = changed;
+    this.question.onchange = this.choices.onchange = () =>
+      this.conditions.understand(this.#ownQuestion(), (seconds) => {
+        this.least.value = seconds;
+      });
+    if (this.#ownQuestion() && !watch.looks_for && !watch.all?.length) this.conditions.explain(watch.question);
+  }
+
+  /** Null unless it is a yes/no question in the user's own words. */
+  #ownQuestion() {
+    const question = orNull(this.question);
+    return Object.values(this.presets).includes(question) || orNull(this.choices) ? null : question;
   }
 
   #presetButton([name, question]) {
@@ -54,6 +68,7 @@ export class WatchFields {
         Object.entries(this.presets).map((each) => this.#presetButton(each)),
       ),
       field("Question", this.question, "Choose a preset, or ask in your own words. Yes raises an alert."),
+      this.conditions.root,
       h("div.fields", field("Name", this.name), field("Zone", this.zone)),
     ];
   }
@@ -84,7 +99,8 @@ export class WatchFields {
   asked() {
     const choices = linesOf(this.choices.value.replaceAll(",", "\n"));
     const leastS = this.least.valueAsNumber || 0;
-    return { question: this.question.value.trim(), zone: this.zone.value || null, choices, leastS };
+    const question = this.question.value.trim();
+    return { question, zone: this.zone.value || null, choices, leastS, conditions: this.conditions.values() };
   }
 
   /** In the chosen time zone, unless one was typed. */
@@ -100,10 +116,11 @@ export class WatchFields {
     return !hours || hasZone ? hours : `${hours}; ${this.timeZone.value}`;
   }
   values(threshold) {
-    const { question, zone, choices } = this.asked();
+    const { question, zone, choices, conditions } = this.asked();
     const preset = Object.keys(this.presets).find((name) => this.presets[name] === question);
     return {
       ...(preset ? { preset } : { question }),
+      ...conditions,
       name: orNull(this.name),
       zone,
       choices: choices.length ? choices : null,

@@ -17,6 +17,7 @@ const STATES = [
   ["open", "Open"],
   ["new", "New"],
   ["acknowledged", "Acknowledged"],
+  ["right", "Right"],
   ["wrong", "Wrong"],
 ];
 

@@ -18,8 +18,8 @@ export const searchTabs = (current) =>
     current,
   );
 
-export function momentCard({ camera, time_ns, picture: source, checked }) {
-  const verdict = checked != null && (checked >= 0.5 ? chip("checked", "good") : chip("doubtful", "warn"));
+export function momentCard({ camera, time_ns, picture: source, checked, good }) {
+  const verdict = good === false ? chip("doubtful", "warn") : checked != null && chip("checked", "good");
   const words = h("div.words", h("div.title", h("b", camera), verdict), h("span.dim", dateTime(toMs(time_ns))));
   return h("a.thumb", { href: momentLink(camera, toMs(time_ns)) }, picture(source, ""), words);
 }
@@ -33,7 +33,7 @@ function showFound(found, content) {
   if (!found.length) return fill(content, h("p.empty", "The archive has nothing for this camera and range yet."));
   fill(
     content,
-    h("p.dim", "The nearest moments come first, even if none shows what you describe."),
+    !found.some((each) => each.good) && h("p.banner", "Nothing is a good match. These are the nearest moments."),
     h("div.grid", found.map(momentCard)),
   );
 }

@@ -7,6 +7,7 @@ import { live } from "../lib/live.js";
 import { link } from "../lib/visit.js";
 import { cameraChooser } from "../parts/choosers.js";
 import { Trial } from "../parts/trial.js";
+import { tuning } from "../parts/tuning.js";
 import { WatchFields } from "../parts/watch-fields.js";
 import { troubleOf } from "./watches.js";
 
@@ -41,7 +42,9 @@ function removal(path) {
 }
 
 function editor(visit, camera, stored, presets) {
-  const fields = new WatchFields(stored ?? {}, Object.keys(camera.zones ?? {}), presets.questions);
+  const others = camera.watch.filter((each) => each.name && each.id !== stored?.id && !each.choices);
+  const offered = { zones: Object.keys(camera.zones ?? {}), presets: presets.questions, others: others.map((each) => each.name) };
+  const fields = new WatchFields(stored ?? {}, offered, () => trial.scores.reload());
   const trial = new Trial(visit, camera.name, () => fields.asked(), stored?.threshold ?? presets.threshold);
   const path = cameraPath(camera.name, "watches", ...(stored ? [stored.id] : []));
   const values = () => fields.values(trial.threshold === presets.threshold ? null : trial.threshold);
@@ -50,7 +53,10 @@ function editor(visit, camera, stored, presets) {
   /** Only what was changed here, so that another's change to the rest stands. */
   function changes() {
     const isChanged = ([key, value]) => JSON.stringify(value) !== JSON.stringify(opened[key]);
-    return Object.fromEntries(Object.entries(values()).filter(isChanged));
+    const changed = Object.fromEntries(Object.entries(values()).filter(isChanged));
+    // They are read together, and the server would replace those that a new question came without.
+    const isReworded = ["question", "preset", "looks_for"].some((key) => key in changed);
+    return isReworded ? { ...changed, ...fields.conditions.values() } : changed;
   }
 
   async function test() {
@@ -63,6 +69,7 @@ function editor(visit, camera, stored, presets) {
   }
 
   async function save() {
+    await fields.conditions.settled;
     await (stored ? send("PATCH", path, changes()) : send("POST", path, values()));
     toast("Saved.");
     location.hash = link(["watches"]);
@@ -77,13 +84,16 @@ function editor(visit, camera, stored, presets) {
     buttons,
     outcomes,
   );
-  for (const control of [fields.question, fields.zone, fields.choices]) control.onchange = trial.scores.reload;
   fields.least.oninput = () => trial.draw();
   const off = stored && !stored.armed && h("p.banner", "This watch is disarmed.");
   return h(
     "div.columns",
     h("section.card", off, stored && troubleOf(stored), settings),
-    h("section.card", h("h2", "On recent video"), trial.root),
+    h(
+      "div.stack",
+      h("section.card", h("h2", "On recent video"), trial.root),
+      stored && !stored.choices && h("section.card", h("h2", "Learning"), tuning(visit, path, (to) => trial.learn(to))),
+    ),
   );
 }
 

@@ -1,11 +1,11 @@
-// Every camera's watches, to snooze, disarm or open, and the scenes that they were told to keep quiet about.
+// Every camera's watches, to snooze, disarm or open, and the marks that they learn from.
 
 import { call, cameraPath, send, toMs } from "../lib/api.js";
 import { chip, h, heading, keyed, redrawn, say } from "../lib/dom.js";
 import { clock, dateTime, now } from "../lib/format.js";
 import { action } from "../lib/forms.js";
 import { live } from "../lib/live.js";
-import { link } from "../lib/visit.js";
+import { link, momentLink } from "../lib/visit.js";
 import { Pages } from "../parts/choosers.js";
 import { noWorker } from "../parts/state.js";
 
@@ -41,24 +41,19 @@ function row(visit, watch, changed) {
   ];
 }
 
-function quietScenes(visit) {
+function marks(visit) {
   const holder = h("div.stack");
-  const undo = (scene) => send("DELETE", `/api/incidents/${scene.incident}/wrong`).then(list.refresh);
-  const item = (scene) => {
-    const title = h(
-      "a",
-      { href: link(["incidents", scene.incident]) },
-      `${scene.camera}, ${dateTime(toMs(scene.time_ns))}`,
-    );
-    const about = h("p.dim", `${scene.name ?? scene.question} · marked by ${scene.by}`);
-    return h("div.item.card", h("div", title, about), visit.isAdmin && action("Undo", () => undo(scene)));
+  const undo = (mark) => send("DELETE", `/api/incidents/${mark.incident}/wrong`).then(list.refresh);
+  const item = (mark) => {
+    const ms = toMs(mark.time_ns);
+    const href = mark.verdict === "missed" ? momentLink(mark.camera, ms) : link(["incidents", mark.incident]);
+    const about = h("p.dim", `${mark.name ?? mark.question} · marked ${mark.verdict} by ${mark.by}`);
+    const words = h("div", h("a", { href }, `${mark.camera}, ${dateTime(ms)}`), about);
+    return h("div.item.card", words, visit.isAdmin && action("Undo", () => undo(mark)));
   };
-  const newest = (scenes) => scenes.toSorted((a, b) => b.time_ns - a.time_ns).slice(0, 50);
-  const show = redrawn(
-    holder,
-    (scenes) => scenes.length > 0 && [h("h2", "Scenes marked wrong"), newest(scenes).map(item)],
-  );
-  const list = live(visit, { load: () => call("/api/wrong", visit), show, waiting: "" }, holder);
+  const newest = (all) => all.toSorted((a, b) => b.time_ns - a.time_ns).slice(0, 50);
+  const show = redrawn(holder, (all) => all.length > 0 && [h("h2", "Marks"), newest(all).map(item)]);
+  const list = live(visit, { load: () => call("/api/marks", visit), show, waiting: "" }, holder);
   return list.root;
 }
 
@@ -87,5 +82,5 @@ export function watches(visit) {
   const load = () => Promise.all([call(pages.path("/api/watches"), visit), call("/api/overview?limit=0", visit)]);
   const list = live(visit, { load, show, everyMs: 5000 }, warning, rows, empty, pages.pager);
   const add = visit.mayEdit && h("a.button.primary", { href: link(["watches", "new"]) }, "Add watch");
-  return [heading("Watches", pages.filter, add), list.root, quietScenes(visit)];
+  return [heading("Watches", pages.filter, add), list.root, marks(visit)];
 }

@@ -1,46 +1,45 @@
-"""What stands between a high score and an alert: known false positives, and a second opinion."""
+"""When a watch asks another model for a second opinion, and how long it goes by a no."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stillskip.config import Watch
-from stillskip.incidents import Scene
-from stillskip.incidents.false_positives import FalsePositive
 from stillskip.units import NS
-from stillskip.watch.steps import TokenFrame, WatchedStep
+from stillskip.watch.criteria import Criteria
+from stillskip.watch.steps import WatchedStep
 from stillskip.watch.verification import Opinion, OpinionRequest
 
 _ASK_AGAIN_S = 2.0  # after a no, and only about a new picture
 
 
-@dataclass
-class AlertFilter:
-    """The checks on a high score: suppression of known false positives, and verification by another model."""
+def _to_confirm(criteria: Criteria) -> Watch:
+    """With a question to which yes agrees. The other model sees only the watch's own picture."""
+    watch = criteria.watch
+    if not (watch.negate or watch.also):
+        return watch
+    own = (part for part in criteria.parts if part.zone == watch.zone)
+    answers = "\n".join(f"{part.question.text} {'No' if part.negate else 'Yes'}." for part in own)
+    return watch.model_copy(update={"question": f"{answers}\nAre all of those answers right?"})
 
-    false_positives: Callable[[], Sequence[FalsePositive]] = tuple
+
+@dataclass
+class SecondOpinions:
+    """One camera's requests to its watches' `confirm` servers."""
+
     picture_at: Callable[[int], bytes | None] = lambda time_ns: None
     patient: bool = True  # `opinion` waits for the answer
     _denied: dict[Watch, tuple[WatchedStep, int]] = field(default_factory=dict)  # with when to ask again
     _asked: dict[Watch, OpinionRequest] = field(default_factory=dict)
-    _last: tuple[TokenFrame, Scene] | None = None
 
-    def scene(self, picture: TokenFrame) -> Scene:
-        if self._last is None or self._last[0] is not picture:
-            self._last = picture, Scene.of(picture.record, picture.step)
-        return self._last[1]
-
-    def is_false_positive(self, watch: Watch, step: WatchedStep, score: float) -> bool:
-        own = (each for each in self.false_positives() if (each.question, each.zone) == (watch.question, watch.zone))
-        return any(each.explains(self.scene(step.picture), score) for each in own)
-
-    def opinion(self, watch: Watch, step: WatchedStep, may_wait: bool) -> Opinion | None:
+    def opinion(self, criteria: Criteria, step: WatchedStep, may_wait: bool) -> Opinion | None:
         """None while it is on its way. Call it again with the same step."""
+        watch = criteria.in_force
         if watch in self._denied:
             denied, again_ns = self._denied[watch]
             if denied.picture is step.picture or denied.time_ns <= step.time_ns < again_ns:
                 return Opinion(False)
         if watch not in self._asked:
-            self._asked[watch] = OpinionRequest(watch, self.picture_at(step.time_ns))
+            self._asked[watch] = OpinionRequest(_to_confirm(criteria), self.picture_at(step.time_ns))
         request = self._asked[watch]
         if (opinion := request.opinion(self.patient)) is None and may_wait:
             return None

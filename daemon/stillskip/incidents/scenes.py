@@ -1,13 +1,8 @@
-"""Scenes that a person has marked wrong for a watch, and whether a frame is one of them again. Pure logic.
+"""A frame, made small enough to keep with a mark, and whether it shows anything that others do not. Pure logic."""
 
-A frame is like a scene only if *every* cell is. So whatever is new in it, however small, still raises an alert.
-"""
-
-import base64
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import msgpack
 import numpy as np
@@ -16,7 +11,6 @@ from stillskip.records import Record, distances
 
 _DIMENSIONS = 128
 _ALIKE = 0.15  # a cosine distance; docs/performance.md says how it was chosen
-_SURER = 1.5  # log-odds by which a score may be above the wrong one
 
 
 @cache
@@ -47,29 +41,13 @@ class Scene:
         revision, cells = msgpack.unpackb(data)
         return cls(revision, np.frombuffer(cells, np.int8).reshape(-1, _DIMENSIONS))
 
-    def distance(self, other: "Scene") -> float:
-        """Of the cell that differs most."""
-        if (self.revision, self.cells.shape) != (other.revision, other.cells.shape):
+    def distance(self, others: Sequence["Scene"]) -> float:
+        """Of the cell that differs most from the same cell of all the others."""
+        comparable = [each for each in others if (each.revision, each.cells.shape) == (self.revision, self.cells.shape)]
+        if not comparable:
             return 2
-        return float(distances(self.cells, other.cells).max())
+        return float(np.min([distances(self.cells, each.cells) for each in comparable], 0).max())
 
-
-def _log_odds(score: float) -> float:
-    return math.log(max(score, 1e-4) / max(1 - score, 1e-4))
-
-
-@dataclass(frozen=True)
-class FalsePositive:
-    """A scene that a person marked wrong for a question, with the score that it had."""
-
-    question: str
-    zone: str | None
-    score: float
-    scene: Scene
-
-    @classmethod
-    def parse(cls, body: dict[str, Any]) -> "FalsePositive":
-        return cls(body["question"], body["zone"], body["score"], Scene.parse(base64.b64decode(body["scene"])))
-
-    def explains(self, scene: Scene, score: float) -> bool:
-        return _log_odds(score) <= _log_odds(self.score) + _SURER and scene.distance(self.scene) <= _ALIKE
+    def is_made_of(self, others: Sequence["Scene"]) -> bool:
+        """*Every* cell must be like theirs, so whatever is new in it counts, however small."""
+        return self.distance(others) <= _ALIKE

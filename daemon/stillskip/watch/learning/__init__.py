@@ -1,0 +1,1 @@
+"""How a watch learns from the marks that people give it."""

@@ -1,0 +1,133 @@
+"""From the model's readings of a frame to a watch's score, with its conditions and all that people have taught it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from stillskip.config import RAISE_AT, Watch
+from stillskip.incidents import Scene
+from stillskip.incidents.marks import Mark, Taught, Topic
+from stillskip.llm.scoring import Question, is_small, logit, probability
+from stillskip.records import Reading, Record
+from stillskip.watch.alert_state import CLEAR_SHARE, digest
+from stillskip.watch.criteria import Criteria, Criterion, criteria_of
+from stillskip.watch.steps import TokenFrame, WatchedStep
+
+QUIETED = "marked wrong"
+"""The scorer of a step that a watch was kept quiet for. Its score is stored as 0."""
+_SURER = 1.5  # log-odds by which a score may be above the wrong ones
+
+Elsewhere = Callable[[str | None, Question, WatchedStep], TokenFrame | None]
+"""The frame that another zone of the camera had at a step, with its reading. It may raise `Undecided`."""
+
+
+class Scored(NamedTuple):
+    """A watch's reading of a step, and what made it."""
+
+    reading: Reading | None
+    scorer: str
+    unwatched: str | None = None  # the cause, if it has no reading for one of its own
+
+
+def negated(score: float) -> float:
+    """It reaches the default threshold just where the score would clear an alert, and clears where that would raise."""
+    return probability(logit(RAISE_AT) + logit(RAISE_AT * CLEAR_SHARE) - logit(score))
+
+
+def is_known_to_be_wrong(marks: Sequence[Mark], scene: Scene, score: float) -> bool:
+    """Only if the frame holds nothing but what wrong marks have shown, so that no new kind of event can be."""
+    wrong = [each.cells for each in marks if each.cells and not each.is_event and each.score is not None]
+    surest = max((each.score or 0 for each in marks if not each.is_event), default=0)
+    if not scene.is_made_of(wrong) or logit(score) > logit(surest) + _SURER:
+        return False
+    nearest_event = min((scene.distance([each.cells]) for each in marks if each.cells and each.is_event), default=2)
+    return scene.distance(wrong) < nearest_event
+
+
+class WatchScorer:
+    """The scorer of one camera's watches."""
+
+    def __init__(
+        self,
+        understand: Callable[[Watch], Criteria] = lambda watch: criteria_of(None, watch),
+        taught: Callable[[], Taught] = Taught,
+        elsewhere: Elsewhere = lambda zone, question, step: None,
+    ) -> None:
+        self._understand, self._taught, self._elsewhere = understand, taught, elsewhere
+        self._criteria: dict[Watch, Criteria] = {}
+        self._last: tuple[TokenFrame, Scene] | None = None
+
+    def criteria(self, watch: Watch) -> Criteria:
+        if watch not in self._criteria:
+            self._criteria[watch] = self._understand(watch)
+        return self._criteria[watch]
+
+    def problem(self, watch: Watch, record: Record) -> str | None:
+        """Why it cannot be relied on. A model that is not small may well manage a question that we do not know."""
+        criteria = self.criteria(watch)
+        return criteria.problem if is_small(record) or not criteria.parts else None
+
+    def scene(self, picture: TokenFrame) -> Scene:
+        if self._last is None or self._last[0] is not picture:
+            self._last = picture, Scene.of(picture.record, picture.step)
+        return self._last[1]
+
+    def _threshold(self, topic: Topic | None, given: float | None, record: Record) -> float:
+        lesson = self._taught().lesson_on(topic, given) if topic else None
+        return lesson.threshold if lesson and lesson.revision in (None, record.meta["revision"]) else given or RAISE_AT
+
+    def threshold(self, watch: Watch, record: Record) -> float:
+        return self._threshold(self.criteria(watch).topic, watch.threshold, record)
+
+    def name(self, watch: Watch, model_scorer: str) -> str:
+        """The same only for stored scores that it would give again."""
+        criteria, taught = self.criteria(watch), self._taught()
+        members = [
+            (taught.lesson_on(part.member, part.threshold), [mark.part for mark in taught.marks_on(part.member)])
+            for part in criteria.parts
+            if part.member
+        ]
+        others = [(part.zone, part.threshold) for part in criteria.parts] if len(criteria.parts) > 1 else []
+        return f"{model_scorer}, {digest(criteria.topic.looks_for, others, members)[:8]}"
+
+    def _is_quieted(self, topic: Topic | None, picture: TokenFrame, score: float) -> bool:
+        marks = self._taught().marks_on(topic) if topic else []
+        return any(not each.is_event for each in marks) and is_known_to_be_wrong(marks, self.scene(picture), score)
+
+    def _of_part(self, watch: Watch, part: Criterion, picture: TokenFrame, is_blind: bool) -> Reading | None:
+        """On the watch's own scale, where the part's threshold lies at the watch's."""
+        score = picture.readings[part.question]
+        if not isinstance(score, float):
+            return score
+        if part.negate:  # that nobody can be seen in a black picture says nothing
+            score = 0.0 if is_blind else negated(score)
+        if self._is_quieted(part.member, picture, score):
+            return 0.0
+        own_threshold = self._threshold(part.member, part.threshold, picture.record)
+        shift = logit(watch.threshold or RAISE_AT) - logit(own_threshold)
+        return round(probability(logit(score) + shift) if shift else score, 4)
+
+    def _weakest(self, watch: Watch, step: WatchedStep) -> Scored:
+        """Other zones are looked at only while all else holds."""
+        parts = sorted(self.criteria(watch).parts, key=lambda part: part.zone != watch.zone)
+        clears_below = self.threshold(watch, step.picture.record) * CLEAR_SHARE
+        name, scores = self.name(watch, step.picture.scorer), list[float]()
+        for part in parts:
+            is_own = part.zone == watch.zone
+            if not is_own and min(scores, default=1) < clears_below:
+                break
+            if (picture := step.picture if is_own else self._elsewhere(part.zone, part.question, step)) is None:
+                return Scored(None, name, "other_zone")
+            score = self._of_part(watch, part, picture, step.blind in ("black", "covered"))
+            if not isinstance(score, float):
+                return Scored(score, name)
+            scores.append(score)
+        return Scored(min(scores), name) if scores else Scored(None, name, "question")
+
+    def score(self, watch: Watch, step: WatchedStep, known: Reading | None) -> Scored:
+        """`known` is a stored reading, which need not be made again. Such a one comes back without a scorer."""
+        scored = self._weakest(watch, step) if known is None else Scored(known, "")
+        reading, clears_below = scored.reading, self.threshold(watch, step.picture.record) * CLEAR_SHARE
+        is_high = isinstance(reading, float) and reading >= clears_below
+        if is_high and self._is_quieted(self.criteria(watch).topic, step.picture, float(reading or 0)):
+            return Scored(0.0, QUIETED)
+        return scored
