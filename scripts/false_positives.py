@@ -1,11 +1,12 @@
 """How far frames are from a scene that was marked wrong, with the default model on the labelled clips.
 
 Each frame without an event stands in for such a scene. The others of its kind should be within the limit, and no frame
-of an event may be.
+of an event may be, even with all of them marked.
 """
 
 import contextlib
 import json
+import random
 import tempfile
 
 import numpy as np
@@ -14,7 +15,7 @@ from rig.basics import shared
 from rig.product import cli, lines
 from rig.servers import Redis
 from stillskip import Reader
-from stillskip.incidents.false_positives import Scene
+from stillskip.incidents import Scene
 from stillskip.watch.steps import StepBuilder
 
 CLIPS = ["room", "car-park", "wind"]
@@ -38,12 +39,16 @@ def measure(reader, clip):
             eventful.append(scene)
         elif not any(first - MARGIN_S <= pts <= last + MARGIN_S for first, last in events + unsure):
             quiet.append(scene)
-    again = np.array([one.distance(other) for at, one in enumerate(quiet) for other in quiet[:at]])
+    again = np.array([one.distance([other]) for at, one in enumerate(quiet) for other in quiet[:at]])
+    fours = [random.Random(seed).sample(quiet, 4) for seed in range(20)]
     return {
         "clip": clip,
         "frames": [len(quiet), len(eventful)],
         "quiet_pairs_within": {limit: round(float((again <= limit).mean()), 2) for limit in LIMITS},
-        "nearest_event": round(min(one.distance(other) for one in quiet for other in eventful), 2),
+        "quiet_covered_by_four": round(
+            float(np.mean([each.is_made_of(marked) for marked in fours for each in quiet])), 2
+        ),
+        "nearest_event": round(min(each.distance(quiet) for each in eventful), 2),
     }
 
 

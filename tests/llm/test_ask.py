@@ -14,6 +14,7 @@ from rig.watching import QUESTION, START, VISITS
 from stillskip.config import load
 from stillskip.llm.ask import Candidate, RangeQuestion, choose
 from stillskip.llm.backends.routing import Backends
+from stillskip.llm.facts import Sighting, in_words
 from stillskip.llm.grounding import checked, true_frames
 from stillskip.models.prompt import Prompter
 from stillskip.records.events import Offline, Online
@@ -65,7 +66,7 @@ def test_ask_sees_true_frames_from_inside_its_range_only(writer, tiny, reader, e
         client.xadd("stillskip:{cam}:captions", {"type": "caption", "data": json.dumps(caption)})
     backends = Backends(load(None, {"engine": engine.url, "engine_key": engine.key}).settings)
     since_ns, until_ns = (START + round((float(second) - 20) * 10**9) for second in (since, until))
-    pieces = list(RangeQuestion(reader, backends, no_masks(), QUESTION).answer(["cam"], since_ns, until_ns, 2048))
+    pieces = list(RangeQuestion(reader, backends, None, no_masks(), QUESTION).answer(["cam"], since_ns, until_ns, 2048))
     asked = engine.requests[0][0] if engine.requests else []
     assert [round(part[0, 0].item()) for part in asked] == shown
     assert "caption" not in {piece.kind for piece in pieces}
@@ -154,6 +155,8 @@ def test_an_engine_that_quotes_the_login_does_not_leak_it(own, writer, visits, e
         ("Did anyone come?", "No, nobody did.", "No, nobody did."),
         ("What happens?", "A car is parked. A man gets out. It rains.", "A car is parked."),
         ("What happens?", "A man walks past the car and is not wet.", "No person can be seen."),
+        ("What happens?", "Two cars have had a collision.", "Two cars have had a ... No accident can be seen."),
+        ("What happens?", "A car is parked. A child is playing.", "A car is parked."),
         ("Is it a car or a dog?", "A car.", "A car."),
         (
             "What happens?",
@@ -164,3 +167,31 @@ def test_an_engine_that_quotes_the_login_does_not_leak_it(own, writer, visits, e
 )
 def test_only_what_is_there_is_spoken_of(question, answer, shown):
     assert "".join(checked(iter(answer), question, lambda kind: kind.name == "vehicle")) == shown
+
+
+def test_an_answer_is_passed_on_while_it_is_written():
+    taken = []
+    pieces = (taken.append(word) or f" {word}" for word in "A car is parked by the gate in the rain".split())
+    shown = checked(pieces, "What happens?", lambda kind: True)
+    assert (next(shown), next(shown), len(taken)) == (" A car is parked by", " the", 7)
+
+
+def test_an_answer_is_checked_with_one_request_allowed_in_flight(writer, tiny, env, engine):
+    engine.words = lambda parts: ["A man", " came in", " by the", " gate."]
+    writer.put(scene(tiny(), 0, [1] * 4))
+    result = cli("ask", "cam", "Who came?", "--json", env=env | {"STILLSKIP_ENGINE_REQUESTS": 1}, timeout=120)
+    assert lines(result)[-1]["text"] == "A man came in by the gate."
+
+
+@pytest.mark.parametrize(
+    ("scores", "text"),
+    [
+        ({"person": [0.99, 0.5], "vehicle": [0.9, 0.9]}, "A person and a vehicle can be seen."),
+        ({"person": [0.1, 0.99], "vehicle": [0.9, 0.1]}, "A person comes into view. A vehicle goes out of view."),
+        ({"animal": [0.1, 0.9, 0.1]}, "An animal can be seen for a while."),
+        ({"person": [0.99], "person_down": [0.9]}, "A person can be seen. Somebody is lying on the ground."),
+        ({"person": [0.8], "fight": [0.99], "fire": [0.84]}, ""),
+    ],
+)
+def test_a_sentence_holds_only_what_is_sure(scores, text):
+    assert in_words([Sighting(preset, own) for preset, own in scores.items()]) == text

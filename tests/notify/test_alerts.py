@@ -21,7 +21,6 @@ from rig.watching import QUESTION
 from stillskip.config import Settings
 from stillskip.config.schedule import parse_schedule
 from stillskip.coord.connection import Connection
-from stillskip.incidents.false_positives import FalsePositive, Scene
 from stillskip.incidents.incident import Incident, IncidentQuery
 from stillskip.incidents.store import IncidentStore
 from stillskip.notify.digest import ended_between
@@ -113,13 +112,6 @@ def test_a_scene_marked_wrong_is_quiet_and_a_true_event_is_not(stage, worker, en
     assert act("--state", "wrong")["id"] == first
     assert act("--undo", first)["state"] == "new"
     assert len(raises_after(VISIT)) == 1
-
-
-def test_a_much_surer_score_is_not_explained_by_a_wrong_scene():
-    scene = Scene("r", np.ones((4, 128), np.int8))
-    wrong = FalsePositive(QUESTION, None, 0.75, scene)
-    assert [wrong.explains(scene, score) for score in (0.7, 0.9, 0.97)] == [True, True, False]
-    assert not wrong.explains(Scene("another model", scene.cells), 0.75)
 
 
 def test_a_second_opinion_can_deny_and_its_absence_cannot(own, stage, env, tmp_path):

@@ -51,6 +51,7 @@ class StandIn(Web):
         self.status = 200  # with any other, it fails every question
         self.words = None  # what it says, in place of the usual
         self.sees = lambda parts: parts[-1][0, 0] > 0
+        self.probability = None  # of yes, from the first row and the question, in place of `sees`
         self.open = threading.Event()  # clear it to hold requests up
         self.open.set()
         super().__init__(self._handle, port)
@@ -93,9 +94,9 @@ class StandIn(Web):
             choices[-1]["finish_reason"] = "length" if len(words) > body["max_tokens"] else "stop"
             events = [json.dumps({"choices": [choice]}) for choice in choices]
             return 200, [f"data: {event}\n\n".encode() for event in [*events, "[DONE]"]]
-        top = [
-            {"token": token, "logprob": math.log(0.97 if is_yes == yes else 0.03)}
-            for token, is_yes in ((" Yes", True), (" No", False))
-        ]
+        likely = 0.97 if yes else 0.03
+        if self.probability and parts and "submarine" not in text:
+            likely = self.probability(parts[-1][0].tolist(), text)
+        top = [{"token": " Yes", "logprob": math.log(likely)}, {"token": " No", "logprob": math.log(1 - likely)}]
         choice = {"message": {"content": "Yes" if yes else "No"}, "logprobs": {"content": [{"top_logprobs": top}]}}
         return 200, json.dumps({"choices": [choice]}).encode()

@@ -14,7 +14,7 @@ _ASIDE = """
     animal-a1ec84 animal-3e2899 animal-a0945c animal-8ac068 animal-069481 fire-36ab5e fire-8d5011 fire-85dae4
     fire-16c924 fire-25ea61 fire-493f98 fire-a836ce fire-1c8a28 fire-5970a4 down-2675bb down-33b31d down-b16157
     down-2f22bc down-1741e0 fight-fa0044-0.3 fight-b58350-0.3 fight-87b350 fight-9d19bd fight-baea35 fight-ec0a33
-    helmet-cf52ce helmet-a1b935 helmet-76c473 helmet-82fcc2 parcel-4c4bec door-8360ba door-628a08 door-081499
+    helmet-cf52ce helmet-a1b935 helmet-76c473 helmet-82fcc2 parcel-4c4bec
     shop-front motorway-fire scuffle-pool-hall passage-walkers heron-infrared street-crossing london-blackfriars
     highway-far mall-corridor leaves-on-lens
 """

@@ -60,7 +60,10 @@ class Site:
     def store(self, *watches):
         """Each asks `QUESTION`, unless it says otherwise."""
         watches = [{"question": QUESTION, "name": "door", "cooldown": 0} | each for each in watches]
-        self._path.write_text(toml({"cameras": {"cam": {"source": "whip", "watch": watches}}}))
+        return self.store_camera(watch=watches)
+
+    def store_camera(self, **settings):
+        self._path.write_text(toml({"cameras": {"cam": {"source": "whip"} | settings}}))
         if self.settings["fleet"]:
             self.fleet.apply(FileSettings.of(self.config()))
         return self

@@ -12,7 +12,7 @@ from stillskip.config import Watch
 from stillskip.config.fields import validate
 from stillskip.errors import ConfigError
 from stillskip.llm import scoring
-from stillskip.llm.question_rewrite import any_of, chosen, is_about_an_action, reworded
+from stillskip.llm.choices import any_of, chosen
 from stillskip.records.record import Record
 from stillskip.watch.alert_state import Alerter, AlertState, Observation
 from stillskip.watch.steps import StepBuilder
@@ -140,25 +140,6 @@ def test_any_schedule_is_read_or_refused(text):
 
 
 @pytest.mark.parametrize(
-    ("question", "asked"),
-    [
-        ("is anyone around", "Is there a person in this image?"),
-        ("Can you see somebody in the picture?", "Is there a person in this image?"),
-        ("Did someone enter the room?", "Is there a person in this image?"),
-        ("Is someone at the door?", "Is there a person at the door?"),
-        ("Is someone lying on the floor?", "Is a person lying on the floor?"),
-        ("Do you see any red cars?", "Are there any red cars in this image?"),
-        ("Is a dog visible?", "Is there a dog in this image?"),
-        ("Is the gate open?", "Is the gate open?"),
-        ("Is nobody there?", "Is nobody there?"),
-        ("Ist jemand da?", "Ist jemand da?"),
-    ],
-)
-def test_everyday_questions_are_reworded_and_keep_their_meaning(question, asked):
-    assert reworded(question) == asked
-
-
-@pytest.mark.parametrize(
     ("answer", "choices", "value"),
     [
         (" Two.", "0 1 2 more", "2"),
@@ -175,11 +156,11 @@ def test_an_answer_is_matched_to_a_choice(answer, choices, value):
 
 
 def test_deeds_and_counts_are_told_from_other_questions():
-    deeds = ["Is someone lying on the floor?", "Has anybody fallen?", "Are people fighting?"]
-    others = ["Is anyone there?", "Is someone in the building?", "Is anything burning?"]
-    assert [is_about_an_action(reworded(question)) for question in deeds + others] == [True] * 3 + [False] * 3
+    deeds = ["Is there a person lying on a bed?", "Has a person fallen?", "Are people fighting?"]
+    others = ["Is there a person?", "Is there a person in the building?", "Is anything burning?"]
+    assert [scoring.is_about_an_action(question) for question in deeds + others] == [True] * 3 + [False] * 3
     asked = [any_of(each) for each in ("How many red cars are in the yard?", "how many people", "Which door?")]
-    assert asked == ["Are there any red cars?", "Are there any people?", None]
+    assert asked == ["Are there any red cars in this image?", "Are there any people in this image?", None]
 
 
 def test_a_model_without_a_calibration_keeps_the_released_scale():

@@ -49,7 +49,10 @@ _BY_PRESET = {
         )
     ],
     "parcel": [Check(("Is there a box on the ground?", "Is there a package on the doorstep?"), -0.55)],
-    "door_open": [Check((PRESETS["door_open"],), -0.6)],
+    "door_open": [
+        Check((PRESETS["door_open"],), -0.6),
+        Check(("Is the door open or closed?",), -0.55, ("open", "closed")),
+    ],
     "helmet": [Check((_HARD_HAT,), -0.6)],
     "no_helmet": [_PERSON, Check((_HARD_HAT,), 0.6, ("no", "yes"))],  # the model cannot see "without"
 }

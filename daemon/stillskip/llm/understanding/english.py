@@ -11,12 +11,12 @@ from stillskip.llm.understanding.phrasebook import SOMEBODY, phrasebook
 VERBS = frozenset({"is", "are", "has", "have"})
 _ARTICLES = frozenset({"a", "an", "any", "some"})
 _OPPOSITES = {"nobody": "someone", "nothing": "something", "no": "a", "none": "any", "without": "with"}
-_UNITS_S = {"sec": 1, "min": 60, "hour": 3600}
+_UNITS_S = {"s": 1, "m": 60, "h": 3600}
 _AMOUNTS = {num2words(number): number for number in range(100)} | {"a": 1, "an": 1, "half a": 0.5, "half an": 0.5}
 _DURATION = re.compile(
     rf",? for (?:over |at least |(?:more|longer) than )?(\d{{1,5}}(?:\.\d+)?|{'|'.join(_AMOUNTS)}) ?"
-    r"(sec|min|hour)(?:ond|ute)?s?(?: or (?:more|longer))?(?=\W*$)",
-    re.IGNORECASE,
+    r"(s|secs?|seconds?|m|mins?|minutes?|h|hours?)(?: or (?:more|longer))?(?=\W*$)",
+    re.IGNORECASE | re.ASCII,
 )
 
 
@@ -38,8 +38,13 @@ def without_duration(question: str) -> tuple[str, float | None]:
     """A closing "for ten minutes" is taken off, and given in seconds."""
     if not (found := _DURATION.search(question)):
         return question, None
-    amount = _AMOUNTS.get(found[1].lower()) or float(found[1].replace("zero", "0"))
-    return question[: found.start()] + question[found.end() :], amount * _UNITS_S[found[2].lower()]
+    amount = _AMOUNTS[found[1].lower()] if found[1][0].isalpha() else float(found[1])
+    return question[: found.start()] + question[found.end() :], amount * _UNITS_S[found[2][0].lower()]
+
+
+def has_subject_and_verb(words: Sequence[str]) -> bool:
+    """As "the gate is open" and "is the gate open" have, and "is wearing a hat" has not."""
+    return not VERBS.isdisjoint(words[1:]) or (words[0] in VERBS and words[1] in {"the", "there", *SOMEBODY})
 
 
 def affirmed(words: Sequence[str], negations: Sequence[str | None]) -> str:

@@ -12,7 +12,7 @@ from stillskip.llm.understanding.matcher import Clause, Matcher
 from stillskip.llm.understanding.phrasebook import SOMEBODY, PlainForm, phrasebook, words_of
 from stillskip.models.checkpoint import Checkpoint
 
-_JOINING = frozenset({"and", "but", "while", "aber", "mais", "y", "pero", "e", "ma", "en", "maar", "\u0438"})
+_JOINING = frozenset({"and", "but", "while", "aber", "mais", "y", "pero", "e", "ma", "maar", "\u0438"})
 _MAX_WORDS = 30  # a longer text is a prompt that somebody has worked on
 _REMEMBERED = 4096
 
@@ -58,8 +58,9 @@ class Interpreter:
         return tuple(dict.fromkeys(forms))
 
     def _stands_alone(self, clause: Clause) -> bool:
-        has_verb = not english.VERBS.isdisjoint(clause.words[1:])
-        return len(clause.words) > 1 and (has_verb or self._matcher.match(clause) is not None)
+        return len(clause.words) > 1 and (
+            english.has_subject_and_verb(clause.words) or self._matcher.match(clause) is not None
+        )
 
     def _clauses(self, whole: Clause) -> list[Clause]:
         """ "The door is open and nobody is there" is two, and "a black and white dog" is one."""
@@ -76,6 +77,8 @@ class Interpreter:
             raise QuestionRefused(f"that question cannot be judged: {refusal.cause}", refusal.kind)
         if match:
             form, _, is_flipped = match
+        elif not any(word not in phrasebook().negations for word in clause.words):
+            raise QuestionRefused("that question names nothing to look for")
         elif clause.is_english:
             is_flipped = sum(map(bool, negations)) % 2 == 1
             form = PlainForm(english.as_plain_question(english.affirmed(clause.words, negations)), is_flipped)

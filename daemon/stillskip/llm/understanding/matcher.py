@@ -4,13 +4,13 @@ Sentences that are close may still differ in a word that matters: "a red car" is
 "has it gone". So each word is matched by its meaning too, and a wording has to account for all of them.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from stillskip.config.watch import PRESETS
 from stillskip.llm.understanding.encoder import SentenceEncoder
 from stillskip.llm.understanding.english import affirmed, is_english
 from stillskip.llm.understanding.phrasebook import PEOPLE, PlainForm, Refusal, Wording, phrasebook, words_of
@@ -32,14 +32,16 @@ _QUESTION_WORDS = frozenset({"who", "what", "which", "why", "how", "where", "des
 class Clause:
     """A question or a part of one, with the phrasebook's words that each of its own stands for."""
 
-    text: str
+    text: str  # with the glossary's words in English
+    written: str
     words: Sequence[str]
     senses: Sequence[frozenset[str]]  # empty for a word that is like none
     is_english: bool
 
     def part(self, start: int, stop: int | None) -> "Clause":
         words = self.words[start:stop]
-        return Clause(f"{' '.join(words)}?", words, self.senses[start:stop], self.is_english)
+        text = f"{' '.join(words)}?"
+        return Clause(text, text, words, self.senses[start:stop], self.is_english)
 
     @property
     def negations(self) -> list[str | None]:
@@ -72,6 +74,8 @@ def _fits(clause: Clause, wording: Wording, cosine: float) -> bool:
         return False
     if not clause.is_english:  # whatever the model does not know of a sentence about somebody, "somebody" is left
         return cosine >= (_NAMED if clause.mentions(subject.names - PEOPLE) else _PARAPHRASE)
+    if wording.meaning.looks_for not in PRESETS.values() and cosine < _NAMED:  # its own words will do as well
+        return False
     is_named = clause.mentions(subject.names) or (says_absent and subject.names >= PEOPLE)
     return cosine >= _RELATED if is_named and not others else cosine >= _PARAPHRASE and (is_named or says_absent)
 
@@ -97,19 +101,19 @@ class Matcher:
         alike = np.flatnonzero(cosines >= least) if vector @ self._blank < _BLANK else ()
         return frozenset([*(self._vocabulary[number] for number in alike), *[word] * is_known])
 
-    def clause(self, text: str) -> Clause:
-        in_english = is_english(words_of(text))
-        if not in_english:
-            text = re.sub(r"\w+", lambda word: self._book.glossary.get(word[0].casefold(), word[0]), text)
+    def clause(self, written: str) -> Clause:
+        in_english = is_english(words_of(written))
+        text = written if in_english else self._book.glossed(written)
         words = words_of(text)
         vectors = self._encoder.encode(words)
         senses = [self._senses(word, vector, in_english) for word, vector in zip(words, vectors, strict=True)]
-        return Clause(text, words, senses, in_english)
+        return Clause(text, written, words, senses, in_english)
 
     def match(self, clause: Clause) -> Match | None:
-        as_said, without = self._encoder.encode([clause.text, f"{affirmed(clause.words, clause.negations)}?"])
+        texts = [clause.text, clause.written, f"{affirmed(clause.words, clause.negations)}?"]
+        glossed, written, without = self._encoder.encode(texts) @ self._wording_vectors.T
         flipped = ~self._negated & any(clause.negations)
-        cosines = np.where(flipped, self._wording_vectors @ without - _AS_SAID, self._wording_vectors @ as_said)
+        cosines = np.where(flipped, without - _AS_SAID, np.maximum(glossed, written))
         if not any(clause.negations):  # but one may be hidden in a script that has no spaces
             cosines[self._negated & (clause.is_english | (cosines < _TRANSLATION))] = 0
         for number in np.argsort(-cosines):
@@ -121,7 +125,7 @@ class Matcher:
     def refusal(self, clause: Clause, rival: Match | None) -> Refusal | None:
         """The one that it is closest to, if that is closer than what it could otherwise be taken for."""
         for each in self._book.refusals:
-            if clause.is_english and clause.words[0] in each.words & _QUESTION_WORDS:
+            if clause.words[0] in each.words & _QUESTION_WORDS:
                 return each
         (vector,) = self._encoder.encode([clause.text])
         candidates = [

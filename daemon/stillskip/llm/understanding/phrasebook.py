@@ -65,20 +65,27 @@ class Phrasebook:
     glossary: dict[str, str]  # English, by a word of another language
     vocabulary: list[str]  # every word in it
 
+    def glossed(self, text: str) -> str:
+        """With the glossary's words in English."""
+        word = rf"\b(?:{'|'.join(each for each in self.glossary if ' ' in each)}|\w+)\b"
+        return re.sub(word, lambda found: self.glossary.get(found[0].casefold(), found[0]), text, flags=re.IGNORECASE)
 
-def _subject(wordings: Mapping[tuple[str, ...], Wording], looks_for: str, idle: frozenset[str]) -> Subject:
+
+def _subject(
+    wordings: Mapping[tuple[str, ...], Wording], looks_for: str, idle: frozenset[str], roles: frozenset[str]
+) -> Subject:
     own = {words: each for words, each in wordings.items() if each.meaning.looks_for == looks_for}
     present = frozenset(word for words, each in own.items() if not each.meaning.negate for word in words)
-    names = present - idle | PEOPLE if looks_for == PRESETS["person"] else present - idle - PEOPLE
-    words = present | idle | (PEOPLE if present & PEOPLE else frozenset())
+    names = present - idle | PEOPLE | roles if looks_for == PRESETS["person"] else present - idle - PEOPLE - roles
+    words = present | idle | (PEOPLE | roles if present & PEOPLE else frozenset())
     return Subject(words, names, frozenset(word for each in own for word in each) - words)
 
 
 @cache
 def phrasebook() -> Phrasebook:
     book = tomllib.loads(resources.files(__package__).joinpath("phrasebook.toml").read_text("utf-8"))
-    neutral, places, negations, details = (
-        frozenset(book[group].split()) for group in ("neutral", "places", "negations", "details")
+    neutral, places, negations, details, roles = (
+        frozenset(book[group].split()) for group in ("neutral", "places", "negations", "details", "roles")
     )
     things = [{"looks_for": f"Is there {each} in this image?", "yes": [f"Is there {each}?"]} for each in book["things"]]
     wordings = {}
@@ -93,8 +100,12 @@ def phrasebook() -> Phrasebook:
     refusals = [
         Refusal(each["kind"], each["cause"], frozenset(each["words"].split()), each["like"]) for each in book["refusal"]
     ]
-    vocabulary = sorted(idle.union(details, PEOPLE, *wordings, *(each.words for each in refusals)))
-    by_subject = {looks_for: _subject(wordings, looks_for, idle) for looks_for in subjects}
+    vocabulary = sorted(idle.union(details, roles, PEOPLE, *wordings, *(each.words for each in refusals)))
+    by_subject = {looks_for: _subject(wordings, looks_for, idle, roles) for looks_for in subjects}
     general = neutral | places | frozenset(book["general"].split())
-    glossary = {word.casefold(): english for english, words in book["glossary"].items() for word in words.split()}
+    glossary = {
+        word.casefold().replace("_", " "): english
+        for english, words in book["glossary"].items()
+        for word in words.split()
+    }
     return Phrasebook(wordings, by_subject, refusals, neutral, general, negations, glossary, vocabulary)

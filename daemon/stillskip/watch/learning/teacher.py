@@ -53,6 +53,9 @@ class Teacher:
     def marks(self) -> list[Mark]:
         return self.incidents.taught(self.camera).marks_on(self.criteria.topic)
 
+    def _lesson(self) -> Lesson | None:
+        return self.incidents.taught(self.camera).lesson_on(self.criteria.topic, self.watch.threshold)
+
     def _spans(self, since_ns: int | None = None, until_ns: int | None = None) -> list[Span]:
         return self._reader.scores(self.camera, **self.watch.scored_as, since=since_ns, until=until_ns)
 
@@ -64,12 +67,15 @@ class Teacher:
         return None
 
     def mark_missed(self, time_ns: int, by: str) -> Mark:
-        """It marks the step about then that came nearest to an alert."""
+        """It marks the step about then that came nearest to an alert without giving one."""
         if not (spans := self._spans(time_ns - _AROUND_NS, time_ns + _AROUND_NS)):
             raise NotFound(
                 f"that watch has no score at {format_time(time_ns)}; if the video is stored, replay it first"
             )
-        span = max(spans, key=lambda each: (each.scorer == QUIETED, each.reading))
+        lesson = self._lesson()
+        threshold = lesson.threshold if lesson else self.watch.threshold or RAISE_AT
+        below = [each for each in spans if float(each.reading) < threshold]
+        span = max(below or spans, key=lambda each: (each.scorer == QUIETED, each.reading))
         step_ns = min(map(span.step_ns, range(span.steps)), key=lambda at_ns: abs(at_ns - time_ns))
         score, topic = None if span.scorer == QUIETED else float(span.reading), self.criteria.topic
         identity, scene = digest(self.camera, tuple(topic), step_ns), self._scene_at(step_ns)
@@ -89,8 +95,7 @@ class Teacher:
         """Marks count only if their scores compare: one model gave them, for this same plain form."""
         revision, given = self._revision(), self.watch.threshold or RAISE_AT
         marks = [each for each in self.marks if each.looks_for and (not each.cells or each.cells.revision == revision)]
-        lesson = self.incidents.taught(self.camera).lesson_on(self.criteria.topic, self.watch.threshold)
-        lowest = lowest_threshold(self._spans())
+        lesson, lowest = self._lesson(), lowest_threshold(self._spans())
         right, wrong, missed = (sum(each.verdict == kind for each in marks) for kind in ("right", "wrong", "missed"))
         learned, fitted = lesson.threshold if lesson else None, fitted_threshold(marks, given, lowest)
         return Tuning(right, wrong, missed, given, learned, fitted, *before_and_after(marks, given, lowest))
