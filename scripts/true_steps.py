@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from stillskip.bench.evaluation import resolved, watched
+from stillskip.bench.evaluation import resolved, scorer_for, watched
 from stillskip.bench.labels import label_of, read_labels
 from stillskip.bench.player import Player
 from stillskip.config import load
@@ -23,6 +23,7 @@ from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.codec import encode
 from stillskip.records.frames import distances, single_frame
 
+SCORER = scorer_for(load(None).settings)
 CLEAR_MARGIN = 0.1  # of a score, on each side of the threshold
 
 
@@ -45,12 +46,12 @@ def frames_of(records):
 
 
 def scores_of(backend, frames, watches):
-    questions = [scoring.Question(watch.question) for watch in watches.values()]
+    questions = [SCORER.criteria(watch).own_questions[0] for watch in watches.values()]
     return np.array([list(scoring.read(backend, frame, questions).values()) for frame in frames])
 
 
 def alerts_of(backends, records, watches):
-    alerts = watched(backends, records, watches).alerts
+    alerts = watched(backends, records, watches, SCORER).alerts
     return {name: [alert["pts"] for alert in alerts if alert["watch"] == name] for name in watches}
 
 

@@ -232,7 +232,7 @@ def test_the_archive_searchs_check_and_captions_have_the_true_steps(writer, tiny
     with Reader(folder) as archived:
         assert (archived.latest("cam").refill() == record.refill()).all()
         settings = load(None, {"engine": engine.url, "engine_key": env["STILLSKIP_ENGINE_KEY"]}).settings
-        handlers = Answerer(archived, Backends(settings), no_masks).handlers
+        handlers = Answerer(archived, Backends(settings), None, no_masks).handlers
         scores = [part["score"] for time_ns in record.time_ns for part in handlers["check"]("a man", "cam", time_ns)]
         assert [score > 0.7 for score in scores] == [True, True, False, False]
         engine.requests.clear()
@@ -277,7 +277,7 @@ def test_a_later_mask_withholds_captions_and_moments_also_in_an_earlier_releases
     digests = [compose(each.reader, each.incidents, *night)["text"] for each in (library_of(redis, folder), masked)]
     assert ["A visitor." in text for text in digests] == [True, False]
     handlers, bare = (
-        Answerer(masked.reader, None, masked.incidents.masks).handlers,
+        Answerer(masked.reader, None, None, masked.incidents.masks).handlers,
         next(masked.reader.range("cam", starts_ns[1])),
     )
     assert list(handlers["check"]("a visitor", "cam", bare.time_ns[0])) == [{"score": None}]

@@ -193,8 +193,8 @@ def test_mistakes_in_a_watch_or_a_range_are_refused_or_shown(own, tmp_path, redi
         [],
     )
     status, watch, _ = console.http("POST", watches, {"question": "Is nobody there?"})
-    assert (status, "negation" in watch["trouble"]) == (201, True)
-    until(lambda: "no worker is running" in console.get(watches)[0]["trouble"])
+    assert (status, watch["negate"]) == (201, True)
+    until(lambda: "no worker is running" in (console.get(watches)[0]["trouble"] or ""))
     assert console.http("PUT", f"{watches}/{watch['id']}", console.get(watches)[0])[0] == 200
     assert console.http("GET", f"{watches}/absent/watched")[0] == 404
     for path in ("clip.mp4?last=11m", "timeline?last=32d"):

@@ -9,6 +9,7 @@ from rig.browser import colour_at, press, sign_in
 from rig.fleet import store
 from rig.product import TOKEN, Console
 from rig.servers import Hook, Web, certificate
+from rig.site import scoring
 from stillskip.config import Settings
 from stillskip.coord.connection import Connection
 from stillskip.incidents.incident import Incident
@@ -172,7 +173,7 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
     page.get_by_role("heading", name="Add a user").wait_for()
 
     def add(name, password):
-        page.get_by_label("Name").fill(name)
+        page.get_by_role("textbox", name="Name").fill(name)
         page.get_by_label("Password").fill(password)
         press(page, "Save user")
 
@@ -261,3 +262,45 @@ def test_a_watch_is_tested_as_it_is_typed_and_shows_its_trouble(page, own, redis
     assert console.get("/api/cameras/gate/watches") == [saved]
     assert console.http("POST", f"/api/cameras/gate/watches/{saved['id']}/test")[0] == 200
     assert [len(hook.taken) for hook in (first, second)] == [2, 1]
+
+
+def test_a_question_is_shown_in_its_plain_form_and_a_watch_is_tuned(page, own, site, reader, engine, tmp_path):
+    engine.probability = lambda row, text: row[0]
+    empty = scoring(0.03, 0)
+    site.store({}).play(empty).start().settle(reader).play(scoring(0.97, 1), empty, scoring(0.4, 2), empty).settle(
+        reader
+    )
+    console = own(Console(tmp_path, "serve", redis=site.settings["redis"], fleet="f", fleet_key="k" * 20))
+    enter(page, console, "watches/new%3Fcamera=cam")
+    page.get_by_label("Question").fill("Is that my neighbour?")
+    page.get_by_role("textbox", name="Name").focus()
+    expect(page.get_by_role("alert").filter(has_text="cannot tell people apart")).to_be_visible(timeout=60_000)
+    page.get_by_label("Question").fill("The door is open and nobody is there, for two minutes")
+    page.get_by_role("textbox", name="Name").fill("left open")
+    expect(page.get_by_label("Looks for")).to_have_value("Is the door open?")
+    expect(page.get_by_text("And: Is there a person in this image? No")).to_be_visible()
+    page.get_by_label("Looks for").fill("Is the gate open?")
+    page.get_by_label("Another watch that must hold too").select_option("door")
+    press(page, "Save watch")
+    expect(page.locator("article")).to_have_count(2)
+    saved = console.get("/api/cameras/cam/watches/left%20open")
+    assert (saved["looks_for"], saved["for"], saved["all"][0]["negate"], saved["all"][1]) == (
+        "Is the gate open?",
+        120,
+        True,
+        "door",
+    )
+
+    page.goto(f"{console.url}/#/incidents")
+    press(page, "Mark right")
+    expect(page.locator("article")).to_contain_text("marked right by owner")
+    page.goto(f"{console.url}/#/moments/cam/{site.start_ns // 10**6 + 7000}")
+    press(page, "Missed by door")
+    expect(page.get_by_text("Marked as missed.")).to_be_visible()
+    page.goto(f"{console.url}/#/watches/cam/door")
+    page.get_by_label("Range").select_option("Last hour")
+    expect(page.get_by_text("It reaches the threshold in 1 period.")).to_be_visible()
+    page.get_by_role("button", name="Tune to").click()
+    expect(page.get_by_text("It reaches the threshold in 2 periods.")).to_be_visible()
+    press(page, "Put back")
+    expect(page.get_by_text("It reaches the threshold in 1 period.")).to_be_visible()

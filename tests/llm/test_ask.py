@@ -170,8 +170,8 @@ def test_only_what_is_there_is_spoken_of(question, answer, shown):
 
 
 def test_an_answer_is_passed_on_while_it_is_written():
-    taken = []
-    pieces = (taken.append(word) or f" {word}" for word in "A car is parked by the gate in the rain".split())
+    taken, answer = [], "A car is parked by the gate in the rain"
+    pieces = (taken.append(word) or f" {word}" for word in answer.split())
     shown = checked(pieces, "What happens?", lambda kind: True)
     assert (next(shown), next(shown), len(taken)) == (" A car is parked by", " the", 7)
 

@@ -42,8 +42,9 @@ def test_the_labels_example_is_scored(own, tiny, video, tmp_path):
     (example,) = [block for block in blocks("toml") if "[[clip]]" in block]
     (tmp_path / "yard.mp4").symlink_to(video)
     (path := tmp_path / "labels.toml").write_text(example.replace("\n", "\r\n"), "utf-8-sig")
-    clip, _, total = lines(cli("eval", path, "--model", tiny(), "--engine", own(StandIn(tiny())).url, "--json"))
+    clip, _, size, total = lines(cli("eval", path, "--model", tiny(), "--engine", own(StandIn(tiny())).url, "--json"))
     assert (clip["clip"], clip["watch"], total["events"]) == ("yard.mp4", "person", 2)
+    assert (size["size"], size["events"]) == ("a tenth to a quarter", 2)
     path.write_text(example.replace("events = { person", "events = { persn"))
     assert "'persn', which is no watch; there are: person" in cli("eval", path).stderr
 

@@ -20,6 +20,11 @@ EMPTY, THERE = [-1] * 4, [1] * 4
 VISIT = [-1, 1, 1, -1]  # which the next clip clears
 
 
+def scoring(probability, look):
+    """A clip for an engine that answers by a picture's first value. Those with another `look` are unlike it."""
+    return [(probability, *np.random.default_rng(look).standard_normal(63).tolist())] * 4
+
+
 class InnerWorker(Service):
     def __init__(self, load_config, request=None):
         from stillskip.worker.process import run_worker

@@ -92,9 +92,11 @@ def test_a_condition_in_another_zone_waits_for_that_zone(own, site, reader, redi
 
 
 def test_a_zone_without_video_is_told_and_not_taken_for_empty(site, reader, monkeypatch):
-    monkeypatch.setattr("stillskip.watch.other_zones._WAIT_S", 0.2)
+    monkeypatch.setattr("stillskip.watch.scores.other_zones._WAIT_S", 0.2)
     nobody = {"preset": "person", "negate": True, "zone": "desk"}
-    site.store_camera(watch=[{"name": "door", "question": "Is the door open?", "all": [nobody]}], zones={"desk": [0, 0, 0.5, 0.5]})
+    site.store_camera(
+        watch=[{"name": "door", "question": "Is the door open?", "all": [nobody]}], zones={"desk": [0, 0, 0.5, 0.5]}
+    )
     site.play(SHUT).start().settle(reader).play(OPEN, SHUT).settle(reader)
     assert seconds(site, reader.alerts("cam")) == []
     assert ("unwatched", "other_zone", 2, 4) in site.watched(reader)

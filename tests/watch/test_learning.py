@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.basics import until
 from rig.product import Console, cli, lines
+from rig.site import scoring
 from rig.watching import QUESTION
 from stillskip.config import RAISE_AT
 from stillskip.incidents import Scene
@@ -18,7 +19,7 @@ from stillskip.incidents.marks import Mark
 from stillskip.records import Span
 from stillskip.records.scores import newest_readings
 from stillskip.watch.learning.fitting import Figures, before_and_after, fitted_threshold, lowest_threshold
-from stillskip.watch.scorer import is_known_to_be_wrong
+from stillskip.watch.scores.scorer import is_known_to_be_wrong
 
 KEY = {"STILLSKIP_FLEET_KEY": "k" * 20}
 SCORES = st.floats(0.001, 0.999)
@@ -84,13 +85,7 @@ def test_of_each_step_the_last_reading_stays(written):
     assert found == sorted(expected.items())
 
 
-def picture(probability, look):
-    """Its first value says what the engine answers."""
-    row = np.random.default_rng(look).standard_normal(64)
-    return (probability, *row[1:].tolist())
-
-
-EMPTY = [picture(0.03, 0)] * 4
+EMPTY = scoring(0.03, 0)
 
 
 def test_a_watch_learns_from_marks_everything_agrees_and_it_can_be_put_back(
@@ -105,7 +100,7 @@ def test_a_watch_learns_from_marks_everything_agrees_and_it_can_be_put_back(
 
     def is_raised(probability, look):
         before = len(site.incidents())
-        site.play([picture(probability, look)] * 4, EMPTY).settle(reader)
+        site.play(scoring(probability, look), EMPTY).settle(reader)
         raised = [each for each in reader.alerts("cam") if each["type"] == "raised"]
         until(lambda: len(site.incidents()) == len(raised))
         return len(raised) > before

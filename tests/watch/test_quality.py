@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from rig import labels
+from rig import labelled, labels
 from rig.basics import ROOT, shared
 from rig.product import cli, lines, toml
 
@@ -104,6 +104,17 @@ def test_everyday_questions_are_right(tmp_path):
     assert total["empty_pairs_raised"] <= 0.02 * total["empty_pairs"]
     lying = [each for each in figures if each["question"] == "Is someone lying on the floor?" and each.get("raised_at")]
     assert [(each["clip"].endswith("fall.mp4"), each["raised_at"][0] > 6.9) for each in lying] == [(True, True)]
+
+
+def test_scenes_that_nothing_was_tuned_on(tmp_path):
+    for path, least in (
+        (labelled.write_stills(tmp_path / "stills.csv", labelled.still_rows("aside")), 0.85),
+        (labelled.write_clips(tmp_path / "clips.toml", "aside"), 0.95),
+    ):
+        *figures, total = lines(cli("eval", path, "--json", timeout=3000))
+        print(*(each for each in figures if each["type"] in ("watch", "size")), total, sep="\n")
+        assert total["found"] >= least * total["events"]
+        assert total["false_alarms"] <= 0.03 * total["empty_pairs"]
 
 
 def test_a_small_walker_is_found_through_a_zone_and_only_there(tmp_path):

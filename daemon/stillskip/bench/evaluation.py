@@ -9,7 +9,7 @@ from typing import Any
 
 from stillskip.bench.labels import Labelled, LabelledClip, LabelledStill, Labels, Times, label_of
 from stillskip.bench.player import Player, Result
-from stillskip.config import RAISE_AT, Config, Watch
+from stillskip.config import RAISE_AT, Config, Settings, Watch
 from stillskip.llm import scoring
 from stillskip.llm.backends import Backends
 from stillskip.llm.understanding import Interpreter
@@ -17,9 +17,9 @@ from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records import AlertEvent, Record
 from stillskip.runtime import log
 from stillskip.watch.alert_state import AlertState, watch_id
-from stillskip.watch.criteria import criteria_of, stream_of
 from stillskip.watch.items import Outcome
-from stillskip.watch.scorer import WatchScorer
+from stillskip.watch.scores.criteria import criteria_of, stream_of
+from stillskip.watch.scores.scorer import WatchScorer
 from stillskip.watch.steps import StepBuilder, TokenFrame
 from stillskip.watch.tracker import Tracker, track
 
@@ -70,9 +70,13 @@ def resolved(records: Sequence[Record]) -> dict[Record, Record]:
     return bases
 
 
-def watched(
-    backends: Backends, records: Sequence[Record], watches: dict[str, Watch], scorer: WatchScorer | None = None
-) -> Outcome:
+def scorer_for(settings: Settings, watches: Sequence[Watch] = ()) -> WatchScorer:
+    """One that understands questions, and has been taught nothing. `watches` are those that an `all` may name."""
+    interpreter = Interpreter(settings.question_model)
+    return WatchScorer(lambda watch: criteria_of(interpreter, watch, watches))
+
+
+def watched(backends: Backends, records: Sequence[Record], watches: dict[str, Watch], scorer: WatchScorer) -> Outcome:
     """As a replay would, of records that were never stored."""
     stored = [replace(record, id=f"{number + 1}-0") for number, record in enumerate(records)]
     steps = StepBuilder(resolved(stored).__getitem__)
@@ -94,8 +98,7 @@ class Evaluation:
 
     def __init__(self, labels: Labels, config: Config) -> None:
         self._labels, self._settings, self._backends = labels, config.settings, Backends(config.settings)
-        interpreter = Interpreter(config.settings.question_model)
-        self._scorer = WatchScorer(lambda watch: criteria_of(interpreter, watch, labels.watches))
+        self._scorer = scorer_for(config.settings, labels.watches)
         self._by_watch, self._by_size = {watch: Tally() for watch in labels.watches}, defaultdict[str, Tally](Tally)
 
     def _outcomes(self, labelled: Labelled, result: Result, watches: Sequence[Watch]) -> dict[Watch, Outcome]:

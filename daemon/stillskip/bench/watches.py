@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from stillskip.bench.evaluation import watched
+from stillskip.bench.evaluation import scorer_for, watched
 from stillskip.bench.player import Result
 from stillskip.config import Settings, Watch
 from stillskip.llm import scoring
@@ -24,6 +24,7 @@ class WatchBench:
 
     def __init__(self, settings: Settings, checkpoint: Checkpoint, threads: int) -> None:
         self._backends, self._prompter = Backends(settings, threads=threads), Prompter(checkpoint)
+        self._scorer = scorer_for(settings)
         self._fps, device = settings.fps, choose_device(settings.device)
         dtype = "bfloat16" if native_bfloat16(device) else "float32"
         self._stock = TransformersDecoder(checkpoint, self._prompter.family, device, dtype)
@@ -42,9 +43,10 @@ class WatchBench:
         """Its records are unpruned, as the steps that a live watch gets are. Stages are timed in turn, on all cores."""
         whole = ours.records
         frame = single_frame(whole[0], 0)
-        scoring.read(self._backends.for_record(frame), frame, [scoring.Question(question)])  # start-up
+        watch = Watch.model_validate({"question": question})
+        scoring.read(self._backends.for_record(frame), frame, self._scorer.criteria(watch).own_questions)  # start-up
         started = time.perf_counter()
-        outcome = watched(self._backends, whole, {"bench": Watch.model_validate({"question": question})})
+        outcome = watched(self._backends, whole, {"bench": watch}, self._scorer)
         llm_s = time.perf_counter() - started
         rate = 1 / (1 / ours.rate + llm_s / sum(len(times) for record in whole for times in record.frame_times))
         figures: dict[str, Any] = {

@@ -12,32 +12,38 @@ from stillskip.fleet.store.documents import WATCH
 from stillskip.llm.understanding import Interpreter, understood_settings
 from stillskip.runtime import log
 
+_FORM = ("looks_for", "all")
+
 
 def _asked(watch: Table) -> Any:
     return watch.get("preset") or watch.get("question")
 
 
-def _without_old_meaning(patch: Table, present: Table) -> Table:
-    """What was understood before does not hold for a new question, unless the patch gives it anew."""
-    named = [each for each in present.get("all") or () if isinstance(each, str)]
-    return {"looks_for": None, "negate": None, "all": named or None} | patch
+def _without_old_meaning(values: Table, present: Table, is_patch: bool) -> Table:
+    """What was understood before does not hold for a new question, unless a patch gives it anew."""
+    members = (present if is_patch else values).get("all")
+    named = [each for each in members if isinstance(each, str)] if isinstance(members, list) else []
+    forgotten = {"looks_for": None, "negate": None, "all": named or None}
+    return forgotten | values if is_patch else values | forgotten
 
 
 def _with_meaning(interpreter: Interpreter, values: Table, present: Table, is_patch: bool) -> Table:
     """A watch that is sent back as it was read stays as it is, and so does one whose other settings are changed."""
     whole = present | values if is_patch else values
-    changed = {key for key in ("looks_for", "all") if (whole.get(key) or None) != (present.get(key) or None)}
-    is_reworded, has_old_form = _asked(values) not in (None, _asked(present)), bool(present.get("looks_for"))
-    if whole.get("choices") and has_old_form and "looks_for" not in changed:
-        return values | {"looks_for": None}
-    if present and not (is_reworded or changed):
+    has_new_form, has_new_members = ((whole.get(key) or None) != (present.get(key) or None) for key in _FORM)
+    is_reworded = _asked(values) not in (None, _asked(present))
+    if present.get("looks_for"):
+        if whole.get("choices") and not has_new_form:
+            return values | {"looks_for": None}
+        if is_patch:
+            is_outdated = not values.get("looks_for") and (is_reworded or has_new_form)
+        else:  # a whole watch may still hold the form that it was read with
+            is_outdated = is_reworded and not has_new_form
+        values = _without_old_meaning(values, present, is_patch) if is_outdated else values
+    if present and not (is_reworded or has_new_form or has_new_members):
         return values
-    if has_old_form and is_patch and not values.get("looks_for") and (is_reworded or "looks_for" in changed):
-        values = _without_old_meaning(values, present)
-    elif has_old_form and not is_patch and is_reworded and "looks_for" not in changed:
-        values = values | _without_old_meaning({}, values)
-    kept = {key: each for key, each in present.items() if is_patch}
-    kept |= {"question": None, "preset": None} if _asked(values) else {}
+    replaced = ("question", "preset") if _asked(values) else ()
+    kept = {key: each for key, each in present.items() if is_patch and key not in replaced}
     try:
         return values | understood_settings(interpreter, kept | values)
     except QuestionRefused:

@@ -54,8 +54,9 @@ def plain_answer(
     if phrasebook().general.issuperset(words):
         yield facts_about(backend, frames) or NOTHING
         return
+    timeless = " ".join(each for each in question.split() if phrasebook().times.isdisjoint(words_of(each)))
     try:
-        meaning = interpreter.meaning(question)
+        meaning = interpreter.meaning(timeless)
     except ModelError:
         yield from _in_a_word(backend, clips, question, max_tokens)
     except QuestionRefused as refusal:

@@ -33,7 +33,7 @@ _BY_PRESET = {
     "vehicle": [Check((PRESETS["vehicle"], PRESETS["car"]), 0.25)],
     "car": [Check((PRESETS["car"],), -0.2)],
     "animal": [Check((PRESETS["animal"],), 1.0, rival=PRESETS["person"])],
-    "fire": [Check((PRESETS["fire"], "Is there a plume of smoke in this image?"), -1.3)],
+    "fire": [Check((PRESETS["fire"], "Is there a plume of smoke in this image?"), -0.85)],
     "person_down": [
         Check((PRESETS["person_down"], "Has the person fallen down?"), 0.45),
         Check(("Is the person on the floor or on the bed?",), 0.7, ("floor", "bed")),

@@ -9,11 +9,11 @@ from stillskip.records import AlertEvent, Reading, parse_id
 from stillskip.records.coverage.watches import Lapse
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, Observation
-from stillskip.watch.criteria import stream_of
 from stillskip.watch.items import HOLE_NS, Junction, Outage, Outcome, RecordDone, Undecided
-from stillskip.watch.scorer import Scored, WatchScorer
+from stillskip.watch.scores.criteria import stream_of
+from stillskip.watch.scores.scorer import Readings, Scored, WatchScorer
+from stillskip.watch.scores.span_log import SpanLog
 from stillskip.watch.second_opinions import SecondOpinions
-from stillskip.watch.span_log import SpanLog
 from stillskip.watch.steps import WatchedStep
 
 LATE_NS = 10 * NS  # after the step that decides it
@@ -28,6 +28,7 @@ class ReadStep(NamedTuple):
 
     step: WatchedStep
     number: int  # as `SpanLog` counts
+    readings: Readings  # as they were then: the frame may be asked other questions while this waits
     known: Reading | None  # a stored reading, in place of the frame's
     stirred: bool  # something moves in it, after a rest
 
@@ -75,7 +76,7 @@ class Cursor:
             outcome.alerts += filter(None, [self.alerter.interrupt("offline", "its video broke off", state.reached_ns)])
 
     def _score(self, watch: Watch, item: ReadStep, outcome: Outcome) -> Scored:
-        scored = self._scorer.score(watch, item.step, item.known)
+        scored = self._scorer.score(watch, item.step, item.readings, item.known)
         if scored.reading is not None and scored.scorer:
             outcome.spans += self._spans.add(stream_of(watch), item.number, item.step, scored.reading, scored.scorer)
         return scored
@@ -87,10 +88,8 @@ class Cursor:
         reading, _, unwatched = self._score(watch, item, outcome) if watch and not off else Scored(None, "")
         if watch:
             self._criteria = self._scorer.criteria(watch)
-            alerter.watch, alerter.threshold = (
-                self._criteria.in_force,
-                self._scorer.threshold(watch, step.picture.record),
-            )
+            alerter.watch = self._criteria.in_force
+            alerter.threshold = self._scorer.threshold(watch, step.picture.record)
         if step.epoch != state.epoch or unwatched:
             state.candidate = None
         if state.jumped_ns and state.raised and not (isinstance(reading, float) and reading >= alerter.clears_below):

@@ -13,12 +13,12 @@ from stillskip.incidents import IncidentService, Scene
 from stillskip.llm.understanding import Interpreter
 from stillskip.records import AlertEvent, Caption, Jpeg, Reader, Record, RedisStore
 from stillskip.runtime import Backoff, Retry
-from stillskip.watch.criteria import criteria_of
 from stillskip.watch.llm_client import PROBE_EVERY_S, LlmClient, Llms, Stopped
 from stillskip.watch.notices import Notices
-from stillskip.watch.other_zones import OtherZones
 from stillskip.watch.plan import WatchGroup
-from stillskip.watch.scorer import WatchScorer
+from stillskip.watch.scores.criteria import criteria_of
+from stillskip.watch.scores.other_zones import OtherZones
+from stillskip.watch.scores.scorer import WatchScorer
 from stillskip.watch.second_opinions import SecondOpinions
 from stillskip.watch.state_store import TakenOver
 from stillskip.watch.worker_assignment import WorkerAssignment, WorkerTrouble

@@ -15,7 +15,7 @@ from stillskip.watch.job import WorkerContext
 from stillskip.watch.llm_client import LlmClient
 from stillskip.watch.notices import Notices
 from stillskip.watch.plan import WatchGroup
-from stillskip.watch.scorer import WatchScorer
+from stillskip.watch.scores.scorer import WatchScorer
 from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.steps import StepBuilder, WatchedStep
 from stillskip.watch.tail import outage

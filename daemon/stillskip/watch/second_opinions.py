@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from stillskip.config import Watch
 from stillskip.units import NS
-from stillskip.watch.criteria import Criteria
+from stillskip.watch.scores.criteria import Criteria
 from stillskip.watch.steps import WatchedStep
 from stillskip.watch.verification import Opinion, OpinionRequest
 

@@ -11,9 +11,9 @@ from stillskip.watch.alert_state import Alerter, AlertState, EarlierWatch
 from stillskip.watch.cursor import Cursor, ReadStep
 from stillskip.watch.frame_selection import FrameSelector, ShownFrame
 from stillskip.watch.items import Item, Outage, Outcome, RecordDone
-from stillskip.watch.scorer import WatchScorer
+from stillskip.watch.scores.scorer import WatchScorer
+from stillskip.watch.scores.span_log import SpanLog
 from stillskip.watch.second_opinions import SecondOpinions
-from stillskip.watch.span_log import SpanLog
 from stillskip.watch.steps import TokenFrame, WatchedStep
 
 _RETRY_NS = 60 * NS  # a picture that was dead-lettered, and still shows, is asked about again
@@ -116,7 +116,8 @@ class Tracker:
         self._number += 1 if self._last and self._last.epoch == step.epoch else 2
         for cursor in (each for each in self.cursors if each.is_new(step)):
             watch = self._watch_on(cursor, step)
-            cursor.queue.append(ReadStep(step, self._number, self._known(watch, step) if watch else None, stirred))
+            known = self._known(watch, step) if watch else None
+            cursor.queue.append(ReadStep(step, self._number, step.picture.readings, known, stirred))
         self._last, self._moved_ns = step, step.time_ns if moves else self._moved_ns
         outcome.steps += 1
 

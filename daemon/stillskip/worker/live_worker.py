@@ -21,10 +21,10 @@ from stillskip.runtime import Service, log, notify, wait_while
 from stillskip.runtime.health import Probes, metrics_of, serving_health
 from stillskip.runtime.systemd import is_part_of_up
 from stillskip.watch import metrics
-from stillskip.watch.criteria import criteria_of
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup, WatchPlan
 from stillskip.watch.replay import Replay
+from stillskip.watch.scores.criteria import criteria_of
 from stillskip.worker.abandoned import AbandonedIncidents
 from stillskip.worker.enrichment import do_due_tasks
 from stillskip.worker.jobs import Jobs

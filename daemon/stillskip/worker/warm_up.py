@@ -8,9 +8,9 @@ from stillskip.llm import scoring
 from stillskip.models import Checkpoint
 from stillskip.runtime import log
 from stillskip.runtime.systemd import is_part_of_up
-from stillskip.watch.criteria import criteria_of
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
+from stillskip.watch.scores.criteria import criteria_of
 
 _CAMERAS_ASKED, _QUESTIONS = 16, 8
 _EXPLAINED = 128

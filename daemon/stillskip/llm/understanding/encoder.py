@@ -37,7 +37,10 @@ class SentenceEncoder:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         from sentencepiece import SentencePieceProcessor
+        from threadpoolctl import ThreadpoolController
 
+        # numpy's own BLAS. On a busy machine its threads wait for each other, and a sentence takes ten times as long.
+        ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1)
         fetch_question_model(checkpoint)
         self._config, self._file, self._revision = checkpoint.config, checkpoint.shards()[0], checkpoint.revision
         self._pieces = SentencePieceProcessor(model_file=str(checkpoint.file(_VOCABULARY)))

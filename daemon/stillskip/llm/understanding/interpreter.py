@@ -1,6 +1,7 @@
 """Turns a question as people ask it into what can be seen in one picture."""
 
 import threading
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +16,7 @@ from stillskip.models.checkpoint import Checkpoint
 _JOINING = frozenset({"and", "but", "while", "aber", "mais", "y", "pero", "e", "ma", "maar", "\u0438"})
 _MAX_WORDS = 30  # a longer text is a prompt that somebody has worked on
 _REMEMBERED = 4096
+_RETRY_S = 120  # without a network, each try takes a while to fail
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,19 @@ class Interpreter:
     def __init__(self, model: str) -> None:
         self._model, self._lock = model, threading.Lock()
         self._loaded: Matcher | None = None
+        self._failure, self._retry_at = "", 0.0
         self._conditions_of = lru_cache(_REMEMBERED)(self._conditions)
 
     @property
     def _matcher(self) -> Matcher:
         with self._lock:
-            try:
-                self._loaded = self._loaded or Matcher(SentenceEncoder(Checkpoint(self._model)))
-            except ConfigError as error:  # no fault of the question
-                raise ModelError(str(error)) from None
+            if self._loaded is None and time.monotonic() >= self._retry_at:
+                try:
+                    self._loaded = Matcher(SentenceEncoder(Checkpoint(self._model)))
+                except (ConfigError, ModelError) as error:
+                    self._failure, self._retry_at = str(error), time.monotonic() + _RETRY_S
+            if self._loaded is None:
+                raise ModelError(f"the model that understands questions cannot be loaded: {self._failure}")
             return self._loaded
 
     def meaning(self, question: str) -> Meaning:
@@ -63,7 +69,7 @@ class Interpreter:
         )
 
     def _clauses(self, whole: Clause) -> list[Clause]:
-        """ "The door is open and nobody is there" is two, and "a black and white dog" is one."""
+        """There are two in "the door is open and nobody is there", and one in "a black and white dog"."""
         for at in (at for at, word in enumerate(whole.words) if word in _JOINING):
             first, rest = whole.part(0, at), whole.part(at + 1, None)
             if self._stands_alone(rest) and (len(first.words) > 1 if whole.is_english else self._stands_alone(first)):
@@ -77,7 +83,7 @@ class Interpreter:
             raise QuestionRefused(f"that question cannot be judged: {refusal.cause}", refusal.kind)
         if match:
             form, _, is_flipped = match
-        elif not any(word not in phrasebook().negations for word in clause.words):
+        elif phrasebook().negations.issuperset(clause.words):
             raise QuestionRefused("that question names nothing to look for")
         elif clause.is_english:
             is_flipped = sum(map(bool, negations)) % 2 == 1

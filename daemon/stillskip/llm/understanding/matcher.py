@@ -4,16 +4,16 @@ Sentences that are close may still differ in a word that matters: "a red car" is
 "has it gone". So each word is matched by its meaning too, and a wording has to account for all of them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from stillskip.config.watch import PRESETS
 from stillskip.llm.understanding.encoder import SentenceEncoder
 from stillskip.llm.understanding.english import affirmed, is_english
-from stillskip.llm.understanding.phrasebook import PEOPLE, PlainForm, Refusal, Wording, phrasebook, words_of
+from stillskip.llm.understanding.phrasebook import PEOPLE, PlainForm, Refusal, Subject, Wording, phrasebook, words_of
 
 # All are cosines.
 _SYNONYM, _SYNONYM_MARGIN = 0.7, 0.08  # two words mean the same from the first, if no other is closer by the second
@@ -64,20 +64,27 @@ class Match(NamedTuple):
     is_flipped: bool  # it matched without its negation, so the form is the opposite of the wording's
 
 
+def _least_cosine(clause: Clause, subject: Subject, says_absent: bool, has_unknown_words: bool) -> float:
+    """The less its words vouch for the subject, the closer the whole sentence has to be."""
+    if not clause.is_english:  # whatever the model does not know of a sentence about somebody, "somebody" is left
+        return _NAMED if clause.mentions(subject.names - PEOPLE) else _PARAPHRASE
+    is_nobody = says_absent and subject.names >= PEOPLE  # as in "Is the shop deserted?"
+    if (clause.mentions(subject.names) or is_nobody) and not has_unknown_words:
+        return _RELATED if subject.is_preset else _NAMED  # without a recipe, its own words do as well
+    return _PARAPHRASE if clause.mentions(subject.names) or says_absent else math.inf
+
+
 def _fits(clause: Clause, wording: Wording, cosine: float) -> bool:
-    subject = phrasebook().subjects[wording.meaning.looks_for]
-    says_absent = any(senses & subject.absence and not senses & subject.words for senses in clause.senses)
-    others = [senses for senses in clause.senses if senses.isdisjoint(subject.words | subject.absence)]
     if not clause.is_english and cosine >= _TRANSLATION:
         return True
-    if any(others) or (says_absent != wording.meaning.negate and not wording.has_negation):
+    subject = phrasebook().subjects[wording.meaning.looks_for]
+    says_absent = any(senses & subject.absence and not senses & subject.words for senses in clause.senses)
+    is_opposite = says_absent != wording.meaning.negate and not wording.has_negation
+    unaccounted = [senses for senses in clause.senses if senses.isdisjoint(subject.words | subject.absence)]
+    names_something_else = any(unaccounted)
+    if is_opposite or names_something_else:
         return False
-    if not clause.is_english:  # whatever the model does not know of a sentence about somebody, "somebody" is left
-        return cosine >= (_NAMED if clause.mentions(subject.names - PEOPLE) else _PARAPHRASE)
-    if wording.meaning.looks_for not in PRESETS.values() and cosine < _NAMED:  # its own words will do as well
-        return False
-    is_named = clause.mentions(subject.names) or (says_absent and subject.names >= PEOPLE)
-    return cosine >= _RELATED if is_named and not others else cosine >= _PARAPHRASE and (is_named or says_absent)
+    return cosine >= _least_cosine(clause, subject, says_absent, has_unknown_words=bool(unaccounted))
 
 
 class Matcher:

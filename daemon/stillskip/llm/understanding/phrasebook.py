@@ -2,11 +2,11 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stillskip.config.watch import PRESETS
 
@@ -41,6 +41,7 @@ class Subject(NamedTuple):
     words: frozenset[str]  # all that may come in a question about it
     names: frozenset[str]  # those of them that point to it
     absence: frozenset[str]  # such as "gone", which only questions about its absence have
+    is_preset: bool
 
 
 class Refusal(NamedTuple):
@@ -60,7 +61,8 @@ class Phrasebook:
     subjects: dict[str, Subject]  # by what is looked for
     refusals: list[Refusal]
     neutral: frozenset[str]
-    general: frozenset[str]
+    general: frozenset[str]  # with the neutral words, the places and the times
+    times: frozenset[str]
     negations: frozenset[str]
     glossary: dict[str, str]  # English, by a word of another language
     vocabulary: list[str]  # every word in it
@@ -71,22 +73,7 @@ class Phrasebook:
         return re.sub(word, lambda found: self.glossary.get(found[0].casefold(), found[0]), text, flags=re.IGNORECASE)
 
 
-def _subject(
-    wordings: Mapping[tuple[str, ...], Wording], looks_for: str, idle: frozenset[str], roles: frozenset[str]
-) -> Subject:
-    own = {words: each for words, each in wordings.items() if each.meaning.looks_for == looks_for}
-    present = frozenset(word for words, each in own.items() if not each.meaning.negate for word in words)
-    names = present - idle | PEOPLE | roles if looks_for == PRESETS["person"] else present - idle - PEOPLE - roles
-    words = present | idle | (PEOPLE | roles if present & PEOPLE else frozenset())
-    return Subject(words, names, frozenset(word for each in own for word in each) - words)
-
-
-@cache
-def phrasebook() -> Phrasebook:
-    book = tomllib.loads(resources.files(__package__).joinpath("phrasebook.toml").read_text("utf-8"))
-    neutral, places, negations, details, roles = (
-        frozenset(book[group].split()) for group in ("neutral", "places", "negations", "details", "roles")
-    )
+def _wordings(book: dict[str, Any], negations: frozenset[str]) -> dict[tuple[str, ...], Wording]:
     things = [{"looks_for": f"Is there {each} in this image?", "yes": [f"Is there {each}?"]} for each in book["things"]]
     wordings = {}
     for subject in book["subject"] + things:
@@ -95,17 +82,39 @@ def phrasebook() -> Phrasebook:
             for text in texts:
                 words = tuple(words_of(text))
                 wordings[words] = Wording(text, PlainForm(looks_for, negate), not negations.isdisjoint(words))
-    idle = neutral | places | negations
-    subjects = {each.meaning.looks_for for each in wordings.values()}
-    refusals = [
-        Refusal(each["kind"], each["cause"], frozenset(each["words"].split()), each["like"]) for each in book["refusal"]
-    ]
-    vocabulary = sorted(idle.union(details, roles, PEOPLE, *wordings, *(each.words for each in refusals)))
-    by_subject = {looks_for: _subject(wordings, looks_for, idle, roles) for looks_for in subjects}
-    general = neutral | places | frozenset(book["general"].split())
-    glossary = {
-        word.casefold().replace("_", " "): english
-        for english, words in book["glossary"].items()
-        for word in words.split()
-    }
-    return Phrasebook(wordings, by_subject, refusals, neutral, general, negations, glossary, vocabulary)
+    return wordings
+
+
+def _subject(looks_for: str, wordings: Iterable[Wording], idle: frozenset[str], anybody: frozenset[str]) -> Subject:
+    """`idle` words may come in any question, and `anybody` in any that is about what a person does."""
+    own = [each for each in wordings if each.meaning.looks_for == looks_for]
+    in_any = frozenset(word for each in own for word in words_of(each.text))
+    for_presence = frozenset(word for each in own if not each.meaning.negate for word in words_of(each.text))
+    words = for_presence | idle | (anybody if for_presence & PEOPLE else frozenset())
+    names = (for_presence - idle - anybody) | (anybody if looks_for == PRESETS["person"] else frozenset())
+    return Subject(words, names, in_any - words, looks_for in PRESETS.values())
+
+
+@cache
+def phrasebook() -> Phrasebook:
+    book = tomllib.loads(resources.files(__package__).joinpath("phrasebook.toml").read_text("utf-8"))
+
+    def listed(*groups: str) -> frozenset[str]:
+        return frozenset(word for group in groups for word in book[group].split())
+
+    wordings = _wordings(book, listed("negations"))
+    idle, anybody = listed("neutral", "places", "negations"), PEOPLE | listed("roles")
+    looked_for = {each.meaning.looks_for for each in wordings.values()}
+    refusals = [Refusal(**each | {"words": frozenset(each["words"].split())}) for each in book["refusal"]]
+    foreign = ((word, english) for english, words in book["glossary"].items() for word in words.split())
+    return Phrasebook(
+        wordings=wordings,
+        subjects={each: _subject(each, wordings.values(), idle, anybody) for each in looked_for},
+        refusals=refusals,
+        neutral=listed("neutral"),
+        general=listed("general", "neutral", "places", "times"),
+        times=listed("times"),
+        negations=listed("negations"),
+        glossary={word.casefold().replace("_", " "): english for word, english in foreign},
+        vocabulary=sorted(idle.union(anybody, listed("details"), *wordings, *(each.words for each in refusals))),
+    )

@@ -7,8 +7,8 @@ import tomli_w
 
 from stillskip.config import Table
 from stillskip.errors import ConfigError, NotFound, StillskipError
-from stillskip.watch.criteria import Criterion
 from stillskip.watch.learning.teacher import Teacher
+from stillskip.watch.scores.criteria import Criterion
 
 LABELS = "labels.toml"
 

@@ -12,7 +12,7 @@ from stillskip.config import RAISE_AT
 from stillskip.incidents.marks import Mark
 from stillskip.llm.scoring import logit, probability
 from stillskip.records import Span
-from stillskip.watch.scorer import is_known_to_be_wrong
+from stillskip.watch.scores.scorer import is_known_to_be_wrong
 
 _MARGIN = 1.0  # log-odds between a threshold that has moved and the mark that moved it, if there is room
 _LOWEST = 0.001

@@ -12,10 +12,10 @@ from stillskip.llm.understanding import Interpreter
 from stillskip.records import Reader, Span
 from stillskip.units import NS, format_time
 from stillskip.watch.alert_state import digest
-from stillskip.watch.criteria import criteria_of, stream_of
 from stillskip.watch.known import watch_named, watches_of
 from stillskip.watch.learning.fitting import Figures, before_and_after, fitted_threshold, lowest_threshold
-from stillskip.watch.scorer import QUIETED
+from stillskip.watch.scores.criteria import criteria_of, stream_of
+from stillskip.watch.scores.scorer import QUIETED
 
 _AROUND_NS = 2 * NS  # nobody knows the moment more exactly
 
@@ -95,7 +95,7 @@ class Teacher:
         """Marks count only if their scores compare: one model gave them, for this same plain form."""
         revision, given = self._revision(), self.watch.threshold or RAISE_AT
         marks = [each for each in self.marks if each.looks_for and (not each.cells or each.cells.revision == revision)]
-        lesson, lowest = self._lesson(), lowest_threshold(self._spans())
+        lesson, lowest = self._lesson(), lowest_threshold(self._spans() if marks else ())
         right, wrong, missed = (sum(each.verdict == kind for each in marks) for kind in ("right", "wrong", "missed"))
         learned, fitted = lesson.threshold if lesson else None, fitted_threshold(marks, given, lowest)
         return Tuning(right, wrong, missed, given, learned, fitted, *before_and_after(marks, given, lowest))

@@ -9,12 +9,12 @@ from stillskip.records import Span, parse_id
 from stillskip.records.coverage.watches import BACKLOG, STATE
 from stillskip.units import NS
 from stillskip.watch.alert_state import AlertState
-from stillskip.watch.criteria import stream_of
 from stillskip.watch.items import Outcome, RecordDone
 from stillskip.watch.job import IDLE_S, Job
 from stillskip.watch.live.backlog import Backlog, jump
 from stillskip.watch.live.feeder import Feeder, Pace, is_worth_a_jump
 from stillskip.watch.live.owned import OwnedWatches
+from stillskip.watch.scores.criteria import stream_of
 from stillskip.watch.state_store import AlertStateStore
 from stillskip.watch.tail import Tail
 

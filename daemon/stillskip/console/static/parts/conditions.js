@@ -14,7 +14,7 @@ export class Conditions {
     Object.assign(this, { others, changed, all: watch.all ?? [], settled: Promise.resolve() });
     this.looksFor = input({ maxlength: 4000, value: watch.looks_for, onchange: changed });
     this.negate = input({ type: "checkbox", checked: Boolean(watch.negate), onchange: changed });
-    [this.list, this.problem] = [h("div.stack"), h("p.error", { role: "alert", hidden: true })];
+    [this.list, this.problem] = [h("div.stack"), h("p.refusal", { role: "alert", hidden: true })];
     const hint = "This is what the model is asked. It looks at the whole picture, or else the zone.";
     this.root = h(
       "div.stack",

@@ -83,7 +83,11 @@ export class Trial {
 
   #wanted() {
     const { question, zone, choices, conditions } = this.asked();
-    const scored = { ...conditions, all: conditions.all && JSON.stringify(conditions.all), threshold: choices.length ? null : this.given };
+    const scored = {
+      ...conditions,
+      all: conditions.all && JSON.stringify(conditions.all),
+      threshold: choices.length ? null : this.given,
+    };
     const given = Object.fromEntries(Object.entries(scored).filter(([, value]) => value != null));
     const until = now();
     const since = until - this.range.value * 1000;

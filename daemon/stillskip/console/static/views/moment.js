@@ -20,7 +20,7 @@ function missedBy(visit, camera, ms) {
     await send("POST", cameraPath(camera, "watches", watch.id, "missed"), { time_ns: toNs(ms) });
     toast("Marked as missed. Open the watch to tune it.");
   }
-  const button = (watch) => action(`Missed by ${watchTitle(watch)}`, () => mark(watch));
+  const button = (watch) => action(`Missed by ${watchTitle(watch)}`, () => mark(watch), "plain.long");
   const show = (watches) => fill(root, watches.filter((each) => !each.choices).map(button));
   call(cameraPath(camera, "watches"), visit).then(show, () => root.remove());
   return root;

@@ -43,7 +43,11 @@ function removal(path) {
 
 function editor(visit, camera, stored, presets) {
   const others = camera.watch.filter((each) => each.name && each.id !== stored?.id && !each.choices);
-  const offered = { zones: Object.keys(camera.zones ?? {}), presets: presets.questions, others: others.map((each) => each.name) };
+  const offered = {
+    zones: Object.keys(camera.zones ?? {}),
+    presets: presets.questions,
+    others: others.map((each) => each.name),
+  };
   const fields = new WatchFields(stored ?? {}, offered, () => trial.scores.reload());
   const trial = new Trial(visit, camera.name, () => fields.asked(), stored?.threshold ?? presets.threshold);
   const path = cameraPath(camera.name, "watches", ...(stored ? [stored.id] : []));
@@ -92,7 +96,13 @@ function editor(visit, camera, stored, presets) {
     h(
       "div.stack",
       h("section.card", h("h2", "On recent video"), trial.root),
-      stored && !stored.choices && h("section.card", h("h2", "Learning"), tuning(visit, path, (to) => trial.learn(to))),
+      stored &&
+        !stored.choices &&
+        h(
+          "section.card",
+          h("h2", "Learning"),
+          tuning(visit, path, (to) => trial.learn(to)),
+        ),
     ),
   );
 }

@@ -1,6 +1,6 @@
 """From the model's readings of a frame to a watch's score, with its conditions and all that people have taught it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from stillskip.config import RAISE_AT, Watch
@@ -9,13 +9,14 @@ from stillskip.incidents.marks import Mark, Taught, Topic
 from stillskip.llm.scoring import Question, is_small, logit, probability
 from stillskip.records import Reading, Record
 from stillskip.watch.alert_state import CLEAR_SHARE, digest
-from stillskip.watch.criteria import Criteria, Criterion, criteria_of
+from stillskip.watch.scores.criteria import Criteria, Criterion, criteria_of
 from stillskip.watch.steps import TokenFrame, WatchedStep
 
 QUIETED = "marked wrong"
 """The scorer of a step that a watch was kept quiet for. Its score is stored as 0."""
 _SURER = 1.5  # log-odds by which a score may be above the wrong ones
 
+Readings = Mapping[Question, Reading | None]
 Elsewhere = Callable[[str | None, Question, WatchedStep], TokenFrame | None]
 """The frame that another zone of the camera had at a step, with its reading. It may raise `Undecided`."""
 
@@ -25,7 +26,7 @@ class Scored(NamedTuple):
 
     reading: Reading | None
     scorer: str
-    unwatched: str | None = None  # the cause, if it has no reading for one of its own
+    unwatched: str | None = None  # why it has no reading, where its own frame is not the cause
 
 
 def negated(score: float) -> float:
@@ -93,11 +94,8 @@ class WatchScorer:
         marks = self._taught().marks_on(topic) if topic else []
         return any(not each.is_event for each in marks) and is_known_to_be_wrong(marks, self.scene(picture), score)
 
-    def _of_part(self, watch: Watch, part: Criterion, picture: TokenFrame, is_blind: bool) -> Reading | None:
+    def _of_part(self, watch: Watch, part: Criterion, picture: TokenFrame, score: float, is_blind: bool) -> float:
         """On the watch's own scale, where the part's threshold lies at the watch's."""
-        score = picture.readings[part.question]
-        if not isinstance(score, float):
-            return score
         if part.negate:  # that nobody can be seen in a black picture says nothing
             score = 0.0 if is_blind else negated(score)
         if self._is_quieted(part.member, picture, score):
@@ -106,7 +104,7 @@ class WatchScorer:
         shift = logit(watch.threshold or RAISE_AT) - logit(own_threshold)
         return round(probability(logit(score) + shift) if shift else score, 4)
 
-    def _weakest(self, watch: Watch, step: WatchedStep) -> Scored:
+    def _weakest(self, watch: Watch, step: WatchedStep, readings: Readings) -> Scored:
         """Other zones are looked at only while all else holds."""
         parts = sorted(self.criteria(watch).parts, key=lambda part: part.zone != watch.zone)
         clears_below = self.threshold(watch, step.picture.record) * CLEAR_SHARE
@@ -117,17 +115,16 @@ class WatchScorer:
                 break
             if (picture := step.picture if is_own else self._elsewhere(part.zone, part.question, step)) is None:
                 return Scored(None, name, "other_zone")
-            score = self._of_part(watch, part, picture, step.blind in ("black", "covered"))
-            if not isinstance(score, float):
-                return Scored(score, name)
-            scores.append(score)
+            reading = (readings if is_own else picture.readings)[part.question]
+            if not isinstance(reading, float):
+                return Scored(reading, name)
+            scores.append(self._of_part(watch, part, picture, reading, step.blind in ("black", "covered")))
         return Scored(min(scores), name) if scores else Scored(None, name, "question")
 
-    def score(self, watch: Watch, step: WatchedStep, known: Reading | None) -> Scored:
+    def score(self, watch: Watch, step: WatchedStep, readings: Readings, known: Reading | None) -> Scored:
         """`known` is a stored reading, which need not be made again. Such a one comes back without a scorer."""
-        scored = self._weakest(watch, step) if known is None else Scored(known, "")
+        scored = self._weakest(watch, step, readings) if known is None else Scored(known, "")
         reading, clears_below = scored.reading, self.threshold(watch, step.picture.record) * CLEAR_SHARE
-        is_high = isinstance(reading, float) and reading >= clears_below
-        if is_high and self._is_quieted(self.criteria(watch).topic, step.picture, float(reading or 0)):
-            return Scored(0.0, QUIETED)
-        return scored
+        if not isinstance(reading, float) or reading < clears_below:
+            return scored
+        return Scored(0.0, QUIETED) if self._is_quieted(self.criteria(watch).topic, step.picture, reading) else scored

@@ -1,0 +1,1 @@
+"""From a watch's settings and the model's readings to its score for each step."""
