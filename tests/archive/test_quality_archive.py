@@ -50,7 +50,7 @@ def test_a_live_visit_reaches_each_sink_with_a_picture_of_it(own, tmp_path, medi
     up = own(Console(tmp_path, "up", f"room={mediamtx.url()}", f"yard={mediamtx.url('yard')}", mqtt=broker.url))
     watch = {"preset": "person", "webhook": hook.url, "notify": [f"ntfy://127.0.0.1:{ntfy.port}/room"]}
     assert up.http("POST", "/api/cameras/room/watches", watch)[0] == 201
-    assert up.http("POST", "/api/cameras/yard/watches", {"preset": "vehicle"})[0] == 201
+    assert up.http("POST", "/api/cameras/yard/watches", {"question": "Did a vehicle come up the lane?"})[0] == 201
     until(lambda: up.get("/api/overview")["states"] == {"offline": 2}, 1800, up.text)
     until(lambda: up.get("/api/overview")["roles"] == {"worker": 1, "archiver": 1}, 600, up.text)
     own(Camera(tmp_path, shared("footage/room.mp4"), mediamtx.url()))
@@ -63,7 +63,11 @@ def test_a_live_visit_reaches_each_sink_with_a_picture_of_it(own, tmp_path, medi
     assert (np.abs(pixels_of(judged).astype(int) - empty).max(2) > 40).mean() > 0.005
     first = until(lambda: (found := up.get(f"/api/incidents/{raised['incident']}"))["sentence"] and found, 180)
     print(first["sentence"])
-    assert re.search(r"man|person|woman|boy|girl", first["sentence"])
+    assert first["sentence"] == "A person can be seen."
+    answer = up.http(
+        "POST", "/api/questions", {"question": "Did a guest turn up?", "cameras": ["room"], "budget": 256}
+    )[1]
+    assert b"Yes" in answer
     assert until(lambda: up.get("/api/search?q=a+person&camera=room"), 120)
     family = [parent := psutil.Process(up.process.pid), *parent.children(recursive=True)]
     print({" ".join(each.cmdline()[2:5]): each.memory_full_info().pss // 10**6 for each in family}, "MB")

@@ -55,3 +55,24 @@ def write_clips(path, part, questions=None):
         watch["question"] = (questions or {}).get(watch["name"], watch["question"])
     path.write_text(tomli_w.dumps(labels))
     return path
+
+
+WITHOUT_RECIPES = {
+    "person": "Is there a human in this image?",
+    "vehicle": "Is there a motor vehicle in this image?",
+    "animal": "Is there a creature in this image?",
+    "fire": "Is there smoke in this image?",
+    "down": "Is there a person lying on the floor in this image?",
+    "fight": "Is there a brawl in this image?",
+    "parcel": "Is there a package in this image?",
+    "helmet": "Is there a helmet in this image?",
+}
+
+
+def write_stills_without_recipes(path, part):
+    """With plain forms that are no preset's, as a question about anything else would be."""
+    rows = [row for row in still_rows(part) if row["category"] in WITHOUT_RECIPES]
+    watches = [{"name": name, "question": text, "looks_for": text} for name, text in WITHOUT_RECIPES.items()]
+    stills = [{"file": row["file"], "answers": {row["category"]: row["answer"] == "yes"}} for row in rows]
+    path.write_text(tomli_w.dumps({"watch": watches, "still": stills}))
+    return path

@@ -107,14 +107,15 @@ def test_everyday_questions_are_right(tmp_path):
 
 
 def test_scenes_that_nothing_was_tuned_on(tmp_path):
-    for path, least in (
-        (labelled.write_stills(tmp_path / "stills.csv", labelled.still_rows("aside")), 0.85),
-        (labelled.write_clips(tmp_path / "clips.toml", "aside"), 0.95),
+    for path, least, most_false in (
+        (labelled.write_stills(tmp_path / "stills.csv", labelled.still_rows("aside")), 0.85, 0.03),
+        (labelled.write_clips(tmp_path / "clips.toml", "aside"), 0.95, 0.03),
+        (labelled.write_stills_without_recipes(tmp_path / "own.toml", "aside"), 0.85, 0.05),
     ):
         *figures, total = lines(cli("eval", path, "--json", timeout=3000))
         print(*(each for each in figures if each["type"] in ("watch", "size")), total, sep="\n")
         assert total["found"] >= least * total["events"]
-        assert total["false_alarms"] <= 0.03 * total["empty_pairs"]
+        assert total["false_alarms"] <= most_false * total["empty_pairs"]
 
 
 def test_a_small_walker_is_found_through_a_zone_and_only_there(tmp_path):

@@ -68,10 +68,12 @@ class _Row(Strict):
 def _csv_rows(path: Path) -> list[_Row]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = csv.DictReader(file, skipinitialspace=True)
-            names = lines.fieldnames = [name.strip().lower() for name in lines.fieldnames or ()]
+            delimiter = max(",;\t", key=file.readline().count)
+            file.seek(0)
+            lines = csv.DictReader(file, delimiter=delimiter, skipinitialspace=True)
+            names = lines.fieldnames = ["_".join(name.lower().split()) for name in lines.fieldnames or ()]
             if not {"file", "question", "answer"} <= set(names):
-                raise ConfigError(f"{path} must begin with the columns file, question and answer, separated by commas")
+                raise ConfigError(f"{path} must begin with a line that names the columns file, question and answer")
             rows = []
             for line in lines:
                 if None in line:

@@ -51,7 +51,7 @@ def plain_answer(
     backend: Backend, interpreter: Interpreter, clips: Sequence[Record], question: str, max_tokens: int
 ) -> Iterator[str]:
     frames, words = single_frames(clips), words_of(question)
-    if phrasebook().general.issuperset(words):
+    if phrasebook().general.issuperset(words) or words[0] == "describe":
         yield facts_about(backend, frames) or NOTHING
         return
     timeless = " ".join(each for each in question.split() if phrasebook().times.isdisjoint(words_of(each)))
