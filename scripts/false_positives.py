@@ -16,6 +16,7 @@ from rig.product import cli, lines
 from rig.servers import Redis
 from stillskip import Reader
 from stillskip.incidents import Scene
+from stillskip.incidents.scenes import ALIKE
 from stillskip.watch.steps import StepBuilder
 
 CLIPS = ["room", "car-park", "wind"]
@@ -46,7 +47,7 @@ def measure(reader, clip):
         "frames": [len(quiet), len(eventful)],
         "quiet_pairs_within": {limit: round(float((again <= limit).mean()), 2) for limit in LIMITS},
         "quiet_covered_by_four": round(
-            float(np.mean([each.is_made_of(marked) for marked in fours for each in quiet])), 2
+            float(np.mean([each.distance(marked) <= ALIKE for marked in fours for each in quiet])), 2
         ),
         "nearest_event": round(min(each.distance(quiet) for each in eventful), 2),
     }

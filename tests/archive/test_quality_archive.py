@@ -1,7 +1,6 @@
 """`make test-quality`: search, and `up` from a live camera to each sink, with the default models on real footage."""
 
 import json
-import re
 
 import numpy as np
 import psutil

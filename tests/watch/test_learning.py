@@ -13,16 +13,18 @@ from rig.basics import until
 from rig.product import Console, cli, lines
 from rig.site import scoring
 from rig.watching import QUESTION
-from stillskip.config import RAISE_AT
+from stillskip.config import RAISE_AT, Watch
 from stillskip.incidents import Scene
 from stillskip.incidents.marks import Mark
 from stillskip.records import Span
 from stillskip.records.scores import newest_readings
 from stillskip.watch.learning.fitting import Figures, before_and_after, fitted_threshold, lowest_threshold
+from stillskip.watch.scores.criteria import criteria_of
 from stillskip.watch.scores.scorer import is_known_to_be_wrong
 
 KEY = {"STILLSKIP_FLEET_KEY": "k" * 20}
 SCORES = st.floats(0.001, 0.999)
+PERSON = criteria_of(None, Watch(preset="person"))
 LOOKS = np.random.default_rng(0).integers(-127, 127, (8, 128)).astype(np.int8)
 
 
@@ -52,21 +54,36 @@ def test_a_fit_is_never_worse_and_never_passes_the_default(marked, given_thresho
 
 @given(st.lists(st.tuples(SCORES, st.integers(0, 6), st.integers(0, 6)), max_size=12), SCORES, st.integers(0, 6))
 def test_no_marks_hide_a_frame_with_anything_new(wrong, score, known):
-    assert not is_known_to_be_wrong([mark(False, *each) for each in wrong], scene_of(known, 7), score)
+    assert not is_known_to_be_wrong(PERSON, [mark(False, *each) for each in wrong], scene_of(known, 7), score)
 
 
 def test_wrong_marks_add_up_and_give_way_to_a_surer_score_or_a_true_mark():
     marks = [mark(False, 0.75, 0, 1), mark(False, 0.72, 2, 3)]
-    assert [is_known_to_be_wrong(marks, scene_of(0, 3), score) for score in (0.7, 0.9, 0.97)] == [True, True, False]
-    assert not is_known_to_be_wrong(marks, scene_of(1, 0), 0.7)
-    assert not is_known_to_be_wrong([*marks, mark(True, None, 0, 3)], scene_of(0, 3), 0.7)
-    assert not is_known_to_be_wrong(marks, Scene("another model", LOOKS[[0, 1]]), 0.7)
+    assert [is_known_to_be_wrong(PERSON, marks, scene_of(0, 3), score) for score in (0.7, 0.9, 0.97)] == [
+        True,
+        True,
+        False,
+    ]
+    assert not is_known_to_be_wrong(PERSON, marks, scene_of(1, 0), 0.7)
+    assert not is_known_to_be_wrong(PERSON, [*marks, mark(True, None, 0, 3)], scene_of(0, 3), 0.7)
+    assert not is_known_to_be_wrong(PERSON, marks, Scene("another model", LOOKS[[0, 1]]), 0.7)
+
+
+@pytest.mark.parametrize("watch", [{"preset": "person", "negate": True}, {"question": "Is the shelf empty?"}])
+def test_the_empty_parts_of_wrong_marks_do_not_hide_an_absence(watch):
+    criteria, marks = criteria_of(None, Watch(**watch)), [mark(False, 0.8, 5, 1), mark(False, 0.8, 0, 6)]
+    assert [is_known_to_be_wrong(criteria, marks, scene_of(*each), 0.8) for each in ((0, 1), (5, 1))] == [False, True]
+
+
+def test_a_wrong_mark_hides_nothing_that_depends_on_another_zone():
+    criteria = criteria_of(None, Watch(preset="door_open", zone="door", all=[{"preset": "person", "zone": "desk"}]))
+    assert not is_known_to_be_wrong(criteria, [mark(False, 0.8, 0, 1)], scene_of(0, 1), 0.8)
 
 
 def test_figures_are_of_marks_that_were_left_out():
-    assert before_and_after([mark(True, 0.9), mark(True, 0.3)], RAISE_AT, 0.01) == (Figures(1, 0.5), Figures(1, 0.5))
+    assert before_and_after(PERSON, [mark(True, 0.9), mark(True, 0.3)], 0.01) == (Figures(1, 0.5), Figures(1, 0.5))
     marks = [mark(True, 0.9), mark(True, 0.3), mark(True, 0.35), mark(False, 0.8, 0), mark(False, 0.8, 0)]
-    assert before_and_after(marks, RAISE_AT, 0.01) == (Figures(0.33, 0.33), Figures(1, 1))
+    assert before_and_after(PERSON, marks, 0.01) == (Figures(0.33, 0.33), Figures(1, 1))
 
 
 def test_a_missed_moment_that_scores_like_the_empty_scene_does_not_make_it_raise_for_ever():

@@ -10,7 +10,7 @@ import numpy as np
 from stillskip.records import Record, distances
 
 _DIMENSIONS = 128
-_ALIKE = 0.15  # a cosine distance; docs/performance.md says how it was chosen
+ALIKE = 0.15  # a `distance`; docs/performance.md says how it was chosen
 
 
 @cache
@@ -42,12 +42,8 @@ class Scene:
         return cls(revision, np.frombuffer(cells, np.int8).reshape(-1, _DIMENSIONS))
 
     def distance(self, others: Sequence["Scene"]) -> float:
-        """Of the cell that differs most from the same cell of all the others."""
+        """Of the cell that is furthest from that cell in all the others. So whatever is new counts, however small."""
         comparable = [each for each in others if (each.revision, each.cells.shape) == (self.revision, self.cells.shape)]
         if not comparable:
             return 2
         return float(np.min([distances(self.cells, each.cells) for each in comparable], 0).max())
-
-    def is_made_of(self, others: Sequence["Scene"]) -> bool:
-        """*Every* cell must be like theirs, so whatever is new in it counts, however small."""
-        return self.distance(others) <= _ALIKE

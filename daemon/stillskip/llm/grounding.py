@@ -41,7 +41,7 @@ class ObjectKind:
         return f"No {self.name} can be seen."
 
 
-KINDS = (
+_THINGS = (
     ObjectKind(
         "person",
         PRESETS["person"],
@@ -52,6 +52,9 @@ KINDS = (
     ObjectKind("animal", PRESETS["animal"], "animal|dog|cat|bird|horse|cow|deer|fox|bear|squirrel|pet"),
     ObjectKind("fire", PRESETS["fire"], r"fire(?! (?:hydrant|truck|escape|extinguisher))|flame|smoke|burning"),
     ObjectKind("weapon", "Is there a weapon in this image?", "weapon|gun|rifle|pistol|knife"),
+)
+KINDS = (
+    *_THINGS,
     ObjectKind("child", "Is there a child in this image?", "child(?:ren)?|boy|girl|kid|baby|toddler"),
     ObjectKind(
         "accident", "Is there an accident in this image?", "accident|collision|crash(?:e[sd]|ing)?|collid(?:e|ed|ing)"
@@ -98,7 +101,7 @@ def claims(sentence: str, question: str = "") -> list[ObjectKind]:
     if denial and affirmed is sentence:
         return []
     named = [kind for kind in KINDS if kind.is_in(affirmed)]
-    presumed = [kind for kind in KINDS if kind.is_in(question)]
+    presumed = [kind for kind in _THINGS if kind.is_in(question)]
     # Of "a person or a car", the answer says itself which it was.
     return named + (presumed if len(presumed) == 1 else [])
 
@@ -107,9 +110,8 @@ def checked(pieces: Iterable[str], question: str, is_there: Callable[[ObjectKind
     """Word by word, up to the first that claims what is not there: the rest would build on it."""
     said = False
     for phrase, sentence in _in_phrases(pieces):
-        if missing := next(
-            (kind for kind in claims(sentence, question if sentence else "") if not is_there(kind)), None
-        ):
+        claimed = claims(sentence, question) if sentence else []
+        if missing := next((kind for kind in claimed if not is_there(kind)), None):
             if phrase != sentence:
                 yield " ..."
             if not said or phrase != sentence or missing.is_in(question):

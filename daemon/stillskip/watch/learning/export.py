@@ -21,7 +21,7 @@ def _condition(part: Criterion) -> Table:
 def export_marks(teacher: Teacher, folder: Path) -> tuple[int, int]:
     """Returns how many it has written, and how many have no picture any more. The pictures are masked as of now."""
     watch, parts, incidents = teacher.watch, teacher.criteria.parts, teacher.incidents
-    if any(part.zone != watch.zone for part in parts):
+    if not teacher.criteria.is_in_one_zone:
         raise ConfigError("a still shows one zone, and that watch has conditions in several")
     if (folder / LABELS).exists():
         raise ConfigError(f"{folder / LABELS} exists already; name another folder")

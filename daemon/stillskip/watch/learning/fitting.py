@@ -12,6 +12,7 @@ from stillskip.config import RAISE_AT
 from stillskip.incidents.marks import Mark
 from stillskip.llm.scoring import logit, probability
 from stillskip.records import Span
+from stillskip.watch.scores.criteria import Criteria
 from stillskip.watch.scores.scorer import is_known_to_be_wrong
 
 _MARGIN = 1.0  # log-odds between a threshold that has moved and the mark that moved it, if there is room
@@ -63,16 +64,16 @@ def fitted_threshold(marks: Sequence[Mark], given: float, lowest: float = _LOWES
     return given if best == start else round(probability(best), 4)
 
 
-def _is_raised(mark: Mark, others: Sequence[Mark], threshold: float) -> bool:
+def _is_raised(criteria: Criteria, mark: Mark, others: Sequence[Mark], threshold: float) -> bool:
     if mark.score is None or mark.score < threshold:
         return False
-    return not (mark.cells and is_known_to_be_wrong(others, mark.cells, mark.score))
+    return not (mark.cells and is_known_to_be_wrong(criteria, others, mark.cells, mark.score))
 
 
-def before_and_after(marks: Sequence[Mark], given: float, lowest: float) -> tuple[Figures, Figures]:
+def before_and_after(criteria: Criteria, marks: Sequence[Mark], lowest: float) -> tuple[Figures, Figures]:
     """After, each mark is judged by a watch that has learned from all but that one."""
-    after = []
+    given, after = criteria.watch.threshold or RAISE_AT, []
     for mark in marks:
         others = [each for each in marks if each is not mark]
-        after.append(_is_raised(mark, others, fitted_threshold(others, given, lowest)))
-    return Figures.of(marks, [_is_raised(mark, (), given) for mark in marks]), Figures.of(marks, after)
+        after.append(_is_raised(criteria, mark, others, fitted_threshold(others, given, lowest)))
+    return Figures.of(marks, [_is_raised(criteria, mark, (), given) for mark in marks]), Figures.of(marks, after)

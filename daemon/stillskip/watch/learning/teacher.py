@@ -98,7 +98,7 @@ class Teacher:
         lesson, lowest = self._lesson(), lowest_threshold(self._spans() if marks else ())
         right, wrong, missed = (sum(each.verdict == kind for each in marks) for kind in ("right", "wrong", "missed"))
         learned, fitted = lesson.threshold if lesson else None, fitted_threshold(marks, given, lowest)
-        return Tuning(right, wrong, missed, given, learned, fitted, *before_and_after(marks, given, lowest))
+        return Tuning(right, wrong, missed, given, learned, fitted, *before_and_after(self.criteria, marks, lowest))
 
     def _store(self, lesson: Lesson | None) -> Tuning:
         part = self.criteria.topic.lesson_part

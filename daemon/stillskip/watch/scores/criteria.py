@@ -6,11 +6,14 @@ from functools import cached_property, lru_cache
 
 from stillskip.config import Condition, Watch
 from stillskip.config.checks import named_in_all
+from stillskip.config.watch import PRESETS
 from stillskip.errors import ConfigError, ModelError, QuestionRefused
 from stillskip.incidents.marks import Topic
 from stillskip.llm.scoring import Question
 from stillskip.llm.understanding import Interpreter, understood
 from stillskip.records.scores import scores_stream
+
+_IS_THERE = ("Is there a", "Are there any")
 
 
 @lru_cache(1024)
@@ -26,7 +29,7 @@ class Criterion:
     negate: bool
     zone: str | None
     threshold: float | None
-    member: Topic | None = None  # of the other watch that it comes from, whose marks and lesson count here too
+    member: "Criteria | None" = None  # the other watch that it comes from, whose marks and lesson count here too
 
     def __str__(self) -> str:
         return "not: " * self.negate + self.question.text
@@ -49,6 +52,18 @@ class Criteria:
     def in_force(self) -> Watch:
         """With any duration that its question names."""
         return self.watch.model_copy(update={"least_s": self.least_s})
+
+    @cached_property
+    def is_in_one_zone(self) -> bool:
+        return all(part.zone == self.watch.zone for part in self.parts)
+
+    @cached_property
+    def is_about_presence(self) -> bool:
+        """Whether its events are surely something that appears, and not something gone, as for an empty shelf."""
+        return all(
+            not part.negate and (part.question.text in PRESETS.values() or part.question.text.startswith(_IS_THERE))
+            for part in self.parts
+        )
 
     @cached_property
     def own_questions(self) -> list[Question]:
@@ -83,8 +98,6 @@ def criteria_of(interpreter: Interpreter | None, watch: Watch, others: Sequence[
         return Criteria(watch, own.least_s, (), str(error))
     parts = list(own.parts)
     for member in members:
-        parts += [
-            Criterion(each.question, each.negate, each.zone, each.threshold, member.topic) for each in member.parts
-        ]
+        parts += [Criterion(each.question, each.negate, each.zone, each.threshold, member) for each in member.parts]
     problem = next(filter(None, (each.problem for each in (own, *members))), None)
     return Criteria(watch, own.least_s, tuple(parts), problem)

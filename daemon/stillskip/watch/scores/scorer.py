@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from stillskip.config import RAISE_AT, Watch
 from stillskip.incidents import Scene
-from stillskip.incidents.marks import Mark, Taught, Topic
+from stillskip.incidents.marks import Mark, Taught
+from stillskip.incidents.scenes import ALIKE
 from stillskip.llm.scoring import Question, is_small, logit, probability
 from stillskip.records import Reading, Record
 from stillskip.watch.alert_state import CLEAR_SHARE, digest
@@ -34,14 +35,18 @@ def negated(score: float) -> float:
     return probability(logit(RAISE_AT) + logit(RAISE_AT * CLEAR_SHARE) - logit(score))
 
 
-def is_known_to_be_wrong(marks: Sequence[Mark], scene: Scene, score: float) -> bool:
-    """Only if the frame holds nothing but what wrong marks have shown, so that no new kind of event can be."""
-    wrong = [each.cells for each in marks if each.cells and not each.is_event and each.score is not None]
-    surest = max((each.score or 0 for each in marks if not each.is_event), default=0)
-    if not scene.is_made_of(wrong) or logit(score) > logit(surest) + _SURER:
+def is_known_to_be_wrong(criteria: Criteria, marks: Sequence[Mark], scene: Scene, score: float) -> bool:
+    """Only if the frame holds nothing but what wrong marks have shown, so that no new kind of event can be.
+
+    For an absence, one mark must show all of it: the empty parts of several would add up to the event itself.
+    """
+    wrong = [each.cells for each in marks if each.cells and not each.is_event]
+    if not wrong or not criteria.is_in_one_zone:  # a scene says nothing of another zone
         return False
+    distance = scene.distance(wrong) if criteria.is_about_presence else min(scene.distance([each]) for each in wrong)
     nearest_event = min((scene.distance([each.cells]) for each in marks if each.cells and each.is_event), default=2)
-    return scene.distance(wrong) < nearest_event
+    surest = max(each.score or 0 for each in marks if not each.is_event)
+    return distance <= ALIKE and distance < nearest_event and logit(score) <= logit(surest) + _SURER
 
 
 class WatchScorer:
@@ -72,33 +77,36 @@ class WatchScorer:
             self._last = picture, Scene.of(picture.record, picture.step)
         return self._last[1]
 
-    def _threshold(self, topic: Topic | None, given: float | None, record: Record) -> float:
-        lesson = self._taught().lesson_on(topic, given) if topic else None
+    def _threshold(self, criteria: Criteria | None, given: float | None, record: Record) -> float:
+        lesson = self._taught().lesson_on(criteria.topic, given) if criteria else None
         return lesson.threshold if lesson and lesson.revision in (None, record.meta["revision"]) else given or RAISE_AT
 
     def threshold(self, watch: Watch, record: Record) -> float:
-        return self._threshold(self.criteria(watch).topic, watch.threshold, record)
+        return self._threshold(self.criteria(watch), watch.threshold, record)
 
     def name(self, watch: Watch, model_scorer: str) -> str:
         """The same only for stored scores that it would give again."""
         criteria, taught = self.criteria(watch), self._taught()
         members = [
-            (taught.lesson_on(part.member, part.threshold), [mark.part for mark in taught.marks_on(part.member)])
+            (
+                taught.lesson_on(part.member.topic, part.threshold),
+                [mark.part for mark in taught.marks_on(part.member.topic)],
+            )
             for part in criteria.parts
             if part.member
         ]
         others = [(part.zone, part.threshold) for part in criteria.parts] if len(criteria.parts) > 1 else []
         return f"{model_scorer}, {digest(criteria.topic.looks_for, others, members)[:8]}"
 
-    def _is_quieted(self, topic: Topic | None, picture: TokenFrame, score: float) -> bool:
-        marks = self._taught().marks_on(topic) if topic else []
-        return any(not each.is_event for each in marks) and is_known_to_be_wrong(marks, self.scene(picture), score)
+    def _is_quieted(self, criteria: Criteria, picture: TokenFrame, score: float) -> bool:
+        marks = self._taught().marks_on(criteria.topic)
+        return bool(marks) and is_known_to_be_wrong(criteria, marks, self.scene(picture), score)
 
     def _of_part(self, watch: Watch, part: Criterion, picture: TokenFrame, score: float, is_blind: bool) -> float:
         """On the watch's own scale, where the part's threshold lies at the watch's."""
         if part.negate:  # that nobody can be seen in a black picture says nothing
             score = 0.0 if is_blind else negated(score)
-        if self._is_quieted(part.member, picture, score):
+        if part.member and self._is_quieted(part.member, picture, score):
             return 0.0
         own_threshold = self._threshold(part.member, part.threshold, picture.record)
         shift = logit(watch.threshold or RAISE_AT) - logit(own_threshold)
@@ -127,4 +135,4 @@ class WatchScorer:
         reading, clears_below = scored.reading, self.threshold(watch, step.picture.record) * CLEAR_SHARE
         if not isinstance(reading, float) or reading < clears_below:
             return scored
-        return Scored(0.0, QUIETED) if self._is_quieted(self.criteria(watch).topic, step.picture, reading) else scored
+        return Scored(0.0, QUIETED) if self._is_quieted(self.criteria(watch), step.picture, reading) else scored
