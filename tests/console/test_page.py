@@ -264,12 +264,13 @@ def test_a_watch_is_tested_as_it_is_typed_and_shows_its_trouble(page, own, redis
     assert [len(hook.taken) for hook in (first, second)] == [2, 1]
 
 
-def test_a_question_is_shown_in_its_plain_form_and_a_watch_is_tuned(page, own, site, reader, engine, tmp_path):
+def test_a_question_is_shown_in_its_plain_form_and_a_watch_is_tuned(page, own, site, worker, reader, engine, tmp_path):
     engine.probability = lambda row, text: row[0]
     empty = scoring(0.03, 0)
-    site.store({}).play(empty).start().settle(reader).play(scoring(0.97, 1), empty, scoring(0.4, 2), empty).settle(
-        reader
-    )
+    site.store({}).play(empty)
+    # A process of its own, as this one's delivery threads may be older than the page's network namespace.
+    worker("--fleet", "f", STILLSKIP_FLEET_KEY="k" * 20)
+    site.settle(reader).play(scoring(0.97, 1), empty, scoring(0.4, 2), empty).settle(reader)
     console = own(Console(tmp_path, "serve", redis=site.settings["redis"], fleet="f", fleet_key="k" * 20))
     enter(page, console, "watches/new%3Fcamera=cam")
     page.get_by_label("Question").fill("Is that my neighbour?")

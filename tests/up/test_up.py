@@ -92,7 +92,7 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restore(
     page.goto(f"{up.url}/#/incidents")
     expect(page.locator("article").last).to_contain_text("person")
     until(lambda: page.request.get(f"{up.url}/api/system").json()["archivers"], 180, up.text)
-    until(lambda: page.request.get(f"{up.url}/api/search?q=ball").ok, 180)
+    until(lambda: (found := page.request.get(f"{up.url}/api/search?q=ball")).ok and found.json(), 180, up.text)
     press(page, "Search")
     page.get_by_label("Words").fill("a ball")
     page.keyboard.press("Enter")
