@@ -9,7 +9,7 @@ from typing import Any
 
 from stillskip.bench.labels import Labelled, LabelledClip, LabelledStill, Labels, Times, label_of
 from stillskip.bench.player import Player, Result
-from stillskip.config import RAISE_AT, Config, Settings, Watch
+from stillskip.config import Config, Settings, Watch
 from stillskip.llm import scoring
 from stillskip.llm.backends import Backends
 from stillskip.llm.understanding import Interpreter
@@ -128,7 +128,7 @@ class Evaluation:
         asked = [watch for watch in self._labels.watches if label_of(watch) in still.answers]
         for watch, outcome in self._outcomes(still, result, asked).items():
             score = next(float(span.reading) for stream, span in outcome.spans if stream == stream_of(watch))
-            is_yes, raised = still.answers[label_of(watch)], int(score >= (watch.threshold or RAISE_AT))
+            is_yes, raised = still.answers[label_of(watch)], int(score >= watch.raises_at)
             counted = Tally(1, raised) if is_yes else Tally(0, 0, raised, [], 1, raised)
             yield {"type": "still", "still": str(still.file), "score": score} | self._count(still, watch, counted)
 

@@ -93,6 +93,11 @@ class Condition(Strict):
         return default_name | values | {"question": PRESETS[preset]}
 
     @property
+    def raises_at(self) -> float:
+        """Its own threshold, whatever it may have learned."""
+        return self.threshold or RAISE_AT
+
+    @property
     def plain_question(self) -> str:
         """What the model is asked."""
         return self.looks_for or self.question

@@ -18,7 +18,7 @@ class Topic(NamedTuple):
 
     question: str
     zone: str | None
-    looks_for: str | None  # with all its conditions. None in the marks of releases that stored none.
+    looks_for: str  # with all its conditions
 
     @property
     def lesson_part(self) -> str:
@@ -37,7 +37,7 @@ class Mark(StoredJson):
     time_ns: int
     by: str
     name: str | None = None
-    looks_for: str | None = None
+    looks_for: str | None = None  # releases before this field stored none
     missed: bool = False
     scene: str | None = None  # in base64
 

@@ -17,7 +17,7 @@ from stillskip.llm import captions, scoring
 from stillskip.llm.ask import RangeQuestion
 from stillskip.llm.backends import Backends
 from stillskip.llm.understanding import Interpreter
-from stillskip.records import Reader, RedisStore, single_frame
+from stillskip.records import Reader, RedisStore, single_frame, step_shown_at
 from stillskip.records.archive import archive_name, is_archive
 from stillskip.runtime import log
 
@@ -60,7 +60,7 @@ class Answerer:
         for record in filterfalse(self._masks().withhold_record, records):
             with suppress(RecordError):
                 whole = self._reader.resolve(record)
-                step = whole.grid[0] - 1 if record.still else record.nearest_step(time_ns)
+                step = step_shown_at(record, whole, time_ns)
                 score = scoring.read(self._backends.for_record(whole), single_frame(whole, step), [question])[question]
         yield {"score": score}
 

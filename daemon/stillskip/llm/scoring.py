@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -58,6 +59,11 @@ class Calibration:
     template: str = SHORT_ANSWER
     least_control: float = -math.inf
     recipes: Mapping[str, Sequence[Check]] = field(default_factory=dict)  # their edges take the place of all biases
+
+    @cached_property
+    def name(self) -> str:
+        recipes = f", recipes {blake3(repr(self.recipes).encode()).hexdigest(2)}" if self.recipes else ""
+        return f"edge {self.edge:.2f}, gain {self.gain:.2f}{recipes}"
 
     def of_margin(self, margin: float) -> float:
         """The score of evidence that is so far above its edge."""
@@ -111,9 +117,7 @@ def runs_small_model(backend: Backend) -> bool:
 
 
 def scorer_name(backend: Backend) -> str:
-    calibration = _calibration(backend)
-    recipes = f", recipes {blake3(repr(calibration.recipes).encode()).hexdigest(2)}" if calibration.recipes else ""
-    return f"{backend.name}, edge {calibration.edge:.2f}, gain {calibration.gain:.2f}{recipes}"
+    return f"{backend.name}, {_calibration(backend).name}"
 
 
 _prior_odds: WeakKeyDictionary[Backend, dict[str, float]] = WeakKeyDictionary()
@@ -159,8 +163,9 @@ def scores(backend: Backend, frame: Record, questions: Sequence[str]) -> list[fl
     """Of yes/no questions in their plain form, in one pass."""
     calibration = _calibration(backend)
     asked = list(dict.fromkeys(each for question in questions for each in _needed_for(calibration, question)))
-    answers = backend.first_tokens([frame], [calibration.template.format(each) for each in asked])
-    found = [_score(backend, question, dict(zip(asked, answers, strict=True))) for question in questions]
+    prompts = [calibration.template.format(each) for each in asked]
+    answers = dict(zip(asked, backend.first_tokens([frame], prompts), strict=True))
+    found = [_score(backend, question, answers) for question in questions]
     if all(score is None for score in found):
         raise RequestRefused("the model answers neither yes nor no; a watch needs a yes/no question, or choices")
     return [round(score or 0.0, 4) for score in found]

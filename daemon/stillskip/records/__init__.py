@@ -3,7 +3,7 @@
 from stillskip.records.aio import AsyncGroup, AsyncReader
 from stillskip.records.coverage.absences import Period
 from stillskip.records.events import Event, Gap, Offline, Online, event_data
-from stillskip.records.frames import activity, changed_cells, distances, single_frame
+from stillskip.records.frames import activity, changed_cells, distances, single_frame, step_shown_at
 from stillskip.records.geometry import Geometry, parse_geometry
 from stillskip.records.group import Group
 from stillskip.records.ids import Entry, next_id, parse_id

@@ -35,6 +35,11 @@ def single_frame(record: Record, step: int) -> Record:
     return whole_steps(record, [step])
 
 
+def step_shown_at(record: Record, resolved: Record, time_ns: int) -> int:
+    """Of `resolved`, which is what `Reader.resolve` gives for the record. A still one repeats the last step of that."""
+    return resolved.grid[0] - 1 if record.still else record.nearest_step(time_ns)
+
+
 def frames_worth(record: Record) -> int:
     """How many whole steps the record's tokens would pay for. It takes two to show that something changed."""
     return max(2, math.ceil(record.tokens / math.prod(record.grid[1:])))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from blake3 import blake3
 
-from stillskip.config import RAISE_AT, Watch
+from stillskip.config import Watch
 from stillskip.records import AlertEvent, AlertType, Reading, Span
 from stillskip.records.coverage.watches import Progress
 from stillskip.units import NS, iso_time
@@ -81,7 +81,7 @@ class Alerter:
         """`earlier` is in the order of time."""
         self.camera, self.identity, self.state = camera, identity, state
         self.watch = self._present = watch  # the first is as at the latest step
-        self.threshold = watch.threshold or RAISE_AT  # likewise. It may have been learned.
+        self.threshold = watch.raises_at  # likewise. It may have been learned.
         self._earlier = [each for each in earlier if each.until_ns > state.passed_ns]
 
     def _went_back(self, time_ns: int) -> bool:

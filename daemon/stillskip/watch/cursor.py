@@ -130,7 +130,7 @@ class Cursor:
                 vars(state).update(before)
                 return None
             outcome.scenes[alert["key"]] = self._scorer.scene(step.picture)
-            alert["looks_for"] = str(self._criteria.topic.looks_for)
+            alert["looks_for"] = self._criteria.topic.looks_for
         return alert
 
     def _confirmed(self, alert: AlertEvent, step: WatchedStep) -> AlertEvent | None:

@@ -6,7 +6,7 @@ import time
 from stillskip.errors import EngineUnavailable, RedisUnavailable, StillskipError
 from stillskip.incidents import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident
 from stillskip.llm.captions import describe_frame
-from stillskip.records import Reader, single_frame
+from stillskip.records import Reader, single_frame, step_shown_at
 from stillskip.runtime import log
 from stillskip.units import NS
 from stillskip.watch.job import WorkerContext
@@ -27,7 +27,7 @@ def _describe(context: WorkerContext, incident: Incident) -> bool:
     whole = reader.resolve(record)
     if context.incidents.masks().withhold_record(whole):
         return True
-    frame = single_frame(whole, record.nearest_step(incident.time_ns) if whole is record else whole.grid[0] - 1)
+    frame = single_frame(whole, step_shown_at(record, whole, incident.time_ns))
     sentence = describe_frame(context.llms.backends.for_record(frame), frame)
     context.incidents.store.amend(incident.id, sentence=sentence or None, geometry=whole.meta.get("geometry"))
     return True

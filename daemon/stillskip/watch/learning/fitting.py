@@ -72,7 +72,7 @@ def _is_raised(criteria: Criteria, mark: Mark, others: Sequence[Mark], threshold
 
 def before_and_after(criteria: Criteria, marks: Sequence[Mark], lowest: float) -> tuple[Figures, Figures]:
     """After, each mark is judged by a watch that has learned from all but that one."""
-    given, after = criteria.watch.threshold or RAISE_AT, []
+    given, after = criteria.watch.raises_at, []
     for mark in marks:
         others = [each for each in marks if each is not mark]
         after.append(_is_raised(criteria, mark, others, fitted_threshold(others, given, lowest)))

@@ -2,14 +2,15 @@
 
 import base64
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from stillskip.config import RAISE_AT, zone_camera
+from stillskip.config import zone_camera
 from stillskip.errors import ConfigError, Conflict, NotFound
 from stillskip.incidents import IncidentService, Scene, picture_name
 from stillskip.incidents.marks import Lesson, Mark
 from stillskip.llm.understanding import Interpreter
-from stillskip.records import Reader, Span
+from stillskip.records import Reader, Span, step_shown_at
 from stillskip.units import NS, format_time
 from stillskip.watch.alert_state import digest
 from stillskip.watch.known import watch_named, watches_of
@@ -62,7 +63,7 @@ class Teacher:
     def _scene_at(self, time_ns: int) -> str | None:
         for record in self._reader.range(self.source, time_ns - 10**6, time_ns + 10**6):
             whole = self._reader.resolve(record)
-            scene = Scene.of(whole, whole.grid[0] - 1 if record.still else record.nearest_step(time_ns))
+            scene = Scene.of(whole, step_shown_at(record, whole, time_ns))
             return base64.b64encode(scene.dump()).decode()
         return None
 
@@ -73,14 +74,14 @@ class Teacher:
                 f"that watch has no score at {format_time(time_ns)}; if the video is stored, replay it first"
             )
         lesson = self._lesson()
-        threshold = lesson.threshold if lesson else self.watch.threshold or RAISE_AT
+        threshold = lesson.threshold if lesson else self.watch.raises_at
         below = [each for each in spans if float(each.reading) < threshold]
         span = max(below or spans, key=lambda each: (each.scorer == QUIETED, each.reading))
         step_ns = min(map(span.step_ns, range(span.steps)), key=lambda at_ns: abs(at_ns - time_ns))
         score, topic = None if span.scorer == QUIETED else float(span.reading), self.criteria.topic
         identity, scene = digest(self.camera, tuple(topic), step_ns), self._scene_at(step_ns)
-        watch = self.watch
-        mark = Mark(identity, True, *topic[:2], score, step_ns, by, watch.name, topic.looks_for, True, scene)
+        about: dict[str, Any] = topic._asdict() | {"name": self.watch.name, "score": score, "time_ns": step_ns}
+        mark = Mark(identity, is_event=True, by=by, missed=True, scene=scene, **about)
         self.incidents.add_mark(self.camera, mark)
         if picture := self._reader.store.picture(self.source, step_ns):
             self.incidents.store.keep(picture_name(self.source, step_ns), picture.data)
@@ -93,25 +94,26 @@ class Teacher:
 
     def tuning(self) -> Tuning:
         """Marks count only if their scores compare: one model gave them, for this same plain form."""
-        revision, given = self._revision(), self.watch.threshold or RAISE_AT
+        revision, given = self._revision(), self.watch.raises_at
         marks = [each for each in self.marks if each.looks_for and (not each.cells or each.cells.revision == revision)]
         lesson, lowest = self._lesson(), lowest_threshold(self._spans() if marks else ())
         right, wrong, missed = (sum(each.verdict == kind for each in marks) for kind in ("right", "wrong", "missed"))
         learned, fitted = lesson.threshold if lesson else None, fitted_threshold(marks, given, lowest)
         return Tuning(right, wrong, missed, given, learned, fitted, *before_and_after(self.criteria, marks, lowest))
 
-    def _store(self, lesson: Lesson | None) -> Tuning:
+    def _store(self, lesson: Lesson | None) -> None:
         part = self.criteria.topic.lesson_part
         self.incidents.fleet.annotate(lambda draft: draft.set(self.camera, part, vars(lesson) if lesson else None))
-        return self.tuning()
 
     def tune(self, by: str) -> Tuning:
         tuning = self.tuning()
         if not (tuning.right or tuning.wrong or tuning.missed):
             raise Conflict("that watch has no marks to learn from; mark incidents right or wrong, or moments as missed")
         stream = stream_of(self.watch)
-        return self._store(Lesson(tuning.fitted, self.watch.threshold, self._revision(), stream, by, time.time_ns()))
+        self._store(Lesson(tuning.fitted, self.watch.threshold, self._revision(), stream, by, time.time_ns()))
+        return replace(tuning, learned=tuning.fitted)
 
     def put_back(self) -> Tuning:
         """Its marks stay."""
-        return self._store(None)
+        self._store(None)
+        return self.tuning()

@@ -1,7 +1,7 @@
 """All that must hold for a watch to be raised: its own question, and the conditions of its `all`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from stillskip.config import Condition, Watch
@@ -98,6 +98,6 @@ def criteria_of(interpreter: Interpreter | None, watch: Watch, others: Sequence[
         return Criteria(watch, own.least_s, (), str(error))
     parts = list(own.parts)
     for member in members:
-        parts += [Criterion(each.question, each.negate, each.zone, each.threshold, member) for each in member.parts]
+        parts += [replace(each, member=member) for each in member.parts]
     problem = next(filter(None, (each.problem for each in (own, *members))), None)
     return Criteria(watch, own.least_s, tuple(parts), problem)

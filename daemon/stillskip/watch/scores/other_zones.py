@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from stillskip.config import zone_camera
 from stillskip.errors import EngineUnavailable, RecordError
 from stillskip.llm.scoring import Question
-from stillskip.records import Reader, Record
+from stillskip.records import Reader, Record, step_shown_at
 from stillskip.units import NS
 from stillskip.watch.frame_selection import NEAR
 from stillskip.watch.items import HOLE_NS, Undecided
@@ -57,7 +57,7 @@ class OtherZones:
             whole = self._reader.resolve(record)
         except RecordError:
             return None
-        picture = TokenFrame(whole, whole.grid[0] - 1 if record.still else record.nearest_step(step.time_ns))
+        picture = TokenFrame(whole, step_shown_at(record, whole, step.time_ns))
         last = self._asked.get((source, question))
         if last and not last.failed and last.distances(picture)[0] < NEAR:
             return last

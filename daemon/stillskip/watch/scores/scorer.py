@@ -109,7 +109,7 @@ class WatchScorer:
         if part.member and self._is_quieted(part.member, picture, score):
             return 0.0
         own_threshold = self._threshold(part.member, part.threshold, picture.record)
-        shift = logit(watch.threshold or RAISE_AT) - logit(own_threshold)
+        shift = logit(watch.raises_at) - logit(own_threshold)
         return round(probability(logit(score) + shift) if shift else score, 4)
 
     def _weakest(self, watch: Watch, step: WatchedStep, readings: Readings) -> Scored:
