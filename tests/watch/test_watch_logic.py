@@ -1,6 +1,7 @@
 """The pure parts of a watch: which steps are asked about, when alerts come, wording and schedules."""
 
 from datetime import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from rig.made import make_record
 from stillskip.bench.evaluation import tally
 from stillskip.config import Watch
 from stillskip.config.fields import validate
-from stillskip.errors import ConfigError
+from stillskip.errors import ConfigError, RequestRefused
 from stillskip.llm import scoring
 from stillskip.llm.choices import any_of, chosen
+from stillskip.llm.recipes import RECIPES
 from stillskip.records.record import Record
 from stillskip.watch.alert_state import Alerter, AlertState, Observation
 from stillskip.watch.steps import StepBuilder
@@ -175,3 +177,15 @@ def test_eval_counts_events_false_alarms_and_delay():
     raised_and_cleared = [{"pts": pts} for pts in (3, 4, 11, 32, 50, 51, 70)]
     counted = tally(raised_and_cleared, [(10, 15), (30, 35), (40, 42)], [(49, 52)], tolerance_s=2)
     assert (counted.events, counted.delays_s, counted.false_alarms) == (3, [1, 0], 2)
+
+
+@pytest.mark.parametrize("question", [*RECIPES, "Is there a goat in this image?"])
+def test_an_answer_that_is_neither_yes_nor_no_is_refused_and_not_scored(question):
+    class Babbling:
+        prompter = SimpleNamespace(family=SimpleNamespace(name="smolvlm", hidden=960))
+
+        def first_tokens(self, records, questions):
+            return [{"The": -0.1, "A": -3.0}] * len(questions)
+
+    with pytest.raises(RequestRefused, match="neither yes nor no"):
+        scoring.scores(Babbling(), make_record(), [question])

@@ -149,11 +149,12 @@ def _needed_for(calibration: Calibration, question: str) -> list[str]:
 def _score(backend: Backend, question: str, answers: Mapping[str, Mapping[str, float]]) -> float | None:
     """None if the model answers neither yes nor no."""
     calibration = _calibration(backend)
-    if checks := calibration.recipes.get(question):
+    checks = calibration.recipes.get(question)
+    if (odds := log_odds(answers[checks[0].questions[0] if checks else question])) is None:
+        return None
+    if checks:
         margins = [check.margin(lambda text, words: log_odds(answers[text], words) or 0.0) for check in checks]
         return calibration.of_margin(min(margins))
-    if (odds := log_odds(answers[question])) is None:
-        return None
     control_odds = log_odds(answers.get(control_for(question), {}))
     control_odds = _SURE_NO if control_odds is None else control_odds
     return calibration.score(odds, _prior(backend, question), control_odds, is_about_an_action(question))
