@@ -59,6 +59,19 @@ def test_frames_that_wait_share_a_pass_and_a_bad_one_fails_alone(tiny, monkeypat
     assert list(backend.generate([good], "Why?", 2))[-1] == CUT_SHORT
 
 
+def test_a_frame_of_a_higher_priority_goes_first_and_alone(tiny, monkeypatch):
+    backend = LocalBackend(Checkpoint(tiny()), "cpu", "float32")
+    *others, urgent = frames(backend.prompter, 3)
+    urgent.meta["priority"], ends, passes = 1, backend._decoder.ends, []
+    monkeypatch.setattr(backend._decoder, "ends", lambda own: passes.append([g[0].records for g in own]) or ends(own))
+    with ThreadPoolExecutor(3) as pool:
+        backend._thread.submit(until, lambda: len(backend._waiting) == 3)
+        for count, frame in enumerate([*others, urgent]):
+            until(lambda count=count: len(backend._waiting) == count)
+            pool.submit(backend.first_tokens, [frame], ["Why?"])
+    assert passes == [[[urgent]], [[each] for each in others]]
+
+
 @pytest.mark.long
 def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_path):
     opening = scenes.opening(shared("footage/room.mp4"), tmp_path / "room.mkv", 31)

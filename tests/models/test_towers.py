@@ -12,7 +12,7 @@ import transformers
 from PIL import Image
 from rig.basics import SMALL_MODEL, shared
 from rig.made import camera, player, relative_error, rows_of, step, update
-from rig.plain_tower import reused_rows
+from rig.plain_tower import reused_rows, rows_by_patch
 from safetensors.torch import load_file, save_file
 from stillskip.bench.baseline import reference_rows
 from stillskip.errors import ConfigError
@@ -63,6 +63,16 @@ def test_dense_and_reused_rows_match_transformers(tiny, model_type):
         assert (
             relative_error(rows_of(encoder, track)[choices[1]], expected[3][choices[1]]) > 1e-3
         )  # the cache really is used
+
+
+def test_single_patches_match_transformers(tiny):
+    encoder, model = both(tiny())
+    steps, track = noise(encoder.family, 3, 8, 8), encoder.track((8, 8))
+    choices = list(np.random.default_rng(0).random((2, 64, 16)) < 0.07)
+    step(encoder, track, steps[0])
+    for pixels, chosen in zip(steps[1:], choices, strict=True):
+        rows = step(encoder, track, pixels, patches=chosen)
+    assert relative_error(rows, rows_by_patch(model, encoder.family, torch.from_numpy(steps), choices)) < 1e-4
 
 
 def test_cameras_packed_together_attend_only_to_their_own_cache(tiny):

@@ -69,8 +69,11 @@ def check_packed_batches(model, device, dtype="float32", tolerance=1e-4, shapes=
             size = (family.frames_per_step, rows * family.cell, columns * family.cell, 3)
             frames = random.integers(0, 256, size, np.uint8)
             cells = random.permutation(rows * columns)[: max(1, int(share * rows * columns))]
-            updates.append(update(packed, own, frames, cells))
-            plain.submit([update(plain, other, frames, cells)])
+            patches = None
+            if family.by_patch and share < 1:
+                patches = np.isin(np.arange(rows * columns), cells)[:, None] & (random.random(family.merge**2) < 0.6)
+            updates.append(update(packed, own, frames, cells, patches))
+            plain.submit([update(plain, other, frames, cells, patches)])
         packed.submit(updates).answers()
         for own, other, each in zip(ours, theirs, updates, strict=True):
             error = relative_error(rows_of(packed, own)[each.cells], rows_of(plain, other)[each.cells])

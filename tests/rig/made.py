@@ -104,9 +104,10 @@ class Writer:
         self.publisher.close(1)
 
 
-def update(encoder, track, frames, cells=None):
+def update(encoder, track, frames, cells=None, patches=None):
+    cells = cells if patches is None else np.flatnonzero(patches.any(1))
     cells = np.arange(track.grid.cells) if cells is None else np.array(cells)
-    return Update(track, write_cells(list(frames), encoder.family), cells)
+    return Update(track, write_cells(list(frames), encoder.family), cells, patches)
 
 
 def rows_of(encoder, track):
@@ -114,9 +115,9 @@ def rows_of(encoder, track):
     return torch.stack([storage.chunks[at // storage.chunk_rows][at % storage.chunk_rows] for at in track.rows.index])
 
 
-def step(encoder, track, frames, cells=None):
-    """Encodes one step, whole or only `cells`. Returns all the track's rows."""
-    encoder.submit([update(encoder, track, frames, cells)]).answers()
+def step(encoder, track, frames, cells=None, patches=None):
+    """Encodes one step, whole or only `cells` or `patches`. Returns all the track's rows."""
+    encoder.submit([update(encoder, track, frames, cells, patches)]).answers()
     return rows_of(encoder, track)
 
 

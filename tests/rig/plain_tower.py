@@ -46,3 +46,26 @@ def reused_rows(model, family, steps, choices):
     for each in hooks:
         each.remove()
     return result
+
+
+@torch.no_grad()
+def rows_by_patch(model, family, steps, choices):
+    """SmolVLM's, where `choices[n]` is bool `[cells, patches in a cell]`. Others keep their last output too."""
+    side, merge, kept, stale = steps.shape[2] // family.cell, family.merge, {}, None
+
+    def hook(module, inputs, output):
+        if stale is not None:
+            output[0, stale] = kept[module][stale]
+        kept[module] = output[0].clone()
+
+    names = ("k_proj", "v_proj", "post_layernorm")
+    hooks = [
+        m.register_forward_hook(hook) for name, m in model.named_modules() if "vis" in name and name.endswith(names)
+    ]
+    result = reference_rows(model, family, steps[:1])[0]
+    for pixels, chosen in zip(steps[1:], choices, strict=True):
+        stale = ~torch.from_numpy(chosen).view(side, side, merge, merge).transpose(1, 2).flatten()
+        result = reference_rows(model, family, pixels[None])[0]
+    for each in hooks:
+        each.remove()
+    return result

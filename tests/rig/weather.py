@@ -164,3 +164,46 @@ def footage(name):
             if frame.time >= len(pictures) / 2 - 0.001:
                 pictures.append(Picture(frame, Orientation(), (frame.width, frame.height), (512, 512)))
     return pictures
+
+
+def branches(scene, seed=0, pixels=25, leaf=7, depth=190, gusty=False, together=0):
+    """A near tree, dark against a bright sky, down to `depth`. Its twigs swing by about so many `pixels`.
+
+    The whole of it also sways by `together` pixels.
+    """
+    random = np.random.default_rng(seed)
+    sky = (np.float32([205, 220, 240]) + random.uniform(-25, 12) + 5 * blotches(random, 5)[..., None])[:depth]
+    dark = random.uniform((20, 30, 15), (45, 60, 35))
+
+    def limb(length, angle, level):
+        swings = [(random.uniform(1.2, 3.5 + 2 * level), random.uniform(0, 6.3)) for _ in range(2)]
+        leaves = [
+            (random.random(), *random.normal(0, 1.5 * leaf, 2), random.uniform(0.6, 1.5)) for _ in range(2 * level)
+        ]
+        twigs = [limb(length * 0.62, random.normal(0, 0.7), level + 1) for _ in range(3 * (level < 3))]
+        return length, angle, swings, leaves, [(random.uniform(0.35, 1), twig) for twig in twigs]
+
+    limbs = [(left, limb(depth * 0.45, random.normal(0, 0.6), 0)) for left in random.uniform(0, WIDTH, 7)]
+
+    def draw(canvas, part, x, y, turn, seconds, strength, width):
+        length, angle, swings, leaves, twigs = part
+        turn += angle + strength * sum(np.sin(rate * seconds + phase) for rate, phase in swings)
+        across, down = length * np.sin(turn), length * np.cos(turn)
+        canvas.line((x, y, x + across, y + down), tuple(dark.astype(int)), round(width))
+        for along, aside, below, shade in leaves:
+            left, top = x + along * across + aside, y + along * down + below
+            canvas.ellipse((left, top, left + 1.5 * leaf, top + leaf), tuple((dark * shade).astype(int)))
+        for along, twig in twigs:
+            draw(canvas, twig, x + along * across, y + along * down, turn, seconds, strength, width * 0.6)
+
+    def at(seconds):
+        picture = scene(seconds).copy()
+        picture[:depth] = sky
+        image = Image.fromarray(np.clip(picture, 0, 255).astype(np.uint8))
+        gust = 0.6 + 0.4 * np.sin(seconds * 0.45 + seed) if gusty else 1
+        sway = together * gust * (0.7 * np.sin(2.3 * seconds) + 0.3 * np.sin(5.1 * seconds))
+        for left, part in limbs:
+            draw(ImageDraw.Draw(image), part, left + sway, -10, 0, seconds, gust * pixels / depth * 0.8, 9)
+        return np.asarray(image, np.float32)
+
+    return at

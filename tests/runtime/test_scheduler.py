@@ -42,3 +42,17 @@ def test_a_lane_that_hangs_holds_only_its_share_and_a_task_can_ask_for_its_next_
     assert sum(task.turns for task in hanging) == 2
     released.set()
     until(lambda: all(task.turns == 1 for task in hanging), 10)
+
+
+def test_a_higher_priority_does_not_wait_for_the_threads_that_lower_ones_hold():
+    released, urgent = threading.Event(), Counted("urgent")
+    scheduler = Scheduler("test", threads=2, priority=lambda task: int(task is urgent))
+    hanging = [Counted(lane, lambda: released.wait(20) and None) for lane in range(6)]
+    for task in hanging:
+        scheduler.wake(task)
+    until(lambda: scheduler.saturated, 10)
+    scheduler.wake(urgent)
+    until(lambda: urgent.turns, 10)
+    assert sum(task.turns for task in hanging) == 2
+    released.set()
+    until(lambda: all(task.turns == 1 for task in hanging), 10)

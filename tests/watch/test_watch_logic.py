@@ -46,13 +46,13 @@ def test_a_least_duration_names_the_first_step_and_outlasts_one_low_one():
     assert alerts(scores, **{"for": "2.5s"}) == []
 
 
-def watched(angles, is_yes, changed=None, **settings):
+def watched(angles, is_yes, changed=None, thinned=(), **settings):
     """One cell's row turns by these angles. Returns the alerts, and the steps that were asked about."""
     rows = np.zeros((len(angles), 4, 3), np.float32)
     rows[:, 1:, 2], rows[:, 0, 0], rows[:, 0, 1] = 1, np.cos(angles), np.sin(angles)
     changed = changed or [1] * len(angles)
     made = make_record(0, grid=(len(angles), 2, 2), counts=[4] * len(angles), rows=rows.reshape(-1, 3), changed=changed)
-    asked = []
+    asked, made.meta["thinned"] = [], list(thinned)
 
     def read(pictures, questions):
         for picture in pictures:
@@ -80,6 +80,14 @@ def test_one_step_that_stands_out_is_found_in_the_midst_of_movement(at):
     angles = np.where(np.arange(60) % 2, 0.34, 0)
     angles[at] = -0.45
     assert watched(angles, lambda step: step == at)[0] == [("raised", at / 2), ("cleared", at / 2 + 1)]
+
+
+def test_thinned_steps_are_not_taken_for_stops_and_a_short_absence_among_them_still_clears():
+    angles, changed, thinned = np.arange(120) // 2 * 0.12, [1, 0] * 60, range(1, 120, 2)
+    as_stops, declared = (watched(angles, lambda step: False, changed, each)[1] for each in ((), thinned))
+    assert len(declared) < 0.7 * len(as_stops)
+    notes, _ = watched(np.arange(12) // 2 * 1.5, lambda step: step != 6, changed[:12], thinned[:6])
+    assert [kind for kind, _ in notes] == ["raised", "cleared", "raised"]
 
 
 def test_rows_that_were_only_refreshed_cost_nothing():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from stillskip_kernels.int8 import OneDnnProduct, calibrate
+from stillskip_kernels.int8 import OneDnnKernel, calibrate
 
 from stillskip.models.layers import Precision
 
@@ -26,7 +26,8 @@ def product_rate(precision: Precision, size: int) -> float:
     products: list[Callable[[], torch.Tensor]] = [partial(torch.mm, a, b.T)]
     if precision.int8:
         # oneDNN's bare product is the faster with VNNI, and our own kernel without.
-        bare = OneDnnProduct(b, torch.zeros(size), torch.ones(size), torch.zeros(size)).product
+        onednn, ours = OneDnnKernel(), precision.int8
+        bare = onednn.layer(calibrate(onednn, b, None, a)).product
         levels = torch.randint(0, 255, a.shape, dtype=torch.uint8)
-        products = [partial(bare, levels), partial(calibrate(precision.int8, b, None, a), a)]
+        products = [partial(bare, levels), partial(ours.layer(calibrate(ours, b, None, a)), a)]
     return 2 * size**3 / min(timed(product, precision.device) for product in products * 6)

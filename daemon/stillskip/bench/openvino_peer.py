@@ -40,7 +40,8 @@ def _calibration_steps(load: PeerLoad, family: Family) -> list[np.ndarray]:
     return [np.stack([picture] * family.frames_per_step)[None] for picture in pictures]
 
 
-def _compile(tower: _Tower, steps: list[np.ndarray], threads: int) -> Any:
+def compiled_in_int8(module: torch.nn.Module, inputs: list[np.ndarray], threads: int, static: bool) -> Any:
+    """For inputs of that one shape. A `static` one is calibrated on them. Otherwise only weights are stored in int8."""
     # Both packages send usage statistics unless this one is missing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
@@ -48,10 +49,12 @@ def _compile(tower: _Tower, steps: list[np.ndarray], threads: int) -> Any:
         import openvino
 
         nncf.disable_logging()
-        converted = openvino.convert_model(tower, example_input=torch.from_numpy(steps[0]), input=[steps[0].shape])
-        quantised = nncf.quantize(
-            converted, nncf.Dataset(steps), model_type=nncf.ModelType.TRANSFORMER, subset_size=len(steps)
-        )
+        converted = openvino.convert_model(module, example_input=torch.from_numpy(inputs[0]), input=[inputs[0].shape])
+        if static:
+            samples, kind = nncf.Dataset(inputs), nncf.ModelType.TRANSFORMER
+            quantised = nncf.quantize(converted, samples, model_type=kind, subset_size=len(inputs))
+        else:
+            quantised = nncf.compress_weights(converted, mode=nncf.CompressWeightsMode.INT8_SYM)
         return openvino.compile_model(quantised, "CPU", {"INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False})
 
 
@@ -63,7 +66,7 @@ def serve(supervisor: SupervisorChannel, descriptors: list[int]) -> None:
     tower, steps = _Tower(load_model(checkpoint, cpu, torch.float32), family), _calibration_steps(load, family)
     try:
         with torch.no_grad():
-            compiled = _compile(tower, steps, tower_threads(load, cpu))
+            compiled = compiled_in_int8(tower, steps, tower_threads(load, cpu), static=True)
             exact = tower(torch.from_numpy(steps[-1]))
     except Exception as error:  # tracing and conversion raise whatever they trip over
         return supervisor.send(ModelError(f"OpenVINO cannot take this tower: {str(error).strip()[:200]}"))

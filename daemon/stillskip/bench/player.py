@@ -1,4 +1,4 @@
-"""Plays files through the daemon's own processes, with records kept in memory in place of Redis."""
+"""Plays files and live cameras through the daemon's own processes, with records kept in memory in place of Redis."""
 
 import asyncio
 import contextlib
@@ -87,6 +87,19 @@ class Result:
         return self.frames / self.seconds
 
 
+async def _follow(owners: list[CameraOwner], copies: int, live_s: float) -> float:
+    """Stops live cameras in time. Returns the seconds that their video would take, were they never waited for."""
+    try:
+        while not all(owner.health.counts["frames"] for owner in owners):
+            if lost := next((each for each in owners if each.health.state in (State.OFFLINE, State.FAILED)), None):
+                raise SourceError(f"cannot read {lost.camera.shown_source}: {lost.health.error}")
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(live_s)
+        return live_s * sum(owner.health.load.share() or 0 for owner in owners)
+    finally:
+        await asyncio.gather(*(owner.stop("stopped") for owner in owners[:copies]))
+
+
 class Player:
     """A pipeline that plays files.
 
@@ -124,10 +137,10 @@ class Player:
         """Starts the ingest processes for so many cameras, since start-up is not timed."""
         self._supervised(self._pipeline.prepare(cameras))
 
-    def play(self, camera: Camera, copies: int = 1, keep: bool = True) -> Result:
-        """`copies` cameras play the same file at once."""
+    def play(self, camera: Camera, copies: int = 1, keep: bool = True, live_s: float = 0) -> Result:
+        """`copies` cameras play the same file at once. A live one is stopped `live_s` after its first picture."""
         self.prepare(copies)
-        return self._supervised(self._play(camera, copies, keep))
+        return self._supervised(self._play(camera, copies, keep, live_s))
 
     def _cpu_s(self) -> dict[str, float]:
         spent = {role: sum(each.cpu_s() for each in own) for role, own in self._pipeline.children().items()}
@@ -144,7 +157,7 @@ class Player:
                 held = sum(psutil.Process(pid).memory_full_info().pss for pid in pids)
         self._peak_bytes = max(self._peak_bytes, held)
 
-    async def _play(self, camera: Camera, copies: int, keep: bool) -> Result:
+    async def _play(self, camera: Camera, copies: int, keep: bool, live_s: float) -> Result:
         outlets = [Collector(camera, keep and not number) for number in range(copies)]
         self._peak_bytes = self._ingest_bytes = 0
         cpu_before, busy_before, started = self._cpu_s(), self._pipeline.report.busy_s, time.perf_counter()
@@ -154,6 +167,7 @@ class Player:
         ]
         owners += [zone for owner in owners for zone in owner.zones.values()]
         over = asyncio.gather(*(owner.task for owner in owners), return_exceptions=True)
+        following = asyncio.create_task(_follow(owners, copies, live_s)) if camera.live else None
         measuring_s = 0.0  # the last look at memory, which is not cheap
         while not (await asyncio.wait([over], timeout=_MEMORY_EVERY_S + 20 * measuring_s))[0]:
             began = time.process_time()
@@ -164,7 +178,9 @@ class Player:
         cpu_s = {role: spent - cpu_before[role] for role, spent in self._cpu_s().items()}
         self._note_memory()
         healths = [owner.health for owner in owners]
-        if failed := next((health for health in healths if health.state is not State.FINISHED), None):
+        if following:
+            seconds = await following
+        elif failed := next((health for health in healths if health.state is not State.FINISHED), None):
             raise SourceError(failed.error)
         counts = sum((health.counts for health in healths), Counter[str]())
         stages = {

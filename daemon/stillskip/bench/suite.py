@@ -38,6 +38,8 @@ class Options:
     """Which parts of the benchmark to run, and on what."""
 
     files: Sequence[Path] = ()
+    live: Sequence[str] = ()  # URLs
+    live_seconds: float = 60
     questions: Sequence[str] = ("Is there a person in this image?",)  # for each file in turn; the last repeats
     quality: bool = False
     answers: bool = False
@@ -60,6 +62,11 @@ def _check(config: Config, options: Options) -> None:
         raise ConfigError("--openvino needs the extra stillskip[openvino]: pip install '.[openvino]'")
     if options.openvino and precision.choose_device(config.settings.device).type != "cpu":
         raise ConfigError("--openvino is a peer on a CPU; add --device cpu")
+    for source in options.live:
+        if config.camera("bench", {"source": source}).kind == "whip":
+            raise ConfigError("a whip camera publishes to the daemon, so its load is in stillskip status")
+    if options.live and (options.quality or options.answers or options.openvino):
+        raise ConfigError("--quality, --answers and --openvino play a video several times, so they need files")
     for path in options.files:
         if problem := check_file(config.camera("bench", {"source": str(path)})):
             raise SourceError(problem)
@@ -99,7 +106,7 @@ class Suite:
         self._watching: WatchBench | None = None
         self._peers: dict[tuple[str, tuple[int, int]], Player] = {}
 
-    def _camera(self, path: Path, **changes: Any) -> Camera:
+    def _camera(self, path: Path | str, **changes: Any) -> Camera:
         config = replace(self._config, overrides=self._config.overrides | changes)
         return config.camera("bench", {"source": str(path)})
 
@@ -143,8 +150,9 @@ class Suite:
         }
         if options.cameras:
             yield from self._scaling()
-            if not options.files:
-                return
+        yield from map(self._live, options.live)
+        if (options.cameras or options.live) and not options.files:
+            return
         inputs = make_inputs(self._folder, list(options.files), list(options.questions), options.hd)
         if self._device.type == "cuda":  # the first run pays for kernels and memory that only real frames use
             self._ours.play(self._camera(inputs[0].path), options.streams)
@@ -157,6 +165,21 @@ class Suite:
                 yield self._lazy(each, figures)
         if options.quality or options.answers:
             yield from self._quality({each: result for each, result in dense.items() if each.name != HD})
+
+    def _live(self, source: str) -> Figures:
+        """It cannot be played again, so there are no other sides."""
+        options = self._options
+        camera = self._camera(source, **({"ratio": 0} if options.watch else {}))
+        ours = self._ours.play(camera, options.streams, live_s=options.live_seconds)
+        figures: Figures = {
+            "type": "live",
+            "input": camera.shown_source,
+            "frames": ours.frames,
+            "recomputed": round(ours.recomputed / ours.cells, 4),
+            "load": round(ours.seconds / options.live_seconds, 4),
+            "stillskip": self._side(ours),
+        }
+        return figures | ({"watch": self._watched(options.questions[0], ours, None)} if options.watch else {})
 
     def _throughput(self, video: Input, peak: float) -> tuple[Figures, Result]:
         options, path = self._options, video.path
@@ -191,12 +214,14 @@ class Suite:
                 figures[ratio] = round(ours.rate / theirs.rate, 2)
                 figures |= self._gain(ours, theirs) if name == "baseline" else {}
         if options.watch:
-            figures["watch"] = self._watched(video, ours, figures.get("baseline", {}).get("frames_per_s"))
+            figures["watch"] = self._watched(video.question, ours, figures.get("baseline", {}).get("frames_per_s"))
+        if self._watching and options.openvino:
+            figures["llm"] = self._watching.beside_openvino(ours.records[0], video.question)
         return figures, dense
 
-    def _watched(self, video: Input, ours: Result, baseline_rate: float | None) -> Figures:
+    def _watched(self, question: str, ours: Result, baseline_rate: float | None) -> Figures:
         self._watching = self._watching or WatchBench(self._config.settings, self._checkpoint, self._ours.model.threads)
-        return self._watching.figures(ours, video.question, baseline_rate)
+        return self._watching.figures(ours, question, baseline_rate)
 
     def _peer(self, module: str, path: Path, size: tuple[int, int]) -> tuple[Figures, Result]:
         if (module, size) not in self._peers:

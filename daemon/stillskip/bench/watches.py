@@ -8,8 +8,10 @@ import torch
 from stillskip.bench.evaluation import scorer_for, watched
 from stillskip.bench.player import Result
 from stillskip.config import Settings, Watch
+from stillskip.errors import ConfigError
 from stillskip.llm import scoring
 from stillskip.llm.backends import Backends
+from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
 from stillskip.models.precision import choose_device, native_bfloat16
@@ -24,7 +26,7 @@ class WatchBench:
 
     def __init__(self, settings: Settings, checkpoint: Checkpoint, threads: int) -> None:
         self._backends, self._prompter = Backends(settings, threads=threads), Prompter(checkpoint)
-        self._scorer = scorer_for(settings)
+        self._scorer, self._threads = scorer_for(settings), threads
         self._fps, device = settings.fps, choose_device(settings.device)
         dtype = "bfloat16" if native_bfloat16(device) else "float32"
         self._stock = TransformersDecoder(checkpoint, self._prompter.family, device, dtype)
@@ -38,6 +40,14 @@ class WatchBench:
             self._stock.ends([[self._prompter.build([frame], question)]]).cpu()
             times.append(time.perf_counter() - started)
         return min(times)
+
+    def beside_openvino(self, record: Record, question: str) -> dict[str, Any]:
+        from stillskip.bench.openvino_llm import compare_passes
+
+        backend = self._backends.for_record(frame := single_frame(record, 0))
+        if not isinstance(backend, LocalBackend):
+            raise ConfigError("--openvino with --watch compares the language model in this process, so give no engine")
+        return compare_passes(backend, frame, question, self._threads)
 
     def figures(self, ours: Result, question: str, baseline_rate: float | None) -> dict[str, Any]:
         """Its records are unpruned, as the steps that a live watch gets are. Stages are timed in turn, on all cores."""

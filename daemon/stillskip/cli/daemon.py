@@ -132,6 +132,8 @@ def _status_row(camera: dict[str, Any]) -> list[str]:
         f"{state['tokens_out']:,}",
         "-" if state["work_saved"] is None else f"{state['work_saved']:.0%}",
         "-" if state["lag_s"] is None else f"{state['lag_s']:.1f} s",
+        "-" if state.get("load") is None else f"{state['load']:.0%}",
+        str(state.get("frames_thinned", 0)),
         str(sum(state["drops"].values())),
     ]
 
@@ -152,13 +154,18 @@ def status(
             report(True, camera)
         return
     print(printable(" | ".join(str(whole[key]) for key in ("model", "device", "dtype", "problem") if whole.get(key))))
-    table = Table("CAMERA", "STATE", "FRAMES/S", "TOKENS IN", "TOKENS OUT", "SAVED", "LAG", "DROPS", box=None)
+    if whole.get("load") is not None:
+        print(f"{'The fullest daemon' if whole.get('fleet') else 'The machine'} is {whole['load']:.0%} full.")
+    titles = "CAMERA", "STATE", "FRAMES/S", "TOKENS IN", "TOKENS OUT", "SAVED", "LAG", "LOAD", "THINNED", "DROPS"
+    table = Table(*titles, box=None)
     table.pad_edge = False
     for camera in whole["cameras"]:
         table.add_row(*_status_row(camera))
     # Wide enough that nothing is cut short when the output goes to a pipe.
     Console(markup=False, width=None if sys.stdout.isatty() else 250).print(table)
     for camera in whole["cameras"]:
+        if camera["status"].get("short"):
+            print(printable(f"{camera['name']}: the machine is short, so its movement is thinned"))
         if error := camera["status"]["error"]:
             print(printable(f"{camera['name']}: last error: {error}"))
         for alert in camera["alerts"]:

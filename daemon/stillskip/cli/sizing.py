@@ -105,7 +105,10 @@ def tokens(
 
 
 def bench(
-    files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: a drawn scene.")] = None,
+    sources: Annotated[
+        list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Files or cameras' URLs. Default: a drawn scene.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=12, help="How long to measure each live camera.")] = 60,
     quality: Annotated[bool, typer.Option("--quality", help="Add fidelity against --no-reuse.")] = False,
     answers: Annotated[
         bool, typer.Option("--answers", help="Add the LLM's speed and agreement at several ratios.")
@@ -136,27 +139,31 @@ def bench(
     decode: options.Decode = None,
     background: options.Background = None,
     hd: Annotated[bool, typer.Option(help="Include a quiet 1080p camera, decoded whole and lazily.")] = True,
-    openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 tower too.")] = False,
+    openvino: Annotated[bool, typer.Option("--openvino", help="On a CPU, time OpenVINO's int8 too.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Add watched cameras per machine, LLM included.")] = False,
     against: Annotated[
         Path | None, text("Compare throughput with this other checkout's, and no more.", "FOLDER")
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, help="With --against: how often each side runs.")] = 3,
 ) -> None:
-    """Measure stillskip against encoding every frame, on still scenes and on each FILE."""
+    """Measure stillskip against encoding every frame, on still scenes and each file, and a live camera's load."""
     flags = settings_among(locals(), "watch")
     config, family = configure(None, flags, quiet=True), random_weights and family_named(random_weights).name
     parts = {"quality": quality, "answers": answers, "baseline": baseline, "openvino": openvino, "watch": watch}
     sizes: dict[str, Any] = {"cameras": cameras, "streams": streams, "dense_seconds": dense_seconds, "hd": hd}
+    live = [source for source in sources or () if config.camera("bench", {"source": source}).live]
+    files = [Path(source) for source in sources or () if source not in live]
+    if against and live:
+        raise ConfigError("--against plays a video several times, so it needs files")
     if against:
         shared = [f"--streams={streams}", f"--dense-seconds={dense_seconds or 1}", "--hd" if hd else "--no-hd"]
         shared += [f"--random-weights={family}"] if family else []
-        results = compare(against, [*shared, "--", *map(str, files or ())], flags, rounds)
+        results = compare(against, [*shared, "--", *map(str, files)], flags, rounds)
     else:
         from stillskip.bench.suite import Options, run_suite
 
         questions = question or Options.questions
-        results = run_suite(config, Options(files or (), questions, random_weights=family, **sizes | parts))
+        results = run_suite(config, Options(files, live, seconds, questions, random_weights=family, **sizes | parts))
     for figures in results:
         report(as_json, figures)
         if not as_json:

@@ -50,6 +50,7 @@ class CameraOptions(Strict):
     background: Annotated[bool, Trait.LIVE, Trait.RESETS_DETECTOR] = True
     adaptive_threshold: Annotated[Number, Trait.LIVE] = Field(0.03, gt=0, lt=1, description="in (0, 1)")
     max_stale: Annotated[Seconds, Trait.LIVE] = Field(30, gt=0, description="above 0s")
+    priority: Annotated[Whole, Trait.LIVE] = Field(0, ge=-1000, le=1000, description="in [-1000, 1000]")
     max_pixels: Whole | None = Field(None, ge=1024, le=2**31, description="in [1024, 2147483648]")
     decode: Literal["all", "lazy"] = "all"
     keyframes_only: bool = False

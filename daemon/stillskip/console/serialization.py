@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ConfigDict, SecretStr, create_model
 
 from stillskip.config import Camera, Trait, Watch, settings_with
+from stillskip.console.capacity import Fit
 from stillskip.errors import NotFound, StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status, idle_status
 from stillskip.fleet.store.editor import API_KEYS
@@ -23,6 +24,7 @@ _FIELDS: dict[str, Any] = {
 } | {"revision": (int | None, None)}
 GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
 _SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
+_SHOWN_FIELDS["fit"] = Fit | None, None  # only in the answer to adding it
 SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...), trouble=(str | None, None))
 _AT_REST = ("paused", "finished", "waiting")

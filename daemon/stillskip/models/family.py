@@ -84,6 +84,8 @@ class Family(ABC):
     markers: ClassVar[Mapping[str, str]]  # the special tokens of the layout, and the config key of each one's id
     resample: ClassVar[str] = "bicubic"
     int8_checked: ClassVar[bool] = False  # int8 holds the fidelity bars with this family's real weights
+    # A cell is so large that its patches are recomputed one by one. It needs one head, and no register tokens.
+    by_patch: ClassVar[bool] = False
     mrope: ClassVar[bool] = False
     sglang_problem: ClassVar[str | None] = None  # why SGLang cannot take its embeddings
     patch: int

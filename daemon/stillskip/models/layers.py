@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from stillskip_kernels.int8 import Kernel, calibrate
+from stillskip_kernels.int8 import NO_PROLOGUE, Kernel, Operation, Packed, Prologue, calibrate
 from stillskip_kernels.x86 import Target
 
 from stillskip.errors import ConfigError
@@ -13,6 +14,7 @@ from stillskip.models.family import BlockSpec, HeadSpec, NormSpec
 from stillskip.models.weights import Weights
 
 Op = Callable[[torch.Tensor], torch.Tensor]
+Matrices = tuple[torch.Tensor, torch.Tensor | None]  # a weight and a bias
 _FLOAT16_LIMIT = 64000.0
 
 _ACTIVATIONS: dict[str, Op] = {
@@ -22,6 +24,12 @@ _ACTIVATIONS: dict[str, Op] = {
     "silu": F.silu,
     "relu2": lambda x: F.relu(x).square(),
 }
+# Those that an int8 kernel does itself, by name and by whether they are gated.
+_FUSED = {
+    ("gelu", False): Operation.GELU,
+    ("gelu_pytorch_tanh", False): Operation.GELU,
+    ("silu", True): Operation.GATED_SILU,
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Precision:
 
     device: torch.device
     dtype: torch.dtype  # of activations
-    cache: torch.dtype  # of cached keys and values
+    cache: torch.dtype  # of cached keys and values, unless the C kernel has a format of its own
     int8: Kernel | None = None
     compiled: Target | None = None  # attention runs in C, built for this
 
@@ -42,40 +50,62 @@ class Precision:
         return tensor.to(self.device, self.dtype)
 
 
-class Linear:
-    """A linear layer. With `int8`, the first input that it sees calibrates an integer layer, which then takes over."""
+def _unchanged(x: torch.Tensor) -> torch.Tensor:
+    return x
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, precision: Precision, int8: bool = False):
+
+class FloatLinear:
+    """A linear layer, with the normalisation that comes `before` it."""
+
+    def __init__(self, matrices: Matrices, precision: Precision, before: Op = _unchanged) -> None:
+        weight, bias = matrices
         self.outputs, self.inputs = weight.shape
-        self._weight: torch.Tensor = precision.place(weight)
-        self._bias = None if bias is None else precision.place(bias)
-        self._kernel = precision.int8 if int8 else None
-        self._integer: Op | None = None
+        self._weight, self._bias = precision.place(weight), None if bias is None else precision.place(bias)
+        self._before = before
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        if self._kernel and not self._integer:
-            self._integer = calibrate(self._kernel, self._weight, self._bias, x)
-            self._weight = torch.empty(0)
-        return self._integer(x) if self._integer else F.linear(x, self._weight, self._bias)
+    def __call__(self, x: torch.Tensor, onto: torch.Tensor | None = None) -> torch.Tensor:
+        y = F.linear(self._before(x), self._weight, self._bias)
+        return y if onto is None else onto.add_(y)
+
+
+class IntegerLinear:
+    """A linear layer in int8. If `packs` lacks its name, the first input calibrates it, and puts it there."""
+
+    def __init__(
+        self, name: str, read: Callable[[], Matrices], kernel: Kernel, prologue: Prologue, packs: dict[str, Packed]
+    ) -> None:
+        self._name, self._kernel, self._prologue, self._packs = name, kernel, prologue, packs
+        self._matrices = None if name in packs else read()
+        self.outputs, self.inputs = map(int, self._matrices[0].shape if self._matrices else packs[name]["shape"])
+        self._layer = None if self._matrices else kernel.layer(packs[name], prologue)
+
+    def __call__(self, x: torch.Tensor, onto: torch.Tensor | None = None) -> torch.Tensor:
+        if self._layer is None:
+            assert self._matrices is not None
+            self._packs[self._name] = calibrate(self._kernel, *self._matrices, self._prologue(x))
+            self._matrices, self._layer = None, self._kernel.layer(self._packs[self._name], self._prologue)
+        return self._layer(x, onto)
+
+
+Linear = FloatLinear | IntegerLinear
 
 
 class Loader:
-    """A builder of layers from a checkpoint's tensors, in one precision."""
+    """A builder of layers from a checkpoint's tensors, in one precision. `packs` are as for `IntegerLinear`."""
 
-    def __init__(self, weights: Weights, precision: Precision) -> None:
-        self.weights, self.precision = weights, precision
+    def __init__(self, weights: Weights, precision: Precision, packs: dict[str, Packed]) -> None:
+        self.weights, self.precision, self._packs = weights, precision, packs
 
     def norm(self, spec: NormSpec | None) -> Op:
         if spec is None:
-            return lambda x: x
+            return _unchanged
         weight = self.precision.place(self.weights[f"{spec.name}.weight"])
         if spec.rms:
             return lambda x: F.rms_norm(x, weight.shape, weight, spec.eps)
         bias = self.precision.place(self.weights[f"{spec.name}.bias"])
         return lambda x: F.layer_norm(x, weight.shape, weight, bias, spec.eps)
 
-    def linear(self, names: Sequence[str], scale: str = "", pad: int | None = None, int8: bool = True) -> Linear:
-        """Fuses `names` into one product. `pad` names an axis to fill with zeros to a size that kernels like."""
+    def _matrices(self, names: Sequence[str], scale: str, pad: int | None) -> Matrices:
         weights = [self.weights[f"{name}.weight"] for name in names]
         biases = [self.weights[f"{name}.bias"] for name in names if f"{name}.bias" in self.weights]
         if pad is not None:
@@ -85,14 +115,46 @@ class Loader:
         weight, bias = torch.cat(weights), torch.cat(biases) if biases else None
         if (factors := self.weights.get(scale)) is not None:
             weight, bias = weight * factors[:, None], None if bias is None else bias * factors
-        return Linear(weight, bias, self.precision, int8)
+        return weight, bias
 
-    def activation(self, name: str) -> Op:
-        if name == "gelu_pytorch_tanh" and self.precision.int8:
-            name = "gelu"  # six times as fast on a CPU, and closer than int8 can tell
+    def _with_gain_and_bias(self, norm: NormSpec, read: Callable[[], Matrices]) -> Matrices:
+        weight, bias = read()
+        if not norm.rms:
+            bias = F.linear(self.weights[f"{norm.name}.bias"], weight, bias)
+        return weight * self.weights[f"{norm.name}.weight"], bias
+
+    def linear(
+        self,
+        names: Sequence[str],
+        scale: str = "",
+        pad: int | None = None,
+        norm: NormSpec | None = None,
+        prologue: Prologue = NO_PROLOGUE,
+        exact: bool = False,
+    ) -> Linear:
+        """Fuses `names` into one product. `pad` names an axis to fill with zeros to a size that kernels like.
+
+        It comes after a `norm`, or in int8 after a `prologue`. An `exact` one is never in int8.
+        """
+        read: Callable[[], Matrices] = partial(self._matrices, names, scale, pad)
+        if exact or not self.precision.int8:
+            return FloatLinear(read(), self.precision, self.norm(norm))
+        if norm:
+            prologue = Prologue(Operation.RMS_NORM if norm.rms else Operation.LAYER_NORM, norm.eps)
+            read = partial(self._with_gain_and_bias, norm, read)
+        return IntegerLinear(names[0], read, self.precision.int8, prologue, self._packs)
+
+    def activation(self, name: str, gated: bool = False) -> Op:
+        """A `gated` one takes rows of gates and then their values."""
         if name not in _ACTIVATIONS:
             raise ConfigError(f"unsupported model: its tower uses the activation {name!r}")
-        return _ACTIVATIONS[name]
+        activation = _ACTIVATIONS[name]
+
+        def gate(x: torch.Tensor) -> torch.Tensor:
+            gates, values = x.chunk(2, -1)
+            return activation(gates).mul_(values)
+
+        return gate if gated else activation
 
 
 class Block:
@@ -101,26 +163,18 @@ class Block:
     def __init__(self, spec: BlockSpec, activation: str, load: Loader, last: bool) -> None:
         # Qwen2.5-VL's last block has values past float16's range. Infinite, they would make the whole row NaN.
         self._clamped = last and load.precision.dtype == torch.float16
-        self.windowed, self._gated = spec.windowed, len(spec.up) == 2
-        self._norm1, self._norm2 = load.norm(spec.norm1), load.norm(spec.norm2)
-        self._qkv, self._out = load.linear(spec.qkv), load.linear([spec.out], spec.scales[0])
-        self._up, self._down = load.linear(spec.up, pad=0), load.linear([spec.down], spec.scales[1], pad=1)
-        self._activation = load.activation(activation)
-        self.linears = [self._qkv, self._out, self._up, self._down]
-
-    def qkv(self, x: torch.Tensor) -> torch.Tensor:
-        return self._qkv(self._norm1(x))
+        self.windowed, gated = spec.windowed, len(spec.up) == 2
+        fused = _FUSED.get((activation, gated)) if load.precision.int8 else None
+        self._activation = _unchanged if fused else load.activation(activation, gated)
+        self.qkv, self._out = load.linear(spec.qkv, norm=spec.norm1), load.linear([spec.out], spec.scales[0])
+        self._up = load.linear(spec.up, pad=0, norm=spec.norm2)
+        self._down = load.linear([spec.down], spec.scales[1], pad=1, prologue=Prologue(fused or Operation.NOTHING))
+        self.linears = [self.qkv, self._out, self._up, self._down]
 
     def finish(self, x: torch.Tensor, attended: torch.Tensor) -> None:
         """Adds the attention's and the feed-forward's results to `x`, in place."""
-        x += self._out(attended)
-        wide = self._up(self._norm2(x))
-        if self._gated:
-            gate, values = wide.chunk(2, -1)
-            wide = self._activation(gate).mul_(values)
-        else:
-            wide = self._activation(wide)
-        x += self._down(self._within_range(wide))
+        self._out(attended, onto=x)
+        self._down(self._within_range(self._activation(self._up(x))), onto=x)
         self._within_range(x)
 
     def _within_range(self, x: torch.Tensor) -> torch.Tensor:
@@ -128,17 +182,18 @@ class Block:
 
 
 class Head:
-    """A projection from a cell's patches to its part of the row."""
+    """A projection from a cell's patches to its part of the row. With `exact`, it is never in int8."""
 
-    def __init__(self, spec: HeadSpec, load: Loader) -> None:
+    def __init__(self, spec: HeadSpec, load: Loader, exact: bool) -> None:
         self.after = spec.after
-        self._patch_norm, self._cell_norm = load.norm(spec.patch_norm), load.norm(spec.cell_norm)
-        self.linears = [load.linear([name], int8=False) for name in spec.linears]
+        self.normalise, self._cell_norm = load.norm(spec.patch_norm), load.norm(spec.cell_norm)
+        self.linears = [load.linear([name], exact=exact) for name in spec.linears]
         self._activation = load.activation(spec.activation)
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+    def __call__(self, normalised: torch.Tensor) -> torch.Tensor:
+        """Takes whole cells of patches, from `normalise`."""
         first, *rest = self.linears
-        x = first(self._cell_norm(self._patch_norm(x).view(-1, first.inputs)))
+        x = first(self._cell_norm(normalised.view(-1, first.inputs)))
         for linear in rest:
             x = linear(self._activation(x))
         return x

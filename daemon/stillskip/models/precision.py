@@ -5,7 +5,6 @@ and the same video keeps its hashes.
 """
 
 import os
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -85,8 +84,10 @@ def _int8_precision(device: torch.device, bfloat16: bool) -> Precision:
     usable = (x86.AVX512,) if bfloat16 else (x86.AVX512, x86.AVX2)
     target = next((target for target in usable if flags.issuperset(target.features)), None)
     if target is None or not _compile_kernels(target):
-        return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, int8.OneDnnProduct)
-    kernel = int8.OneDnnProduct if target is x86.AVX2 and "avx_vnni" in flags else partial(x86.Product, target)
+        return Precision(device, torch.float32, torch.bfloat16 if bfloat16 else torch.float16, int8.OneDnnKernel())
+    kernel: int8.Kernel = x86.CompiledKernel(target)
+    if target is x86.AVX2 and "avx_vnni" in flags:
+        kernel = int8.OneDnnKernel()
     return Precision(device, torch.float32, torch.float16, kernel, target)
 
 

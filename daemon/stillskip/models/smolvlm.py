@@ -25,6 +25,7 @@ class SmolVLM(Family):
     markers = MappingProxyType({"<fake_token_around_image>": "", "<global-img>": "", "<image>": "image_token_id"})
     resample = "lanczos"
     int8_checked = True
+    by_patch = True
 
     patch: int = 16
     merge: int = 4

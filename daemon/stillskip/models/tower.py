@@ -1,4 +1,4 @@
-"""One vision transformer for every family, run on a chosen set of cells.
+"""One vision transformer for every family, run on a chosen set of patches.
 
 Patches are held cell by cell, in raster order within a cell. Every family's merger reads them in that
 order, so a cell's row is a function of its own patches alone once the layers have run.
@@ -6,15 +6,17 @@ order, so a cell's row is a function of its own patches alone once the layers ha
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from stillskip_kernels import x86
+from stillskip_kernels.int8 import Packed
 
 from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import Family
-from stillskip.models.layers import Block, Head, Linear, Loader, Precision
+from stillskip.models.layers import Block, FloatLinear, Head, Loader, Precision
 from stillskip.models.weights import Weights
 
 Attend = Callable[[torch.Tensor, int, bool], torch.Tensor]
@@ -48,17 +50,22 @@ class Grid:
 class Tower:
     """A family's vision transformer, loaded on a device."""
 
-    def __init__(self, checkpoint: Checkpoint, family: Family, precision: Precision) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, family: Family, precision: Precision, packs: dict[str, Packed] | None = None
+    ) -> None:
+        """In int8, the layers that `packs` lacks are calibrated by the first call, and added to it."""
         self.family, self.precision = family, precision
         self.spec = spec = family.tower(checkpoint.config)
         weights = Weights(checkpoint, spec.prefixes)
-        load = Loader(weights, precision)
-        self._embedding = Linear(self._patch_weight(weights), weights.get(f"{spec.embedding}.bias"), precision)
+        load = Loader(weights, precision, {} if packs is None else packs)
+        self._embedding = FloatLinear((self._patch_weight(weights), weights.get(f"{spec.embedding}.bias")), precision)
         self.blocks = [Block(block, spec.activation, load, last=block is spec.blocks[-1]) for block in spec.blocks]
-        self.heads = [Head(head, load) for head in spec.heads]
+        self.heads = [Head(head, load, exact=not family.int8_checked) for head in spec.heads]
         self.hidden, self.patch_values = self._embedding.outputs, self._embedding.inputs
         self.dim = self.hidden // spec.attention_heads
         self.per_cell = family.merge**2
+        if not x86.can_attend(self.dim):
+            self.precision = replace(precision, compiled=None)
         self._positions = weights[spec.positions].view(-1, self.hidden) if spec.positions else None
         self._registers = weights[spec.registers].view(-1, self.hidden) if spec.registers else None
         mean, std = (
@@ -75,10 +82,11 @@ class Tower:
             weight = weight.transpose(1, 2)
         return weight.reshape(len(weight), -1, 3, side, side).permute(0, 1, 3, 4, 2).flatten(1)
 
-    def patches_for(self, cells: int) -> int:
-        """Those that go through the tower with so many cells. Register tokens are recomputed with any cell."""
+    @property
+    def register_patches(self) -> int:
+        """Register tokens, padded to whole cells. They are recomputed with any patch."""
         registers = 0 if self._registers is None else len(self._registers)
-        return (cells + math.ceil(registers / self.per_cell)) * self.per_cell
+        return math.ceil(registers / self.per_cell) * self.per_cell
 
     def grid(self, rows: int, columns: int) -> Grid:
         merge, per_cell, cells = self.family.merge, self.per_cell, rows * columns
@@ -88,7 +96,7 @@ class Tower:
         side = self.spec.window_cells or max(rows, columns)
         window = row // side * columns + column // side
         rank = np.argsort(np.argsort(window, kind="stable"))
-        patches = np.full((self.patches_for(cells) // per_cell, per_cell, COLUMNS), -1, np.int32)
+        patches = np.full((cells + self.register_patches // per_cell, per_cell, COLUMNS), -1, np.int32)
         patches[..., SLOT] = np.r_[rank, cells : len(patches)][:, None] * per_cell + np.arange(per_cell)
         real = patches[:cells]
         real[..., WINDOW_START] = np.searchsorted(np.sort(window), window, "left")[:, None] * per_cell
@@ -112,8 +120,16 @@ class Tower:
         size = (max(height, width),) * 2 if crop else (height, width)
         return F.interpolate(table, size, mode="bilinear", align_corners=not crop)[0].permute(1, 2, 0)
 
+    def _cache_format(self, slots: int) -> tuple[tuple[int, int], torch.dtype]:
+        target = self.precision.compiled
+        return x86.cache_format(target, slots, self.dim) if target else ((slots, self.dim), self.precision.cache)
+
+    @property
+    def cache_dtype(self) -> torch.dtype:
+        return self._cache_format(0)[1]
+
     def cache_shape(self, grid: Grid) -> tuple[int, ...]:
-        return len(self.blocks), 2, self.spec.attention_heads, grid.slots, self.dim
+        return len(self.blocks), 2, self.spec.attention_heads, *self._cache_format(grid.slots)[0]
 
     def angles(self, patches: torch.Tensor) -> torch.Tensor | None:
         """Rotary cosines then sines, `[tokens, dim]`."""
@@ -125,7 +141,11 @@ class Tower:
     def __call__(
         self, pixels: torch.Tensor, patches: torch.Tensor, added: torch.Tensor | None, attend: Attend
     ) -> torch.Tensor:
-        """Rows for whole cells of patches: uint8 `pixels`, and their lines of `Grid.patches` and `Grid.added`."""
+        """Takes patches: uint8 `pixels`, and their lines of `Grid.patches` and `Grid.added`.
+
+        If the family works `by_patch`, they may be any, and it gives each one's output for `rows_from`. Otherwise they
+        are whole cells, and it gives their rows.
+        """
         x = self._embedding(torch.addcmul(self._shift, pixels, self._gain).to(self.precision.dtype))
         if self._registers is not None:
             x *= patches[:, PATCH_ROW, None] >= 0
@@ -137,8 +157,15 @@ class Tower:
             attended = attend(qkv, layer, block.windowed).flatten(1)
             for start in range(0, len(x), run := len(x) if x.is_cuda else _CPU_ROWS):
                 block.finish(x[start : start + run], attended[start : start + run])
-            parts |= {n: head(x) for n, head in enumerate(self.heads) if head.after == layer}
+            for number, head in enumerate(self.heads):
+                if head.after == layer:
+                    parts[number] = head.normalise(x) if self.family.by_patch else head(head.normalise(x))
         return torch.cat([parts[n] for n in range(len(parts))], 1)
+
+    def rows_from(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Of a family that works `by_patch`, from the outputs of whole cells."""
+        (head,) = self.heads
+        return head(outputs.to(self.precision.dtype))
 
     def flops_per_cell(self, grid: Grid) -> int:
         window = self.spec.window_cells**2 * self.per_cell

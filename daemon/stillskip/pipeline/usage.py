@@ -4,8 +4,8 @@ import threading
 from dataclasses import dataclass, field
 
 COUNTERS = (
-    *("frames", "frames_idle", "frames_undecoded", "cells", "cells_recomputed", "clips", "tokens_in", "tokens_out"),
-    *("bytes", "repair_bytes", "reconnects", "pictures", "pictures_lost"),
+    *("frames", "frames_idle", "frames_undecoded", "frames_thinned", "cells", "cells_recomputed", "clips"),
+    *("tokens_in", "tokens_out", "bytes", "repair_bytes", "reconnects", "pictures", "pictures_lost"),
 )
 
 

@@ -93,7 +93,9 @@ def _check_meta(meta: Any, tokens: int) -> None:
     _require(isinstance(meta.get("geometry", ""), str), "meta.geometry is not text")
     _require(_all([meta.get("missed", 0)], 1), "meta.missed is not an integer")
     _require(_all([meta.get("max_error", 0)], 1, (int, float)), "meta.max_error is not a number")
-    _require(isinstance(meta.get("resumed", []), list), "meta.resumed is not a list")
+    for name in ("resumed", "thinned", "thinned_pts"):
+        _require(isinstance(meta.get(name, []), list), f"meta.{name} is not a list")
+    _require(_all([meta.get("priority", 0)], 1), "meta.priority is not an integer")
     _require(meta.get("frames_per_step", 1) in (1, 2), "meta.frames_per_step is neither 1 nor 2")
     _require(0 <= meta["second_per_grid_t"] < 2**31, "meta.second_per_grid_t is out of range")
     _require(_all(meta.get("changed", counts), steps), "meta.changed lacks a count for every step")

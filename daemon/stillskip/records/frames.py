@@ -26,6 +26,8 @@ def whole_steps(record: Record, steps: Sequence[int]) -> Record:
         "time_ns": [record.time_ns[step] for step in steps],
         "frame_times": [[round(time - start, 6) for time in record.frame_times[step]] for step in steps],
     }
+    if "thinned" in meta:
+        meta["thinned"] = [number for number, step in enumerate(steps) if step in record.meta["thinned"]]
     frames = np.concatenate([record.frame(step).reshape(cells, -1) for step in steps])
     return Record(record.id, record_hash(meta, frames), meta, frames)
 

@@ -41,6 +41,8 @@ class Meta(TypedDict):
     unseen: NotRequired[list[int]]
     blind: NotRequired[list[str | None]]  # for each step, why its picture shows nothing
     resumed: NotRequired[list[int]]
+    thinned: NotRequired[list[int]]  # the steps that repeat the one before, because the device was short
+    priority: NotRequired[int]  # the camera's, unless it is 0
     same_hash: NotRequired[str]
     # These are known only when the record is written.
     same_as: NotRequired[str]
@@ -50,6 +52,7 @@ class Meta(TypedDict):
     # held nothing new; and the pts of the step before those, unless there is none in the epoch.
     entry: NotRequired[str]
     unchanged: NotRequired[list[tuple[float, int]]]
+    thinned_pts: NotRequired[list[float]]  # of those of them that were thinned
     after: NotRequired[float]
 
 

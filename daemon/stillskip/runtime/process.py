@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import re
 import resource
 import signal
 import sys
+from collections.abc import Iterator
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -51,7 +53,9 @@ def tune_process() -> None:
     """Call it before torch loads."""
     # By default OpenMP's idle threads spin for milliseconds. When a decoder takes one of their cores,
     # every operation then waits for it, and the tower runs up to ten times slower.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1500")
+    # numpy's spin for a tenth of a second after it loads, in every process.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # oneDNN keeps compiled code for every batch size that it has seen.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
     with contextlib.suppress(AttributeError):  # not glibc
@@ -60,6 +64,17 @@ def tune_process() -> None:
         _libc.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
         # By default every thread gets an arena, and each keeps its own high-water mark.
         _libc.mallopt(_ARENA_MAX, 1)
+
+
+@contextlib.contextmanager
+def loading_for_good() -> Iterator[None]:
+    """Around a process's large imports. The collector would go through them again and again, then and ever after."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def release_memory() -> None:

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Protocol
 
 from stillskip.runtime.threads import start_thread
@@ -26,9 +26,14 @@ class Task(Protocol):
 class Scheduler:
     """A pool of threads that gives tasks their turns, in the order in which they became due."""
 
-    def __init__(self, name: str, threads: int, per_lane: int = 1) -> None:
-        """Threads are started as they are needed."""
-        self._name, self._max_threads, self._per_lane = name, threads, per_lane
+    def __init__(
+        self, name: str, threads: int, per_lane: int = 1, priority: Callable[[Task], int] | None = None
+    ) -> None:
+        """Threads are started as they are needed.
+
+        A task of a higher `priority` goes first. While lower ones hold threads, it may have one of as many again.
+        """
+        self._name, self._max_threads, self._per_lane, self._priority = name, threads, per_lane, priority
         self._changed = threading.Condition()
         self._ready: dict[Task, None] = {}
         self._due_at: dict[Task, float] = {}
@@ -45,7 +50,7 @@ class Scheduler:
 
     @property
     def saturated(self) -> bool:
-        return len(self._running) == self._max_threads
+        return len(self._running) >= self._max_threads
 
     def wake(self, task: Task, after_s: float = 0) -> None:
         """It gets a turn by then. If one is under way, another follows it."""
@@ -61,10 +66,19 @@ class Scheduler:
             heapq.heappush(self._timers, (due_at, next(self._serials), task))
 
     def _call_thread(self) -> None:
-        if len(self._running) == self._threads < self._max_threads:
+        if len(self._running) == self._threads < self._max_threads * (2 if self._priority else 1):
             self._threads += 1
             start_thread(self._name, self._serve)
         self._changed.notify()
+
+    def _choose(self) -> Task | None:
+        free = (task for task in self._ready if task not in self._running and self._lanes[task.lane] < self._per_lane)
+        if self._priority is None:
+            return next(free, None)
+        best = max(free, key=self._priority, default=None)
+        if best is not None and self.saturated and self._priority(best) <= min(map(self._priority, self._running)):
+            return None
+        return best
 
     def _next(self) -> Task:
         while True:
@@ -73,9 +87,8 @@ class Scheduler:
                 due_at, _, task = heapq.heappop(self._timers)
                 if self._due_at.get(task) == due_at:
                     self._ready[task] = None
-            for task in self._ready:
-                if task not in self._running and self._lanes[task.lane] < self._per_lane:
-                    return task
+            if (chosen := self._choose()) is not None:
+                return chosen
             self._changed.wait(self._timers[0][0] - now_s if self._timers else None)
 
     def _take_turn(self) -> None:

@@ -1,5 +1,6 @@
 """Calls to the LLM: they wait for an engine that is down or refuses everything, and dead-letter a frame at fault."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ from stillskip.watch.steps import TokenFrame
 
 Value = TypeVar("Value")
 _ATTEMPTS, PROBE_EVERY_S = 3, 2.0
+_SHORT_FOR_S = 15.0
 
 
 class Stopped(Exception):
@@ -50,6 +52,15 @@ class Llms:
     def __init__(self, backends: Backends, threads: int) -> None:
         self.backends, self.pool = backends, ThreadPoolExecutor(threads, "frames")
         self._models: dict[str, _Model] = {}
+        self._thinned_at = -math.inf
+
+    def note_thinning(self) -> None:
+        self._thinned_at = time.monotonic()
+
+    @property
+    def machine_is_short(self) -> bool:
+        """A live camera has lately been thinned, and a model in this process may be what takes its daemon's cores."""
+        return not self.backends.engines.all and time.monotonic() - self._thinned_at < _SHORT_FOR_S
 
     def model_of(self, record: Record) -> _Model:
         return self._models.setdefault(record.model, _Model())
@@ -92,6 +103,7 @@ class LlmClient:
         self._llms, self._notices, self._stopping, self._patient = llms, notices, stopping, patient
         self.busy_s = 0.0  # in `read`, without loading a model or waiting for an engine
         self.answers = 0
+        self.priority = 0  # its camera's, by the latest frame
         self.unserved: ModelUnserved | None = None
         self.outage: str | None = None  # while its work waits
         self.refusal: str | None = None  # of its latest frame
@@ -161,7 +173,7 @@ class LlmClient:
     def read(self, pictures: Sequence[TokenFrame], questions: Sequence[scoring.Question]) -> None:
         if not pictures:
             return
-        width = 1
+        width, self.priority = 1, pictures[-1].record.meta.get("priority", 0)
         with suppress(StillskipError):  # each picture then meets it
             width = self._llms.backends.for_record(pictures[0].record).width
         started, outages = time.monotonic(), self._outages

@@ -50,6 +50,7 @@ class WatchedStep:
     picture: TokenFrame
     blind: str | None = None  # why it shows nothing of the scene
     resumed: bool = False  # frames before it were lost
+    thinned: bool = False  # it repeats the step before, which does not mean that the movement has stopped
 
     @property
     def until_ns(self) -> int:
@@ -64,7 +65,8 @@ class WatchedStep:
 def _step_of(record: Record, number: int, entry: str, picture: TokenFrame) -> WatchedStep:
     blind = record.meta["blind"][number] if "blind" in record.meta else None
     when = record.epoch, record.pts[number], record.time_ns[number]
-    return WatchedStep(entry, *when, picture, blind, number in record.meta.get("resumed", ()))
+    resumed, thinned = number in record.meta.get("resumed", ()), number in record.meta.get("thinned", ())
+    return WatchedStep(entry, *when, picture, blind, resumed, thinned)
 
 
 class StepBuilder:
@@ -89,7 +91,8 @@ class StepBuilder:
         return candidate if (reported and greatest > _SAME) or mean > _UNREPORTED else current
 
     def _take(self, step: WatchedStep) -> WatchedStep:
-        self._moved = self.last is not None and step.picture is not self.last.picture
+        if not step.thinned:
+            self._moved = self.last is not None and step.picture is not self.last.picture
         if self.last and self.last.epoch != step.epoch:
             self._epoch_before = self.last.epoch
         self.last = step
@@ -148,7 +151,9 @@ class StepBuilder:
         entry, steps = max(early_frame.meta["entry"], next_id(0, after), key=parse_id), []
         for pts, time_ns in early_frame.meta["unchanged"]:
             if self.last and self.last.epoch == early_frame.epoch and pts > self.last.pts:
-                steps.append(self._take(replace(self.last, entry=entry, pts=pts, time_ns=time_ns, resumed=False)))
+                thinned = pts in early_frame.meta.get("thinned_pts", ())
+                step = replace(self.last, entry=entry, pts=pts, time_ns=time_ns, resumed=False, thinned=thinned)
+                steps.append(self._take(step))
         picture = self._picture(early_frame, 0, early_frame.meta["changed"][0] > 0 or self._owed)
         self._owed, self._seen_early = False, True
         return [*steps, self._take(_step_of(early_frame, 0, entry, picture))]

@@ -22,6 +22,14 @@ Read = Callable[[Sequence[TokenFrame], Sequence[Question]], None]
 Known = Callable[[Watch, WatchedStep], Reading | None]
 
 
+def _each_next(items: Sequence[Item]) -> list[Item | None]:
+    """What follows each. A thinned step does not count, or steady movement would look like stops, each worth a look."""
+    following: list[Item | None] = [None]
+    for item in reversed(items):
+        following.append(following[-1] if isinstance(item, WatchedStep) and item.thinned else item)
+    return following[-2::-1] if items else []
+
+
 class Tracker:
     """The state machine of one camera's watches."""
 
@@ -69,7 +77,7 @@ class Tracker:
         items = [item for item in self.items if not isinstance(item, RecordDone)]
         questions: dict[Question, None] = {}
         shown_frames: dict[TokenFrame, ShownFrame] = {}
-        for item, following in zip(items, [*items[1:], None], strict=False):
+        for item, following in zip(items, _each_next(items), strict=True):
             if not isinstance(item, WatchedStep):
                 continue
             picture, wanted = item.picture, self._wanted(item)

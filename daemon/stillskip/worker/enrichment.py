@@ -12,6 +12,7 @@ from stillskip.units import NS
 from stillskip.watch.job import WorkerContext
 
 _RECORD_WAIT_S, _ENGINE_WAIT_S = 120, 3600
+_ROOM_WAIT_S = 900  # well within the time for which Redis keeps a busy camera's records
 
 
 def _reader_for(context: WorkerContext, incident: Incident) -> Reader:
@@ -49,6 +50,8 @@ def do_task(context: WorkerContext, task: str) -> float | None:
     if (incident := context.incidents.store.get(identity)) is None:
         return None
     age_s = (time.time_ns() - incident.time_ns) / NS
+    if context.llms.machine_is_short and age_s < _ROOM_WAIT_S:  # this costs as much as six frames of a watch
+        return 5
     try:
         if kind == "clip":
             _film(context, incident)

@@ -9,7 +9,7 @@ from stillskip.notify import digest
 from stillskip.notify.routes import Router
 from stillskip.notify.sinks.registry import SinkFactory
 from stillskip.records.coverage.watches import REGISTRATION
-from stillskip.runtime import Scheduler
+from stillskip.runtime.scheduler import Scheduler, Task
 from stillskip.watch import metrics
 from stillskip.watch.caption_job import CaptionJob
 from stillskip.watch.job import Job, WorkerContext
@@ -21,13 +21,17 @@ from stillskip.worker.poller import Poller
 _LEAST_THREADS = 8
 
 
+def _priority(task: Task) -> int:
+    return task.llm.priority if isinstance(task, Job) else 0
+
+
 class Jobs:
     """A worker's jobs, and the threads that they share. One thread at a time may change them."""
 
     def __init__(self, context: WorkerContext, plan: WatchPlan, peers: Peers, sinks: SinkFactory) -> None:
         self._context, self.plan, self._peers, self._sinks = context, plan, peers, sinks
         self.router, self.poller = Router(context, sinks), Poller(context.store, self._wake_readers)
-        self._live = Scheduler("watches", max(_LEAST_THREADS, context.settings.engine_requests))
+        self._live = Scheduler("watches", max(_LEAST_THREADS, context.settings.engine_requests), priority=_priority)
         self._late = Scheduler("late", threads=2)  # more would only stand in the LLM's queue before live frames
         self._captions = Scheduler("captions", max(2, context.settings.engine_requests // 4))
         self._jobs: dict[tuple[str, str], Job] = {}  # by the camera that each reads, and what it does

@@ -7,6 +7,7 @@ from stillskip.errors import DeviceFailed, QuestionRefused, StillskipError
 from stillskip.llm import scoring
 from stillskip.models import Checkpoint
 from stillskip.runtime import log
+from stillskip.runtime.process import loading_for_good
 from stillskip.runtime.systemd import is_part_of_up
 from stillskip.watch.job import WorkerContext
 from stillskip.watch.plan import WatchGroup
@@ -52,7 +53,9 @@ def load_model(context: WorkerContext, groups: Sequence[WatchGroup], captioned: 
         if model := _expected_model(context, [*(group.camera for group in groups), *captioned]):
             watches = list(dict.fromkeys(watch for group in groups for watch in group.watches.values()))[:_QUESTIONS]
             questions = [part.question for each in watches for part in criteria_of(context.interpreter, each).parts]
-            scoring.warm_up(context.llms.backends.for_model(*model), questions)
+            with loading_for_good():
+                backend = context.llms.backends.for_model(*model)
+            scoring.warm_up(backend, questions)
     except DeviceFailed:
         raise
     except StillskipError as error:

@@ -9,7 +9,7 @@ import torch
 
 from stillskip_kernels.build import compiled_library
 
-_FLAGS = ["-O2", "-std=gnu11", "-fopenmp", "-fno-strict-aliasing", "-fno-math-errno"]
+_FLAGS = ["-O2", "-std=gnu11", "-fopenmp", "-fno-strict-aliasing", "-fno-math-errno", "-lm"]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ typedef struct {
     int64_t groups, panels;
     const void *weights;        // panel by panel
     const float *steps, *bias;  // per output
+    int64_t adds;               // to what the outputs hold already
 } Layer;
 
 // The Walsh-Hadamard transform, not normalised, of `from * gain + shift`.

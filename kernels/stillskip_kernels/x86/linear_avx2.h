@@ -71,9 +71,11 @@ static void multiply_block(
                 UNROLL for (int line = 0; line < 2 * ROWS; line++) _mm_prefetch(next + 64 * line, _MM_HINT_T1);
                 multiply(x + top / ROWS * groups + group, w, count, totals);
                 EACH_OF_TILE(row, half) {
+                    if (top + row >= rows) continue;
                     int64_t column = panel * COLUMNS + 8 * half;
                     float *to = y + (top + row) * outputs + column;
                     floats before = load(group ? to : layer->bias + column);
+                    if (layer->adds && !group) before += load(to);
                     _mm256_storeu_ps(to, _mm256_fmadd_ps(totals[row][half], load(layer->steps + column), before));
                 }
             }

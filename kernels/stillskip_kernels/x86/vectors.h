@@ -50,13 +50,23 @@ INLINE floats8 magnitude(floats8 x) { return _mm256_andnot_ps(all8(-0.0f), x); }
                 : "m"(left), "x"(right[0]), "x"(right[1]));               \
     } while (0)
 
-// VNNI: the same for one vector. Given intrinsics, compilers copy every sum at every turn of the loop.
-#define DOT(INSTRUCTION, sum, left, right)                                                         \
-    do {                                                                                           \
-        ints sum_ = sum;                                                                           \
-        __asm__(INSTRUCTION " %2, %1, %0" : "+v"(sum_) : "v"(WIDE(set1_epi32)(left)), "v"(right)); \
-        sum = sum_;                                                                                \
+// VNNI: sum += unsigned bytes times signed ones. Given intrinsics, compilers copy every sum at every turn of the loop.
+#define DOT(sum, unsigned_bytes, signed_bytes)                                                  \
+    do {                                                                                        \
+        ints sum_ = sum;                                                                        \
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum_) : "v"(unsigned_bytes), "v"(signed_bytes)); \
+        sum = sum_;                                                                             \
     } while (0)
+
+// 2^x, to 1 part in 10,000.
+INLINE floats power(floats x) {
+    x = WIDE(max_ps)(x, all(-100));
+    floats whole = x + 0x1.8p23f;  // the sum's lowest bits are x, rounded
+    floats rest = x - (whole - 0x1.8p23f);
+    floats y = WIDE(fmadd_ps)(rest, all(0.05517165f), all(0.24261112f));
+    y = WIDE(fmadd_ps)(WIDE(fmadd_ps)(y, rest, all(0.69326099f)), rest, all(0.99992807f));
+    return (floats)WIDE(add_epi32)((ints)y, WIDE(slli_epi32)((ints)whole, 23));
+}
 
 // The largest lane, in every lane.
 INLINE floats8 widest(floats8 x) {

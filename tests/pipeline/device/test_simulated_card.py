@@ -243,7 +243,8 @@ def test_open_clips_that_fill_the_card_are_sent_early(hollow, monkeypatch):
 def test_rows_push_out_the_caches_that_spare_no_work_and_idle_rows_are_given_back(small, monkeypatch):
     monkeypatch.setattr("stillskip.pipeline.device.caches._SLAB_BYTES", 1)
     with SimulatedCard(hollow=True):
-        encoder = on("cuda", small, cache_bytes=4 * 2**15 + 12_000)  # four caches, and some forty rows
+        outputs = 38 * 7 * 32 * 4  # of four cameras' patches, in chunks of seven
+        encoder = on("cuda", small, cache_bytes=4 * 2**15 + outputs + 12_000)  # four caches, and some forty rows
         direct = Direct(encoder, cameras=4, steps=16)
         direct.play(1, cells=4)
         assert encoder.memory.caches.used_bytes == 4 * 2**15

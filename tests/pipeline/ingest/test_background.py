@@ -10,7 +10,8 @@ from rig.made import camera
 from rig.weather import cells_under, footage, thing, wind, yard
 from stillskip.bench import scenes
 from stillskip.models import family_named
-from stillskip.pipeline.ingest.motion import stabilization, thumbnails
+from stillskip.pipeline.ingest import detection
+from stillskip.pipeline.ingest.motion import canopy, stabilization, thumbnails
 from stillskip.pipeline.ingest.picture import Orientation, Picture
 from stillskip.pipeline.ingest.stepper import Comparison
 from stillskip.records.geometry import Geometry
@@ -73,6 +74,41 @@ def test_weather_is_learned_in_ten_seconds_and_a_walker_is_still_seen(seed, name
     assert (share <= 0.1, idle > 0.5) == (True, True), (share, idle)
     under = [seen.changed[step][cells_under(walker(step / 2))] for step in range(60, 80)]
     assert (all(cells.any() for cells in under), np.concatenate(under).mean() >= 0.9) == (True, True)
+
+
+NEAR_TREES = {
+    "long swings": {"pixels": 55, "leaf": 6},
+    "large leaves in gusts": {"pixels": 40, "leaf": 11, "gusty": True},
+    "the whole bough": {"pixels": 20, "together": 40},
+}
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(NEAR_TREES, 31)))
+def test_near_branches_are_idle_and_hide_nothing(seed, name):
+    """These trees were not tuned on."""
+    tree = weather.branches(yard(seed), seed, **NEAR_TREES[name])
+    things = {
+        "a far walker under it": ((300, 225, 14, 36), (35, 40, 35)),
+        "a flame in it": ((200, 60, 40, 50), (250, 130, 30)),
+        "a dark figure before it": ((100, 20, 150, 160), (35, 40, 35)),
+        "one who reaches into it": ((400, 90, 50, 220), (35, 40, 35)),
+    }
+    for number, (box, colour) in enumerate(things.values()):
+        tree = thing(tree, during(30 + 4 * number, 31 + 4 * number, box), colour)
+    seen = watch(tree, 44)
+    assert seen.cost(np.s_[LEARNED:60])[1] >= 0.5
+    for number, (what, (box, _)) in enumerate(things.items()):
+        for step in (60 + 8 * number, 62 + 8 * number):  # it comes, and it goes
+            assert seen.changed[step][cells_under(box)].mean() >= 0.75, (what, step)
+
+
+@pytest.mark.parametrize("name", ["room", "fire", "shake", "junction", "fall", "handheld"])
+def test_no_real_movement_is_taken_for_branches(name, monkeypatch):
+    monkeypatch.setattr(detection, "library", lambda: None)
+    pictures = footage(f"{name}.mp4")
+    with_canopy = examined(pictures)
+    monkeypatch.setattr(canopy.Canopy, "explains", lambda *given: False)
+    assert np.array_equal(with_canopy.changed, examined(pictures).changed)
 
 
 def test_without_it_wind_is_change():

@@ -46,13 +46,16 @@ def assert_same_choices(pictures, family="smolvlm", size=(512, 512), max_age_s=2
     ]
     shares = []
     for at in range(0, len(pictures), family.frames_per_step):
-        step, said = pictures[at : at + family.frames_per_step], []
+        step, said, drifts = pictures[at : at + family.frames_per_step], [], []
         for side in sides:
             differ = at % 6 == 4 and side.differ(pictures[at - 4], step[0])
             change = side.examine(step, at / 2, max_age_s, settings.reuse)
             masks = change and (change.recompute.tolist(), change.changed.tolist(), change.fresh, change.dynamic)
-            said.append((differ, masks, side.dynamic.tolist()))
+            patches = change and change.patches_of(family.merge**2).tolist()
+            said.append((differ, masks, patches, side.moved.tolist(), side.dynamic.tolist()))
+            drifts.append(change.drift if change else 0)
         assert said[0] == said[1] == said[2], f"at {at / 2} s"
+        assert max(drifts) - min(drifts) < 1e-4, f"at {at / 2} s"
         shares.append(change.recompute.mean() if change else 0)
     return np.mean(shares)
 
@@ -71,11 +74,20 @@ def dimming(scene):
         (lambda: weather.wind(weather.yard(1), 1), {}),
         (lambda: weather.shake(weather.yard(2), 2), REGIONS),
         (lambda: dimming(weather.rain(weather.yard(3), 3)), {}),
+        (lambda: weather.branches(weather.yard(7), 7, pixels=45, together=20), {}),
         (lambda: weather.water(weather.yard(4), 4), {"background": False}),
         (lambda: weather.wind(weather.yard(5), 5), {"family": "qwen2.5-vl", "size": (364, 196)} | REGIONS),
         (lambda: weather.clock(weather.yard(6)), {"family": "qwen3-vl", "size": (160, 608), "reuse": False}),
     ],
-    ids=["wind", "shake and regions", "rain at dusk", "no background", "odd cells, two frames", "narrow, no reuse"],
+    ids=[
+        "wind",
+        "shake and regions",
+        "rain at dusk",
+        "branches",
+        "no background",
+        "odd cells, two frames",
+        "narrow, no reuse",
+    ],
 )
 def test_the_same_cells_are_chosen_in_drawn_weather(scene, options):
     filmed = weather.filmed(weather.thing(scene(), walker, (60, 60, 85)), 26.5)

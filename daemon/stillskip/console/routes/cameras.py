@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from stillskip import limits
 from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
 from stillskip.console.openapi import Routes
+from stillskip.console.routes.overview import fit_of
 from stillskip.console.serialization import GIVEN, SHOWN, describe
 from stillskip.console.understanding import with_meaning
 from stillskip.errors import Conflict, NotFound
@@ -27,12 +28,15 @@ async def _reply(request: web.Request, parent: str, status: int = 200, name: str
     described = await describe(request.app[CONTEXT].cluster, [parent], zones=name is not None)
     if (camera := next((each for each in described if each["name"] == (name or parent)), None)) is None:
         raise NotFound(f"there is no camera {parent}")
+    if status == 201 and "fps" in camera:
+        camera["fit"] = vars(await fit_of(request, camera["fps"], parent))
     return web.json_response(camera, status=status, headers={"ETag": f'"{camera.get("revision")}"'})
 
 
 async def _save(request: web.Request, name: str | None) -> web.Response:
     body = await json_body(request)
-    body.pop("status", None)
+    for shown_only in ("status", "fit"):
+        body.pop(shown_only, None)
     revision, given_name = named_revision(request, body), body.pop("name", name)
     if not isinstance(given_name, str):
         raise HttpError(400, "name is required")

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from stillskip.archive.library import Library
 from stillskip.config import Strict
+from stillskip.console.capacity import Fit, fit, loads_by_daemon
 from stillskip.console.context import CONTEXT, TROUBLES, ConsoleContext, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
@@ -100,9 +101,15 @@ class Page(Strict):
     limit: int = Field(24, ge=0, le=1000, description="in [0, 1000]")
 
 
+class NewCamera(Strict):
+    """What is known of a camera before it is added."""
+
+    fps: float | None = Field(None, gt=0, le=120, description="in (0, 120]")
+
+
 def _tile(cluster: ClusterClient, snapshot: FleetStatus, name: str) -> dict[str, Any]:
     status, alarmed = (snapshot.statuses[name], snapshot.watching.open_by_camera if snapshot.watching else Counter())
-    shown = ("state", "frame_rate", "work_saved", "lag_s", "frames", "cells_recomputed", "member")
+    shown = ("state", "frame_rate", "work_saved", "lag_s", "frames", "cells_recomputed", "member", "short")
     watches = len(cluster.fleet.layers(name).watches())
     about = {"name": name, "trouble": trouble(status), "watches": watches, "open_incidents": alarmed[name]}
     return about | {key: status.get(key) for key in shown}
@@ -121,6 +128,7 @@ async def overview(request: web.Request) -> web.Response:
         context.about()
         | {
             "states": Counter(statuses[name]["state"] for name in snapshot.cameras),
+            "load": max(loads_by_daemon(statuses.values()).values(), default=None),
             "troubled": sum(trouble(statuses[name]) is not None for name in snapshot.cameras),
             "open_incidents": snapshot.watching.open_incidents if snapshot.watching else None,
             "roles": _roles(snapshot),
@@ -129,6 +137,23 @@ async def overview(request: web.Request) -> web.Response:
             "cameras": [_tile(context.cluster, snapshot, name) for name in matching[page.offset :][: page.limit]],
         }
     )
+
+
+async def fit_of(request: web.Request, fps: float, name: str | None = None) -> Fit:
+    """Of a camera that is to be added, or that has just been under this `name`."""
+    snapshot, layout = await request.app[FLEET_STATUS].get(), await request.app[CONTEXT].cluster.layout()
+    daemons = [
+        daemon
+        for daemon, each in layout.members.items()
+        if each.role == "daemon" and not each.leaving and len(set(layout.plan.get(daemon, ())) - {name}) < each.capacity
+    ]
+    return fit([status for camera, status in snapshot.statuses.items() if camera != name], daemons, fps)
+
+
+@routes.described("get", "/api/capacity", "Whether one more camera fits", {200: Fit}, query=NewCamera)
+async def capacity(request: web.Request) -> web.Response:
+    fps = query(request, NewCamera).fps or request.app[CONTEXT].settings.fps
+    return web.json_response(vars(await fit_of(request, fps)))
 
 
 def _watches(fleet: ConfigStore, page: Page, troubles: dict[str, list[Trouble]]) -> dict[str, Any]:
@@ -176,12 +201,16 @@ async def system(request: web.Request) -> web.Response:
     ]
     silent = {status.get("member") for status in statuses if status["state"] == "unknown"}
     figures = sorted(snapshot.watching.figures.items()) if snapshot.watching else []
+    loads = loads_by_daemon(statuses)
     totals = {name: sum(status.get(name, 0) for status in statuses) for name in (*COUNTERS, "spool_bytes")}
     totals["dropped"] = sum(sum(status["drops"].values()) for status in statuses)
     return web.json_response(
         context.about()
         | {
-            "daemons": [each | {"answers": each["name"] not in silent} for each in daemons],
+            "daemons": [
+                each | {"answers": each["name"] not in silent, "load": loads.get(str(each["name"]))} for each in daemons
+            ],
+            "load": max(loads.values(), default=None),
             "workers": [each | {"name": name} for name, each in figures if each["role"] == "worker"],
             "archivers": [each | {"name": name} for name, each in figures if each["role"] == "archiver"],
             "redis_answers": snapshot.watching is not None,

@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
+from stillskip.console.capacity import loads_by_daemon
 from stillskip.console.context import CONTEXT
 from stillskip.console.openapi import Operation, Routes
 from stillskip.console.serialization import describe
@@ -30,7 +31,8 @@ async def status(request: web.Request) -> web.Response:
     context, alerts = request.app[CONTEXT], await request.app[ALERTS].get() or {}
     described = await describe(context.cluster, context.cluster.names(), zones=True)
     cameras = [each | {"alerts": alerts.get(each["name"], [])} for each in sorted(described, key=itemgetter("name"))]
-    return web.json_response(context.about() | {"cameras": cameras})
+    load = max(loads_by_daemon(each["status"] for each in cameras).values(), default=None)
+    return web.json_response(context.about() | {"load": load, "cameras": cameras})
 
 
 routes.operations += [

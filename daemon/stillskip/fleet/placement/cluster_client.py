@@ -22,8 +22,8 @@ _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
 
 def idle_status(state: str, error: str | None = None) -> Status:
     """Of a camera that no daemon speaks for."""
-    unknown: Status = {"work_saved": None, "lag_s": None, "drops": {}, "spool_bytes": 0, "frame_rate": 0}
-    flags = dict.fromkeys(("publishing", "isolated", "overloaded"), False)
+    unknown: Status = {"work_saved": None, "lag_s": None, "load": None, "drops": {}, "spool_bytes": 0, "frame_rate": 0}
+    flags = dict.fromkeys(("publishing", "isolated", "overloaded", "short"), False)
     return {"state": state, "error": error} | flags | unknown | dict.fromkeys(COUNTERS, 0)
 
 

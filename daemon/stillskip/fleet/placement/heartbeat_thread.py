@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stillskip.errors import RedisUnavailable, StillskipError
+from stillskip.fleet.placement.load_report import LoadReport
 from stillskip.fleet.placement.members import HEARTBEAT_S, Member
 from stillskip.fleet.placement.share import Placement
 from stillskip.fleet.store import ConfigStore
@@ -18,8 +19,10 @@ class HeartbeatThread:
     It does not wait for the event loop, so a busy daemon is not taken for a dead one.
     """
 
-    def __init__(self, fleet: ConfigStore, placement: Placement | None, member: Callable[[], Member]) -> None:
-        self._fleet, self._placement, self._member = fleet, placement, member
+    def __init__(
+        self, fleet: ConfigStore, placement: Placement | None, member: Callable[[], Member], load: LoadReport
+    ) -> None:
+        self._fleet, self._placement, self._member, self._load = fleet, placement, member, load
         self.problem: str | None = None
         self.beaten = asyncio.Event()  # after every turn
         self._stopped, self._lock = threading.Event(), threading.Lock()
@@ -42,7 +45,7 @@ class HeartbeatThread:
             try:
                 problem = self._sync()
                 if self._placement:
-                    self._placement.heartbeat(self._member())
+                    self._placement.heartbeat(self._member(), self._load.take())
             except RedisUnavailable as error:
                 problem = str(error)
             # Without a fleet, the cameras' own writes say what is wrong with Redis.

@@ -97,6 +97,15 @@ class Member(StoredJson):
     device: str | None = None
     problem: str | None = None
     unfit: dict[str, str] = field(default_factory=dict)  # by camera, why it cannot run that
+    full_minutes: int = 0  # for which it has been full. Each new value has the cameras shared out again
+
+
+@dataclass(frozen=True)
+class Measured(StoredJson):
+    """A daemon's statistics, as in `Capacity`."""
+
+    loads: dict[str, float] = field(default_factory=dict)
+    cell_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -184,8 +193,13 @@ class Members:
         return {
             name: every[name] | {"role": each.role, "problem": each.problem}
             for name, each in members.items()
-            if name in every
+            if name in every and each.role != "daemon"
         }
+
+    def measured(self, daemons: Sequence[str]) -> dict[str, Measured]:
+        with self._connection.use() as client:
+            texts = client.hmget(self._keys[5], daemons) if daemons else []
+        return {name: Measured.parse(text or "{}") for name, text in zip(daemons, texts, strict=True)}
 
     def share(self, name: str) -> list[str]:
         with self._connection.use() as client:

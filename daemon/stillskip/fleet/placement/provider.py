@@ -13,6 +13,7 @@ from stillskip.errors import StillskipError
 from stillskip.fleet.placement.assigned import AssignedCameras
 from stillskip.fleet.placement.cluster_client import ClusterClient, fleet_metrics
 from stillskip.fleet.placement.heartbeat_thread import HeartbeatThread
+from stillskip.fleet.placement.load_report import LoadReport
 from stillskip.fleet.placement.members import Member
 from stillskip.fleet.placement.rpc_handlers import RpcHandlers
 from stillskip.fleet.placement.share import Placement, take_slot
@@ -42,7 +43,8 @@ class FleetProvider:
         self.cameras = AssignedCameras(self.fleet, self.placement, cameras, self._wait_for_successors)
         self.handlers = RpcHandlers(cameras, settings, self._catch_up)
         self.cluster = self.whip_target = ClusterClient(self.fleet, self.name, self.handlers.answer)
-        self._heartbeat_thread = HeartbeatThread(self.fleet, self.placement, self._member)
+        self._load = LoadReport(cameras)
+        self._heartbeat_thread = HeartbeatThread(self.fleet, self.placement, self._member, self._load)
         self._model: Loaded | None = None
         self._leaving = False
 
@@ -74,6 +76,7 @@ class FleetProvider:
             device=model.device if model else None,
             problem=self.fleet.key_problem,
             unfit=self.cameras.unfit,
+            full_minutes=self._load.full_minutes,
         )
 
     async def start(self, model: Loaded) -> None:
@@ -100,6 +103,7 @@ class FleetProvider:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._heartbeat_thread.beaten.wait(), 0.1 if self.cameras.handing_over else None)
             self._heartbeat_thread.beaten.clear()
+            self._load.update()
             retry = time.monotonic() // _UNFIT_AGAIN_S if self.cameras.unfit else 0
             state = self.fleet.version, self.placement and self.placement.share, retry
             if state != followed or self.cameras.handing_over:

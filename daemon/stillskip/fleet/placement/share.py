@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from stillskip.errors import StillskipError
-from stillskip.fleet.placement.members import Member, Members
+from stillskip.fleet.placement.members import Measured, Member, Members
 from stillskip.fleet.placement.planner import Capacity, plan
 from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.layers import is_movable
@@ -44,8 +44,8 @@ class Placement:
         """The plan is for the members and the cameras that there are."""
         return self.members.last_heartbeat.made_for == self._basis(self.members.last_heartbeat.members_token)
 
-    def heartbeat(self, member: Member) -> None:
-        self.members.heartbeat(self.name, member, self.share)
+    def heartbeat(self, member: Member, measured: Measured | None = None) -> None:
+        self.members.heartbeat(self.name, member, self.share, None if measured is None else vars(measured))
         if not self.settled and self._make_plan():
             self.members.heartbeat(self.name, member, self.share)
         if (plan_token := self.members.last_heartbeat.plan_token) not in ("", self._followed):
@@ -59,7 +59,11 @@ class Placement:
         fleet.sync()
         basis, cameras = self._basis(planning.members_token), fleet.active
         daemons = {name: each for name, each in planning.layout.members.items() if each.role == "daemon"}
-        offers = {name: Capacity(each.capacity, each.unfit) for name, each in daemons.items() if not each.leaving}
+        offers = {
+            name: Capacity(daemons[name].capacity, daemons[name].unfit, measured.loads, measured.cell_s)
+            for name, measured in members.measured(list(daemons)).items()
+            if not daemons[name].leaving
+        }
         shares = plan(cameras, offers, planning.layout.plan, lambda camera: is_movable(fleet.documents[camera]))
         placed = {camera for share in shares.values() for camera in share}
         # What nobody else can take stays with a member that leaves, for as long as that lasts.

@@ -1,7 +1,6 @@
 """The in-process back end. One thread runs the model, and takes all the frames that wait for it in one pass."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -45,12 +44,16 @@ def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decod
     return TransformersDecoder(checkpoint, family, device, dtype)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Waiting:
     """One frame's prompts, queued for the model's thread."""
 
     prompts: list[Prompt]
     result: Future[torch.Tensor]
+
+    @property
+    def priority(self) -> int:
+        return max((record.meta.get("priority", 0) for record in self.prompts[0].records), default=0)
 
     @property
     def tokens(self) -> int:
@@ -81,7 +84,7 @@ class LocalBackend:
         self._context = (checkpoint.config.get("text_config") or checkpoint.config).get("max_position_embeddings")
         stops, tokenizer = checkpoint.json("generation_config.json").get("eos_token_id"), self.prompter.tokenizer
         self._stops = {*np.atleast_1d(stops or []).tolist(), tokenizer.eos_token_id, *tokenizer.all_special_ids}
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: list[_Waiting] = []
         self._tokenizing = threading.Lock()
 
     def _infer(self, call: Callable[[], Value]) -> Value:
@@ -106,9 +109,12 @@ class LocalBackend:
     def _serve(self) -> None:
         batch: list[_Waiting] = []
         room = self._pass_tokens
-        while self._waiting and (not batch or self._waiting[0].tokens <= room):
-            batch.append(self._waiting.popleft())
-            room -= batch[-1].tokens
+        for waiting in sorted(self._waiting.copy(), key=lambda each: -each.priority):
+            if batch and (waiting.tokens > room or waiting.priority < batch[0].priority):
+                break
+            batch.append(waiting)
+            self._waiting.remove(waiting)
+            room -= waiting.tokens
         if batch:
             self._answer(batch)
 

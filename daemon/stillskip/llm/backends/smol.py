@@ -34,9 +34,9 @@ class SmolDecoder:
 
     def __init__(self, prompter: Prompter, kernel: Kernel | None) -> None:
         self.precision = "int8" if kernel else "float32"
-        rows = _sample_rows(Weights(prompter.checkpoint, ("vision_model.", "connector.")))
 
         def sample(embed: Callable[[Sequence[int]], torch.Tensor]) -> Tree:
+            rows = _sample_rows(Weights(prompter.checkpoint, ("vision_model.", "connector.")))
             questions = [embed(prompter.encode(question + prompter.after)) for question in _SAMPLE_QUESTIONS]
             return Tree([], torch.cat([rows, embed(prompter.encode(FRAME_END))]), questions)
 

@@ -11,7 +11,7 @@ import torch
 from stillskip_kernels import x86
 from stillskip_kernels.attention import PackedAttention, Part, Span, rotate
 
-from stillskip.models.tower import COLUMNS, SLOT, TABLE_ROW, WINDOW_END, WINDOW_START, Grid, Tower
+from stillskip.models.tower import COLUMNS, PATCH_ROW, SLOT, TABLE_ROW, WINDOW_END, WINDOW_START, Grid, Tower
 
 
 @dataclass
@@ -22,12 +22,17 @@ class CellJob:
     picture: np.ndarray  # uint8 [cells, patches in a cell, values in a patch]
     cells: np.ndarray
     cache: torch.Tensor
+    only: np.ndarray | None = None  # bool [cells, patches in a cell], if not all of the cells' patches
 
     def __post_init__(self) -> None:
         self.cells = self.cells[np.argsort(self.grid.patches[self.cells, 0, SLOT])]
         # Register tokens sum up the whole picture, so they are recomputed with any cell.
         chosen = np.concatenate([self.cells, np.arange(self.grid.cells, len(self.grid.patches))])
         self.patches = self.grid.patches[chosen].reshape(-1, COLUMNS)
+        if self.only is not None:
+            self.patches = self.patches[self.only[self.cells].ravel()]
+        # Where those that have pixels lie in the picture. They come first.
+        self.numbers = self.patches[self.patches[:, PATCH_ROW] >= 0, TABLE_ROW]
 
     def spans(self, windowed: bool) -> list[Span]:
         if not windowed:
@@ -52,15 +57,15 @@ class Runner(Protocol):
 
     batch_patches: int
 
-    def cost(self, cells: int) -> int:
-        """The patches that a job of so many cells takes up in a batch, with its registers and its padding."""
+    def cost(self, patches: int) -> int:
+        """The room that a job of so many patches takes up in a batch, with its registers and its padding."""
 
     def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout: ...
 
     def __call__(
         self, layout: BatchLayout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
     ) -> torch.Tensor:
-        """A row for each cell's worth of patches, valid until the next call."""
+        """What the tower gives for the whole batch, valid until the next call."""
 
 
 class TorchRunner:
@@ -74,8 +79,8 @@ class TorchRunner:
         target = tower.precision.compiled
         self._attention = partial(x86.PackedAttention, target) if target else PackedAttention
 
-    def cost(self, cells: int) -> int:
-        return self._tower.patches_for(cells)
+    def cost(self, patches: int) -> int:
+        return patches + self._tower.register_patches
 
     def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
         *starts, patches = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()

@@ -1,6 +1,7 @@
 """One run's way through the device: from its inbox, over its track, to its assembly."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -36,13 +37,23 @@ class CameraState:
         self.assembly.early_frames.watched = begin.watched
         self.inbox: deque[messages.Step | messages.Announce | messages.End] = deque()
         self.discarding: str | None = None  # the cause for which steps are dropped, not encoded
-        self.served = 0  # patches, on the scheduler's clock
+        self.priority = 0
+        self.served = 0  # patches, on the scheduler's clock for that priority
+        self.waiting_since = 0.0  # of the first in the inbox
         self.short_since: float | None = None  # from when every batch with it has run out of memory
         self._said_uncached = False
         self._track: Track | None = None
         self._picture: SharedBlock | None = None  # the latest, which unchanged steps look like
         self._shape = (0, 0)
+        self._chosen: np.ndarray | None = None  # of the step that waits for the tower
         self._fresh = False  # it outlasts a step that is dropped
+
+    def put(self, message: messages.Step | messages.Announce | messages.End) -> None:
+        if isinstance(message, messages.Step) and message.rules.priority != self.priority:
+            self.priority, self.served = message.rules.priority, 0
+        if not self.inbox:
+            self.waiting_since = time.monotonic()
+        self.inbox.append(message)
 
     def forget_rows(self) -> None:
         """They are lost or unsound. The next step is encoded whole."""
@@ -81,18 +92,35 @@ class CameraState:
         sound = self._track is not None and self._track.rows is not None and self._track.cached
         return not sound or change.fresh
 
+    def _choose(self, step: messages.Step, track: Track) -> np.ndarray:
+        """Bool `[cells, patches in a cell]`, for a step that need not be whole."""
+        assert step.change is not None
+        if self._chosen is None:
+            per_cell = self._encoder.tower.per_cell
+            change, hurried = step.change, step.hurried_since is not None
+            self._chosen = track.ledger.choose(change, hurried) if track.ledger else change.patches_of(per_cell)
+        return self._chosen
+
+    @property
+    def hurried_since(self) -> float | None:
+        """Of the step that waits for the tower."""
+        return step.hurried_since if isinstance(step := self.inbox[0], messages.Step) else None
+
     @property
     def cost(self) -> int:
         """Of the step that waits for the tower, in patches. 0 if none does."""
-        step = self.inbox[0] if self.inbox else None
+        step, track, per_cell = self.inbox[0] if self.inbox else None, self._track, self._encoder.tower.per_cell
         if not isinstance(step, messages.Step) or self.discarding or len(self.assembly.backlog) >= _BACKLOG:
             return 0
         if step.change is None:
-            cells = 0 if self._track and self._track.rows else math.prod(self._shape)
+            patches = 0 if track and track.rows else math.prod(self._shape) * per_cell
+        elif track is None or self._whole(step.change):
+            patches = step.change.recompute.size * per_cell
+        elif step.change.drift and track.ledger and track.ledger.unweighed:
+            return 0  # a GPU is still on the step before. Not to wait would make the choice depend on timing
         else:
-            mask = step.change.recompute
-            cells = mask.size if self._whole(step.change) else int(np.count_nonzero(mask))
-        return self._encoder.runner.cost(cells) if cells else 0
+            patches = int(np.count_nonzero(self._choose(step, track)))
+        return self._encoder.runner.cost(patches) if patches else 0
 
     def update(self) -> Update:
         """For the step that waits for the tower. Afterwards call `finish_step`, or else `forget_rows`."""
@@ -103,15 +131,16 @@ class CameraState:
         if self._track is None:
             shape = step.change.recompute.shape if step.change else self._shape
             self._track = self._encoder.track(shape, reuse=False)
-        if step.change is None or self._whole(step.change):
-            cells = np.arange(self._track.grid.cells)
-        else:
-            cells = np.flatnonzero(step.change.recompute)
-        if step.rules.reuse and not self._track.cached:
-            self._ask_for_cache(self._track)
-        picture = step.picture or self._picture
-        assert picture is not None
-        return Update(self._track, self.link.memory.array(picture), cells)
+        track, block = self._track, step.picture or self._picture
+        assert block is not None
+        picture = self.link.memory.array(block)
+        if step.change and not self._whole(step.change):
+            chosen = self._choose(step, track)
+            patches = chosen if track.ledger else None
+            return Update(track, picture, np.flatnonzero(chosen.any(1)), patches, step.change.drift)
+        if step.rules.reuse and not track.cached:
+            self._ask_for_cache(track)
+        return Update(track, picture, np.arange(track.grid.cells))
 
     def _ask_for_cache(self, track: Track) -> None:
         """With every step that is whole for want of one, since memory may have come free."""
@@ -126,10 +155,11 @@ class CameraState:
         self._picture = picture
 
     def _take_step(self) -> messages.Step:
-        step = self.inbox.popleft()
+        step, self._chosen = self.inbox.popleft(), None
         assert isinstance(step, messages.Step)
         self.link.replies.append(messages.Taken(self.run, with_picture=step.picture is not None))
         if step.change:
+            self.waiting_since = time.monotonic()
             self._shape = step.change.recompute.shape
             self._fresh |= step.change.fresh
             self._hold(step.picture)
@@ -140,6 +170,8 @@ class CameraState:
         assert track is not None and track.rows is not None
         changed = step.change.changed.ravel() if step.change else np.zeros(track.grid.cells, bool)
         self.usage.count(cells=track.grid.cells, cells_recomputed=recomputed)
+        if step.stamps[0].thinned:
+            self.usage.count(frames_thinned=len(step.stamps))
         fresh, self._fresh = self._fresh, False
         dynamic = step.change is not None and step.change.dynamic
         self.assembly.add(EncodedStep(step.stamps, step.rules, self._shape, track.rows, changed, fresh, dynamic))

@@ -26,7 +26,7 @@ class EarlyFrameSelector:
             self._after, self._unchanged = previous.stamps[0].pts, []
         if not self.watched:
             self._unchanged = []
-        elif previous is None or step.changed.any() or previous.changed.any():
+        elif previous is None or step.changed.any() or (previous.changed.any() and not step.stamps[0].thinned):
             unchanged, self._unchanged = self._unchanged, []
             return StepPosition(clip[0].stamps[0], self._after, unchanged)
         else:

@@ -1,22 +1,24 @@
 """Puts a batch on the device: one upload, the tower, every camera's operations, and one copy back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from stillskip_kernels.chunks import Selection
 from stillskip_kernels.quantise import quantise_rows
 
 from stillskip.models import Checkpoint, family_of, precision
-from stillskip.models.cells import write_cells
-from stillskip.models.tower import COLUMNS, Grid, Tower
+from stillskip.models.calibration import load_tower
+from stillskip.models.cells import cell_shape
+from stillskip.models.tower import COLUMNS, Grid
 from stillskip.pipeline.device.batch import BatchLayout, CellJob
 from stillskip.pipeline.device.caches import Cache
 from stillskip.pipeline.device.memory import DeviceMemory, decoder_bytes
 from stillskip.pipeline.device.ops import Answer, Compare, Fetch, Fetched, Op
+from stillskip.pipeline.device.patches import PatchLedger
 from stillskip.pipeline.device.rows import SPARE_ROW, Rows
 from stillskip.pipeline.device.runners import choose_runner
 from stillskip.pipeline.device.transfer import DeviceEvent, Section, TransferBuffer
@@ -31,6 +33,9 @@ class Track:
     grid: Grid
     cache: Cache | None = None
     rows: Rows | None = None
+    # For a family that works by the patch:
+    outputs: Rows | None = None  # a place for each patch, which is written over
+    ledger: PatchLedger | None = None
 
     @property
     def cached(self) -> bool:
@@ -44,6 +49,15 @@ class Update:
     track: Track
     picture: np.ndarray  # uint8 [cells, patches in a cell, values in a patch]
     cells: np.ndarray  # their numbers
+    patches: np.ndarray | None = None  # bool [cells, patches in a cell], if not all of those cells' patches
+    drift: float = 0.0  # of the scene since the track's last update
+
+    @property
+    def recomputed(self) -> int:
+        """In cells' worth of patches."""
+        if self.patches is None:
+            return len(self.cells)
+        return math.ceil(np.count_nonzero(self.patches) / self.patches.shape[1])
 
 
 @dataclass(frozen=True)
@@ -53,11 +67,14 @@ class Submitted:
     ops: Sequence[Op]
     results: TransferBuffer
     marks: tuple[DeviceEvent, DeviceEvent, DeviceEvent]  # before, after the tower, and at the end
+    weighed: Sequence[tuple[PatchLedger, np.ndarray, int]] = ()  # each job's patches, and where they start
 
     def answers(self) -> list[Answer]:
         """The one place that waits for the device."""
         self.marks[-1].wait()
-        distances, rows, in_int8 = self.results.arrays
+        distances, rows, in_int8, lengths = self.results.arrays
+        for ledger, numbers, start in self.weighed:
+            ledger.note_outputs(numbers, lengths[start : start + len(numbers)])
         answers: list[Answer] = []
         for op in self.ops:
             if isinstance(op, Compare):
@@ -77,6 +94,14 @@ def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.zeros(0, np.int64), *arrays])
 
 
+def _spread(places: Sequence[np.ndarray], layout: BatchLayout, patches_each: int) -> np.ndarray:
+    """Each job's places, where its patches lie in the batch. Padding and register tokens get the spare one."""
+    spread = np.full(layout.patches // patches_each, SPARE_ROW)
+    for own, start in zip(places, layout.starts, strict=True):
+        spread[start // patches_each :][: len(own)] = own
+    return spread
+
+
 class Encoder:
     """The tower on its device, with the memory that cameras have there. Use it from the thread that made it."""
 
@@ -89,29 +114,21 @@ class Encoder:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         self.precision = precision.choose_precision(self.device, dtype, self.family, checkpoint.dtype)
-        self.tower = Tower(checkpoint, self.family, self.precision)
+        self.tower = load_tower(checkpoint, self.family, self.precision)
         self._grids: WeakValueDictionary[tuple[int, int], Grid] = WeakValueDictionary()
         self.runner = choose_runner(self.tower)
         row_dtype = precision.row_dtype(dtype, checkpoint.dtype)
-        self.memory = DeviceMemory(self.device, self.family.width, row_dtype, self.precision.cache, cache_bytes)
+        self.memory = DeviceMemory(self.tower, row_dtype, cache_bytes)
         self._warm_up()
         self.memory.open_budget()
         self._decoder_bytes = decoder_bytes(self.device)
 
     def _warm_up(self) -> None:
-        """One dense step, which also calibrates int8: on shapes of every size, the same at every start."""
+        """A GPU runs a dense step, so that it holds what one needs. A CPU keeps nothing, and one cell proves it."""
         family = self.family
-        width, height = family.frame_size(512, 512, 2, None)
-        random = torch.Generator().manual_seed(0)
-        picture = torch.zeros(1, 3, height, width)
-        for side in (3, 5, 9, 16, 33, 64, 128, 512):
-            layer = torch.randn(1, 3, side, side, generator=random) * 0.4 + torch.randn(side, side, generator=random)
-            picture += (
-                F.interpolate(layer, (height, width), mode="bicubic" if side % 3 else "nearest") * (3 / side) ** 0.6
-            )
-        frame = (picture[0].permute(1, 2, 0) * 35 + 120).clamp(0, 255).byte().numpy()
+        width, height = family.frame_size(512, 512, 2, None) if self.device.type == "cuda" else (family.cell,) * 2
         track = self.track((height // family.cell, width // family.cell))
-        update = Update(track, write_cells([frame], family), np.arange(track.grid.cells))
+        update = Update(track, np.zeros(cell_shape(family, (width, height)), np.uint8), np.arange(track.grid.cells))
         spare = np.array([SPARE_ROW])
         self.submit([update], [Compare(spare, spare), Fetch(spare, spare)]).answers()
 
@@ -131,7 +148,7 @@ class Encoder:
     def track(self, shape: tuple[int, int], reuse: bool = True) -> Track:
         """`shape` is in cells. Call `release` when done with it."""
         grid = self._grids.get(shape) or self._grids.setdefault(shape, self.tower.grid(*shape))
-        track = Track(grid)
+        track = Track(grid, ledger=PatchLedger(grid.cells, self.tower.per_cell) if self.family.by_patch else None)
         if reuse:
             self.give_cache(track)
         return track
@@ -148,28 +165,48 @@ class Encoder:
         track, caches = update.track, self.memory.caches
         if track.cache is None or track.cache.evicted:
             return CellJob(track.grid, update.picture, update.cells, caches.scratch(self.tower.cache_shape(track.grid)))
-        if len(update.cells) < track.grid.cells:
+        if update.recomputed < track.grid.cells:
             caches.note_reuse(track.cache)
-        return CellJob(track.grid, update.picture, update.cells, track.cache.tensor)
+        return CellJob(track.grid, update.picture, update.cells, track.cache.tensor, update.patches)
 
     def _targets(self, layout: BatchLayout, tables: Sequence[Rows]) -> np.ndarray:
-        """The place in the pool for each row that the tower gives."""
-        per_cell = self.tower.per_cell
-        targets = np.full(layout.patches // per_cell, SPARE_ROW)
-        for job, start, rows in zip(layout.jobs, layout.starts, tables, strict=True):
-            targets[start // per_cell :][: len(job.cells)] = rows.index[job.cells]
-        return targets
+        """The place in the pool for each row that is made."""
+        places = [rows.index[job.cells] for job, rows in zip(layout.jobs, tables, strict=True)]
+        return _joined(places) if self.family.by_patch else _spread(places, layout, self.tower.per_cell)
+
+    def _output_places(self, layout: BatchLayout, tracks: Sequence[Track]) -> list[np.ndarray]:
+        """Where the batch's outputs go in their pool, and where those of its whole cells are then found."""
+        pool, written, read = self.memory.outputs, [], []
+        if pool is None:
+            return [_joined([])] * 2
+        for job, track in zip(layout.jobs, tracks, strict=True):
+            if track.outputs is None:
+                pool.reserve(track.grid.slots)
+                track.outputs = pool.renewed(None, np.arange(track.grid.slots))
+            written.append(track.outputs.index[job.numbers])
+            read.append(track.outputs.index.reshape(-1, self.tower.per_cell)[job.cells].ravel())
+        return [_spread(written, layout, 1), _joined(read)]
+
+    def _rows_from(self, outputs: torch.Tensor, written: Selection, read: Selection) -> torch.Tensor:
+        assert self.memory.outputs is not None
+        storage = self.memory.outputs.storage
+        storage.write(written, outputs)
+        cells = torch.empty(len(read.places), storage.width, dtype=storage.dtype, device=self.device)
+        storage.read(read, out=cells)
+        return self.tower.rows_from(cells)
 
     def _pack(self, layout: BatchLayout, tables: Sequence[np.ndarray]) -> TransferBuffer:
         """Pixels, patches, and then the `tables`. Padding's pixels stay unset: nothing reads what comes of them."""
-        per_cell, values = self.tower.per_cell, self.tower.patch_values
+        values = self.tower.patch_values
         sections: list[Section] = [((layout.patches, values), torch.uint8), ((layout.patches, COLUMNS), torch.int32)]
         parcel = TransferBuffer([*sections, *((table.shape, torch.int64) for table in tables)], self.device)
         pixels, patches, *copies = parcel.arrays
-        by_cell, patches[:] = pixels.reshape(-1, per_cell, values), -1
+        patches[:] = -1
         for job, start in zip(layout.jobs, layout.starts, strict=True):
-            own = by_cell[start // per_cell :][: len(job.cells)]
-            np.take(job.picture, job.cells, axis=0, out=own, mode="clip")  # "raise" would copy twice
+            own = pixels[start : start + len(job.numbers)]
+            np.take(
+                job.picture.reshape(-1, values), job.numbers, axis=0, out=own, mode="clip"
+            )  # "raise" would copy twice
             patches[start : start + len(job.patches)] = job.patches
         for copy, table in zip(copies, tables, strict=True):
             copy[:] = table
@@ -191,22 +228,30 @@ class Encoder:
             _joined([op.index for op in fetches]),
             _joined([op.in_int8 for op in fetches]),
         ]
-        parcel = self._pack(layout, [layout.tables, *map(storage.locate, places)])
+        tracks = [update.track for update in updates]
+        output_places, output_storage = self._output_places(layout, tracks), (self.memory.outputs or pool).storage
+        located_here = [*map(storage.locate, places), *map(output_storage.locate, output_places)]
+        parcel = self._pack(layout, [layout.tables, *located_here])
         pixels, patches, runner_tables, *located = parcel.tensors
-        targets, first, second, fetched, quantised = map(Selection, places, located)
+        targets, first, second, fetched, quantised, written, read = map(Selection, places + output_places, located)
         sections: list[Section] = [
             (first.places.shape, torch.float32),
             ((len(fetched.places), storage.row_bytes), torch.uint8),
             ((len(quantised.places), int8_row(storage.width).itemsize), torch.uint8),
+            (written.places.shape, torch.float32),
         ]
         results = TransferBuffer(sections, self.device)
 
         began = DeviceEvent(self.device)
         parcel.upload()
+        distances, rows, in_int8, lengths = results.tensors
         if jobs:
-            storage.write(targets, self.runner(layout, pixels, patches, runner_tables))
+            made = self.runner(layout, pixels, patches, runner_tables)
+            if self.family.by_patch:
+                lengths.copy_(torch.linalg.vector_norm(made, dim=1, dtype=torch.float32))
+                made = self._rows_from(made, written, read)
+            storage.write(targets, made)
         encoded = DeviceEvent(self.device)
-        distances, rows, in_int8 = results.tensors
         if len(distances):
             storage.distances(first, second, out=distances)
         if len(rows):
@@ -216,6 +261,10 @@ class Encoder:
             storage.read(quantised, out=gathered)
             quantise_rows(gathered, block_size(storage.width), out=in_int8)
         results.download()
-        for update, table in zip(updates, tables, strict=True):
+        weighed = []
+        for update, table, job, start in zip(updates, tables, jobs, layout.starts, strict=True):
             update.track.rows = table
-        return Submitted(ops, results, (began, encoded, DeviceEvent(self.device)))
+            if ledger := update.track.ledger:
+                ledger.note_step(job.numbers, update.drift)
+                weighed.append((ledger, job.numbers, start))
+        return Submitted(ops, results, (began, encoded, DeviceEvent(self.device)), weighed)

@@ -73,8 +73,8 @@ class GraphRunner:
         sizes = sorted({bucket(tiles + 1) for tiles in range(self.batch_patches // TILE)}, reverse=True)
         self._buckets = {tiles: _Bucket(tower, tiles, pool) for tiles in sizes}
 
-    def cost(self, cells: int) -> int:
-        return math.ceil(self._tower.patches_for(cells) / TILE) * TILE
+    def cost(self, patches: int) -> int:
+        return math.ceil((patches + self._tower.register_patches) / TILE) * TILE
 
     def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
         """A tile belongs to one camera. The tables give it the addresses of that camera's cache and positions."""

@@ -12,6 +12,7 @@ from stillskip.pipeline.device.camera_state import CameraState
 from stillskip.pipeline.device.encoder import Encoder, Submitted
 from stillskip.pipeline.device.links import Broken, Link, Links
 from stillskip.pipeline.device.schedule import Scheduler
+from stillskip.pipeline.device.threads import ThreadBudget
 
 _REPORT_S = 0.25
 _GATHER_S = 0.1  # an idle device wakes no more often for live cameras, so that their steps share batches
@@ -36,6 +37,7 @@ class DeviceLoop:
         self._scheduler = Scheduler(encoder.runner.batch_patches, encoder.memory.rows.storage.row_bytes, pack_files)
         # On a CPU there is nothing to overlap: a batch is done when `submit` returns.
         self.overlap = encoder.device.type == "cuda"
+        self._threads = ThreadBudget() if torch.get_num_threads() > 1 else None
         self._cameras: dict[int, CameraState] = {}
         self._busy: dict[CameraState, None] = {}  # those with anything to do
         self._broken: list[Link] = []
@@ -63,7 +65,7 @@ class DeviceLoop:
         self._links.flush()
 
     def _idle(self) -> None:
-        if all(camera_state.live for camera_state in self._cameras.values()):
+        if self._cameras and all(camera_state.live for camera_state in self._cameras.values()):
             time.sleep(max(0, self._woke_at + _GATHER_S - time.monotonic()))
         self._links.wait(_REPORT_S)
         self._woke_at = time.monotonic()
@@ -77,9 +79,9 @@ class DeviceLoop:
                     )
                 case messages.Step() | messages.Announce() | messages.End():
                     camera_state = self._cameras[message.run]
-                    if not camera_state.inbox:
+                    camera_state.put(message)
+                    if len(camera_state.inbox) == 1 or not camera_state.served:
                         self._scheduler.arrive(camera_state)
-                    camera_state.inbox.append(message)
                     self._busy[camera_state] = None
                 case Broken() if link:
                     self._broken.append(link)
@@ -117,6 +119,8 @@ class DeviceLoop:
 
     def _submit(self, costs: dict[CameraState, int], asking: list[CameraState]) -> _Batch | None:
         """None if the device is out of memory."""
+        if self._threads and costs:
+            self._threads.fit(may_vary=all(camera_state.live for camera_state in costs))
         try:
             updates = [camera_state.update() for camera_state in costs]
             ops = [op for camera_state in asking if (op := camera_state.assembly.op)]
@@ -124,7 +128,7 @@ class DeviceLoop:
         except torch.OutOfMemoryError:
             return None
         for camera_state, update in zip(costs, updates, strict=True):
-            camera_state.finish_step(recomputed=len(update.cells))
+            camera_state.finish_step(recomputed=update.recomputed)
         for camera_state in (*costs, *asking):
             camera_state.short_since = None
         if costs:

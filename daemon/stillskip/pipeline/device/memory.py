@@ -11,6 +11,7 @@ import torch
 from stillskip_kernels.chunks import ChunkedRows
 
 from stillskip.models.precision import free_memory
+from stillskip.models.tower import Tower
 from stillskip.pipeline.device.caches import Cache, CachePool
 from stillskip.pipeline.device.rows import RowPool
 from stillskip.runtime import log
@@ -30,20 +31,21 @@ def decoder_bytes(device: torch.device) -> int:
 class DeviceMemory:
     """The pools of rows and of caches, under one budget. A shortage lowers it until the memory is free again."""
 
-    def __init__(
-        self,
-        device: torch.device,
-        width: int,
-        row_dtype: torch.dtype,
-        cache_dtype: torch.dtype,
-        limit_bytes: int | None,
-    ) -> None:
+    def __init__(self, tower: Tower, row_dtype: torch.dtype, limit_bytes: int | None) -> None:
         """There are no caches before `open_budget`."""
+        device = tower.precision.device
         self._device, self._given_bytes = device, limit_bytes
         chunk_bytes = min((limit_bytes or free_memory(device)) // _CHUNKS_IN_BUDGET, _MAX_CHUNK_BYTES)
-        chunk_rows = max(chunk_bytes // (width * row_dtype.itemsize), _LEAST_CHUNK_ROWS)
-        self.rows = RowPool(ChunkedRows(width, row_dtype, device, chunk_rows))
-        self.caches = CachePool(cache_dtype, device)
+
+        def pool(width: int, dtype: torch.dtype) -> RowPool:
+            chunk_rows = max(chunk_bytes // (width * dtype.itemsize), _LEAST_CHUNK_ROWS)
+            return RowPool(ChunkedRows(width, dtype, device, chunk_rows))
+
+        self.rows = pool(tower.family.width, row_dtype)
+        # Each patch's latest output, so that a cell's row can be made again when only some of its patches are.
+        self.outputs = pool(tower.hidden, tower.precision.cache) if tower.family.by_patch else None
+        self._pools = [self.rows, *([self.outputs] if self.outputs else [])]
+        self.caches = CachePool(tower.cache_dtype, device)
         self.limit_bytes = self.budget_bytes = self._spare_bytes = 0
         self._cut_at, self._trimmed_at = -math.inf, time.monotonic()
         self._short = False  # since the last `review`
@@ -56,11 +58,15 @@ class DeviceMemory:
 
     @property
     def held_bytes(self) -> int:
-        return self.rows.held_bytes + self.caches.held_bytes
+        return sum(pool.held_bytes for pool in self._pools) + self.caches.held_bytes
 
     def take_cache(self, shape: tuple[int, ...]) -> Cache | None:
         """None while the budget is used up."""
         return self.caches.take(shape, self.budget_bytes - self.held_bytes)
+
+    def trim(self, to_least: bool = False) -> None:
+        for pool in self._pools:
+            pool.trim(to_least)
 
     def _return_to_card(self) -> None:
         """torch would keep what was freed, and neither blocks of another size nor other processes could use it."""
@@ -82,7 +88,7 @@ class DeviceMemory:
             return
         self._cut_at, self.budget_bytes = time.monotonic(), min(self.budget_bytes, self.held_bytes) * 3 // 4
         log.error("out of device memory: shedding load", cache_bytes=self.budget_bytes)
-        self.rows.trim(to_least=True)
+        self.trim(to_least=True)
         self.fit_budget()
         self._return_to_card()
 
@@ -94,6 +100,6 @@ class DeviceMemory:
             self.budget_bytes = min(self.limit_bytes, max(self.budget_bytes, affordable))
         if time.monotonic() - self._trimmed_at >= _TRIM_EVERY_S:
             self._trimmed_at, before = time.monotonic(), self.held_bytes
-            self.rows.trim()
+            self.trim()
             if self.held_bytes < before:
                 self._return_to_card()

@@ -8,6 +8,7 @@ from stillskip.models import Checkpoint, family_of
 from stillskip.pipeline.device.links import Links, SupervisorChannel
 from stillskip.pipeline.messages import Load
 from stillskip.runtime import release_memory
+from stillskip.runtime.process import loading_for_good
 
 if TYPE_CHECKING:
     from stillskip.pipeline.device.encoder import Encoder
@@ -27,10 +28,11 @@ def load_encoder(load: Load) -> "Encoder":
     """Warmed up."""
     checkpoint = Checkpoint(load.model, load.revision, load.secrets)
     family_of(checkpoint)  # an unsupported model is refused before the seconds that torch takes to load
-    import torch
+    with loading_for_good():
+        import torch
 
-    from stillskip.models.precision import choose_device, default_threads
-    from stillskip.pipeline.device.encoder import Encoder
+        from stillskip.models.precision import choose_device, default_threads
+        from stillskip.pipeline.device.encoder import Encoder
 
     device = choose_device(load.device)
     torch.set_num_threads(load.threads or default_threads(device))

@@ -1,15 +1,23 @@
 """Chooses what goes into the next batch.
 
-Cameras share the tower by start-time fair queueing, counted in patches. A step in which nothing changed costs nothing
-and never waits for a batch, so a busy camera cannot starve a quiet one.
+Cameras of a higher priority go first. Those of one priority share the tower by start-time fair queueing, counted in
+patches. A step in which nothing changed costs nothing and never waits for a batch, so a busy camera cannot starve a
+quiet one.
+
+The turns of cameras that are being thinned go to the oldest of their steps. Otherwise small fidgets would all be
+encoded, while the large steps of an entrance wait.
 """
 
+import time
+from collections import Counter
 from collections.abc import Iterable
 
 from stillskip.pipeline.device.camera_state import CameraState
 from stillskip.pipeline.device.ops import Fetch
 
 FETCH_BYTES = 128 * 2**20  # of rows in one batch's copy back, which is pinned memory that torch keeps
+# Cameras that have waited so long get every other batch, so that the higher ones thin before the lower ones drop.
+_OVERDUE_S = 1.5
 
 
 class Scheduler:
@@ -18,18 +26,30 @@ class Scheduler:
     def __init__(self, max_patches: int, row_bytes: int, pack_files: bool) -> None:
         self._max_patches = self._batch_patches = max_patches
         self._row_bytes, self._pack_files = row_bytes, pack_files
-        self._clock = 0
+        self._clocks: Counter[int] = Counter()  # by priority
+        self._gave_way = False  # the last batch went to the overdue
 
     def arrive(self, camera_state: CameraState) -> None:
         """It has work again. The time for which it had none gives it no credit."""
-        camera_state.served = max(camera_state.served, self._clock)
+        camera_state.served = max(camera_state.served, self._clocks[camera_state.priority])
+
+    def _in_order(self, costs: dict[CameraState, int]) -> list[CameraState]:
+        highest, now_s = max(camera_state.priority for camera_state in costs), time.monotonic()
+        overdue = [each for each in costs if each.priority < highest and now_s - each.waiting_since >= _OVERDUE_S]
+        self._gave_way = bool(overdue) and not self._gave_way
+        if self._gave_way:
+            return sorted(overdue, key=lambda each: each.waiting_since)
+        fair = sorted(costs, key=lambda each: (-each.priority, each.served + costs[each]))
+        hurried = (each for each in fair if each.hurried_since is not None)
+        oldest_first = iter(sorted(hurried, key=lambda each: (-each.priority, each.hurried_since)))
+        return [each if each.hurried_since is None else next(oldest_first) for each in fair]
 
     def next_steps(self, cameras: Iterable[CameraState]) -> dict[CameraState, int]:
         """The cheapest claims that fit, with their costs."""
         costs = {camera_state: cost for camera_state in cameras if (cost := camera_state.cost)}
         chosen: dict[CameraState, int] = {}
         room = self._batch_patches
-        for camera_state in sorted(costs, key=lambda camera_state: camera_state.served + costs[camera_state]):
+        for camera_state in self._in_order(costs) if costs else ():
             alone = not (camera_state.live or self._pack_files)
             if chosen and (alone or costs[camera_state] > room):
                 break
@@ -37,8 +57,9 @@ class Scheduler:
             room -= costs[camera_state]
             if alone:
                 break
-        if chosen:
-            self._clock = max(self._clock, min(camera_state.served for camera_state in costs))
+        for priority in {camera_state.priority for camera_state in chosen}:
+            least = min(camera_state.served for camera_state in costs if camera_state.priority == priority)
+            self._clocks[priority] = max(self._clocks[priority], least)
         for camera_state, cost in chosen.items():
             camera_state.served += cost
         return chosen

@@ -46,7 +46,8 @@ class CellWriter:
         cells = step.change.recompute
         if (epoch := step.stamps[0].epoch) != self._epoch:  # it may be another stream
             self._epoch, self._layout, self._last = epoch, (), None
-        if self._last is None or privacy != self._last_privacy:
+        # With a drift, the device may refresh any patch.
+        if self._last is None or privacy != self._last_privacy or step.change.drift:
             cells = np.ones_like(cells)
         frames = [self._pixels(picture, cells, list(privacy)) for picture in step.pictures]
         if cells.all():

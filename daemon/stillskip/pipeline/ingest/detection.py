@@ -1,7 +1,6 @@
 """Finds the cells of a camera's steps that must be encoded again: the change detector with its background model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -26,6 +25,10 @@ class Motion(Protocol):
     def dynamic(self) -> np.ndarray:
         """Bool `[h, w]`: the cells with learned movement."""
 
+    @property
+    def moved(self) -> np.ndarray:
+        """Likewise: those whose own pixels or exposure changed in the last step."""
+
     def differ(self, earlier: Picture, later: Picture) -> bool:
         """Whether two keyframes do, by more than noise."""
 
@@ -44,7 +47,9 @@ class ReferenceMotion:
         self._cells, self._watched_spots = CellMap(*self._shape), outside(unwatched, SIDE, SIDE, margin=1)
         self._background: BackgroundFilter | None = None
         self._unknown = Verdict(*np.zeros((2, self._cells.count), bool))
-        self._detector = Detector(*self._shape, 3 * family.frames_per_step, self._sampler.outside(unwatched))
+        watched, across = self._sampler.outside(unwatched), family.merge if family.by_patch else 1
+        self._detector = Detector(*self._shape, 3 * family.frames_per_step, watched, across)
+        self.moved = np.zeros(self._shape, bool)
 
     def _samples(self, pictures: Sequence[Picture]) -> Samples:
         frames = [self._sampler(picture) for picture in pictures]
@@ -74,14 +79,14 @@ class ReferenceMotion:
     def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> CellChange | None:
         fresh = self._detector.fresh
         verdict = self._judge(pictures, pts)
-        choice = self._detector.choose(self._samples(pictures), pts, max_age_s, verdict)
-        if not reuse:
-            choice = replace(choice, recompute=np.ones_like(choice.recompute))
+        choice = self._detector.choose(self._samples(pictures), pts, max_age_s, verdict, reuse)
         self._detector.commit(choice)
+        self.moved = choice.moved.reshape(self._shape)
         if not choice.recompute.any():
             return None
         masks = choice.recompute.reshape(self._shape), choice.changed.reshape(self._shape)
-        return CellChange(*masks, fresh, dynamic=bool(verdict.dynamic.any()))
+        patches = choice.patches if choice.drift else None
+        return CellChange(*masks, fresh, bool(verdict.dynamic.any()), patches, choice.drift)
 
 
 def motion_for(camera: Camera, family: Family, size: tuple[int, int]) -> Motion:

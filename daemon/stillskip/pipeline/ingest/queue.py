@@ -1,13 +1,15 @@
-"""One camera's bounded queue to the device. A live camera drops its oldest step; a file waits.
+"""One camera's bounded queue to the device. A file waits for room.
 
-Steps wait here as the decoder left them, so one that is dropped has not been converted or scaled.
+A live camera first thins its steady movement, and drops its oldest step only if the queue fills all the same.
+Steps wait here as the decoder left them, so one that is thinned or dropped has not been converted or scaled.
 """
 
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from stillskip.config import Camera
 from stillskip.models import Family
@@ -19,6 +21,10 @@ from stillskip.regions import Region
 
 _STEPS_WAITING, _STEPS_SENT = 256, 64  # of any kind: an unchanged step is only a few numbers
 _BURST_STEPS, _BURST_BYTES = 64, 128 * 2**20
+# How long a step may wait for the device before it is thinned: at first, and while that has happened lately. The first
+# spares the bursts that an idle machine gets through, and the second keeps what is encoded fresh.
+_THIN_AFTER_S, _THIN_WHEN_SHORT_AFTER_S, _SHORT_FOR_S = 0.9, 0.3, 30.0
+_LONGEST_THINNED_S = 5.0  # of video in a row. To pass over more is to lose frames
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +36,8 @@ class QueuedStep:
     change: CellChange | None
     pictures: tuple[Picture, ...]  # only with a change
     privacy: tuple[Region, ...]
+    steady_since: float | None = None  # if it may be thinned: its pts, or that of the first thinned step before it
+    queued_at: float = field(default_factory=lambda: time.monotonic())
 
 
 Item = Begin | QueuedStep | Announce | End
@@ -59,11 +67,18 @@ class StepQueue:
         self._items: deque[Item] = deque([Begin(run, camera.name, self._live, watched)])
         self._steps = self._pictures = self._steps_sent = self._pictures_sent = 0
         self._held = False
+        self._short_until = -math.inf
         self._changed = threading.Condition()
         wake(self)
 
+    @property
+    def short(self) -> bool:
+        """It has lately been thinned."""
+        return time.monotonic() < self._short_until
+
     def _full(self, slack: int = 0) -> bool:
-        return self._pictures >= self._depth + self._burst + slack or self._steps >= _STEPS_WAITING + slack
+        depth = self._depth * (2 if self.short else 1)  # what thinning has left tells events
+        return self._pictures >= depth + self._burst + slack or self._steps >= _STEPS_WAITING + slack
 
     def wait_for_room(self) -> None:
         if not self._live:
@@ -80,6 +95,8 @@ class StepQueue:
                 self._pictures += 1
                 if late and self._burst * sum(picture.nbytes for picture in step.pictures) < _BURST_BYTES:
                     self._burst = min(self._burst + 1, self._pictures, _BURST_STEPS)
+            if step.pictures:
+                self._thin(step.queued_at, late)
             while self._live and self._full(slack=1):
                 self._drop_oldest("overload")
         self._wake(self)
@@ -109,6 +126,28 @@ class StepQueue:
                 self._drop_oldest(cause)
         self._wake(self)
 
+    def _thin(self, now_s: float, late: bool) -> None:
+        """A steady step that has waited, and that a changed one follows, leaves its cells to that."""
+        patience_s = _THIN_WHEN_SHORT_AFTER_S if self.short and not late else _THIN_AFTER_S
+        for at in range(len(self._items) - 1):
+            step, heir = self._items[at], self._items[at + 1]
+            if not (isinstance(step, QueuedStep) and step.change and step.steady_since is not None):
+                continue
+            if not (isinstance(heir, QueuedStep) and heir.change) or heir.change.fresh:
+                continue
+            if now_s - step.queued_at < patience_s:
+                continue
+            steady_since = None if heir.steady_since is None else step.steady_since
+            self._items[at + 1] = replace(heir, change=heir.change.after(step.change), steady_since=steady_since)
+            self._pictures, self._short_until = self._pictures - 1, now_s + _SHORT_FOR_S
+            if step.stamps[0].pts - step.steady_since < _LONGEST_THINNED_S:
+                stamps = tuple(replace(stamp, thinned=True) for stamp in step.stamps)
+                self._items[at] = replace(step, stamps=stamps, change=None, pictures=())
+            else:
+                self._steps -= 1
+                self._declare_lost(at, step, "overload")
+                return
+
     def _drop_oldest(self, cause: str) -> None:
         """The detector counts on its cells being encoded, so the next step takes them over."""
         steps = ((at, item) for at, item in enumerate(self._items) if isinstance(item, QueuedStep))
@@ -117,11 +156,15 @@ class StepQueue:
         self._pictures -= bool(dropped.pictures)
         if dropped.change and following:
             place, heir = following
-            if heir.change:
-                self._items[place] = replace(heir, change=heir.change.after(dropped.change))
+            if heir.change:  # it is now the first to show what was dropped, and so is not to be thinned
+                self._items[place] = replace(heir, change=heir.change.after(dropped.change), steady_since=None)
             else:  # it looks like the dropped step
                 self._items[place] = replace(heir, change=dropped.change, pictures=dropped.pictures)
                 self._pictures += 1
+        self._declare_lost(at, dropped, cause)
+
+    def _declare_lost(self, at: int, dropped: QueuedStep, cause: str) -> None:
+        """A gap takes its place, or the one before it grows."""
         self.usage.drop(cause, len(dropped.stamps))
         gap, before = frames_lost(cause, dropped.stamps), self._items[at - 1] if at else None
         if isinstance(before, Announce) and isinstance(before.event, Gap) and before.event.cause == cause:
@@ -133,7 +176,8 @@ class StepQueue:
     def _may_send(self, step: QueuedStep) -> bool:
         if (self._held and not self.closed) or self._steps_sent >= _STEPS_SENT:
             return False
-        return not step.pictures or self._pictures_sent < self._window
+        window = 1 if self.short else self._window  # what is sent cannot be thinned
+        return not step.pictures or self._pictures_sent < window
 
     def take(self) -> Item | None:
         """The next item, if the device has room for it."""

@@ -72,7 +72,8 @@ class Sender:
         while item := queue.take():
             if isinstance(item, QueuedStep):
                 picture = self._share(queue, item) if item.pictures else None
-                messages.append(Step(queue.run, item.stamps, item.rules, item.change, picture))
+                hurried_since = item.queued_at if queue.short else None
+                messages.append(Step(queue.run, item.stamps, item.rules, item.change, picture, hurried_since))
                 if picture:
                     with self._lock:
                         self._woken[queue] = None

@@ -14,6 +14,7 @@ from stillskip.models import Family
 from stillskip.models.budget import check_clip_size
 from stillskip.pipeline.ingest.blindness import Blindness
 from stillskip.pipeline.ingest.detection import motion_for
+from stillskip.pipeline.ingest.motion.steadiness import Steadiness
 from stillskip.pipeline.ingest.picture import Picture
 from stillskip.pipeline.ingest.queue import QueuedStep, StepQueue
 from stillskip.pipeline.ingest.snapshots import SnapshotSelector
@@ -34,6 +35,8 @@ class Comparison:
         self.shape = size[1] // family.cell, size[0] // family.cell
         self._motion = motion_for(camera, family, size)
         self._examined: Picture | None = None
+        self._steadiness = Steadiness(self.shape)
+        self.steady = False  # the last step only carried on the movement before it
         # Cameras that started together would otherwise all refresh in the same second.
         self._stagger = 1 - zlib.crc32(camera.name.encode()) % 256 / 1024 if camera.live else 1
 
@@ -55,7 +58,9 @@ class Comparison:
         if all(picture is self._examined for picture in pictures):  # a keyframe that stands in
             return None
         self._examined = pictures[-1]
-        return self._motion.examine(pictures, pts, camera.max_stale * self._stagger, camera.reuse)
+        change = self._motion.examine(pictures, pts, camera.max_stale * self._stagger, camera.reuse)
+        self.steady = camera.live and self._steadiness.is_steady(self._motion.moved, pts)
+        return change
 
 
 class Stepper:
@@ -141,10 +146,12 @@ class Stepper:
             blind = self._blindness.examine(pictures[-1], change, camera.privacy, stamps[-1].seen, time.monotonic())
             stamps = (replace(stamps[0], blind=blind), *stamps[1:]) if blind else stamps
         pruning = camera.steps, camera.mode, camera.ratio, camera.adaptive_threshold
-        rules = Rules(*pruning, camera.reuse, camera.max_error, comparison.geometry.text)
+        rules = Rules(*pruning, camera.reuse, camera.max_error, comparison.geometry.text, camera.priority)
         if self.snapshots:
             self.snapshots.step(stamps[0].time_ns, pictures[-1], change, camera)
-        self._queue.put(QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy), self._late)
+        steady_since = pts if change and comparison.steady else None
+        step = QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy, steady_since)
+        self._queue.put(step, self._late)
         recomputed = change.recompute if change else np.zeros(shape, bool)
         self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.dynamic, blind=stamps[0].blind)
         self.on_step()

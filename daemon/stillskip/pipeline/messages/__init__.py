@@ -15,5 +15,5 @@ from stillskip.pipeline.messages.ingest import Steer, Stop, SupervisorToIngest, 
 from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, DeviceToIngest, End, Free, IngestToDevice
 from stillskip.pipeline.messages.steps import Rules, Stamp, Step, Taken, frames_lost
 
-VERSION = 5
+VERSION = 6
 """Raise it with any change here. A process that is replaced after an upgrade on disk then refuses to start."""

@@ -18,6 +18,7 @@ class Stamp:
     by_camera: bool = False  # `time_ns` is by the camera's clock, and not by ours
     seen: bool = True  # False if it was never decoded, and a keyframe stands in for it
     resumed: bool = False  # frames before it were lost, or never came
+    thinned: bool = False  # the device was short, so the step before it stands in for it
     blind: str | None = None  # why its picture shows nothing of the scene
 
 
@@ -32,6 +33,7 @@ class Rules:
     reuse: bool
     max_error: float
     geometry: str = ""  # the device only passes it on. A clip ends where it changes.
+    priority: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +44,22 @@ class CellChange:
     changed: np.ndarray  # those among them whose rows should say something new
     fresh: bool = False  # nothing earlier may be used: a new epoch began, or a region changed
     dynamic: bool = False  # the background moves, so a row that is only refreshed may differ by any amount
+    # While the scene moves, for a family that works by the patch. The device adds those that the drift has made stale.
+    patches: np.ndarray | None = None  # bool [cells, patches in a cell]: what of `recompute` must be. None is all of it
+    drift: float = 0.0  # of the scene since the step before, in contrasts
+
+    def patches_of(self, per_cell: int) -> np.ndarray:
+        return self.recompute.reshape(-1, 1).repeat(per_cell, 1) if self.patches is None else self.patches
 
     def after(self, dropped: "CellChange") -> "CellChange":
         """This change, with that of the step before it, which will never be encoded."""
         if self.fresh:
             return self
-        return CellChange(
-            self.recompute | dropped.recompute, self.changed | dropped.changed, dropped.fresh, self.dynamic
-        )
+        patches = None
+        if (some := dropped.patches if self.patches is None else self.patches) is not None:
+            patches = self.patches_of(some.shape[1]) | dropped.patches_of(some.shape[1])
+        masks = self.recompute | dropped.recompute, self.changed | dropped.changed
+        return CellChange(*masks, dropped.fresh, self.dynamic, patches, self.drift + dropped.drift)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +85,7 @@ class Step:
     rules: Rules
     change: CellChange | None = None
     picture: SharedBlock | None = None
+    hurried_since: float | None = None  # if its camera is being thinned: when it was queued, on the monotonic clock
 
 
 @dataclass(frozen=True, slots=True)

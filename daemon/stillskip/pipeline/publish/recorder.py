@@ -89,6 +89,10 @@ def clip_meta(clip: Clip, camera: Camera, model: Loaded) -> Meta:
     )
     if resumed := [step for step, stamp in enumerate(firsts) if stamp.resumed]:
         meta["resumed"] = resumed
+    if thinned := [step for step, stamp in enumerate(firsts) if stamp.thinned]:
+        meta["thinned"] = thinned
+    if clip.rules.priority:
+        meta["priority"] = clip.rules.priority
     if any(stamp.blind for stamp in firsts):
         meta["blind"] = [stamp.blind for stamp in firsts]
     if camera.decode == "lazy":
@@ -130,6 +134,8 @@ class Recorder:
         )
         meta["entry"] = next_id(place.first.time_ns, "0-0")
         meta["unchanged"] = [(stamp.pts, stamp.time_ns) for stamp in place.unchanged]
+        if thinned := [stamp.pts for stamp in place.unchanged if stamp.thinned]:
+            meta["thinned_pts"] = thinned
         if place.after is not None:
             meta["after"] = place.after
         self._outlet.early_frame(Record("", record_hash(meta, rows), meta, rows))

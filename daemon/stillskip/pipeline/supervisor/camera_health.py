@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stillskip.pipeline.messages import State, View
+from stillskip.pipeline.supervisor.load import CameraLoad
 from stillskip.pipeline.usage import COUNTERS, Usage
 from stillskip.redact import scrub
 
@@ -24,7 +25,7 @@ _MAY_FOLLOW: dict[State, set[State]] = {
     State.FAILED: set(),
 }
 
-_OVERLOADED_S = 30  # after a frame was dropped for it
+_OVERLOADED_S = 30  # after a frame was dropped or thinned
 BUCKETS_S = (0.001, 0.005, 0.02, 0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 600)
 
 
@@ -54,7 +55,8 @@ class CameraHealth:
         self.standing_by = False  # another daemon has its name, so its pictures are passed over
         self.spool_bytes = 0
         self.duration_s = 0.0  # of a file
-        self._overloaded_at = -math.inf
+        self.load = CameraLoad()
+        self._overloaded_at = self._thinned_at = -math.inf
         self._frames_at: deque[tuple[float, int]] = deque(maxlen=32)
 
     @property
@@ -89,6 +91,9 @@ class CameraHealth:
         self.drops.update(usage.drops)
         if usage.drops.get("overload"):
             self._overloaded_at = time.monotonic()
+        if usage.counts.get("frames_thinned"):
+            self._thinned_at = time.monotonic()
+        self.load.add(usage, time.monotonic())
         for stage, timings in usage.seconds.items():
             own = self.timings.get(stage) or self.timings.setdefault(stage, Timings())
             for seconds in timings:
@@ -106,7 +111,7 @@ class CameraHealth:
         return round((last - first) / max(max(last_s, overdue_s) - first_s, 1e-3), 2)
 
     def report(self) -> dict[str, Any]:
-        cells = self.counts["cells"]
+        cells, load = self.counts["cells"], self.load.share()
         return {
             "state": self.state.value,
             "error": self.blocked or self.error,
@@ -114,6 +119,8 @@ class CameraHealth:
             "isolated": self.isolated,
             "blind": self.view.blind if self.view and self.state is State.ONLINE else None,
             "overloaded": time.monotonic() - self._overloaded_at < _OVERLOADED_S,
+            "short": time.monotonic() - max(self._overloaded_at, self._thinned_at) < _OVERLOADED_S,
+            "load": None if load is None else round(load, 4),
             "frame_rate": self._frame_rate(),
             "work_saved": round(1 - self.counts["cells_recomputed"] / cells, 4) if cells else None,
             "lag_s": self.timings["latency"].latest_s if "latency" in self.timings else None,

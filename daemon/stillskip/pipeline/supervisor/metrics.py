@@ -21,8 +21,9 @@ _COUNTERS = {
     "frames": "Frames sampled.",
     "frames_undecoded": "Those of them that lazy decoding passed over.",
     "frames_idle": "Those of them in which nothing had changed, so that they were not scaled or uploaded.",
+    "frames_thinned": "Those of them that the step before stands in for, because the device was short.",
     "cells": "Cells in the steps that were processed.",
-    "cells_recomputed": "Cells that went through the tower.",
+    "cells_recomputed": "Cells' worth of patches that went through the tower.",
     "clips": "Records written to Redis.",
     "tokens_in": "Tokens before pruning, in the records written to Redis.",
     "tokens_out": "Tokens retained in the records written to Redis.",
@@ -70,6 +71,7 @@ def _camera_lines(cameras: Mapping[str, CameraHealth]) -> Iterator[str]:
         ("camera_publishing", "1 while its pictures also reach Redis.", lambda health: health.publishing),
         ("camera_failed", "1 once it is not tried again.", lambda health: health.state is State.FAILED),
         ("camera_isolated", "1 if it keeps crashing its ingest process.", lambda health: health.isolated),
+        ("camera_load", "The share of the machine that it needs.", lambda health: health.load.share() or 0),
         ("spool_bytes", "Records and events waiting for Redis.", lambda health: health.spool_bytes),
     ):
         yield _family(name, "gauge", text, {label: read(health) for label, health in labelled})

@@ -158,6 +158,7 @@ class CameraOwner:
             self._run = await self._start_runs()
         except StillskipError as error:
             return Crash(str(error), delay_s=1)
+        self.health.load.model = self._run.model if self.camera.live else None
         self._started_ns = time.time_ns() if self.camera.live else self._file_start_ns
         self._running.set()
         try:

@@ -55,7 +55,7 @@ class Feeder:
         self, context: WorkerContext, source: str, tail: Tail, tracker: Tracker, notices: Notices, pace: Pace
     ) -> None:
         self._reader, self._source, self._notices = context.recent, source, notices
-        self._tail, self._tracker, self._pace = tail, tracker, pace
+        self._tail, self._tracker, self._pace, self._llms = tail, tracker, pace, context.llms
         self.steps = StepBuilder(context.recent.resolve)
         self.at_clip_end = False  # the last step came in a record, so the next is a whole clip away
         self._heard_at = self._fed_at = time.monotonic()
@@ -76,6 +76,8 @@ class Feeder:
         return step.epoch != self._epoch or step.time_ns > self._tail.outages[0].time_ns + 5 * NS
 
     def _add_clip(self, clip: TailEntry) -> None:
+        if clip.record and "thinned" in clip.record.meta:
+            self._llms.note_thinning()
         try:
             steps = self.steps.of_record(clip.record) if clip.record else None
         except RecordError as error:

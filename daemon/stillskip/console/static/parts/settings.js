@@ -6,7 +6,7 @@ import { field, form, input, select, submit, toast } from "../lib/forms.js";
 import { probe } from "./probe.js";
 
 const choice = (...pairs) => select(pairs);
-const NUMBERS = ["fps", "ratio", "rotate"];
+const NUMBERS = ["fps", "ratio", "rotate", "priority"];
 
 export function settingsForm(name, changed) {
   const controls = {
@@ -15,6 +15,7 @@ export function settingsForm(name, changed) {
     password: input({ type: "password", autocomplete: "new-password", placeholder: "Unchanged" }),
     fps: input({ type: "number", min: 0, max: 120, step: "any", required: true }),
     ratio: input({ type: "number", min: 0, max: 0.99, step: "any", required: true }),
+    priority: input({ type: "number", min: -1000, max: 1000, step: 1, required: true }),
     rotate: choice([0, "None"], [90, "90° clockwise"], [180, "180°"], [270, "90° anticlockwise"]),
     decode: choice(["all", "Every frame"], ["lazy", "Keyframes while quiet"]),
     transport: choice(["tcp", "TCP"], ["udp", "UDP"]),
@@ -46,6 +47,7 @@ export function settingsForm(name, changed) {
       field("Password", controls.password),
       field("Frames per second", controls.fps),
       field("Pruning ratio", controls.ratio),
+      field("Priority", controls.priority, "Higher ones are thinned last."),
       field("Rotation", controls.rotate),
       field("Decode", controls.decode),
       field("RTSP transport", controls.transport),

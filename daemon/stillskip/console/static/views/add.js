@@ -1,8 +1,9 @@
 // Adds a camera: by its URL, from discovery, or this device's own.
 
-import { send } from "../lib/api.js";
-import { fill, h, heading } from "../lib/dom.js";
+import { call, send } from "../lib/api.js";
+import { fill, h, heading, say } from "../lib/dom.js";
 import { action, field, form, input, submit } from "../lib/forms.js";
+import { live } from "../lib/live.js";
 import { link } from "../lib/visit.js";
 import { discovery } from "../parts/discovery.js";
 import { probe } from "../parts/probe.js";
@@ -48,6 +49,13 @@ export function addCamera(visit) {
     location.hash = link(["cameras"]);
   }
 
+  const verdict = h("p", { role: "status" });
+  function showFit({ fits, text }) {
+    verdict.className = fits === false ? "banner" : "dim";
+    say(verdict, text);
+  }
+  const fit = live(visit, { load: () => call("/api/capacity", visit), show: showFit, everyMs: 5000 }, verdict);
+
   untested();
   const byUrl = form(
     work,
@@ -64,6 +72,7 @@ export function addCamera(visit) {
   ];
   return [
     heading("Add a camera"),
+    fit.root,
     h(
       "div.columns",
       h("section.card", h("h2", "By its URL"), byUrl),

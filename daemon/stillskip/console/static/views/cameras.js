@@ -17,6 +17,7 @@ function about(camera) {
   return [
     h("div.title", h("h2", camera.name), stateChip(camera.state, camera.trouble)),
     camera.trouble && h("p.error", camera.trouble),
+    camera.short && !camera.trouble && h("p.dim", "The machine is short, so its movement is thinned."),
     h("p.dim", [watched, ...work].join(" · ")),
     camera.open_incidents > 0 && chip(plural(camera.open_incidents, "open incident"), "alarm"),
   ];
@@ -53,7 +54,8 @@ export function cameras(visit) {
 
   function show(fleet) {
     const states = Object.entries(fleet.states).map(([state, number]) => `${number} ${state}`);
-    say(summary, states.join(" · "));
+    const full = fleet.load === null ? [] : [`${percent(fleet.load)} full`];
+    say(summary, [...states, ...full].join(" · "));
     say(warning, fleet.cameras.some((camera) => camera.watches) ? noWorker(fleet.roles) : null);
     showTiles(fleet.cameras);
     showEmpty(visit.query);

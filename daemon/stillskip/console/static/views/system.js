@@ -66,6 +66,7 @@ function processes(system) {
     each.name,
     health(each.answers ? (each.problem ?? (each.leaving && "leaving")) : "does not answer"),
     each.capacity ? `${each.cameras} of ${each.capacity}` : each.cameras,
+    percent(each.load),
     [each.model?.split("/").pop(), each.device].filter(Boolean).join(" on "),
   ];
   const worker = (each) => [each.name, health(each.problem), count(each.cameras), seconds(each.lag_s)];
@@ -77,7 +78,9 @@ function processes(system) {
   return [
     card(
       "Daemons",
-      alone ? h("p", alone) : listed(["Cameras", "Model"], system.daemons.map(daemon), "No daemon is a member."),
+      alone
+        ? h("p", alone)
+        : listed(["Cameras", "Full", "Model"], system.daemons.map(daemon), "No daemon is a member."),
     ),
     card(
       "Workers",
@@ -101,10 +104,13 @@ function draw(system) {
     ["Watching lag", seconds(lags.length ? Math.max(...lags) : null)],
     ["Waiting for Redis", size(system.totals.spool_bytes)],
     ["Frames", count(system.totals.frames)],
+    ["Frames thinned", count(system.totals.frames_thinned)],
     ["Frames lost", count(system.totals.dropped)],
     ["Reconnections", count(system.totals.reconnects)],
   ]);
-  const beside = h("div.stack", card("Flow", flow), card("Storage", storage(system)));
+  const whose = system.daemons.length > 1 ? "The fullest daemon" : "The machine";
+  const full = meter(whose, system.load, "What its live cameras needed over the last few minutes");
+  const beside = h("div.stack", card("Load", full), card("Flow", flow), card("Storage", storage(system)));
   return [h("div.columns", card("Work saved", savings(system)), beside), processes(system)];
 }
 

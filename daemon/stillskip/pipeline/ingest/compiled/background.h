@@ -1,6 +1,7 @@
 // Which cells hold nothing new, and which have a movement of their own. The reference is background.py.
 #pragma once
 #include "background_model.h"
+#include "canopy.h"
 
 // Of one cell.
 typedef struct {
@@ -17,7 +18,8 @@ typedef struct {
     CellHistory *cells;
     BackgroundModel usual;
     Path path;
-    double learned_at;
+    Canopy canopy;
+    double learned_at, unexplained_at;
     Thumbnail expected;
     Plane expected_light, brightness;
 } Background;
@@ -25,7 +27,8 @@ typedef struct {
 static void begin_background(Background *background, const Thumbnail *first, double seconds) {
     begin_usual(&background->usual, first);
     background->path = (Path){.known = 2};
-    background->learned_at = seconds;
+    background->canopy = (Canopy){0};
+    background->learned_at = seconds, background->unexplained_at = -INFINITY;
     background->expected = background->usual.centre;
     memcpy(background->brightness, first->planes[0], sizeof(Plane));
     for (int spot = 0; spot < SPOTS; spot++) background->expected_light[spot] = 1;
@@ -62,6 +65,7 @@ static void peek(Verdict *verdicts, const Background *background, const Thumbnai
     bool spots[SPOTS], touched[cell_count(background->grid)];
     take_look(&look, &background->usual, thumbnail);
     find_new_spots(spots, background, &look);
+    if (canopy_explains(&background->canopy, spots, &look.picture, &background->usual.centre)) memset(spots, 0, SPOTS);
     touched_cells(touched, background->grid, spots, look.shift, MARGIN);
     for (int cell = 0; cell < cell_count(background->grid); cell++)
         verdicts[cell] = (Verdict){!touched[cell], is_dynamic(background, cell)};
@@ -81,15 +85,21 @@ static void expect(Background *restrict background, const Look *restrict look, c
         if (spots[spot]) background->expected_light[spot] = look->light[spot];
 }
 
-// Adds the cells of one frame that hold something `new`, and those that are `visited` by something foreign.
-static void note_new(Background *background, const Look *look, double seconds, bool *new, bool *visited) {
+// Adds the cells of one frame that hold something `new`, that are `visited` by something foreign, and that are only
+// `swept` by branches.
+static void note_new(Background *background, const Look *look, double seconds, bool *new, bool *visited,
+                     bool *swept) {
     const Grid grid = background->grid;
     bool spots[SPOTS], foreign[SPOTS], touched[cell_count(grid)], entered[cell_count(grid)];
     find_new_spots(spots, background, look);
     const int count = count_true(spots, SPOTS);
     if (!count) return;
     touched_cells(touched, grid, spots, look->shift, MARGIN);
-    for (int cell = 0; cell < cell_count(grid); cell++) new[cell] |= touched[cell];
+    if (!canopy_explains(&background->canopy, spots, &look->picture, &background->usual.centre))
+        background->unexplained_at = seconds;
+    const bool only_branches = fabs(seconds - background->unexplained_at) > VISIT_S;
+    for (int cell = 0; cell < cell_count(grid); cell++) (only_branches ? swept : new)[cell] |= touched[cell];
+    if (only_branches) return;
     if (count < SPOTS) {
         for (int spot = 0; spot < SPOTS; spot++) foreign[spot] = spots[spot] && is_foreign(&background->usual, look, spot);
         touched_cells(entered, grid, foreign, (Shift){0, 0}, 0);
@@ -113,14 +123,16 @@ static void relight_background(Background *background, float gain) {
 
 static bool learn_background(Background *restrict background, const Thumbnail *thumbnail, const Look *look,
                              const bool *visited, double seconds) {
-    extend_path(&background->path, look->shift, measure_zoom(&background->usual, look));
+    extend_path(&background->path, look->shift, measure_zoom(&background->usual, look, background->canopy.spots));
     if (has_moved(&background->path) || !learn_usual(&background->usual, &look->picture)) return false;
-    bool spots[SPOTS], stirred[cell_count(background->grid)];
+    bool spots[SPOTS], flickered[SPOTS], stirred[cell_count(background->grid)];
     for (int spot = 0; spot < SPOTS; spot++) {
         float brightness = relit_brightness(thumbnail->planes[0][spot], 1 / look->light[spot]);
         spots[spot] = fabsf(brightness - background->brightness[spot]) > (float)STIR;
+        flickered[spot] = fabsf(brightness - background->brightness[spot]) > (float)FLICKER;
         background->brightness[spot] = brightness;
     }
+    learn_canopy(&background->canopy, flickered, &look->picture, &background->usual.centre);
     touched_cells(stirred, background->grid, spots, (Shift){0, 0}, 0);
     for (int cell = 0; cell < cell_count(background->grid); cell++) {
         CellHistory *history = &background->cells[cell];
@@ -138,18 +150,18 @@ static bool learn_background(Background *restrict background, const Thumbnail *t
 // Takes the frames of the next step. False if the camera no longer shows this view.
 static bool judge(Verdict *verdicts, Background *background, const Thumbnail *thumbnails, int frames, double seconds) {
     const int cells = cell_count(background->grid);
-    bool new[cells], visited[cells];
-    memset(new, 0, cells), memset(visited, 0, cells);
+    bool new[cells], visited[cells], swept[cells];
+    memset(new, 0, cells), memset(visited, 0, cells), memset(swept, 0, cells);
     Look look;
     for (int frame = 0; frame < frames; frame++) {
         take_look(&look, &background->usual, &thumbnails[frame]);
-        note_new(background, &look, seconds, new, visited);
+        note_new(background, &look, seconds, new, visited, swept);
     }
     for (int cell = 0; cell < cells; cell++) {
         CellHistory *history = &background->cells[cell];
         if (visited[cell]) history->visited_at = seconds;
         bool traffic = history->visits > BUSY_FROM && fabs(seconds - history->visited_at) <= VISIT_S;
-        verdicts[cell] = (Verdict){!new[cell] && !traffic, is_dynamic(background, cell)};
+        verdicts[cell] = (Verdict){!new[cell] && !traffic, is_dynamic(background, cell) || swept[cell]};
     }
     const bool due = fabs(seconds - background->learned_at) >= UPDATE_EVERY_S;
     if (due && !learn_background(background, &thumbnails[frames - 1], &look, visited, seconds)) return false;

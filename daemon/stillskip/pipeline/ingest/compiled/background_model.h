@@ -164,12 +164,13 @@ static void measure_excess(float *restrict excess, const BackgroundModel *usual,
         }
 }
 
-static double measure_zoom(const BackgroundModel *usual, const Look *look) {
+// By the spots that are not `swept`.
+static double measure_zoom(const BackgroundModel *usual, const Look *look, const bool *swept) {
     Plane products;
     for (int spot = 0; spot < SPOTS; spot++) {
         float bound = (usual->highest.planes[0][spot] - usual->lowest.planes[0][spot]) / 4;
         float off = look->picture.planes[0][spot] - usual->centre.planes[0][spot];
-        products[spot] = clamp(off, -bound, bound) * usual->zoom_pattern[spot];
+        products[spot] = swept[spot] ? 0 : clamp(off, -bound, bound) * usual->zoom_pattern[spot];
     }
     return sum_of(products);
 }

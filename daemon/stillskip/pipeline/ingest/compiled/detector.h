@@ -24,7 +24,7 @@ typedef struct {
     Means scene_means;  // of the last step, without its exposure
     // As it was last encoded.
     double exposure, encoded_at, exposure_off_since;
-    bool encoded_moving;
+    bool encoded_moving, owed;
     int remembered;
 } Cell;
 
@@ -37,6 +37,8 @@ typedef struct {
     uint64_t steps_heard, keyframes_heard;
     double moved_at;
     Samples previous, encoded;
+    Scene previous_scene;
+    double previous_exposure;
 } Detector;
 
 // What is known of the step in hand.
@@ -47,6 +49,12 @@ typedef struct {
     bool settled;
     Scene scene;
 } Step;
+
+// The masks are per cell, but for `patches`.
+typedef struct {
+    bool *recompute, *changed, *moved, *patches;
+    double drift;  // since the step before, if this one is done on credit, and else 0
+} Choice;
 
 static void begin_detector(Detector *detector) {
     const Grid grid = detector->grid;
@@ -166,8 +174,8 @@ static void mark_changed_pixels(bool *changed, Detector *detector, const Step *s
             changed[cell] |= above_noise(scores[cell], detector->cells[cell].noise, NOISE_STEPS, shared);
 }
 
-// Rule 1 for a cell's brightness, and rule 2.
-static void mark_changed_light(bool *changed, Detector *detector, const Step *step) {
+// Rule 1 for a cell's brightness, and rule 2, whose cells are also `exposed`.
+static void mark_changed_light(bool *changed, bool *exposed, Detector *detector, const Step *step) {
     for (int number = 0; number < cell_count(detector->grid); number++) {
         Cell *cell = &detector->cells[number];
         const Means now = step->samples.means[number], then = detector->encoded.means[number];
@@ -176,28 +184,45 @@ static void mark_changed_light(bool *changed, Detector *detector, const Step *st
         const bool off = means_apart(detector->grid, now, then, 1) > BRIGHTNESS;
         cell->exposure_off_since = off ? fmin(cell->exposure_off_since, step->seconds) : INFINITY;
         const bool overdue = step->seconds - cell->exposure_off_since >= EXPOSURE_GRACE_S;
-        const bool exposed = off && (overdue || fabs(gain) > EXPOSURE_AT_ONCE);
-        changed[number] |= (unexplained || exposed) && !step->verdicts[number].expected;
+        exposed[number] = off && (overdue || fabs(gain) > EXPOSURE_AT_ONCE) && !step->verdicts[number].expected;
+        changed[number] |= exposed[number] || (unexplained && !step->verdicts[number].expected);
     }
 }
 
-static void compare_scenes(Remembered *remembered, const Detector *detector, const Step *step) {
-    const float gain = exp(step->exposure);
+typedef struct {
+    float largest, rms;
+} Distance;
+
+// Between the blocks of `scene` and those of `earlier` times `gain`.
+static Distance scenes_apart(const Detector *detector, const Scene *scene, const Scene *earlier, float gain) {
     float differences[SCENE_BLOCKS] = {0}, largest = 0, squares = 0;
     for (int channel = 0; channel < detector->grid.channels; channel++)
         for (int block = 0; block < SCENE_BLOCKS; block++) {
-            float apart = remembered->scene.blocks[channel][block] * gain - step->scene.blocks[channel][block];
+            float apart = earlier->blocks[channel][block] * gain - scene->blocks[channel][block];
             differences[block] = most(differences[block], fabsf(apart));
         }
     for (int block = 0; block < detector->blocks; block++)
         largest = most(largest, differences[block]), squares += differences[block] * differences[block];
-    const double contrast = fmax(fmin(remembered->scene.contrast * gain, step->scene.contrast), FLAT);
-    remembered->drift = sqrtf(squares / detector->blocks) / contrast;
-    remembered->ghost = largest > fmin(GHOST_LEVELS, GHOST_CONTRASTS * contrast);
+    return (Distance){largest, sqrtf(squares / detector->blocks)};
 }
 
-// Rule 3.
-static void mark_drifted(bool *changed, Detector *detector, const Step *step) {
+static void compare_scenes(Remembered *remembered, const Detector *detector, const Step *step) {
+    const float gain = exp(step->exposure);
+    const Distance distance = scenes_apart(detector, &step->scene, &remembered->scene, gain);
+    const double contrast = fmax(fmin(remembered->scene.contrast * gain, step->scene.contrast), FLAT);
+    remembered->drift = distance.rms / contrast;
+    remembered->ghost = distance.largest > fmin(GHOST_LEVELS, GHOST_CONTRASTS * contrast);
+}
+
+static double drift_of_step(const Detector *detector, const Step *step) {
+    const Scene *before = &detector->previous_scene;
+    const float gain = exp(step->exposure - detector->previous_exposure);
+    const Distance distance = scenes_apart(detector, &step->scene, before, gain);
+    return distance.rms / fmax(fmin(before->contrast, step->scene.contrast), FLAT) + LEAST_DRIFT;
+}
+
+// Rule 3. `ghost` gets the cells for which this scene would leave one.
+static void mark_drifted(bool *changed, bool *ghost, Detector *detector, const Step *step) {
     const bool any_changed = count_true(changed, cell_count(detector->grid));
     for (int scene = 0; scene < detector->scenes; scene++)
         if (detector->remembered[scene].cells) compare_scenes(&detector->remembered[scene], detector, step);
@@ -205,12 +230,29 @@ static void mark_drifted(bool *changed, Detector *detector, const Step *step) {
         const Cell *cell = &detector->cells[number];
         const Remembered *scene = &detector->remembered[cell->remembered];
         const bool aftermath = cell->encoded_moving && step->seconds - cell->encoded_at >= AFTERMATH_S - 0.05;
-        if (any_changed && is_excused(step->verdicts[number]))
+        const bool patient = any_changed && is_excused(step->verdicts[number]);
+        ghost[number] = scene->ghost && !patient;
+        if (patient)
             changed[number] |= scene->drift > DYNAMIC_DRIFT_LIMIT;
         else if (step->settled)
-            changed[number] |= scene->ghost || scene->drift > (aftermath ? AFTERMATH_DRIFT : DRIFT_LIMIT);
+            changed[number] |= scene->ghost || cell->owed || scene->drift > (aftermath ? AFTERMATH_DRIFT : DRIFT_LIMIT);
         else
             changed[number] |= scene->drift > DRIFT_LIMIT;
+    }
+}
+
+// At least one of the cell's.
+static void mark_changed_patches(bool *patches, const Detector *detector, const Step *step, int cell) {
+    const int count = patch_count(detector->grid);
+    PatchScore found[count];
+    float peak = 0;
+    for (int patch = 0; patch < count; patch++) {
+        found[patch] = score_patch(detector->grid, step->samples, detector->encoded, cell, patch);
+        peak = most(peak, found[patch].score);
+    }
+    for (int patch = 0; patch < count; patch++) {
+        const PatchScore own = found[patch];
+        patches[patch] = own.score > THRESHOLD_FLOOR || own.brightness > BRIGHTNESS || own.score >= NEAR_PEAK * peak;
     }
 }
 
@@ -238,19 +280,37 @@ static void measure_scene(Step *step, Detector *detector) {
 }
 
 // `step` comes with its samples, verdicts, seconds and contrast. Call `commit` next.
-static void choose(bool *recompute, bool *changed, Detector *detector, Step *step, double max_age_s) {
-    const int cells = cell_count(detector->grid);
-    memset(changed, detector->fresh, cells);
+static void choose(Choice *choice, Detector *detector, Step *step, double max_age_s, bool reuse) {
+    const int cells = cell_count(detector->grid), per_cell = patch_count(detector->grid);
+    bool exposed[cells], ghost[cells];
+    memset(choice->moved, detector->fresh, cells);
     step->exposure = detector->fresh ? 0 : measure_exposure(detector, step->samples.means);
     measure_scene(step, detector);
     if (!detector->fresh) {
-        mark_changed_light(changed, detector, step);
-        mark_changed_pixels(changed, detector, step);
-        step->settled = count_true(changed, cells) <= SETTLED_SHARE * cells;
-        mark_drifted(changed, detector, step);
+        mark_changed_light(choice->moved, exposed, detector, step);
+        mark_changed_pixels(choice->moved, detector, step);
+        step->settled = count_true(choice->moved, cells) <= SETTLED_SHARE * cells;
     }
-    for (int cell = 0; cell < cells; cell++) recompute[cell] = changed[cell] || is_stale(detector, step, cell, max_age_s);
-    if (count_true(recompute, cells) >= WHOLE_SHARE * cells) memset(recompute, true, cells);
+    memcpy(choice->changed, choice->moved, cells);
+    if (!detector->fresh) mark_drifted(choice->changed, ghost, detector, step);
+    const bool on_credit = per_cell > 1 && !detector->fresh && !step->settled;
+    for (int number = 0; number < cells; number++) {
+        Cell *cell = &detector->cells[number];
+        bool *patches = choice->patches + number * per_cell;
+        const bool stale = is_stale(detector, step, number, max_age_s), moved = choice->moved[number];
+        bool whole = choice->recompute[number] = choice->changed[number] || stale;
+        if (on_credit) {
+            whole = stale || exposed[number] || (moved && fabs(step->exposure - cell->exposure) > PATCH_GAIN);
+            cell->owed |= choice->recompute[number] || ghost[number];
+        }
+        memset(patches, whole, per_cell);
+        if (moved && !whole) mark_changed_patches(patches, detector, step, number);
+    }
+    choice->drift = on_credit ? drift_of_step(detector, step) : 0;
+    if (!reuse || count_true(choice->patches, cells * per_cell) >= WHOLE_SHARE * cells * per_cell) {
+        memset(choice->recompute, true, cells), memset(choice->patches, true, cells * per_cell);
+        choice->drift = 0;
+    }
 }
 
 // Gives the number under which the step's scene is now remembered.
@@ -267,9 +327,11 @@ static int remember_scene(Detector *detector, const Step *step) {
     return number;
 }
 
-// The cells of `recompute` will be encoded.
-static void commit(Detector *detector, const Step *step, const bool *recompute) {
+// The patches of the choice will be encoded.
+static void commit(Detector *detector, const Step *step, const Choice *choice) {
     const Grid grid = detector->grid;
+    const bool *recompute = choice->recompute;
+    detector->previous_scene = step->scene, detector->previous_exposure = step->exposure;
     memcpy(detector->previous.values, step->samples.values, grid.channels * plane_size(grid));
     memcpy(detector->previous.means, step->samples.means, cell_count(grid) * sizeof(Means));
     if (!step->settled && !detector->fresh) detector->moved_at = step->seconds;
@@ -280,11 +342,17 @@ static void commit(Detector *detector, const Step *step, const bool *recompute) 
     for (int number = 0; number < cell_count(grid); number++) {
         if (!recompute[number]) continue;
         Cell *cell = &detector->cells[number];
-        copy_cell(grid, detector->encoded, step->samples, number);
-        cell->exposure = step->exposure, cell->encoded_at = step->seconds, cell->exposure_off_since = INFINITY;
+        const bool *patches = choice->patches + number * patch_count(grid);
+        for (int patch = 0; patch < patch_count(grid); patch++)
+            if (patches[patch]) copy_patch(grid, detector->encoded, step->samples, number, patch);
+        if (count_true(patches, patch_count(grid)) == patch_count(grid)) {
+            cell->exposure = step->exposure, cell->encoded_at = step->seconds, cell->exposure_off_since = INFINITY;
+            cell->owed = false;
+        }
         cell->encoded_moving = !step->settled || step->seconds - detector->moved_at < AFTERMATH_S - 0.05;
         cell->remembered = scene;
         detector->remembered[scene].cells++;
     }
+    measure_means(grid, detector->encoded.values, detector->encoded.means);
     detector->fresh = false;
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from stillskip_kernels.build import BuildError, compiled_library
 
-from stillskip.pipeline.ingest.motion import background, background_model, detector, stabilization, thumbnails
+from stillskip.pipeline.ingest.motion import background, background_model, canopy, detector, stabilization, thumbnails
 from stillskip.runtime import log
 from stillskip.runtime.machine import cpu_info
 
@@ -19,7 +19,7 @@ def _constants() -> list[str]:
     """The reference's, as macros without a leading underscore."""
     values = {
         name.lstrip("_"): value
-        for module in (background, detector, stabilization, thumbnails, background_model)
+        for module in (background, canopy, detector, stabilization, thumbnails, background_model)
         for name, value in vars(module).items()
         if name.isupper() and isinstance(value, int | float)
     }

@@ -42,9 +42,9 @@ static void watch_samples(Motion *motion, const bool *watched) {
 }
 
 // Both masks are false where change does not count. NULL if there is no memory.
-Motion *new_motion(int rows, int columns, int side, int frames, int learns, const bool *watched_samples,
+Motion *new_motion(int rows, int columns, int side, int across, int frames, int learns, const bool *watched_samples,
                    const bool *watched_spots) {
-    const Grid grid = {rows, columns, side, 3 * frames};
+    const Grid grid = {rows, columns, side, across, 3 * frames};
     Motion *motion = calloc(1, sizeof(Motion));
     if (!motion) return NULL;
     Detector *detector = &motion->detector;
@@ -88,11 +88,13 @@ static void judge_frames(Verdict *verdicts, Motion *motion, const uint8_t *value
 }
 
 // Takes the next step, whose `values` it overwrites. The first `frames` are its own, and any other is a repeat.
-// `masks` gets three of a bool per cell: to be recomputed, changed, and dynamic.
-int examine(Motion *motion, uint8_t *values, int frames, double seconds, double max_age_s, int reuse, bool *masks) {
+// `masks` gets four of a bool per cell: to be recomputed, changed, moved, and dynamic. The rest is as in `Choice`.
+int examine(Motion *motion, uint8_t *values, int frames, double seconds, double max_age_s, int reuse, bool *masks,
+            bool *patches, double *drift) {
     Detector *detector = &motion->detector;
     const int cells = cell_count(detector->grid);
-    bool *recompute = masks, *changed = masks + cells, *dynamic = masks + 2 * cells;
+    Choice choice = {.recompute = masks, .changed = masks + cells, .moved = masks + 2 * cells, .patches = patches};
+    bool *dynamic = masks + 3 * cells;
     Verdict verdicts[cells];
     Means means[cells];
     memset(verdicts, 0, sizeof verdicts);
@@ -103,12 +105,12 @@ int examine(Motion *motion, uint8_t *values, int frames, double seconds, double 
     step.scene.contrast = measure_contrast(detector, means);
     if (!motion->all_watched) keep_watched(motion, step.samples);
     int found = detector->fresh ? FRESH : 0;
-    choose(recompute, changed, detector, &step, max_age_s);
-    if (!reuse) memset(recompute, true, cells);
-    commit(detector, &step, recompute);
+    choose(&choice, detector, &step, max_age_s, reuse);
+    commit(detector, &step, &choice);
+    *drift = choice.drift;
     for (int cell = 0; cell < cells; cell++) {
         dynamic[cell] = is_dynamic(&motion->background, cell);
-        found |= (recompute[cell] ? ANY_CHOSEN : 0) | (verdicts[cell].dynamic ? ANY_DYNAMIC : 0);
+        found |= (choice.recompute[cell] ? ANY_CHOSEN : 0) | (verdicts[cell].dynamic ? ANY_DYNAMIC : 0);
     }
     return found;
 }

@@ -27,9 +27,11 @@ class CompiledMotion:
         self._shown = outside(camera.privacy, *self._size, margin=1) if camera.privacy else None
         self._known: weakref.WeakKeyDictionary[Picture, np.ndarray] = weakref.WeakKeyDictionary()
         self.dynamic = np.zeros((size[1] // family.cell, size[0] // family.cell), bool)
+        self.moved, across = self.dynamic.copy(), family.merge if family.by_patch else 1
+        self._patches_shape = self.dynamic.size, across * across
         unwatched = camera.ignore + camera.privacy
         samples, spots = outside(unwatched, *self._size, margin=1), outside(unwatched, SIDE, SIDE, margin=1)
-        grid = *self.dynamic.shape, family.cell // SAMPLE, self._frames
+        grid = *self.dynamic.shape, family.cell // SAMPLE, across, self._frames
         self._state = ctypes.c_void_p(library.new_motion(*grid, camera.background, address(samples), address(spots)))
         if not self._state:
             raise MemoryError("there is no memory for a camera's change detector")
@@ -51,10 +53,12 @@ class CompiledMotion:
         return bool(self._library.differ(self._state, address(first), address(second)))
 
     def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> CellChange | None:
-        samples, masks = self._samples(pictures), np.empty((3, *self.dynamic.shape), bool)
-        times = ctypes.c_double(pts), ctypes.c_double(max_age_s)
-        found = self._library.examine(self._state, address(samples), len(pictures), *times, reuse, address(masks))
-        recompute, changed, self.dynamic = masks
+        samples, masks = self._samples(pictures), np.empty((4, *self.dynamic.shape), bool)
+        patches, drift = np.empty(self._patches_shape, bool), ctypes.c_double()
+        step = address(samples), len(pictures), ctypes.c_double(pts), ctypes.c_double(max_age_s), reuse
+        found = self._library.examine(self._state, *step, address(masks), address(patches), ctypes.byref(drift))
+        recompute, changed, self.moved, self.dynamic = masks
         if not found & _ANY_CHOSEN:
             return None
-        return CellChange(recompute, changed, fresh=bool(found & _FRESH), dynamic=bool(found & _ANY_DYNAMIC))
+        flags = bool(found & _FRESH), bool(found & _ANY_DYNAMIC)
+        return CellChange(recompute, changed, *flags, patches if drift.value else None, drift.value)

@@ -5,8 +5,9 @@
 enum { MAX_CHANNELS = 6 };  // the colours of a step's two frames
 
 // The model's cells. Samples are uint8 [channels, rows * side, columns * side].
+// A cell is so many patches `across`, or 1 if it is always recomputed whole.
 typedef struct {
-    int rows, columns, side, channels;
+    int rows, columns, side, across, channels;
 } Grid;
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
 } Samples;
 
 static inline int cell_count(Grid grid) { return grid.rows * grid.columns; }
+static inline int patch_count(Grid grid) { return grid.across * grid.across; }  // of a cell
 static inline int sample_width(Grid grid) { return grid.columns * grid.side; }
 static inline size_t plane_size(Grid grid) { return (size_t)cell_count(grid) * grid.side * grid.side; }
 
@@ -82,11 +84,40 @@ static void score_cells(Grid grid, Samples now, Samples earlier, float *scores) 
     }
 }
 
-static void copy_cell(Grid grid, Samples target, Samples source, int cell) {
+static inline size_t patch_offset(Grid grid, int channel, int cell, int patch) {
+    const int side = grid.side / grid.across;
+    const size_t corner = band_offset(grid, channel, cell / grid.columns) + cell % grid.columns * grid.side;
+    return corner + (patch / grid.across * sample_width(grid) + patch % grid.across) * side;
+}
+
+typedef struct {
+    float score, brightness;  // without any gain; how far its mean has moved
+} PatchScore;
+
+static PatchScore score_patch(Grid grid, Samples now, Samples earlier, int cell, int patch) {
+    const int side = grid.side / grid.across, width = sample_width(grid);
+    PatchScore found = {0, 0};
     for (int channel = 0; channel < grid.channels; channel++) {
-        size_t at = band_offset(grid, channel, cell / grid.columns) + cell % grid.columns * grid.side;
-        for (int y = 0; y < grid.side; y++, at += sample_width(grid))
-            memcpy(target.values + at, source.values + at, grid.side);
+        const size_t corner = patch_offset(grid, channel, cell, patch);
+        int sum = 0, apart[side][side];
+        for (int y = 0; y < side; y++)
+            for (int x = 0; x < side; x++) {
+                const int difference = now.values[corner + y * width + x] - earlier.values[corner + y * width + x];
+                sum += difference, apart[y][x] = abs(difference);
+                if (!y || !x) continue;
+                const int window = apart[y][x] + apart[y][x - 1] + apart[y - 1][x] + apart[y - 1][x - 1];
+                found.score = most(found.score, window / 4.f);
+            }
+        found.brightness = most(found.brightness, (float)abs(sum) / (side * side));
     }
-    target.means[cell] = source.means[cell];
+    return found;
+}
+
+// It leaves the means as they were.
+static void copy_patch(Grid grid, Samples target, Samples source, int cell, int patch) {
+    const int side = grid.side / grid.across;
+    for (int channel = 0; channel < grid.channels; channel++) {
+        size_t at = patch_offset(grid, channel, cell, patch);
+        for (int y = 0; y < side; y++, at += sample_width(grid)) memcpy(target.values + at, source.values + at, side);
+    }
 }

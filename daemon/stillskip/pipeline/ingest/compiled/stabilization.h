@@ -113,7 +113,7 @@ static Shift steady_brightness(float *out, const float *brightness, const float 
     const float gain = (sum_of(usual) + 1) / (sum_of(out) + 1);
     float errors[BLOCK_COUNT], shifted_errors[BLOCK_COUNT];
     block_errors(errors, out, gain, usual);
-    int wrong = 0, improved = 0;
+    int wrong = 0, improved = 0, worsened = 0;
     for (int block = 0; block < BLOCK_COUNT; block++) wrong += errors[block] > (float)BLOCK_ERROR;
     if (wrong < LEAST_BLOCKS * BLOCK_COUNT) return none;
 
@@ -124,8 +124,11 @@ static Shift steady_brightness(float *out, const float *brightness, const float 
     Plane shifted;
     blur(shifted, brightness, shift);
     block_errors(shifted_errors, shifted, gain, usual);
-    for (int block = 0; block < BLOCK_COUNT; block++) improved += shifted_errors[block] < 0.9f * errors[block] - 0.1f;
-    if (improved < LEAST_BLOCKS * BLOCK_COUNT) return none;
+    for (int block = 0; block < BLOCK_COUNT; block++) {
+        improved += shifted_errors[block] < 0.9f * errors[block] - 0.1f;
+        worsened += errors[block] < 0.9f * shifted_errors[block] - 0.1f;
+    }
+    if (improved < LEAST_BLOCKS * BLOCK_COUNT || improved < worsened) return none;
     memcpy(out, shifted, sizeof shifted);
     return shift;
 }

@@ -3,6 +3,9 @@
 A step is compared with what is *expected*: the centres, or whatever stood in their place, as they were when the cell
 last held something new. So a thing that comes, goes or grows is new even once the usual has taken it in, however slowly
 that happens.
+
+A step in which near branches account for all that is new holds nothing new. In any other, and in the one after it, the
+branches count as much as anything, so that no part of a thing is lost among them.
 """
 
 import math
@@ -12,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillskip.pipeline.ingest.motion.background_model import UPDATES, AlignedThumbnail, BackgroundModel
+from stillskip.pipeline.ingest.motion.canopy import FLICKER, Canopy
 from stillskip.pipeline.ingest.motion.stabilization import CameraPath
 from stillskip.pipeline.ingest.motion.thumbnails import SIDE, CellMap, blurred, relit
 
@@ -49,6 +53,7 @@ class BackgroundFilter:
         self._stirs, self._dynamic = np.zeros(cells.count), self._none
         self._new_at = np.full(cells.count, -np.inf)
         self._visits, self._visited_at = np.zeros(cells.count), np.full(cells.count, -np.inf)
+        self._canopy, self._unexplained_at = Canopy(), -math.inf
 
     @property
     def _learned(self) -> bool:
@@ -68,7 +73,9 @@ class BackgroundFilter:
     def peek(self, thumbnail: np.ndarray) -> Verdict:
         """Nothing is learned from it."""
         look = self._model.look(thumbnail)
-        return Verdict(~self._cells.touched(self._new_spots(look), look.shift, _MARGIN), self.dynamic)
+        spots = self._new_spots(look)
+        spots &= not self._canopy.explains(spots, look.picture, self._model.centre)
+        return Verdict(~self._cells.touched(spots, look.shift, _MARGIN), self.dynamic)
 
     def judge(self, thumbnails: Sequence[np.ndarray], seconds: float) -> Verdict | None:
         """Takes the frames of the next step. None if the camera no longer shows this view."""
@@ -78,6 +85,11 @@ class BackgroundFilter:
             if not (spots := self._new_spots(look)).any():
                 continue
             cells = self._cells.touched(spots, look.shift, _MARGIN)
+            if not self._canopy.explains(spots, look.picture, self._model.centre):
+                self._unexplained_at = seconds
+            if abs(seconds - self._unexplained_at) > _VISIT_S:
+                dynamic = dynamic | cells
+                continue
             new = new | cells
             self._expect(look, spots | self._cells.spots(cells, look.shift))
             if not spots.all():
@@ -99,11 +111,13 @@ class BackgroundFilter:
         np.copyto(self._expected_light, look.light, where=spots)
 
     def _learn(self, thumbnail: np.ndarray, look: AlignedThumbnail, visited: np.ndarray, seconds: float) -> bool:
-        self._path.add(look.shift, self._model.zoom(look))
+        self._path.add(look.shift, self._model.zoom(look, self._canopy.spots))
         if self._path.moved or not self._model.learn(look):
             return False
         brightness = relit(thumbnail[:1], 1 / look.light)
-        stirred = self._cells.touched(np.abs(brightness - self._brightness)[0] > STIR)
+        stirs = np.abs(brightness - self._brightness)[0]
+        self._canopy.learn(stirs > FLICKER, look.picture, self._model.centre)
+        stirred = self._cells.touched(stirs > STIR)
         eventful = np.abs(seconds - self._new_at) <= _EVENT_S
         self._stirs, self._visits = self._stirs * _DECAY + (stirred & ~eventful), self._visits * _DECAY + visited
         self._dynamic = self._stirs > np.where(self._dynamic, _CALM_UNDER, _DYNAMIC_FROM)

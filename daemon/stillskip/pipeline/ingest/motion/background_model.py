@@ -114,10 +114,10 @@ class BackgroundModel:
             above, below = above + slack, below - slack
         return np.maximum(off / above, off / below).max(0)
 
-    def zoom(self, look: AlignedThumbnail) -> float:
-        """What things contribute is bounded."""
+    def zoom(self, look: AlignedThumbnail, swept: np.ndarray) -> float:
+        """By the spots that are not `swept`. What things contribute is bounded."""
         off = np.minimum(np.maximum(look.picture[0] - self.centre[0], -self._range[0] / 4), self._range[0] / 4)
-        return float(np.vdot(off, self._zoom_pattern))
+        return float(np.vdot(off * ~swept, self._zoom_pattern))
 
     def foreign(self, look: AlignedThumbnail) -> np.ndarray:
         return ((look.picture < self._bounds[0]) | (look.picture > self._bounds[1])).any(0)

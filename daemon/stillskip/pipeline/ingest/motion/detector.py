@@ -11,6 +11,10 @@ A cell is chosen when
 A cell that the background expects is not chosen for a change of light alone. If it is dynamic too, its own pixels
 do not count at all, and it counts towards the scene as it last did.
 
+Where the model works by the patch and the scene moves, that is done on credit. Of a cell that rule 1 chose, only the
+patches that changed must be recomputed, and of one that rule 3 chose, none: the device refreshes the heavy ones. Such
+a cell is *owed*, and is recomputed whole at the step at which the scene settles.
+
 Amounts are in levels of 0 to 255.
 """
 
@@ -42,6 +46,9 @@ SETTLED_SHARE = 0.05
 AFTERMATH_S, AFTERMATH_DRIFT = 1.5, 0.04
 # From this share the whole step is recomputed: little dearer, and exact.
 WHOLE_SHARE = 0.8
+PATCH_GAIN = 0.03  # a log gain from which a changed cell is whole, so that its patches share one exposure
+NEAR_PEAK = 0.75  # of its cell's highest score, from which a patch has changed even below the thresholds
+LEAST_DRIFT = 0.003  # of a step that moves: whatever the blocks miss
 REFRESH_TURNS = 6  # dynamic cells reach the age limit in this many groups, evenly spaced in time
 _FLAT = 8.0  # the least contrast that a scene is taken to have
 
@@ -63,6 +70,10 @@ class Choice:
 
     recompute: np.ndarray
     changed: np.ndarray  # those among them whose rows should say something new
+    moved: np.ndarray  # those among them whose own pixels or exposure changed
+    patches: np.ndarray  # [cells, patches in a cell]: what must be recomputed
+    drift: float  # since the step before, if this one is done on credit, and else 0
+    owed: np.ndarray
     samples: Samples
     seconds: float
     scene: _Scene
@@ -99,9 +110,12 @@ class Detector:
     stand for means.
     """
 
-    def __init__(self, rows: int, columns: int, channels: int, watched: np.ndarray) -> None:
-        """`watched` is laid out as samples are, and is 0 for those that never count as change."""
-        cells = rows * columns
+    def __init__(self, rows: int, columns: int, channels: int, watched: np.ndarray, across: int) -> None:
+        """`watched` is laid out as samples are, and is 0 for those that never count as change.
+
+        A cell is so many patches `across`, or 1 if it is always recomputed whole.
+        """
+        cells, self._across = rows * columns, across
         # What is not watched must not make the rest look calmer or plainer than it is, which would mean more work.
         self._watched, self._whole = None if watched.all() else watched, watched.all((0, 1, 2))
         row, column = np.divmod(np.arange(cells), columns)
@@ -112,6 +126,7 @@ class Detector:
         self._moved_at = -math.inf
         self._limiter = np.arange(cells) * REFRESH_TURNS // cells / REFRESH_TURNS
         self._previous: Samples | None = None
+        self._previous_scene = _Scene(np.zeros(0), np.zeros(0), 0.0, 0.0, settled=False)
         self._scene_means = np.zeros((channels, cells), np.float32)  # of the last step, without its exposure
         # Each cell as it was last encoded.
         self._encoded: Samples | None = None
@@ -119,6 +134,7 @@ class Detector:
         self._encoded_at = np.full(cells, -np.inf)
         self._encoded_moving = np.zeros(cells, bool)
         self._exposure_off_since = np.full(cells, np.inf)
+        self._owed = np.zeros(cells, bool)
         # The scenes that cells attended to, without their exposure.
         self._scenes = np.zeros((0, channels, members.shape[1]), np.float32)
         self._contrasts = np.zeros(0)
@@ -155,18 +171,37 @@ class Detector:
         centred = blocks - blocks.sum(1, keepdims=True) / blocks.shape[1]
         return float(np.sqrt((centred * centred).sum(1) / blocks.shape[1]).sum()) / len(blocks)
 
-    def _drifted(self, scene: _Scene, seconds: float, patient: np.ndarray) -> np.ndarray:
-        """The cells that attended to a scene too unlike this one. The `patient` ones put up with more."""
+    def _drifted(self, scene: _Scene, seconds: float, patient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that attended to a scene too unlike this one, and those for which it would leave a ghost.
+
+        The `patient` ones put up with more.
+        """
         gain = math.exp(scene.exposure)
         difference = np.abs(self._scenes * gain - scene.blocks).max(1)
         contrast = np.maximum(np.minimum(self._contrasts * gain, scene.contrast), _FLAT)
         drift = (np.sqrt((difference * difference).sum(1) / difference.shape[1]) / contrast)[self._scene_of]
-        if not scene.settled:
-            return drift > np.where(patient, DYNAMIC_DRIFT_LIMIT, DRIFT_LIMIT)
         ghost = (difference.max(1) > np.minimum(GHOST_LEVELS, GHOST_CONTRASTS * contrast))[self._scene_of]
-        aftermath = self._encoded_moving & (seconds - self._encoded_at >= AFTERMATH_S - 0.05)
-        drifted = ghost | (drift > np.where(aftermath, AFTERMATH_DRIFT, DRIFT_LIMIT))
-        return np.where(patient, drift > DYNAMIC_DRIFT_LIMIT, drifted)
+        drifted = drift > DRIFT_LIMIT
+        if scene.settled:
+            aftermath = self._encoded_moving & (seconds - self._encoded_at >= AFTERMATH_S - 0.05)
+            drifted |= ghost | self._owed | aftermath & (drift > AFTERMATH_DRIFT)
+        return np.where(patient, drift > DYNAMIC_DRIFT_LIMIT, drifted), ghost & ~patient
+
+    def _drift_of_step(self, scene: _Scene) -> float:
+        before = self._previous_scene
+        difference = np.abs(before.blocks * math.exp(scene.exposure - before.exposure) - scene.blocks).max(0)
+        contrast = max(min(before.contrast, scene.contrast), _FLAT)
+        return math.sqrt((difference * difference).sum() / len(difference)) / contrast + LEAST_DRIFT
+
+    def _changed_patches(self, samples: Samples) -> np.ndarray:
+        """At least one of every cell."""
+        assert self._encoded is not None
+        scores, brightness = samples.patch_scores(self._encoded, self._across)
+        near_peak = scores >= NEAR_PEAK * scores.max(1, keepdims=True)
+        return (scores > THRESHOLD_FLOOR) | (brightness > BRIGHTNESS) | near_peak
+
+    def _every_patch_of(self, cells: np.ndarray) -> np.ndarray:
+        return cells[:, None].repeat(self._across**2, 1)
 
     def _stale(self, seconds: float, max_age_s: float, dynamic: np.ndarray) -> np.ndarray:
         now, then = (np.floor((time + 1e-6) / max_age_s - self._limiter) for time in (seconds, self._encoded_at))
@@ -181,49 +216,59 @@ class Detector:
         self._noise.learn(motion)
         return scores > np.where(dynamic, THRESHOLD_FLOOR, self._noise.thresholds(motion, self._whole & ~dynamic))
 
-    def choose(self, samples: Samples, seconds: float, max_age_s: float, verdict: Verdict) -> Choice:
-        """Call `commit` next."""
+    def choose(self, samples: Samples, seconds: float, max_age_s: float, verdict: Verdict, reuse: bool) -> Choice:
+        """Call `commit` next. Without `reuse`, all is recomputed."""
         contrast, samples = self._contrast(samples), self._watched_part(samples)
         means, count, excused = samples.means, len(self._scene_of), verdict.expected & verdict.dynamic
+        every = np.ones(count, bool)
         if self._encoded is None or self._previous is None:
-            every, scene = np.ones(count, bool), _Scene(means, means @ self._pooling, contrast, 0.0, settled=False)
-            return Choice(every, every, samples, seconds, scene, self._exposure_off_since)
+            scene = _Scene(means, means @ self._pooling, contrast, 0.0, settled=False)
+            whole = every, every, every, self._every_patch_of(every), 0.0, self._owed
+            return Choice(*whole, samples, seconds, scene, self._exposure_off_since)
         exposure = self._exposure(means, self._encoded.means)
         gain = exposure - self._exposures
         unexplained = np.abs(means - self._encoded.means * np.exp(gain)).max(0)
-        changed = (unexplained > BRIGHTNESS) & ~verdict.expected
+        moved = (unexplained > BRIGHTNESS) & ~verdict.expected
         if not excused.all():
-            changed |= self._pixels_changed(samples, verdict.dynamic) & ~excused
+            moved |= self._pixels_changed(samples, verdict.dynamic) & ~excused
 
         off = np.abs(means - self._encoded.means).max(0) > BRIGHTNESS
         off_since = np.where(off, np.minimum(self._exposure_off_since, seconds), np.inf)
-        changed |= (
-            off & ~verdict.expected & ((seconds - off_since >= EXPOSURE_GRACE_S) | (np.abs(gain) > EXPOSURE_AT_ONCE))
-        )
+        overdue = seconds - off_since >= EXPOSURE_GRACE_S
+        exposed = off & ~verdict.expected & (overdue | (np.abs(gain) > EXPOSURE_AT_ONCE))
+        moved |= exposed
 
         means = np.where(excused, self._scene_means * math.exp(exposure), means)
-        settled = bool(np.count_nonzero(changed) <= SETTLED_SHARE * count)
+        settled = bool(np.count_nonzero(moved) <= SETTLED_SHARE * count)
         scene = _Scene(means, means @ self._pooling, contrast, exposure, settled)
-        changed |= self._drifted(scene, seconds, excused & changed.any())
-        recompute = changed | self._stale(seconds, max_age_s, verdict.dynamic)
-        if np.count_nonzero(recompute) >= WHOLE_SHARE * count:
-            recompute = np.ones(count, bool)
-        return Choice(recompute, changed, samples, seconds, scene, off_since)
+        drifted, ghost = self._drifted(scene, seconds, excused & moved.any())
+        changed, stale = moved | drifted, self._stale(seconds, max_age_s, verdict.dynamic)
+        recompute, drift, owed = changed | stale, 0.0, self._owed
+        patches = self._every_patch_of(recompute)
+        if self._across > 1 and not settled:
+            patches = self._every_patch_of(stale | exposed | moved & (np.abs(gain) > PATCH_GAIN))
+            patches |= moved[:, None] & self._changed_patches(samples)
+            drift, owed = self._drift_of_step(scene), owed | recompute | ghost
+        if not reuse or np.count_nonzero(patches) >= WHOLE_SHARE * patches.size:
+            recompute, patches, drift = every, self._every_patch_of(every), 0.0
+        return Choice(recompute, changed, moved, patches, drift, owed, samples, seconds, scene, off_since)
 
     def commit(self, choice: Choice) -> None:
-        """The cells of `choice.recompute` will be encoded."""
-        cells, scene, seconds = choice.recompute, choice.scene, choice.seconds
-        self._previous, self._scene_means = choice.samples, scene.means / math.exp(scene.exposure)
-        self._exposure_off_since = np.where(cells, np.inf, choice.exposure_off_since)
+        """The patches of `choice.patches` will be encoded."""
+        cells, whole, scene, seconds = choice.recompute, choice.patches.all(1), choice.scene, choice.seconds
+        self._previous, self._previous_scene = choice.samples, scene
+        self._scene_means = scene.means / math.exp(scene.exposure)
+        self._exposure_off_since = np.where(whole, np.inf, choice.exposure_off_since)
+        self._owed = choice.owed & ~whole
         if not scene.settled and not self.fresh:
             self._moved_at = seconds
         if not cells.any():
             return
-        if self._encoded is None or cells.all():
+        if self._encoded is None or whole.all():
             self._encoded = choice.samples
         else:
-            self._encoded = self._encoded.updated(cells, choice.samples)
-        self._exposures[cells], self._encoded_at[cells] = scene.exposure, seconds
+            self._encoded = self._encoded.updated(choice.patches, choice.samples)
+        self._exposures[whole], self._encoded_at[whole] = scene.exposure, seconds
         self._encoded_moving[cells] = not scene.settled or seconds - self._moved_at < AFTERMATH_S - 0.05
         self._scene_of[cells] = len(self._scenes)
         used, gain = np.bincount(self._scene_of) > 0, math.exp(scene.exposure)

@@ -10,6 +10,7 @@ so that an object of 8 x 8 pixels counts at its full contrast, while a change of
 nothing. That shows in the cell's means, which the detector weighs against exposure.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -50,8 +51,23 @@ class Samples:
         windows = pairs[:, :, 1:] + pairs[:, :, :-1]
         return windows.reshape(-1, windows.shape[-1]).max(0) / 4
 
-    def updated(self, cells: np.ndarray, newer: "Samples") -> "Samples":
-        return Samples(np.where(cells, newer.values, self.values), np.where(cells, newer.means, self.means))
+    def patch_scores(self, earlier: "Samples", across: int) -> tuple[np.ndarray, np.ndarray]:
+        """`[cells, patches]`, for cells that are so many patches `across`: the score without any gain, and how far
+        the mean has moved.
+        """
+        channels, side, _, cells = self.values.shape
+        difference = (self.values - earlier.values).reshape(channels, across, side // across, across, -1, cells)
+        moved = np.abs(difference.mean((2, 4))).max(0)
+        np.abs(difference, out=difference)
+        pairs = difference[:, :, 1:] + difference[:, :, :-1]
+        windows = pairs[:, :, :, :, 1:] + pairs[:, :, :, :, :-1]
+        return windows.max((0, 2, 4)).reshape(-1, cells).T / 4, moved.reshape(-1, cells).T
+
+    def updated(self, patches: np.ndarray, newer: "Samples") -> "Samples":
+        """`patches` is bool `[cells, patches]`."""
+        across, side = math.isqrt(patches.shape[1]), self.values.shape[1]
+        chosen = patches.T.reshape(across, across, -1).repeat(side // across, 0).repeat(side // across, 1)
+        return Samples.of(np.where(chosen, newer.values, self.values))
 
 
 class Sampler:

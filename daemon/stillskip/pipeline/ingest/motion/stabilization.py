@@ -58,8 +58,11 @@ def steadied(picture: np.ndarray, usual: np.ndarray, usual_spectrum: np.ndarray)
     if math.hypot(*shift) < _LEAST_SHIFT:
         return unshifted, (0, 0)
     shifted = blurred(picture, shift)
-    improved = block_means(np.abs(shifted[0] * gain - usual)) < 0.9 * errors - 0.1
-    return (shifted, shift) if np.count_nonzero(improved) >= _LEAST_BLOCKS * errors.size else (unshifted, (0, 0))
+    shifted_errors = block_means(np.abs(shifted[0] * gain - usual))
+    improved = np.count_nonzero(shifted_errors < 0.9 * errors - 0.1)
+    worsened = np.count_nonzero(errors < 0.9 * shifted_errors - 0.1)  # a bough that swings leaves the ground in place
+    is_shake = improved >= _LEAST_BLOCKS * errors.size and improved >= worsened
+    return (shifted, shift) if is_shake else (unshifted, (0, 0))
 
 
 def out_of_view(shift: Shift) -> list[tuple[slice, slice, slice]]:
