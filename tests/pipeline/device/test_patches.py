@@ -46,6 +46,12 @@ def test_the_choice_does_not_depend_on_when_a_gpu_reports(tiny, pictures, monkey
     assert played(tiny(), pictures, overlap=True)[0].hash == played(tiny(), pictures)[0].hash
 
 
+def test_moving_background_puts_up_with_more_drift():
+    none, leaves = np.zeros((2, 2), bool), np.array([[True, True], [False, False]])
+    chosen = PatchLedger(4, 16).choose(CellChange(none, none, drift=1, patient=leaves), hurried=False)
+    assert chosen.sum(1).tolist() == [0, 0, 16, 16]
+
+
 @given(st.integers(0, 99), st.floats(0.01, 0.3))
 def test_heavy_patches_are_refreshed_more_often_and_none_is_left_for_ever(seed, drift):
     lengths = np.random.default_rng(seed).lognormal(0, 0.8, (4, 16)).astype(np.float32)

@@ -52,7 +52,8 @@ def assert_same_choices(pictures, family="smolvlm", size=(512, 512), max_age_s=2
             change = side.examine(step, at / 2, max_age_s, settings.reuse)
             masks = change and (change.recompute.tolist(), change.changed.tolist(), change.fresh, change.dynamic)
             patches = change and change.patches_of(family.merge**2).tolist()
-            said.append((differ, masks, patches, side.moved.tolist(), side.dynamic.tolist()))
+            patient = change and change.drift and change.patient.tolist()
+            said.append((differ, masks, patches, patient, side.moved.tolist(), side.dynamic.tolist()))
             drifts.append(change.drift if change else 0)
         assert said[0] == said[1] == said[2], f"at {at / 2} s"
         assert max(drifts) - min(drifts) < 1e-4, f"at {at / 2} s"

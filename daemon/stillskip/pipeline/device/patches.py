@@ -13,6 +13,7 @@ from stillskip.pipeline.messages import CellChange
 # one is 1, and a least amount, since even the lightest patch is a key to the others.
 DRIFT_ALLOWED, LEAST_WEIGHT = 0.65, 0.5
 HURRIED_FACTOR = 3  # when the device is short, a step that comes soon is worth more than one that is close
+PATIENT_FACTOR = 4  # moving background wanders further by itself than a smaller drift would take it
 WHOLE_SHARE = 0.8  # from which the whole step is recomputed: little dearer, and exact
 
 
@@ -29,7 +30,8 @@ class PatchLedger:
         if change.drift:
             shares = self._squares / (self._squares.mean(1, keepdims=True) + 1e-12)
             allowed = DRIFT_ALLOWED * (HURRIED_FACTOR if hurried else 1)
-            chosen = chosen | ((shares * shares + LEAST_WEIGHT) * (self._drift + change.drift) > allowed)
+            patience = 1 if change.patient is None else np.where(change.patient.reshape(-1, 1), PATIENT_FACTOR, 1)
+            chosen = chosen | ((shares * shares + LEAST_WEIGHT) * (self._drift + change.drift) > allowed * patience)
         return np.ones_like(chosen) if np.count_nonzero(chosen) >= WHOLE_SHARE * chosen.size else chosen
 
     def note_step(self, numbers: np.ndarray, drift: float) -> None:

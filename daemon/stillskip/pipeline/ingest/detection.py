@@ -85,8 +85,8 @@ class ReferenceMotion:
         if not choice.recompute.any():
             return None
         masks = choice.recompute.reshape(self._shape), choice.changed.reshape(self._shape)
-        patches = choice.patches if choice.drift else None
-        return CellChange(*masks, fresh, bool(verdict.dynamic.any()), patches, choice.drift)
+        on_credit = (choice.patches, choice.drift, choice.patient.reshape(self._shape)) if choice.drift else ()
+        return CellChange(*masks, fresh, bool(verdict.dynamic.any()), *on_credit)
 
 
 def motion_for(camera: Camera, family: Family, size: tuple[int, int]) -> Motion:

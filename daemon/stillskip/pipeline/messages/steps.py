@@ -47,6 +47,7 @@ class CellChange:
     # While the scene moves, for a family that works by the patch. The device adds those that the drift has made stale.
     patches: np.ndarray | None = None  # bool [cells, patches in a cell]: what of `recompute` must be. None is all of it
     drift: float = 0.0  # of the scene since the step before, in contrasts
+    patient: np.ndarray | None = None  # with a drift: the cells that only show background that has moved
 
     def patches_of(self, per_cell: int) -> np.ndarray:
         return self.recompute.reshape(-1, 1).repeat(per_cell, 1) if self.patches is None else self.patches
@@ -58,8 +59,9 @@ class CellChange:
         patches = None
         if (some := dropped.patches if self.patches is None else self.patches) is not None:
             patches = self.patches_of(some.shape[1]) | dropped.patches_of(some.shape[1])
+        patient = dropped.patient if self.patient is None else self.patient
         masks = self.recompute | dropped.recompute, self.changed | dropped.changed
-        return CellChange(*masks, dropped.fresh, self.dynamic, patches, self.drift + dropped.drift)
+        return CellChange(*masks, dropped.fresh, self.dynamic, patches, self.drift + dropped.drift, patient)
 
 
 @dataclass(frozen=True, slots=True)

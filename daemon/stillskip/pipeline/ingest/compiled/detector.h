@@ -52,7 +52,7 @@ typedef struct {
 
 // The masks are per cell, but for `patches`.
 typedef struct {
-    bool *recompute, *changed, *moved, *patches;
+    bool *recompute, *changed, *moved, *patient, *patches;
     double drift;  // since the step before, if this one is done on credit, and else 0
 } Choice;
 
@@ -222,7 +222,8 @@ static double drift_of_step(const Detector *detector, const Step *step) {
 }
 
 // Rule 3. `ghost` gets the cells for which this scene would leave one.
-static void mark_drifted(bool *changed, bool *ghost, Detector *detector, const Step *step) {
+static void mark_drifted(Choice *choice, bool *ghost, Detector *detector, const Step *step) {
+    bool *changed = choice->changed;
     const bool any_changed = count_true(changed, cell_count(detector->grid));
     for (int scene = 0; scene < detector->scenes; scene++)
         if (detector->remembered[scene].cells) compare_scenes(&detector->remembered[scene], detector, step);
@@ -230,7 +231,7 @@ static void mark_drifted(bool *changed, bool *ghost, Detector *detector, const S
         const Cell *cell = &detector->cells[number];
         const Remembered *scene = &detector->remembered[cell->remembered];
         const bool aftermath = cell->encoded_moving && step->seconds - cell->encoded_at >= AFTERMATH_S - 0.05;
-        const bool patient = any_changed && is_excused(step->verdicts[number]);
+        const bool patient = choice->patient[number] = any_changed && is_excused(step->verdicts[number]);
         ghost[number] = scene->ghost && !patient;
         if (patient)
             changed[number] |= scene->drift > DYNAMIC_DRIFT_LIMIT;
@@ -283,7 +284,7 @@ static void measure_scene(Step *step, Detector *detector) {
 static void choose(Choice *choice, Detector *detector, Step *step, double max_age_s, bool reuse) {
     const int cells = cell_count(detector->grid), per_cell = patch_count(detector->grid);
     bool exposed[cells], ghost[cells];
-    memset(choice->moved, detector->fresh, cells);
+    memset(choice->moved, detector->fresh, cells), memset(choice->patient, false, cells);
     step->exposure = detector->fresh ? 0 : measure_exposure(detector, step->samples.means);
     measure_scene(step, detector);
     if (!detector->fresh) {
@@ -292,15 +293,19 @@ static void choose(Choice *choice, Detector *detector, Step *step, double max_ag
         step->settled = count_true(choice->moved, cells) <= SETTLED_SHARE * cells;
     }
     memcpy(choice->changed, choice->moved, cells);
-    if (!detector->fresh) mark_drifted(choice->changed, ghost, detector, step);
+    if (!detector->fresh) mark_drifted(choice, ghost, detector, step);
     const bool on_credit = per_cell > 1 && !detector->fresh && !step->settled;
+    float scores[cells];
+    if (on_credit) score_cells(detector->grid, step->samples, detector->encoded, scores);
     for (int number = 0; number < cells; number++) {
         Cell *cell = &detector->cells[number];
         bool *patches = choice->patches + number * per_cell;
         const bool stale = is_stale(detector, step, number, max_age_s), moved = choice->moved[number];
         bool whole = choice->recompute[number] = choice->changed[number] || stale;
         if (on_credit) {
-            whole = stale || exposed[number] || (moved && fabs(step->exposure - cell->exposure) > PATCH_GAIN);
+            choice->patient[number] &= scores[number] > THRESHOLD_FLOOR;
+            whole = stale || exposed[number] || (choice->patient[number] && choice->changed[number]);
+            whole |= moved && fabs(step->exposure - cell->exposure) > PATCH_GAIN;
             cell->owed |= choice->recompute[number] || ghost[number];
         }
         memset(patches, whole, per_cell);

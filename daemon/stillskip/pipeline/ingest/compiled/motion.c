@@ -88,13 +88,13 @@ static void judge_frames(Verdict *verdicts, Motion *motion, const uint8_t *value
 }
 
 // Takes the next step, whose `values` it overwrites. The first `frames` are its own, and any other is a repeat.
-// `masks` gets four of a bool per cell: to be recomputed, changed, moved, and dynamic. The rest is as in `Choice`.
+// `masks` gets five of a bool per cell: the four of a `Choice`, and then the dynamic ones. The rest is as there.
 int examine(Motion *motion, uint8_t *values, int frames, double seconds, double max_age_s, int reuse, bool *masks,
             bool *patches, double *drift) {
     Detector *detector = &motion->detector;
     const int cells = cell_count(detector->grid);
-    Choice choice = {.recompute = masks, .changed = masks + cells, .moved = masks + 2 * cells, .patches = patches};
-    bool *dynamic = masks + 3 * cells;
+    Choice choice = {masks, masks + cells, masks + 2 * cells, masks + 3 * cells, patches};
+    bool *dynamic = masks + 4 * cells;
     Verdict verdicts[cells];
     Means means[cells];
     memset(verdicts, 0, sizeof verdicts);

@@ -53,12 +53,13 @@ class CompiledMotion:
         return bool(self._library.differ(self._state, address(first), address(second)))
 
     def examine(self, pictures: Sequence[Picture], pts: float, max_age_s: float, reuse: bool) -> CellChange | None:
-        samples, masks = self._samples(pictures), np.empty((4, *self.dynamic.shape), bool)
+        samples, masks = self._samples(pictures), np.empty((5, *self.dynamic.shape), bool)
         patches, drift = np.empty(self._patches_shape, bool), ctypes.c_double()
         step = address(samples), len(pictures), ctypes.c_double(pts), ctypes.c_double(max_age_s), reuse
         found = self._library.examine(self._state, *step, address(masks), address(patches), ctypes.byref(drift))
-        recompute, changed, self.moved, self.dynamic = masks
+        recompute, changed, self.moved, patient, self.dynamic = masks
         if not found & _ANY_CHOSEN:
             return None
         flags = bool(found & _FRESH), bool(found & _ANY_DYNAMIC)
-        return CellChange(recompute, changed, *flags, patches if drift.value else None, drift.value)
+        on_credit = (patches, drift.value, patient) if drift.value else ()
+        return CellChange(recompute, changed, *flags, *on_credit)

@@ -71,6 +71,7 @@ class Choice:
     recompute: np.ndarray
     changed: np.ndarray  # those among them whose rows should say something new
     moved: np.ndarray  # those among them whose own pixels or exposure changed
+    patient: np.ndarray  # with a drift: those whose background has moved, so that no refresh would keep them close
     patches: np.ndarray  # [cells, patches in a cell]: what must be recomputed
     drift: float  # since the step before, if this one is done on credit, and else 0
     owed: np.ndarray
@@ -223,7 +224,7 @@ class Detector:
         every = np.ones(count, bool)
         if self._encoded is None or self._previous is None:
             scene = _Scene(means, means @ self._pooling, contrast, 0.0, settled=False)
-            whole = every, every, every, self._every_patch_of(every), 0.0, self._owed
+            whole = every, every, every, ~every, self._every_patch_of(every), 0.0, self._owed
             return Choice(*whole, samples, seconds, scene, self._exposure_off_since)
         exposure = self._exposure(means, self._encoded.means)
         gain = exposure - self._exposures
@@ -241,17 +242,19 @@ class Detector:
         means = np.where(excused, self._scene_means * math.exp(exposure), means)
         settled = bool(np.count_nonzero(moved) <= SETTLED_SHARE * count)
         scene = _Scene(means, means @ self._pooling, contrast, exposure, settled)
-        drifted, ghost = self._drifted(scene, seconds, excused & moved.any())
+        patient = excused & moved.any()
+        drifted, ghost = self._drifted(scene, seconds, patient)
         changed, stale = moved | drifted, self._stale(seconds, max_age_s, verdict.dynamic)
         recompute, drift, owed = changed | stale, 0.0, self._owed
         patches = self._every_patch_of(recompute)
         if self._across > 1 and not settled:
-            patches = self._every_patch_of(stale | exposed | moved & (np.abs(gain) > PATCH_GAIN))
+            patient = patient & (samples.scores(self._encoded) > THRESHOLD_FLOOR)
+            patches = self._every_patch_of(stale | exposed | patient & drifted | moved & (np.abs(gain) > PATCH_GAIN))
             patches |= moved[:, None] & self._changed_patches(samples)
             drift, owed = self._drift_of_step(scene), owed | recompute | ghost
         if not reuse or np.count_nonzero(patches) >= WHOLE_SHARE * patches.size:
             recompute, patches, drift = every, self._every_patch_of(every), 0.0
-        return Choice(recompute, changed, moved, patches, drift, owed, samples, seconds, scene, off_since)
+        return Choice(recompute, changed, moved, patient, patches, drift, owed, samples, seconds, scene, off_since)
 
     def commit(self, choice: Choice) -> None:
         """The patches of `choice.patches` will be encoded."""
