@@ -246,7 +246,7 @@ def test_without_a_working_compiler_onednn_takes_over_with_one_warning(tmp_path,
 
 
 def test_torchs_limit_on_instructions_holds_for_our_kernels_too():
-    assert choose(FLAGS=ICE_LAKE, ATEN_CPU_CAPABILITY="avx2") == (["avx2", "avx2"], "")
+    assert choose(FLAGS=f"{ICE_LAKE} avx_vnni avx512_bf16", ATEN_CPU_CAPABILITY="avx2") == (["avx2", "avx2"], "")
 
 
 @pytest.mark.long

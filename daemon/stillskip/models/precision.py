@@ -78,8 +78,8 @@ def choose_precision(device: torch.device, name: str, family: Family, stored: st
 
 def _int8_precision(device: torch.device, bfloat16: bool) -> Precision:
     flags = set(cpu_info("flags").split())
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":  # which ATEN_CPU_CAPABILITY can hold down
-        flags.discard("avx512f")
+    if "avx512f" in flags and torch.backends.cpu.get_cpu_capability() != "AVX512":  # held down by ATEN_CPU_CAPABILITY
+        flags, bfloat16 = flags & set(x86.AVX2.features), False
     # Our AVX2 kernels use neither AVX-VNNI nor bfloat16, so where a CPU has those, torch's kernels do better.
     usable = (x86.AVX512,) if bfloat16 else (x86.AVX512, x86.AVX2)
     target = next((target for target in usable if flags.issuperset(target.features)), None)
