@@ -19,6 +19,7 @@ MISDATED_S = 1.5
 class Frame(NamedTuple):
     number: int
     time_ns: int  # as its record says
+    thinned: bool = False  # its record says that it only repeats the frame before
 
 
 class Oracle:
@@ -38,7 +39,8 @@ class Oracle:
         for record in records:
             steps = record.rows.astype(np.float32).reshape(-1, 4, 1, record.rows.shape[1])
             digits = np.linalg.norm(steps - self._usual, axis=-1).argmin(-1)
-            found += map(Frame, (digits @ [4096, 256, 16, 1]).tolist(), record.time_ns)
+            thinned = [step in record.meta.get("thinned", ()) for step in range(len(steps))]
+            found += map(Frame, (digits @ [4096, 256, 16, 1]).tolist(), record.time_ns, thinned)
         return found
 
     def _taken_s(self, frame):
@@ -58,12 +60,14 @@ class Oracle:
         yield from (f"a hole after {one}" for one, other in pairwise(periods) if one.until_ns != other.since_ns)
         yield from (f"no cause for {period}" for period in periods if period.cause == "unknown")
         for frame in frames:
-            if abs(error_s := frame.time_ns / 1e9 - self._taken_s(frame)) > MISDATED_S:
+            if not frame.thinned and abs(error_s := frame.time_ns / 1e9 - self._taken_s(frame)) > MISDATED_S:
                 yield f"{frame} is misdated by {error_s:.2f} s"
             if periods[bisect_right(starts_ns, frame.time_ns) - 1].kind != "recorded":
                 yield f"{frame} lies outside what the account calls recorded"
-        for one, other in pairwise(frames):
+        for (at, one), (other_at, other) in pairwise(each for each in enumerate(frames) if not each[1].thinned):
             apart_s, declared_s = self._taken_s(other) - self._taken_s(one), absent_s(one.time_ns, other.time_ns)
+            stood_in = pairwise(frames[at:other_at])
+            declared_s += sum(min(allowed_s, (later.time_ns - each.time_ns) / 1e9) for each, later in stood_in)
             if apart_s <= 0:
                 yield f"{other} is doubled, or out of order"
             elif apart_s - declared_s > allowed_s + (MISDATED_S if declared_s else 0):

@@ -83,7 +83,7 @@ def test_one_step_that_stands_out_is_found_in_the_midst_of_movement(at):
 
 
 def test_thinned_steps_are_not_taken_for_stops_and_a_short_absence_among_them_still_clears():
-    angles, changed, thinned = np.arange(120) // 2 * 0.12, [1, 0] * 60, range(1, 120, 2)
+    angles, changed, thinned = np.arange(120) // 2 * 0.33, [1, 0] * 60, range(1, 120, 2)
     as_stops, declared = (watched(angles, lambda step: False, changed, each)[1] for each in ((), thinned))
     assert len(declared) < 0.7 * len(as_stops)
     notes, _ = watched(np.arange(12) // 2 * 1.5, lambda step: step != 6, changed[:12], thinned[:6])

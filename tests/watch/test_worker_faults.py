@@ -134,7 +134,7 @@ def test_a_daemon_is_silent_only_when_neither_records_nor_early_frames_come(writ
     writer.put(make_record(0))
     store, tracker = RedisStore(redis.url), SimpleNamespace(items=[])
     notices = Notices(store.connection, "cam", print)
-    context, tail = SimpleNamespace(recent=reader), Tail(store, "cam", "0-0", notices, since_ms=1)
+    context, tail = SimpleNamespace(recent=reader, llms=None), Tail(store, "cam", "0-0", notices, since_ms=1)
     feeder = Feeder(context, "cam", tail, tracker, notices, Pace())
 
     def outages_at(now_s):

@@ -105,7 +105,7 @@ def tokens(
 
 
 def bench(
-    sources: Annotated[
+    files: Annotated[
         list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Files or cameras' URLs. Default: a drawn scene.")
     ] = None,
     seconds: Annotated[float, typer.Option(min=12, help="How long to measure each live camera.")] = 60,
@@ -151,19 +151,19 @@ def bench(
     config, family = configure(None, flags, quiet=True), random_weights and family_named(random_weights).name
     parts = {"quality": quality, "answers": answers, "baseline": baseline, "openvino": openvino, "watch": watch}
     sizes: dict[str, Any] = {"cameras": cameras, "streams": streams, "dense_seconds": dense_seconds, "hd": hd}
-    live = [source for source in sources or () if config.camera("bench", {"source": source}).live]
-    files = [Path(source) for source in sources or () if source not in live]
+    live = [source for source in files or () if config.camera("bench", {"source": source}).live]
+    paths = [Path(source) for source in files or () if source not in live]
     if against and live:
         raise ConfigError("--against plays a video several times, so it needs files")
     if against:
         shared = [f"--streams={streams}", f"--dense-seconds={dense_seconds or 1}", "--hd" if hd else "--no-hd"]
         shared += [f"--random-weights={family}"] if family else []
-        results = compare(against, [*shared, "--", *map(str, files)], flags, rounds)
+        results = compare(against, [*shared, "--", *map(str, paths)], flags, rounds)
     else:
         from stillskip.bench.suite import Options, run_suite
 
         questions = question or Options.questions
-        results = run_suite(config, Options(files, live, seconds, questions, random_weights=family, **sizes | parts))
+        results = run_suite(config, Options(paths, live, seconds, questions, random_weights=family, **sizes | parts))
     for figures in results:
         report(as_json, figures)
         if not as_json:

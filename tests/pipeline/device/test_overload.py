@@ -11,8 +11,8 @@ from rig import weather
 from rig.basics import until
 from rig.inside import Inside
 from rig.made import camera
-from stillskip.models import Checkpoint, family_named
-from stillskip.pipeline.device import camera_state, schedule, threads
+from stillskip.models import Checkpoint, family_named, threads
+from stillskip.pipeline.device import camera_state, schedule
 from stillskip.pipeline.device.encoder import Encoder
 from stillskip.pipeline.ingest import queue
 from stillskip.pipeline.ingest.motion.steadiness import Steadiness

@@ -203,10 +203,8 @@ class Encoder:
         pixels, patches, *copies = parcel.arrays
         patches[:] = -1
         for job, start in zip(layout.jobs, layout.starts, strict=True):
-            own = pixels[start : start + len(job.numbers)]
-            np.take(
-                job.picture.reshape(-1, values), job.numbers, axis=0, out=own, mode="clip"
-            )  # "raise" would copy twice
+            by_patch, own = job.picture.reshape(-1, values), pixels[start : start + len(job.numbers)]
+            np.take(by_patch, job.numbers, axis=0, out=own, mode="clip")  # "raise" would copy twice
             patches[start : start + len(job.patches)] = job.patches
         for copy, table in zip(copies, tables, strict=True):
             copy[:] = table

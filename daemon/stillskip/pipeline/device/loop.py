@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 
 from stillskip.models.precision import used_memory
+from stillskip.models.threads import ThreadBudget
 from stillskip.pipeline import messages
 from stillskip.pipeline.device.assembly import CloseClip
 from stillskip.pipeline.device.camera_state import CameraState
 from stillskip.pipeline.device.encoder import Encoder, Submitted
 from stillskip.pipeline.device.links import Broken, Link, Links
 from stillskip.pipeline.device.schedule import Scheduler
-from stillskip.pipeline.device.threads import ThreadBudget
 
 _REPORT_S = 0.25
 _GATHER_S = 0.1  # an idle device wakes no more often for live cameras, so that their steps share batches

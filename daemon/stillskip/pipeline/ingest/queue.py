@@ -95,7 +95,6 @@ class StepQueue:
                 self._pictures += 1
                 if late and self._burst * sum(picture.nbytes for picture in step.pictures) < _BURST_BYTES:
                     self._burst = min(self._burst + 1, self._pictures, _BURST_STEPS)
-            if step.pictures:
                 self._thin(step.queued_at, late)
             while self._live and self._full(slack=1):
                 self._drop_oldest("overload")

@@ -221,8 +221,8 @@ static double drift_of_step(const Detector *detector, const Step *step) {
     return distance.rms / fmax(fmin(before->contrast, step->scene.contrast), FLAT) + LEAST_DRIFT;
 }
 
-// Rule 3. `ghost` gets the cells for which this scene would leave one.
-static void mark_drifted(Choice *choice, bool *ghost, Detector *detector, const Step *step) {
+// Rule 3. `owed` gets its cells, and those for which this scene would leave a ghost.
+static void mark_drifted(Choice *choice, bool *owed, Detector *detector, const Step *step) {
     bool *changed = choice->changed;
     const bool any_changed = count_true(changed, cell_count(detector->grid));
     for (int scene = 0; scene < detector->scenes; scene++)
@@ -232,13 +232,11 @@ static void mark_drifted(Choice *choice, bool *ghost, Detector *detector, const 
         const Remembered *scene = &detector->remembered[cell->remembered];
         const bool aftermath = cell->encoded_moving && step->seconds - cell->encoded_at >= AFTERMATH_S - 0.05;
         const bool patient = choice->patient[number] = any_changed && is_excused(step->verdicts[number]);
-        ghost[number] = scene->ghost && !patient;
-        if (patient)
-            changed[number] |= scene->drift > DYNAMIC_DRIFT_LIMIT;
-        else if (step->settled)
-            changed[number] |= scene->ghost || cell->owed || scene->drift > (aftermath ? AFTERMATH_DRIFT : DRIFT_LIMIT);
-        else
-            changed[number] |= scene->drift > DRIFT_LIMIT;
+        bool drifted = scene->drift > (patient ? DYNAMIC_DRIFT_LIMIT : DRIFT_LIMIT);
+        if (step->settled && !patient)
+            drifted |= scene->ghost || cell->owed || (aftermath && scene->drift > AFTERMATH_DRIFT);
+        changed[number] |= drifted;
+        owed[number] = drifted || (scene->ghost && !patient);
     }
 }
 
@@ -283,7 +281,7 @@ static void measure_scene(Step *step, Detector *detector) {
 // `step` comes with its samples, verdicts, seconds and contrast. Call `commit` next.
 static void choose(Choice *choice, Detector *detector, Step *step, double max_age_s, bool reuse) {
     const int cells = cell_count(detector->grid), per_cell = patch_count(detector->grid);
-    bool exposed[cells], ghost[cells];
+    bool exposed[cells], owed[cells];
     memset(choice->moved, detector->fresh, cells), memset(choice->patient, false, cells);
     step->exposure = detector->fresh ? 0 : measure_exposure(detector, step->samples.means);
     measure_scene(step, detector);
@@ -293,7 +291,7 @@ static void choose(Choice *choice, Detector *detector, Step *step, double max_ag
         step->settled = count_true(choice->moved, cells) <= SETTLED_SHARE * cells;
     }
     memcpy(choice->changed, choice->moved, cells);
-    if (!detector->fresh) mark_drifted(choice, ghost, detector, step);
+    if (!detector->fresh) mark_drifted(choice, owed, detector, step);
     const bool on_credit = per_cell > 1 && !detector->fresh && !step->settled;
     float scores[cells];
     if (on_credit) score_cells(detector->grid, step->samples, detector->encoded, scores);
@@ -306,7 +304,7 @@ static void choose(Choice *choice, Detector *detector, Step *step, double max_ag
             choice->patient[number] &= scores[number] > THRESHOLD_FLOOR;
             whole = stale || exposed[number] || (choice->patient[number] && choice->changed[number]);
             whole |= moved && fabs(step->exposure - cell->exposure) > PATCH_GAIN;
-            cell->owed |= choice->recompute[number] || ghost[number];
+            cell->owed |= owed[number];
         }
         memset(patches, whole, per_cell);
         if (moved && !whole) mark_changed_patches(patches, detector, step, number);

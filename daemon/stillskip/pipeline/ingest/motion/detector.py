@@ -12,8 +12,8 @@ A cell that the background expects is not chosen for a change of light alone. If
 do not count at all, and it counts towards the scene as it last did.
 
 Where the model works by the patch and the scene moves, that is done on credit. Of a cell that rule 1 chose, only the
-patches that changed must be recomputed, and of one that rule 3 chose, none: the device refreshes the heavy ones. Such
-a cell is *owed*, and is recomputed whole at the step at which the scene settles.
+patches that changed must be recomputed, and of one that rule 3 chose, none: the device refreshes the heavy ones. A cell
+that has drifted, or could keep a ghost, is *owed*, and is recomputed whole at the step at which the scene settles.
 
 Amounts are in levels of 0 to 255.
 """
@@ -251,7 +251,7 @@ class Detector:
             patient = patient & (samples.scores(self._encoded) > THRESHOLD_FLOOR)
             patches = self._every_patch_of(stale | exposed | patient & drifted | moved & (np.abs(gain) > PATCH_GAIN))
             patches |= moved[:, None] & self._changed_patches(samples)
-            drift, owed = self._drift_of_step(scene), owed | recompute | ghost
+            drift, owed = self._drift_of_step(scene), owed | drifted | ghost
         if not reuse or np.count_nonzero(patches) >= WHOLE_SHARE * patches.size:
             recompute, patches, drift = every, self._every_patch_of(every), 0.0
         return Choice(recompute, changed, moved, patient, patches, drift, owed, samples, seconds, scene, off_since)

@@ -15,10 +15,11 @@ _WORTH_A_THREAD = 0.15  # of a core
 
 
 def _free_s() -> float:
-    """Summed over the cores that we may use: our own time, and that which nobody wanted, or only in the background."""
-    times = psutil.cpu_times(percpu=True)
-    allowed = [times[core] for core in os.sched_getaffinity(0) if core < len(times)]
-    return time.process_time() + sum(each.idle + each.iowait + each.nice for each in allowed)
+    """A count of the time, over the cores that we may use, that no other process has taken at a normal priority."""
+    cores = os.sched_getaffinity(0)
+    times = [each for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores]
+    others_s = sum(each.user + each.system + each.softirq for each in times) - time.process_time()
+    return len(cores) * time.monotonic() - others_s
 
 
 class ThreadBudget:
