@@ -118,7 +118,7 @@ def test_every_entrance_in_the_room_is_seen_at_the_same_step(steps):
     def entrances(found):
         """The step that begins the unbroken run of changes in which each visitor is first seen at large."""
         starts = []
-        for empty_at in (2, 22, 49, 73, 90, 122):
+        for empty_at in (2, 22, 49, 74, 90, 122):
             at = next(n for n, step in enumerate(found) if step.stamps[0].pts > empty_at and changed(step) > 32)
             while changed(found[at - 1]) and found[at - 1].stamps[0].pts > empty_at:
                 at -= 1
