@@ -16,6 +16,7 @@ import tarfile
 import tempfile
 import threading
 import time
+import tomllib
 from pathlib import Path
 from typing import IO, Any
 
@@ -45,11 +46,23 @@ def unpack(kit: Path) -> Path:
     return folder
 
 
+def register_entry_points() -> Path:
+    """The source is not installed there, so this writes what pip would. Returns the folder to put on the path."""
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    lines = []
+    for group, entries in groups.items():
+        lines += [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (metadata := CACHE / "metadata/stillskip-0.dist-info").mkdir(parents=True, exist_ok=True)
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: stillskip\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text("\n".join(lines))
+    return metadata.parent
+
+
 def stage_environment(kit: Path | None, device: str) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     paths = [ROOT / name for name in ("daemon", "kernels", "tests", "scripts")]
     if kit:
-        paths.append(kit / "site")
+        paths += [kit / "site", register_entry_points()]
         variables |= {"PATH": f"{kit / 'bin'}{os.pathsep}{os.environ['PATH']}", "STILLSKIP_SHARED": str(kit)}
     variables |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1"}
     return variables | {"GPU_CHECK_DEVICE": device, "GPU_CHECK_MODELS": str(CACHE / "models")}

@@ -15,4 +15,7 @@ site=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("pureli
 # The command line looks up a distribution named vllm.
 mkdir -p "$site/vllm-0.32.0+cpu.dist-info"
 printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' >"$site/vllm-0.32.0+cpu.dist-info/METADATA"
+# Its CPU runner forgets to note that the model prunes video, and the first pruned clip would end the engine.
+sed -i '/self._setup_eagle3_aux_hidden_state_outputs()/a\        self.is_multimodal_pruning_enabled = getattr(self.model, "is_multimodal_pruning_enabled", False)' \
+    "$site/vllm/v1/worker/cpu_model_runner.py"
 touch "$venv/complete"

@@ -17,7 +17,7 @@ from stillskip.bench.labels import label_of, read_labels
 from stillskip.bench.player import Player
 from stillskip.config import load
 from stillskip.config.watch import RAISE_AT
-from stillskip.llm import scoring
+from stillskip.llm import readings
 from stillskip.llm.backends.routing import Backends
 from stillskip.pipeline.supervisor.processes import load_request
 from stillskip.records.codec import encode
@@ -47,7 +47,7 @@ def frames_of(records):
 
 def scores_of(backend, frames, watches):
     questions = [SCORER.criteria(watch).own_questions[0] for watch in watches.values()]
-    return np.array([list(scoring.read(backend, frame, questions).values()) for frame in frames])
+    return np.array([list(readings.read(backend, frame, questions).values()) for frame in frames])
 
 
 def alerts_of(backends, records, watches):

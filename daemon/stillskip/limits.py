@@ -22,6 +22,13 @@ CLIP_S = 600
 USERS = 1000
 URL_LENGTH = 4096
 QUESTION_LENGTH = 4000
+NESTING = 64  # of the JSON in a request
+SCHEMA_BYTES = 16 * 1024  # also with its references written out
+SCHEMA_DEPTH = 8  # of values within values
+SCHEMA_FIELDS = 64
+SCHEMA_LEAST = 256  # items, properties or characters that it may demand
+ANSWER_TOKENS = 1024
+MESSAGES = 256
 HEADER_BYTES = 2**16  # of one in a request; the cookies of single sign-on are large
 REQUEST_BYTES = 256 * 1024
 CONFIG_BYTES = 16 * 1024**2
@@ -48,3 +55,12 @@ def check_name(name: str) -> str:
             "and not start with '.' or '-'"
         )
     return name
+
+
+def is_nested_too_deep(value: object) -> bool:
+    """Of parsed JSON. It counts level by level, since recursion is what such a value would exhaust."""
+    level = [value]
+    for _ in range(NESTING):
+        containers = {id(each): each for each in level if isinstance(each, dict | list)}.values()
+        level = [inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)]
+    return any(isinstance(each, dict | list) for each in level)

@@ -7,7 +7,7 @@ from rig import kernel_checks, loop_checks
 from rig.account import assert_accounted
 from rig.basics import until
 from rig.direct import Direct
-from rig.made import camera, make_record, play, player
+from rig.made import camera, make_record, play, player, relative_error
 from stillskip.bench import scenes
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.models import Checkpoint
@@ -42,6 +42,18 @@ def test_calls_and_waits_per_batch_do_not_grow_with_the_cameras(small):
 @pytest.mark.parametrize("model_type", TYPES)
 def test_records_match_the_cpu(tiny, model_type):
     loop_checks.check_records(tiny(model_type), "cuda")
+
+
+@pytest.mark.parametrize("model_type", ["gemma3", "internvl", "llava_onevision"])
+def test_the_generic_family_matches_the_cpu(tiny, video, model_type):
+    records, ends = [], []
+    for device, dtype in (("cpu", "float32"), ("cuda", "auto")):
+        with player(tiny(model_type), device, dtype) as processes:
+            records.append(processes.play(camera(video, ratio=0)).records[0])
+        backend = LocalBackend(Checkpoint(tiny(model_type)), device, "float32")
+        ends.append(backend.log_probabilities(records[:1], ["Who?", "What?"]))
+    assert relative_error(*(each.to_torch().float() for each in records)) < 3e-2
+    torch.testing.assert_close(*ends, atol=1e-3, rtol=0)
 
 
 @pytest.mark.rehearsed

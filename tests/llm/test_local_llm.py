@@ -8,7 +8,7 @@ import torch
 from rig.basics import SMALL_MODEL, shared, until
 from rig.made import camera, make_record, player
 from stillskip.bench import scenes
-from stillskip.llm import scoring
+from stillskip.llm import readings, scoring
 from stillskip.llm.backends.base import CUT_SHORT
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.transformers_decoder import TransformersDecoder
@@ -78,12 +78,12 @@ def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_pa
     with player(SMALL_MODEL) as playing:
         (record,) = playing.play(camera(opening, fps=0.1, ratio=0, reuse=False)).records
     stills = [single_frame(record, step) for step in (0, 1, 3)]
-    asked = scoring.Question("Is anybody there?")
+    asked = readings.Question("Is anybody there?")
 
     def odds_and_scores(dtype):
         backend = LocalBackend(Checkpoint(SMALL_MODEL), "cpu", dtype)
         odds = [scoring.log_odds(top) for frame in stills for top in backend.first_tokens([frame], QUESTIONS[:2])]
-        return np.array(odds), [scoring.read(backend, frame, [asked])[asked] for frame in stills]
+        return np.array(odds), [readings.read(backend, frame, [asked])[asked] for frame in stills]
 
     exact, _ = odds_and_scores("float32")
     odds, (empty, *visits) = odds_and_scores("auto")

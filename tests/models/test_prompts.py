@@ -208,12 +208,7 @@ def test_engine_requests_for_qwen(tiny):
     assert parameters["multimodal_embedding_handles"] == [{"size": [9, 192]}, {"size": [8, 192]}]
     assert parameters["multimodal_hashes"] == [adapters.trtllm_hash(record.hash) for record in records]
     assert parameters["mrope_position_ids_handle"] == {"size": [3, 1, len(prompt.input_ids)]}
-    layout = parameters["multimodal_layout"]
-    runs = list(zip(layout.multimodal_run_positions, layout.multimodal_run_lengths, strict=True))
-    assert [at for first, length in runs for at in range(first, first + length)] == prompt.placeholders.tolist()
-    assert (layout.prompt_token_ids, layout.multimodal_item_run_cu_offsets) == (prompt.input_ids, [0, 2, 4])
-    assert (layout.multimodal_positions, layout.multimodal_lengths) == ([runs[0][0], runs[2][0]], [9, 8])
-    assert layout.multimodal_embed_mask_cumsum[prompt.placeholders].tolist() == list(range(1, 18))
+    assert "multimodal_layout" not in parameters  # DisaggregatedParams would refuse it
 
 
 def test_sglang_is_not_sent_what_its_nemotron_processor_fails_on(tiny):

@@ -15,6 +15,7 @@ from stillskip.bench.peers import PeerLoad, PeerLoaded
 from stillskip.errors import ModelError
 from stillskip.models import Checkpoint, Family, family_of, precision
 from stillskip.models.layers import Precision
+from stillskip.models.transformers_tower import at_own_size, frame_rows
 from stillskip.pipeline.device.links import Links, SupervisorChannel
 from stillskip.pipeline.device.memory import decoder_bytes
 from stillskip.pipeline.device.process import wait_for_load
@@ -26,7 +27,9 @@ def reference_rows(model: Any, family: Family, pixels: torch.Tensor) -> torch.Te
     steps, frames, height, width, _ = pixels.shape
     mean, std = (torch.tensor(values, device=pixels.device) for values in (family.mean, family.std))
     video = ((pixels / 255 - mean) / std).to(model.dtype).permute(0, 1, 4, 2, 3)
-    if family.name == "smolvlm":
+    if not family.has_cache:
+        rows = frame_rows(model, at_own_size(video[:, 0], model.config))
+    elif family.name == "smolvlm":
         rows = model.model.connector(model.model.vision_model(pixel_values=video[:, 0]).last_hidden_state)
     elif family.name == "nemotron":
         features = model.vision_model(video.flatten(1, 2)).features

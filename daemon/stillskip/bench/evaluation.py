@@ -10,7 +10,7 @@ from typing import Any
 from stillskip.bench.labels import Labelled, LabelledClip, LabelledStill, Labels, Times, label_of
 from stillskip.bench.player import Player, Result
 from stillskip.config import Config, Settings, Watch
-from stillskip.llm import scoring
+from stillskip.llm import readings
 from stillskip.llm.backends import Backends
 from stillskip.llm.understanding import Interpreter
 from stillskip.pipeline.supervisor.processes import load_request
@@ -81,9 +81,9 @@ def watched(backends: Backends, records: Sequence[Record], watches: dict[str, Wa
     stored = [replace(record, id=f"{number + 1}-0") for number, record in enumerate(records)]
     steps = StepBuilder(resolved(stored).__getitem__)
 
-    def read(pictures: Sequence[TokenFrame], questions: Sequence[scoring.Question]) -> None:
+    def read(pictures: Sequence[TokenFrame], questions: Sequence[readings.Question]) -> None:
         for picture in pictures:
-            picture.readings = scoring.read(backends.for_record(picture.record), picture.frame(), questions)
+            picture.readings = readings.read(backends.for_record(picture.record), picture.frame(), questions)
 
     states, whole = {identity: AlertState() for identity in watches}, Outcome()
     tracker = Tracker("eval", watches, states, read, scorer=scorer)

@@ -113,8 +113,8 @@ class Labels:
 
 
 def _check_watches(watches: tuple[Watch, ...]) -> None:
-    if any(watch.choices or watch.schedule for watch in watches):
-        raise ConfigError("eval scores yes/no watches that are always on: leave out choices and schedule")
+    if any(watch.reports_values or watch.schedule for watch in watches):
+        raise ConfigError("eval scores yes/no watches that are always on: leave out choices, schema and schedule")
     for watch in watches:
         members = [
             *named_in_all(watch, watches),

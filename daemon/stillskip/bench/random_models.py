@@ -26,13 +26,51 @@ _TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 _VOCABULARY = {token: n for n, token in enumerate([*_SPECIAL, "<unk>", *_WORDS, *string.printable])}
+_MARKER_NAMES = {"gemma3": ("boi_token", "eoi_token"), "internvl": ("start_image_token", "end_image_token")}
+# The picture's side, the hidden size, the layers and the feed-forward's width: at full size, and tiny.
+_GENERIC_TOWERS = {
+    "gemma3": ((896, 1152, 27, 4304), (224, 32, 2, 48)),
+    "internvl": ((448, 1024, 24, 4096), (112, 32, 2, 48)),
+    "llava_onevision": ((384, 1152, 26, 4304), (104, 32, 2, 48)),
+}
 
 
-def _tokenizer() -> Any:
+def _tokenizer(model_type: str) -> Any:
     inner = Tokenizer(models.WordLevel(_VOCABULARY, unk_token="<unk>"))
-    inner.pre_tokenizer, inner.decoder = (pre_tokenizers.Split(Regex(r"yes|no|[\s\S]"), "isolated"), decoders.Fuse())
+    inner.pre_tokenizer = pre_tokenizers.Split(Regex(r"yes|no|[\s\S]"), "isolated")
+    inner.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     inner.add_special_tokens(_SPECIAL)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<|im_end|>", chat_template=_TEMPLATE)
+    markers = dict(zip(_MARKER_NAMES.get(model_type, ()), ("<img>", "</img>"), strict=False))
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, eos_token="<|im_end|>", chat_template=_TEMPLATE, extra_special_tokens=markers
+    )
+
+
+def _generic_config(model_type: str, tiny: bool, text: dict[str, Any]) -> Any:
+    """Tiny or not, LLaVA-OneVision's picture is no whole number of patches, and its pooling rounds up."""
+    side, hidden, layers, feed_forward = _GENERIC_TOWERS[model_type][tiny]
+    vision = {"image_size": side, "patch_size": 14, "hidden_size": hidden, "num_hidden_layers": layers}
+    vision |= {"intermediate_size": feed_forward, "num_attention_heads": 2 if tiny else 16}
+    ids = {token: _VOCABULARY[token] for token in _SPECIAL}
+    if model_type == "gemma3":
+        text |= {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"], "num_hidden_layers": 2}
+        tokens = {
+            "boi_token_index": ids["<img>"],
+            "eoi_token_index": ids["</img>"],
+            "image_token_index": ids["<image>"],
+        }
+        return transformers.Gemma3Config(
+            vision_config=vision, text_config=text, mm_tokens_per_image=(side // 56) ** 2, **tokens
+        )
+    text["model_type"] = "qwen2"
+    if model_type == "internvl":
+        return transformers.InternVLConfig(vision_config=vision, text_config=text, image_token_id=ids["<image>"])
+    return transformers.LlavaOnevisionConfig(
+        vision_config=vision | {"model_type": "siglip_vision_model", "vision_use_head": False},
+        text_config=text,
+        image_token_index=ids["<image>"],
+        video_token_index=ids["<|video_pad|>"],
+    )
 
 
 def _config(model_type: str, tiny: bool, side: int) -> Any:
@@ -45,6 +83,9 @@ def _config(model_type: str, tiny: bool, side: int) -> Any:
     }
     text |= {"num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": len(_VOCABULARY)}
     text |= {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 1}
+    if model_type in _GENERIC_TOWERS:
+        return _generic_config(model_type, tiny, text)
+    config_type, model_type = model_type, model_type.replace("cosmos3_omni", "qwen3_vl")
     if model_type == "smolvlm":
         vision = {
             "hidden_size": 768,
@@ -105,7 +146,7 @@ def _config(model_type: str, tiny: bool, side: int) -> Any:
         "image": "<|image_pad|>",
     }
     return transformers.AutoConfig.for_model(
-        model_type,
+        config_type,
         vision_config=qwen | ({} if model_type == "qwen2_vl" else {"out_hidden_size": hidden}),
         text_config=text | {"rope_parameters": rope},
         **{f"{name}_token_id": _VOCABULARY[token] for name, token in ids.items()},
@@ -117,6 +158,7 @@ MODEL_TYPES = {
     "qwen2-vl": "qwen2_vl",
     "qwen2.5-vl": "qwen2_5_vl",
     "qwen3-vl": "qwen3_vl",
+    "cosmos3": "cosmos3_omni",
     "nemotron": "nemotron_h_omni",
 }
 
@@ -138,8 +180,9 @@ def write_random_checkpoint(
                 0.1 if parameter.dim() == 1 else 0.5 / parameter[0].numel() ** 0.5
             )
     model.to(torch.float32 if tiny else torch.bfloat16).save_pretrained(folder, max_shard_size=shard_size)
-    _tokenizer().save_pretrained(folder)
-    if model_type.startswith("qwen3"):  # the class's default budget is for a whole clip, and far below the checkpoints'
+    _tokenizer(model_type).save_pretrained(folder)
+    # The class's default budget is for a whole clip, and far below the checkpoints'.
+    if model_type.startswith(("qwen3", "cosmos3")):
         most = 2**20 if tiny else 25_165_824
         (folder / "video_preprocessor_config.json").write_text(
             json.dumps({"size": {"shortest_edge": 4096, "longest_edge": most}})

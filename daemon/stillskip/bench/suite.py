@@ -21,8 +21,8 @@ from stillskip.bench.watches import WatchBench
 from stillskip.config import Camera, Config
 from stillskip.errors import ConfigError, SourceError
 from stillskip.models import Checkpoint, precision
+from stillskip.models.calibration import load_tower
 from stillskip.models.layers import Precision
-from stillskip.models.tower import Tower
 from stillskip.pipeline.ingest.sources.file import check_file
 from stillskip.pipeline.supervisor.ingest_pool import default_processes
 from stillskip.pipeline.supervisor.processes import load_request
@@ -100,9 +100,8 @@ class Suite:
             torch.cuda.empty_cache()
         self._stack, self._ours = stack, stack.enter_context(Player(settings, self._load))
         self._checkpoint, self._family = Checkpoint(self._load.model, settings.revision), self._ours.model.family
-        self._shapes = Tower(
-            self._checkpoint, self._family, Precision(torch.device("meta"), torch.float32, torch.float32)
-        )
+        without_weights = Precision(torch.device("meta"), torch.float32, torch.float32)
+        self._shapes = load_tower(self._checkpoint, self._family, without_weights)
         self._watching: WatchBench | None = None
         self._peers: dict[tuple[str, tuple[int, int]], Player] = {}
 

@@ -9,7 +9,7 @@ from stillskip.bench.evaluation import scorer_for, watched
 from stillskip.bench.player import Result
 from stillskip.config import Settings, Watch
 from stillskip.errors import ConfigError
-from stillskip.llm import scoring
+from stillskip.llm import readings
 from stillskip.llm.backends import Backends
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.transformers_decoder import TransformersDecoder
@@ -54,7 +54,7 @@ class WatchBench:
         whole = ours.records
         frame = single_frame(whole[0], 0)
         watch = Watch.model_validate({"question": question})
-        scoring.read(self._backends.for_record(frame), frame, self._scorer.criteria(watch).own_questions)  # start-up
+        readings.read(self._backends.for_record(frame), frame, self._scorer.criteria(watch).own_questions)  # start-up
         started = time.perf_counter()
         outcome = watched(self._backends, whole, {"bench": watch}, self._scorer)
         llm_s = time.perf_counter() - started

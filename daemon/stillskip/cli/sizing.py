@@ -13,11 +13,9 @@ from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
 from stillskip.config import name_sources
 from stillskip.config.settings import DEFAULT_MODEL
-from stillskip.config.sources import PULL_SCHEMES
 from stillskip.errors import ConfigError
 from stillskip.models import Checkpoint, family_named, family_of
 from stillskip.models.budget import Mllama, clip_cost, token_lengths
-from stillskip.models.registry import FAMILIES
 from stillskip.records import DEFAULT_MAX_ERROR
 
 
@@ -50,7 +48,7 @@ def probe(
         if settings.model == DEFAULT_MODEL
         else family_of(Checkpoint(settings.model, settings.revision))
     )
-    if camera.kind in PULL_SCHEMES and (doubt := camera.url().doubt):
+    if camera.is_pulled and (doubt := camera.url().doubt):
         typer.echo(f"stillskip: {doubt}", err=True)
     seen = asyncio.new_event_loop().run_until_complete(observe(camera, settings, seconds))
     rate = seen["frame_rate"] or camera.fps
@@ -67,7 +65,7 @@ def tokens(
     size: Annotated[str, typer.Option(metavar="WxH", help="The camera's picture, such as 1920x1080.")] = "1920x1080",
     frames: Annotated[int | None, typer.Option(help="Frames per clip. Default: 8, or 1 for mllama.")] = None,
     model: options.Model = None,
-    family: Annotated[str | None, text(f"{', '.join(FAMILIES)} or mllama.", "NAME")] = None,
+    family: Annotated[str | None, text("Such as smolvlm, qwen2.5-vl, qwen3-vl, nemotron or mllama.", "NAME")] = None,
     ratio: Annotated[float, typer.Option(envvar="STILLSKIP_RATIO", help="Share of tokens dropped.")] = 0.75,
     max_pixels: Annotated[
         int | None, typer.Option(min=1024, help="Pixel budget, for models that keep a picture's aspect.")

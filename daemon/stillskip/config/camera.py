@@ -21,11 +21,13 @@ from stillskip.config.fields import (
     ZoneName,
     read_secret,
 )
-from stillskip.config.sources import PULL_SCHEMES
 from stillskip.config.traits import Trait
 from stillskip.config.watch import Watch
+from stillskip.entry_points import SOURCES
 from stillskip.records import ANY_ERROR, DEFAULT_MAX_ERROR
 from stillskip.regions import within
+
+_WITHOUT_URL = ("file", "webcam", "whip")
 
 
 def zone_camera(camera: str, zone: str | None) -> str:
@@ -98,6 +100,11 @@ class Camera(CameraOptions):
         return "whip" if source == "whip" else "file"
 
     @property
+    def is_pulled(self) -> bool:
+        """Its source is a URL that we connect to."""
+        return self.kind not in _WITHOUT_URL
+
+    @property
     def live(self) -> bool:
         return self.kind != "file"
 
@@ -108,7 +115,7 @@ class Camera(CameraOptions):
     @property
     def shown_source(self) -> str:
         source = self.source.get_secret_value()
-        if self.kind in PULL_SCHEMES:
+        if self.is_pulled:
             return repr(redact.Url.parse(source))
         # A URL with a mistyped scheme is taken for a file.
         return source if os.path.exists(self.path) else re.sub(r"^.*:.*@", f"{redact.MASK}@", source)
@@ -150,9 +157,10 @@ class Camera(CameraOptions):
         source = self.source.get_secret_value()
         if re.search(r"[\x00-\x1f]", source):
             raise ValueError("source has a control character")
-        if self.kind not in (*PULL_SCHEMES, "file", "webcam") and source != "whip":
-            raise ValueError(f"source must be a file, whip, or a URL that starts with {', '.join(PULL_SCHEMES)}")
-        if self.kind in PULL_SCHEMES:
+        if self.kind not in SOURCES.names or (self.kind == "whip" and source != "whip"):
+            schemes = ", ".join(name for name in SOURCES.names if name not in _WITHOUT_URL)
+            raise ValueError(f"source must be a file, whip, or a URL that starts with {schemes}")
+        if self.is_pulled:
             host = re.fullmatch(r"(?:\[[^\]]+\]|[^\s:\[\]]+)(?::(\d{1,5}))?", redact.Url.parse(source).host)
             if not host or int(host[1] or 0) > 65535:
                 raise ValueError("source has no valid host and port")

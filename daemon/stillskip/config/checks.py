@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from stillskip.config.camera import Camera
 from stillskip.config.settings import Settings
-from stillskip.config.sources import PULL_SCHEMES
 from stillskip.config.watch import Watch
 from stillskip.errors import ConfigError
 
@@ -13,7 +12,7 @@ def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
     """That the secrets are there, and that the settings fit together."""
     for name, camera in cameras.items():
         try:
-            if camera.kind in PULL_SCHEMES:
+            if camera.is_pulled:
                 camera.url()
             camera.bearer()
             if camera.kind == "whip" and settings.http == "off" and settings.fleet is None:
@@ -24,7 +23,7 @@ def check_cameras(cameras: dict[str, Camera], settings: Settings) -> None:
 
 def warnings(camera: Camera) -> list[str]:
     """What works, but may not be what was meant."""
-    doubt = camera.url().doubt if camera.kind in PULL_SCHEMES else None
+    doubt = camera.url().doubt if camera.is_pulled else None
     return [warning for warning in (_ratio_warning(camera), doubt and f"camera {camera.name}: {doubt}") if warning]
 
 
@@ -57,8 +56,8 @@ def named_in_all(watch: Watch, others: Sequence[Watch]) -> list[Watch]:
     for holder in found:
         for name in (each for each in holder.also if isinstance(each, str)):
             member = next((each for each in others if each.name == name), None)
-            if member is None or member.choices:
-                names = ", ".join(each.name for each in others if each.name and not each.choices) or "none"
+            if member is None or member.reports_values:
+                names = ", ".join(each.name for each in others if each.name and not each.reports_values) or "none"
                 raise ConfigError(
                     f"all names {name[:128]!r}, which is no yes/no watch of its camera; there are: {names}"
                 )

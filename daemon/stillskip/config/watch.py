@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stillskip import limits
+from stillskip.config.answer_schema import AnswerSchema, SchemaSetting
 from stillskip.config.fields import Moment, Number, Seconds, Secret, SinkAddresses, Strict, WebUrl, ZoneName, validate
 from stillskip.config.schedule import parse_schedule
 from stillskip.config.traits import Trait
@@ -32,7 +33,7 @@ PRESETS = {
 
 RULES = (
     *("question", "preset", "looks_for", "negate", "all", "threshold", "cooldown", "for"),
-    *("zone", "schedule", "choices", "armed", "snooze_until"),
+    *("zone", "schedule", "choices", "schema", "armed", "snooze_until"),
 )
 """The settings by which video is judged. Video that is judged late goes by those of its own time. None is secret."""
 
@@ -116,6 +117,14 @@ def _title_of(members: Sequence[str | Condition]) -> str:
     return " and ".join(titles)[: limits.QUESTION_LENGTH]
 
 
+def _question_of(schema: AnswerSchema) -> str:
+    root = schema.expanded
+    if isinstance(description := root.get("description"), str) and description.strip():
+        return description.strip()[: limits.QUESTION_LENGTH]
+    fields = ", ".join(sorted(root.get("properties", ())))
+    return f"What does the picture show{': ' * bool(fields)}{fields}?"[: limits.QUESTION_LENGTH]
+
+
 class Watch(Condition):
     """A standing question about a camera: when it raises an alert, and where that goes."""
 
@@ -125,6 +134,7 @@ class Watch(Condition):
     least_s: Seconds = Field(0, alias="for", ge=0, le=86400, description="from 0s to 1d")
     schedule: ScheduleText | None = None
     choices: Annotated[tuple[_Choice, ...], AfterValidator(_choices)] = ()
+    answer_schema: SchemaSetting | None = Field(None, alias="schema")
     webhook: Annotated[WebUrl | None, Trait.ADDRESS] = None
     webhook_headers: _Headers = ()
     webhook_secret: Secret | None = None
@@ -138,22 +148,32 @@ class Watch(Condition):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_members(cls, values: Any) -> Any:
+    def _implied_question(cls, values: Any) -> Any:
         if isinstance(values, dict) and values.get("all") and not values.keys() & {"question", "preset"}:
             return values | {"question": _title_of(_members(values["all"]))}
+        if isinstance(values, dict) and values.get("schema") is not None and not values.keys() & {"question", "preset"}:
+            return values | {"question": _question_of(AnswerSchema.of(values["schema"]))}
         return values
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.choices and self.threshold is not None:
-            raise ValueError("a watch with choices has no threshold")
-        if self.choices and self.confirm:
-            raise ValueError("a watch with choices raises nothing to confirm")
-        if self.choices and (self.negate or self.also or self.looks_for):
-            raise ValueError("negate, all and looks_for go with a yes/no question, and not with choices")
+        kind = "choices" if self.choices else "a schema"
+        if self.choices and self.answer_schema:
+            raise ValueError("give choices or a schema, not both")
+        if self.reports_values and self.threshold is not None:
+            raise ValueError(f"a watch with {kind} has no threshold")
+        if self.reports_values and self.confirm:
+            raise ValueError(f"a watch with {kind} raises nothing to confirm")
+        if self.reports_values and (self.negate or self.also or self.looks_for):
+            raise ValueError(f"negate, all and looks_for go with a yes/no question, and not with {kind}")
         if (self.negate or self.looks_for) and not self.has_own_question:
             raise ValueError("negate and looks_for need a question or a preset")
         return self
+
+    @property
+    def reports_values(self) -> bool:
+        """Each change of its answer is an alert, and it is never raised."""
+        return bool(self.choices or self.answer_schema)
 
     @property
     def has_own_question(self) -> bool:
@@ -164,7 +184,8 @@ class Watch(Condition):
     def scored_as(self) -> dict[str, Any]:
         """What its stored scores go by, as `Reader.scores` takes it."""
         conditions = {"negate": self.negate, "all": self.rules.get("all", ())}
-        return {"question": self.question, "zone": self.zone, "choices": self.choices} | conditions
+        schema = {"schema": self.answer_schema.as_given} if self.answer_schema else {}
+        return {"question": self.question, "zone": self.zone, "choices": self.choices} | conditions | schema
 
     @property
     def rules(self) -> dict[str, Any]:

@@ -52,7 +52,8 @@ def _revealed(value: Any) -> Any:
 def describe_watches(stored: StoredCamera) -> list[Described]:
     described, paused = [], {"trouble": "the camera is paused"} if stored.camera.paused else {}
     for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
-        values = watch.model_dump(by_alias=True, exclude=set() if watch.choices else {"choices"})
+        unused = {name for name in ("choices", "answer_schema") if not getattr(watch, name)}
+        values = watch.model_dump(by_alias=True, exclude=unused)
         values["all"] = watch.rules.get("all", [])
         settings = masked({key: _revealed(value) for key, value in values.items()})
         described.append({"id": identity} | settings | paused)

@@ -33,7 +33,7 @@ def _with_meaning(interpreter: Interpreter, values: Table, present: Table, is_pa
     has_new_form, has_new_members = ((whole.get(key) or None) != (present.get(key) or None) for key in _FORM)
     is_reworded = _asked(values) not in (None, _asked(present))
     if present.get("looks_for"):
-        if whole.get("choices") and not has_new_form:
+        if (whole.get("choices") or whole.get("schema")) and not has_new_form:
             return values | {"looks_for": None}
         if is_patch:
             is_outdated = not values.get("looks_for") and (is_reworded or has_new_form)

@@ -4,8 +4,6 @@ import base64
 import io
 import struct
 from collections.abc import Callable, Sequence
-from itertools import accumulate
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ import torch
 from blake3 import blake3
 
 from stillskip.errors import RecordError
+from stillskip.llm.vllm_connector.references import Reference
 from stillskip.models import Family
 from stillskip.models.prompt import Prompt
 from stillskip.records import Record
@@ -68,10 +67,22 @@ def vllm_video_part(record: Record, family: Family, rows: np.ndarray | None = No
     return {"type": "video_embeds", "uuid": vllm_hash(record.hash), "video_embeds": data}
 
 
-def vllm_messages(prompt: Prompt, family: Family) -> list[dict[str, Any]]:
-    """`messages` for `/v1/chat/completions`. Through `prompt_embeds`, Qwen would lose mRoPE and deepstack."""
+def vllm_reference_part(record: Record, family: Family) -> dict[str, Any]:
+    """A `video_embeds` part without any rows, for a server with our connector. It reads them from Redis."""
+    data = {"video_grid_thw": _grid_thw(record, family)}
+    data |= {name: value.tolist() for name, value in family.vllm_video_fields(record).items()}
+    return {"type": "video_embeds", "uuid": str(Reference.to(record)), "video_embeds": data}
+
+
+def vllm_messages(prompt: Prompt, family: Family, by_reference: bool = False) -> list[dict[str, Any]]:
+    """`messages` for `/v1/chat/completions`. Through `prompt_embeds`, Qwen would lose mRoPE and deepstack.
+
+    `by_reference` is for Qwen on a server with our connector.
+    """
+    if family.vllm_problem and prompt.records:
+        raise RecordError(f"{family.vllm_problem}; use the in-process back end")
     if family.mrope and prompt.records:
-        parts = [vllm_video_part(record, family) for record in prompt.records]
+        parts = [(vllm_reference_part if by_reference else vllm_video_part)(each, family) for each in prompt.records]
         parts.append({"type": "text", "text": prompt.question})
     else:
         parts = [
@@ -106,34 +117,10 @@ def sglang_request(prompt: Prompt, family: Family) -> dict[str, Any]:
     return {"input_ids": prompt.input_ids, "video_data": [item]}
 
 
-def _trtllm_layout(prompt: Prompt) -> dict[str, Any]:
-    """Where each clip's rows lie in the prompt. A clip is one item, in as many runs as its markers cut it into."""
-    ends = np.cumsum([record.tokens for record in prompt.records])
-    runs = [_split_runs(places) for places in np.split(prompt.placeholders, ends[:-1])]
-    is_row = np.isin(np.arange(len(prompt.input_ids)), prompt.placeholders)
-    return {
-        "prompt_token_ids": prompt.input_ids,
-        "multimodal_positions": [int(item[0][0]) for item in runs],
-        "multimodal_lengths": [record.tokens for record in prompt.records],
-        "multimodal_embedding_lengths": [record.tokens for record in prompt.records],
-        "multimodal_item_run_cu_offsets": [0, *accumulate(map(len, runs))],
-        "multimodal_run_positions": [int(run[0]) for item in runs for run in item],
-        "multimodal_run_lengths": [len(run) for item in runs for run in item],
-        "multimodal_embed_mask_cumsum": torch.from_numpy(is_row).cumsum(0),
-    }
-
-
-def trtllm_request(
-    prompt: Prompt,
-    family: Family,
-    share: Callable[[torch.Tensor], dict[str, Any]],
-    layout: Callable[..., Any] = SimpleNamespace,
-) -> dict[str, Any]:
+def trtllm_request(prompt: Prompt, family: Family, share: Callable[[torch.Tensor], dict[str, Any]]) -> dict[str, Any]:
     """Prompt token ids, and keyword arguments for `tensorrt_llm.DisaggregatedParams`.
 
     `share` makes a handle on the engine's host: `lambda t: SharedTensorContainer.from_tensor(t).dump_to_dict()`.
-    `layout` is the engine's `DisaggPrefillMultimodalInputs`. Without one, its Qwen processors would rebuild the prompt
-    from text, with one run of rows for each clip.
     """
     parameters: dict[str, Any] = {
         "request_type": "context_and_generation",
@@ -141,7 +128,6 @@ def trtllm_request(
         "multimodal_hashes": [trtllm_hash(record.hash) for record in prompt.records],
     }
     if family.mrope:
-        parameters["multimodal_layout"] = layout(**_trtllm_layout(prompt))
         parameters["mrope_position_ids_handle"] = share(torch.from_numpy(prompt.position_ids)[:, None])
         parameters["mrope_position_deltas_handle"] = share(torch.tensor([[prompt.mrope_delta]], dtype=torch.int32))
     return {

@@ -47,12 +47,25 @@ def _in_a_word(backend: Backend, clips: Sequence[Record], question: str, max_tok
         yield from grounded(backend, clips, prompt, min(max_tokens, _SHORT_TOKENS))
 
 
+def _is_general(question: str) -> bool:
+    words = words_of(question)
+    return phrasebook().general.issuperset(words) or words[0] == "describe"
+
+
+def open_answer(backend: Backend, clips: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
+    """To a question that is not one of yes or no."""
+    if _is_general(question):
+        yield facts_about(backend, single_frames(clips)) or NOTHING
+    else:
+        yield from _in_a_word(backend, clips, question, max_tokens)
+
+
 def plain_answer(
     backend: Backend, interpreter: Interpreter, clips: Sequence[Record], question: str, max_tokens: int
 ) -> Iterator[str]:
     frames, words = single_frames(clips), words_of(question)
-    if phrasebook().general.issuperset(words) or words[0] == "describe":
-        yield facts_about(backend, frames) or NOTHING
+    if _is_general(question):
+        yield from open_answer(backend, clips, question, max_tokens)
         return
     timeless = " ".join(each for each in question.split() if phrasebook().times.isdisjoint(words_of(each)))
     try:

@@ -13,7 +13,7 @@ from stillskip.coord.request_pool import Handlers, NobodyListens, RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import DeviceFailed, NotFound, RecordError, RedisUnavailable
 from stillskip.fleet.store import WITHHELD, ConfigStore, Masks
-from stillskip.llm import captions, scoring
+from stillskip.llm import captions, readings
 from stillskip.llm.ask import RangeQuestion
 from stillskip.llm.backends import Backends
 from stillskip.llm.understanding import Interpreter
@@ -55,13 +55,13 @@ class Answerer:
 
     def _check(self, words: str, camera: str, time_ns: int) -> Iterator[Payload]:
         """How surely the words are true of that moment. None if its tokens have expired, or are withheld."""
-        question, score = scoring.Question(f"Is there {words} in this image?"), None
+        question, score = readings.Question(f"Is there {words} in this image?"), None
         records = self._reader.range(camera, time_ns - 10**6, time_ns + 10**6)
         for record in filterfalse(self._masks().withhold_record, records):
             with suppress(RecordError):
                 whole = self._reader.resolve(record)
                 step = step_shown_at(record, whole, time_ns)
-                score = scoring.read(self._backends.for_record(whole), single_frame(whole, step), [question])[question]
+                score = readings.read(self._backends.for_record(whole), single_frame(whole, step), [question])[question]
         yield {"score": score}
 
 

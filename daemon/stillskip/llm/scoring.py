@@ -19,14 +19,13 @@ from blake3 import blake3
 from stillskip.config import RAISE_AT
 from stillskip.errors import RequestRefused
 from stillskip.llm.backends import Backend
-from stillskip.llm.choices import any_of, chosen, with_choices
 from stillskip.llm.recipes import RECIPES, Check
-from stillskip.records import Reading, Record
+from stillskip.records import Record
 
+CLEAR_SHARE = 0.7  # of the raising threshold
 CONTROL = "Is there a submarine in this image?"
 SHORT_ANSWER = "Look at the image. {}\nAnswer the question using a single word or phrase."
 _SURE_NO = -3.0  # log-odds
-_CHOICE_TOKENS = 8
 _AN_ACTION = re.compile(r"\b(?:person|people|man|woman|child) (?:who is |that is )?(?:\w+(?:ing|ed)|fallen|down)\b")
 
 
@@ -38,13 +37,16 @@ def logit(score: float) -> float:
     return math.log(max(score, 1e-4) / max(1 - score, 1e-4))
 
 
-@dataclass(frozen=True)
-class Question:
-    """A yes/no question, or one with choices."""
+def negated(score: float) -> float:
+    """It reaches the default threshold just where the score would clear an alert, and clears where that would raise."""
+    return probability(logit(RAISE_AT) + logit(RAISE_AT * CLEAR_SHARE) - logit(score))
 
-    text: str
-    choices: tuple[str, ...] = ()
-    written: str | None = None  # the user's own words for it, which a model that is not small is asked instead
+
+def of_condition(score: float, negate: bool, blind: str | None) -> float:
+    """`blind` is why the picture shows nothing, if it does not. That nobody can be seen in the dark says nothing."""
+    if not negate:
+        return score
+    return 0.0 if blind in ("black", "covered") else negated(score)
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,10 @@ def _prior(backend: Backend, question: str) -> float:
     return known[question]
 
 
-def warm_up(backend: Backend, questions: Sequence[Question]) -> None:
+def warm_up(backend: Backend, questions: Sequence[str]) -> None:
     """Measures the biases that need no picture."""
-    for question in (each for each in questions if not each.choices):
-        _prior(backend, question.text)
+    for question in questions:
+        _prior(backend, question)
 
 
 def _needed_for(calibration: Calibration, question: str) -> list[str]:
@@ -170,23 +172,3 @@ def scores(backend: Backend, frame: Record, questions: Sequence[str]) -> list[fl
     if all(score is None for score in found):
         raise RequestRefused("the model answers neither yes nor no; a watch needs a yes/no question, or choices")
     return [round(score or 0.0, 4) for score in found]
-
-
-def _choice(backend: Backend, frame: Record, question: Question) -> str | None:
-    """Asked how many there are, a small model counts some on an empty road. So it is first asked if there are any."""
-    any_there = any_of(question.text) if "0" in question.choices else None
-    if any_there and scores(backend, frame, [any_there])[0] < RAISE_AT:
-        return "0"
-    answer = backend.generate([frame], with_choices(question.text, question.choices), _CHOICE_TOKENS)
-    return chosen("".join(answer), question.choices)
-
-
-def read(backend: Backend, frame: Record, questions: Sequence[Question]) -> dict[Question, Reading | None]:
-    """None for an answer that is none of a question's choices."""
-    yes_or_no = [question for question in questions if not question.choices]
-    texts = [each.text if is_small(frame) else each.written or each.text for each in yes_or_no]
-    readings: dict[Question, Reading | None] = {}
-    readings |= zip(yes_or_no, scores(backend, frame, texts) if texts else [], strict=True)
-    for question in (question for question in questions if question.choices):
-        readings[question] = _choice(backend, frame, question)
-    return readings

@@ -10,7 +10,7 @@ from stillskip.models.checkpoint import Checkpoint
 from stillskip.models.family import Family
 from stillskip.models.layers import Precision
 from stillskip.models.prepared import Packs, prepared
-from stillskip.models.tower import COLUMNS, WINDOW_START, Tower
+from stillskip.models.tower import COLUMNS, WINDOW_START, AnyTower, Tower
 
 
 def _picture(width: int, height: int) -> np.ndarray:
@@ -46,7 +46,11 @@ def _calibrate(checkpoint: Checkpoint, family: Family, precision: Precision) -> 
     return packs
 
 
-def load_tower(checkpoint: Checkpoint, family: Family, precision: Precision) -> Tower:
+def load_tower(checkpoint: Checkpoint, family: Family, precision: Precision) -> AnyTower:
+    if not family.has_cache:
+        from stillskip.models.transformers_tower import TransformersTower
+
+        return TransformersTower(checkpoint, family, precision)
     if not precision.int8:
         return Tower(checkpoint, family, precision)
     packs = prepared(

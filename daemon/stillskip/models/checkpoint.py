@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -105,12 +105,12 @@ class Checkpoint:
         except (OSError, ValueError, TypeError) as error:
             raise ConfigError(f"model {self.name}: cannot read {name}: {error}") from None
 
-    def shards(self, prefixes: Sequence[str] = ("",)) -> list[Path]:
-        """The weight files that hold tensors whose names start with one of `prefixes`."""
+    def shards(self, is_wanted: Callable[[str], bool] = lambda name: True) -> list[Path]:
+        """The weight files that hold the tensors with those `bare` names."""
         if single := self.file("model.safetensors"):
             return [single]
         where = self.json(_INDEX).get("weight_map", {})
-        names = sorted({file for key, file in where.items() if bare(key).startswith(tuple(prefixes))})
+        names = sorted({file for key, file in where.items() if is_wanted(bare(key))})
         if not names:
             raise ConfigError(f"model {self.name} has no safetensors weights for its vision tower")
         paths = [self.file(name) for name in names]
@@ -129,7 +129,7 @@ class Checkpoint:
         if self.folder.parent.name == "snapshots":
             return self.folder.name
         digest = blake3(json.dumps(self.config, sort_keys=True).encode())
-        for path in sorted(self.folder.glob("*.safetensors")):
+        for path in sorted(self.folder.glob("*.safetensors")) or sorted(self.folder.glob("*/*.safetensors")):
             with path.open("rb") as weights:
                 for offset in range(0, size := path.stat().st_size, max(65536, size // 256)):
                     weights.seek(offset)

@@ -73,19 +73,30 @@ class Steps:
     end: int
 
 
+@dataclass(frozen=True)
+class LearnedRow:
+    """A place in a prompt for an embedding that is neither a token's nor a picture's, as the name of its tensor."""
+
+    tensor: str
+
+
+LayoutPart = str | Steps | LearnedRow
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family(ABC):
     """A family of vision-language models. It describes them, and holds no weights."""
 
     name: ClassVar[str]
     title: ClassVar[str]  # the models that it covers, for people
-    model_types: ClassVar[tuple[str, ...]]
+    model_types: ClassVar[tuple[str, ...]]  # with none, it is tried for any type that no other family has
     placeholder: ClassVar[str]
     markers: ClassVar[Mapping[str, str]]  # the special tokens of the layout, and the config key of each one's id
     resample: ClassVar[str] = "bicubic"
     int8_checked: ClassVar[bool] = False  # int8 holds the fidelity bars with this family's real weights
     # A cell is so large that its patches are recomputed one by one. It needs one head, and no register tokens.
     by_patch: ClassVar[bool] = False
+    has_cache: ClassVar[bool] = True  # without one, a step in which anything changed is encoded whole
     mrope: ClassVar[bool] = False
     sglang_problem: ClassVar[str | None] = None  # why SGLang cannot take its embeddings
     patch: int
@@ -122,11 +133,26 @@ class Family(ABC):
         """What the family's own processor would spend on a still image."""
 
     @abstractmethod
-    def tower(self, config: dict[str, Any]) -> TowerSpec: ...
+    def tower(self, config: dict[str, Any]) -> TowerSpec | None:
+        """None if the model's own vision code in transformers is to run it, on whole steps."""
 
     @abstractmethod
-    def layout(self, record: Record) -> list[str | Steps]:
+    def layout(self, record: Record) -> Sequence[LayoutPart]:
         """A clip as it stands in a prompt."""
+
+    def tensor_name(self, stored: str) -> str:
+        """What `tower` calls a tensor of the checkpoint."""
+        return stored
+
+    @property
+    def vllm_problem(self) -> str | None:
+        """Why vLLM cannot take its embeddings."""
+        return None
+
+    @property
+    def special_tokens(self) -> Mapping[str, str]:
+        """`markers`, for a family in which they differ by checkpoint."""
+        return self.markers
 
     def time_stride(self, record: Record) -> float:
         """mRoPE time positions per step."""

@@ -1,4 +1,4 @@
-"""Lays out pruned clips in a prompt. It reads a checkpoint's config and tokenizer, and none of its weights."""
+"""Lays out pruned clips in a prompt. It reads a checkpoint's config and tokenizer, and no layer's weights."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from stillskip.errors import ConfigError, RecordError
 from stillskip.models.checkpoint import Checkpoint
-from stillskip.models.family import Steps
+from stillskip.models.family import LearnedRow, Steps
 from stillskip.models.registry import family_of
 from stillskip.records import Record
 
@@ -35,12 +35,20 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Separator:
+    """A `LearnedRow` in a prompt."""
+
+    at: int  # in `input_ids`, which has a placeholder there
+    rows: np.ndarray  # [1, width]
+
+
+@dataclass(frozen=True)
 class Prompt:
     """A question with its clips: the token ids, where the rows go, and their positions."""
 
     records: Sequence[Record]
     question: str  # made plain
-    content: list[str | Run]  # the user's turn, without empty runs
+    content: list[str | Run | Separator]  # the user's turn, without empty runs
     input_ids: list[int]  # the whole prompt, with one placeholder per retained token
     offsets: list[list[tuple[int, int]]]  # per clip and step: the first placeholder, and how many (maybe 0)
     position_ids: np.ndarray  # [length], or [3, length] with mRoPE
@@ -50,6 +58,10 @@ class Prompt:
     def placeholders(self) -> np.ndarray:
         """The index in `input_ids` of every row of the records, in order."""
         return np.array([at for clip in self.offsets for first, n in clip for at in range(first, first + n)], np.int64)
+
+    @property
+    def separators(self) -> list[Separator]:
+        return [part for part in self.content if isinstance(part, Separator)]
 
 
 class Prompter:
@@ -64,7 +76,7 @@ class Prompter:
             raise ConfigError(f"model {checkpoint.name} has no tokenizer.json")
         self.tokenizer: Any = PreTrainedTokenizerFast.from_pretrained(checkpoint.folder)
         added = self.tokenizer.get_added_vocab()
-        found = {token: checkpoint.config.get(key) for token, key in self.family.markers.items()}
+        found = {token: checkpoint.config.get(key) for token, key in self.family.special_tokens.items()}
         found = {token: added.get(token) if number is None else number for token, number in found.items()}
         # A marker that the checkpoint lacks is left out. Without a video placeholder, the image one serves.
         self._markers: dict[str, int | None] = found
@@ -80,6 +92,7 @@ class Prompter:
         self._marker_pattern = re.compile(f"({'|'.join(map(re.escape, found))})")
         self._special = re.compile("|".join(re.escape(token) for token in {*added, *found} if len(token.strip()) > 1))
         self.before, _, self.after = self._turn().partition(_CONTENT)
+        self._learned_rows: dict[str, np.ndarray] = {}
 
     def _turn(self) -> str:
         template = self.checkpoint.json("chat_template.json").get("chat_template") or self.tokenizer.chat_template
@@ -105,6 +118,13 @@ class Prompter:
                 ids.append(number)
         return ids
 
+    def _learned_row(self, name: str) -> np.ndarray:
+        if name not in self._learned_rows:
+            from stillskip.models.weights import Weights
+
+            self._learned_rows[name] = Weights(self.checkpoint, (name,))[name].numpy().reshape(1, -1)
+        return self._learned_rows[name]
+
     def _check(self, record: Record) -> None:
         if record.still:
             raise RecordError(f"{record.id} is a still record; pass the one that Reader.resolve() gives")
@@ -116,13 +136,20 @@ class Prompter:
     def build(self, records: Record | Sequence[Record], question: str) -> Prompt:
         """The clips, then the question: in that order an engine can share one prefill among questions."""
         records = [records] if isinstance(records, Record) else records
+        return self._lay_out(records, question, self.before, self.after)
+
+    def bare_clip(self, record: Record) -> Prompt:
+        """With nothing before or after it."""
+        return self._lay_out([record], "", "", "")
+
+    def _lay_out(self, records: Sequence[Record], question: str, before: str, after: str) -> Prompt:
         for record in records:
             self._check(record)
         ids: list[int] = []
         positions: list[np.ndarray] = []
         offsets: list[list[tuple[int, int]]] = [[] for _ in records]
-        content: list[str | Run] = []
-        text, position = self.before, 0
+        content: list[str | Run | Separator] = []
+        text, position = before, 0
 
         def add_text() -> None:
             nonlocal text, position
@@ -138,6 +165,12 @@ class Prompter:
                     _append(content, part)
                     continue
                 add_text()
+                if isinstance(part, LearnedRow):
+                    content.append(Separator(len(ids), self._learned_row(part.tensor)))
+                    ids.append(self.placeholder_id)
+                    positions.append(np.full((3, 1), position))
+                    position += 1
+                    continue
                 run = Run(record, part)
                 for count in record.counts[part.first : part.end]:
                     offsets[clip].append((len(ids), count))
@@ -149,7 +182,7 @@ class Prompter:
                     content.append(run)
         question = self.plain(question)
         _append(content, question)
-        text += question + self.after
+        text += question + after
         add_text()
         stacked = np.concatenate(positions, axis=1).astype(np.int64)
         return Prompt(
@@ -167,7 +200,7 @@ class Prompter:
         return np.stack([times[step - run.steps.first], row, column]), max(int(times[-1]) + 1, *run.record.grid[1:])
 
 
-def _append(content: list[str | Run], text: str) -> None:
+def _append(content: list[str | Run | Separator], text: str) -> None:
     if content and isinstance(content[-1], str):
         content[-1] += text
     else:

@@ -24,6 +24,8 @@ from stillskip.models.family import (
 from stillskip.records import Record
 
 VISION_START, VISION_END = "<|vision_start|>", "<|vision_end|>"
+# Checkpoints' budgets are meant for single videos, and keep 1080p whole: 1.8 GB of cache. This takes at most 0.25 GB.
+AFFORDABLE_CELLS = 384
 
 
 def fit(width: int, height: int, cell: int, least: int, most: int, frames: int = 1) -> tuple[int, int]:
@@ -76,6 +78,7 @@ class Qwen2VL(Family):
     video_pixels: tuple[int, int] = (128 * 28 * 28, 768 * 28 * 28)
     image_pixels: tuple[int, int] = (56 * 56, 1280 * 28 * 28)
     tokens_per_second: float = 2
+    default_cells: int | None = None  # the most in a step, unless a camera has `max_pixels`
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> Self:
@@ -92,6 +95,7 @@ class Qwen2VL(Family):
             video_pixels=_budget(video, cls.video_pixels),
             image_pixels=_budget(image, cls.image_pixels),
             tokens_per_second=vision.get("tokens_per_second", 4),
+            default_cells=AFFORDABLE_CELLS,
             **mean_and_std(video, cls),
         )
 
@@ -105,8 +109,12 @@ class Qwen2VL(Family):
         most = most or budget[1]
         return fit(width, height, self.cell, min(budget[0], most), most, frames)
 
+    def _default_pixels(self, frames: int = 1) -> int:
+        most = self.video_pixels[1]
+        return min(most, frames * self.default_cells * self.cell**2) if self.default_cells else most
+
     def frame_size(self, width: int, height: int, frames: int, max_pixels: int | None) -> tuple[int, int]:
-        return self._fit(width, height, self.video_pixels, max_pixels)
+        return self._fit(width, height, self.video_pixels, max_pixels or self._default_pixels())
 
     def image_tokens(self, width: int, height: int, max_pixels: int | None) -> int:
         return math.prod(self._fit(width, height, self.image_pixels, max_pixels)) // self.cell**2

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from stillskip.models.family import BlockSpec, HeadSpec, NormSpec, Steps
 from stillskip.models.qwen2 import VISION_END, VISION_START, Qwen2VL, qwen_block
 from stillskip.records import Record
+
+_TOWER_PARTS = ("blocks.", "merger.", "patch_embed.", "pos_embed.", "deepstack_merger_list.")
 
 
 def step_timestamps(record: Record) -> list[float]:
@@ -22,7 +24,7 @@ class Qwen3VL(Qwen2VL):
 
     name = "qwen3-vl"
     title = "Qwen3-VL (also MoE and Qwen3.5)"
-    model_types = ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
+    model_types: ClassVar[tuple[str, ...]] = ("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 
     patch: int = 16
     hidden: int = 4096
@@ -43,7 +45,7 @@ class Qwen3VL(Qwen2VL):
             grow = self.cell / min(width, height)
             width, height = int(width * grow), int(height * grow)
         padded = math.ceil(frames / self.frames_per_step) * self.frames_per_step
-        return self._fit(width, height, self.video_pixels, max_pixels, padded)
+        return self._fit(width, height, self.video_pixels, max_pixels or self._default_pixels(padded), padded)
 
     def block(self, vision: dict[str, Any], layer: int) -> BlockSpec:
         return qwen_block(layer, ("linear_fc1",), "linear_fc2")
@@ -69,3 +71,15 @@ class Qwen3VL(Qwen2VL):
         for step, second in enumerate(step_timestamps(record)):
             parts += [f"<{second:.1f} seconds>{VISION_START}", Steps(step, step + 1), VISION_END]
         return parts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cosmos3(Qwen3VL):
+    """The family of Cosmos 3's reasoner, which is Qwen3-VL with its tensors at the top level."""
+
+    name = "cosmos3"
+    title = "Cosmos 3"
+    model_types = ("cosmos3_omni",)
+
+    def tensor_name(self, stored: str) -> str:
+        return f"visual.{stored}" if stored.startswith(_TOWER_PARTS) else stored

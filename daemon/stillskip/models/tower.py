@@ -7,6 +7,7 @@ order, so a cell's row is a function of its own patches alone once the layers ha
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -47,6 +48,27 @@ class Grid:
         return self.patches.shape[0] * self.patches.shape[1]
 
 
+class AnyTower(Protocol):
+    """What the device needs to know of a tower, be it ours or transformers'."""
+
+    family: Family
+    precision: Precision
+    hidden: int
+    per_cell: int  # patches
+    patch_values: int
+
+    @property
+    def cache_dtype(self) -> torch.dtype: ...
+
+    def cache_shape(self, grid: Grid) -> tuple[int, ...]: ...
+
+    def grid(self, rows: int, columns: int) -> Grid: ...
+
+    def flops_per_cell(self, grid: Grid) -> int: ...
+
+    def __call__(self, pixels: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor: ...
+
+
 class Tower:
     """A family's vision transformer, loaded on a device."""
 
@@ -55,8 +77,9 @@ class Tower:
     ) -> None:
         """In int8, the layers that `packs` lacks are calibrated by the first call, and added to it."""
         self.family, self.precision = family, precision
-        self.spec = spec = family.tower(checkpoint.config)
-        weights = Weights(checkpoint, spec.prefixes)
+        spec = family.tower(checkpoint.config)
+        assert spec is not None, "that family's tower is a TransformersTower"
+        self.spec, weights = spec, Weights(checkpoint, spec.prefixes, family.tensor_name)
         load = Loader(weights, precision, {} if packs is None else packs)
         self._embedding = FloatLinear((self._patch_weight(weights), weights.get(f"{spec.embedding}.bias")), precision)
         self.blocks = [Block(block, spec.activation, load, last=block is spec.blocks[-1]) for block in spec.blocks]

@@ -1,6 +1,6 @@
 """Reads single tensors from a checkpoint's shards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,13 +12,14 @@ from stillskip.models.checkpoint import Checkpoint, bare
 class Weights:
     """A checkpoint's tensors, read on demand."""
 
-    def __init__(self, checkpoint: Checkpoint, prefixes: Sequence[str]) -> None:
+    def __init__(self, checkpoint: Checkpoint, prefixes: Sequence[str], rename: Callable[[str], str] = str) -> None:
+        """Only the shards with tensors that begin with `prefixes` are fetched. All names are as `rename` gives them."""
         self._model = checkpoint.name
         self._where: dict[str, tuple[str, str]] = {}
-        for path in checkpoint.shards(prefixes):
+        for path in checkpoint.shards(lambda name: rename(name).startswith(tuple(prefixes))):
             try:
                 with safe_open(path, "pt") as shard:
-                    self._where |= {bare(key): (str(path), key) for key in shard.keys()}  # noqa: SIM118 (no dict)
+                    self._where |= {rename(bare(key)): (str(path), key) for key in shard.keys()}  # noqa: SIM118
             except (SafetensorError, OSError) as error:
                 raise ModelError(f"model {self._model}: {path.name} is damaged: {error}") from None
 

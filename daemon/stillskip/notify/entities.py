@@ -83,8 +83,10 @@ class Entity(Topics):
             "availability_mode": "all",
         }
         state = {"name": name, "state_topic": f"{topic}/state", "json_attributes_topic": f"{topic}/attributes"} | seeing
+        if self.watch.answer_schema:  # it refuses a longer state. The attributes have the whole answer.
+            state["value_template"] = "{{ value[:255] }}"
         configs: dict[str, dict[str, Any]] = {
-            "sensor" if self.watch.choices else "binary_sensor": state,
+            "sensor" if self.watch.reports_values else "binary_sensor": state,
             "image": {"name": f"{name} picture", "image_topic": f"{topic}/picture", "content_type": "image/jpeg"},
         }
         if self.stored_id is not None:

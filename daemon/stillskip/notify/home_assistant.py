@@ -79,7 +79,7 @@ class HomeAssistant:
             stored_state(self._store, entity.camera, entity.identity),
             entity.configs(self._broker.status_topic),
         )
-        state = stored.value or "None" if entity.watch.choices else "ON" if stored.raised else "OFF"
+        state = stored.value or "None" if entity.watch.reports_values else "ON" if stored.raised else "OFF"
         return [
             *(
                 (entity.config_topic(kind), json.dumps(configs[kind]) if kind in configs else "", True)

@@ -59,5 +59,6 @@ def text(alert: AlertEvent) -> str:
         return "\n".join(_period_lines(alert))
     score = f"Score {alert['score']:.2f}: {alert['question']}" if alert["type"] == "raised" else None
     cause = alert.get("reason") or alert.get("error")
-    lines = readable_time(alert["time_ns"]), score, alert.get("sentence"), cause, alert.get("link")
+    answer = alert["value"] if "answer" in alert else None  # a title may have room for only part of it
+    lines = readable_time(alert["time_ns"]), score or answer, alert.get("sentence"), cause, alert.get("link")
     return "\n".join(filter(None, lines))

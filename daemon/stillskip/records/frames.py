@@ -28,6 +28,8 @@ def whole_steps(record: Record, steps: Sequence[int]) -> Record:
     }
     if "thinned" in meta:
         meta["thinned"] = [number for number, step in enumerate(steps) if step in record.meta["thinned"]]
+    if "blind" in meta:
+        meta["blind"] = [record.meta["blind"][step] for step in steps]
     frames = np.concatenate([record.frame(step).reshape(cells, -1) for step in steps])
     return Record(record.id, record_hash(meta, frames), meta, frames)
 
@@ -35,6 +37,11 @@ def whole_steps(record: Record, steps: Sequence[int]) -> Record:
 def single_frame(record: Record, step: int) -> Record:
     """One step, as a whole clip of its own. Small models judge these far better than pruned clips."""
     return whole_steps(record, [step])
+
+
+def blindness(record: Record, step: int = 0) -> str | None:
+    """Why that step shows nothing of the scene, if it does not."""
+    return record.meta["blind"][step] if "blind" in record.meta else None
 
 
 def step_shown_at(record: Record, resolved: Record, time_ns: int) -> int:

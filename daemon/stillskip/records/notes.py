@@ -30,6 +30,7 @@ class AlertEvent(TypedDict, total=False):
     looks_for: str
     score: float
     value: str
+    answer: Any  # of a watch with a schema: `value`, parsed
     previous: str | None
     entry: str
     pts: float

@@ -198,8 +198,10 @@ class Reader:
         *,
         negate: bool = False,
         all: Sequence[Any] = (),
+        schema: dict[str, Any] | None = None,
     ) -> list[Span]:
         """What watches with this question have read off the camera, in the order of time."""
         since_ns, until_ns = to_ns(since) or 0, to_ns(until) or math.inf
-        spans = self.store.spans(limits.check_name(camera), scores_stream(question, zone, choices, negate, all))
+        stream = scores_stream(question, zone, choices, negate, all, schema)
+        spans = self.store.spans(limits.check_name(camera), stream)
         return newest_readings(span for span in spans if span.until_ns >= since_ns and span.time_ns <= until_ns)

@@ -14,7 +14,7 @@ SPANS_KEPT = 200_000
 _SAME_STEP_NS = 20_000_000  # the times within a span are estimates
 
 Reading = float | str
-"""A score from 0 to 1, or one of a watch's choices."""
+"""A score from 0 to 1, one of a watch's choices, or the JSON that fits its schema."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,15 @@ def newest_readings(spans: Iterable[Span]) -> list[Span]:
 
 
 def scores_stream(
-    question: str, zone: str | None = None, choices: Sequence[str] = (), negate: bool = False, all: Sequence[Any] = ()
+    question: str,
+    zone: str | None = None,
+    choices: Sequence[str] = (),
+    negate: bool = False,
+    all: Sequence[Any] = (),
+    schema: dict[str, Any] | None = None,
 ) -> str:
     """Also the field of the camera's `states` that holds the span that is still growing."""
     conditions = [negate, list(all)] if negate or all else []
-    described = json.dumps([question, zone, list(choices), *conditions], sort_keys=True)
+    schemas = [] if schema is None else [schema]
+    described = json.dumps([question, zone, list(choices), *conditions, *schemas], sort_keys=True)
     return "scores:" + blake3(described.encode()).hexdigest(8)

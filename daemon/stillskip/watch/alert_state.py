@@ -1,5 +1,6 @@
 """When readings become alerts: hysteresis, a least duration and a cool-down, in the video's own time. Pure logic."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -7,11 +8,12 @@ from typing import Literal, NamedTuple
 from blake3 import blake3
 
 from stillskip.config import Watch
+from stillskip.llm.scoring import CLEAR_SHARE
 from stillskip.records import AlertEvent, AlertType, Reading, Span
 from stillskip.records.coverage.watches import Progress
 from stillskip.units import NS, iso_time
+from stillskip.watch import json_answers
 
-CLEAR_SHARE = 0.7  # of the raising threshold
 _STEADY_S = 0.45  # at two steps a second, one step alone neither clears nor changes a value
 _JITTER_S = 0.05
 _VISITS_APART_S = 3.0
@@ -26,7 +28,8 @@ def watch_id(watch: Watch) -> str:
     """The `watch` of its alerts. A live watch keeps the one that it began with through every edit."""
     more = watch.name, watch.zone, watch.least_s, watch.schedule, watch.choices
     conditions = (watch.negate, watch.rules.get("all")) if watch.negate or watch.also else ()
-    return digest(watch.question, watch.threshold, *(more if any(more) else ()), *conditions)
+    schema = [json.dumps(watch.answer_schema.as_given, sort_keys=True)] if watch.answer_schema else []
+    return digest(watch.question, watch.threshold, *(more if any(more) else ()), *conditions, *schema)
 
 
 class Observation(NamedTuple):
@@ -112,6 +115,8 @@ class Alerter:
             alert["zone"] = watch.zone
         if isinstance(seen.reading, str):
             alert["value"] = seen.reading
+            if watch.answer_schema:
+                alert["answer"] = json.loads(seen.reading)
         else:
             alert["score"] = seen.reading
         alert |= {"pts": seen.pts, "time_ns": seen.time_ns, "time": iso_time(seen.time_ns), "entry": seen.entry}
@@ -166,12 +171,15 @@ class Alerter:
         if seen.reading == state.value:
             state.candidate = None
             return None
-        if state.candidate is None or state.candidate.reading != seen.reading:
-            state.candidate = seen
-        first = state.candidate
-        if not _lasted(first.time_ns, seen.time_ns, max(_STEADY_S, self.watch.least_s - _JITTER_S)):
+        earlier, steady_s = state.candidate and str(state.candidate.reading), _STEADY_S
+        goes_on = earlier == seen.reading
+        if self.watch.answer_schema:
+            goes_on = bool(earlier) and json_answers.goes_on(state.value, str(earlier), str(seen.reading))
+            steady_s = 0 if json_answers.turned_true(state.value, str(seen.reading)) else steady_s
+        first = state.candidate = state.candidate if state.candidate and goes_on else seen
+        if not _lasted(first.time_ns, seen.time_ns, max(steady_s, self.watch.least_s - _JITTER_S)):
             return None
-        previous, state.value, state.candidate = state.value, str(seen.reading), None
+        previous, state.value, state.candidate = state.value, str(first.reading), None
         return self._alert("changed", first) | {"previous": previous}
 
     def interrupt(self, kind: AlertType, reason: str | None, time_ns: int) -> AlertEvent | None:

@@ -5,11 +5,13 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 from stillskip.config import Watch
+from stillskip.llm.structured import JsonAnswer
 from stillskip.records import AlertEvent, Reading, parse_id
 from stillskip.records.coverage.watches import Lapse
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, Observation
 from stillskip.watch.items import HOLE_NS, Junction, Outage, Outcome, RecordDone, Undecided
+from stillskip.watch.json_answers import held
 from stillskip.watch.scores.criteria import stream_of
 from stillskip.watch.scores.scorer import Readings, Scored, WatchScorer
 from stillskip.watch.scores.span_log import SpanLog
@@ -77,6 +79,8 @@ class Cursor:
 
     def _score(self, watch: Watch, item: ReadStep, outcome: Outcome) -> Scored:
         scored = self._scorer.score(watch, item.step, item.readings, item.known)
+        if isinstance(scored.reading, JsonAnswer):
+            scored = scored._replace(reading=held(scored.reading, self.state.value))
         if scored.reading is not None and scored.scorer:
             outcome.spans += self._spans.add(stream_of(watch), item.number, item.step, scored.reading, scored.scorer)
         return scored
@@ -100,7 +104,7 @@ class Cursor:
         if state.jumped_ns and self._is_settled(state.jumped_ns, step):
             state.jumped_ns = None
             seen = Observation(step.entry, step.pts, step.time_ns, reading or 0.0)
-            outcome.junctions[alerter.identity] = Junction(state.raised or bool(alerter.watch.choices), seen)
+            outcome.junctions[alerter.identity] = Junction(state.raised or alerter.watch.reports_values, seen)
         if off:
             self._lapse("off", off, step.time_ns, step.until_ns, outcome)
         elif cause := step.blind or ("set_aside" if step.picture.failed else unwatched):
@@ -115,8 +119,8 @@ class Cursor:
         seen = Observation(step.entry, step.pts, step.time_ns, reading or 0.0)
         lapse = state.lapse
         long_frozen = lapse and step.blind == lapse.cause == "frozen" and step.time_ns - lapse.since_ns > _FROZEN_NS
-        now_has_choices = alerter.watch.choices and state.raised
-        if reason := off or ("frozen" if long_frozen else "edited" if now_has_choices else None):
+        now_reports_values = alerter.watch.reports_values and state.raised
+        if reason := off or ("frozen" if long_frozen else "edited" if now_reports_values else None):
             return alerter.end("cleared", seen._replace(reading=0.0), reason)
         if reading is None:
             return None
@@ -146,7 +150,7 @@ class Cursor:
         """An event that began just before the jump needs the time after it too, to show that it lasts."""
         if self.state.raised:
             return self.alerter.has_lasted(jumped_ns, step.time_ns)
-        return self.state.candidate is None or bool(self.alerter.watch.choices)
+        return self.state.candidate is None or self.alerter.watch.reports_values
 
     def _leave_incident_to_backlog(self) -> None:
         """It ended somewhere in there, and the pass over the backlog finds where."""

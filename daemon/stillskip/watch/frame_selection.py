@@ -9,7 +9,7 @@ so the readings serve any.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from stillskip.llm.scoring import Question
+from stillskip.llm.readings import Question
 from stillskip.units import NS
 from stillskip.watch.steps import TokenFrame
 

@@ -20,7 +20,7 @@ from stillskip.errors import (
     RequestRefused,
     StillskipError,
 )
-from stillskip.llm import scoring
+from stillskip.llm import readings, scoring
 from stillskip.llm.backends import Backend, Backends
 from stillskip.records import Record, single_frame
 from stillskip.watch import metrics
@@ -156,11 +156,11 @@ class LlmClient:
             problem = str(error)
         raise RequestRefused(problem)
 
-    def _read(self, picture: TokenFrame, questions: Sequence[scoring.Question]) -> None:
+    def _read(self, picture: TokenFrame, questions: Sequence[readings.Question]) -> None:
         frame = picture.frame()
         try:
             picture.readings, picture.scorer = self.attempt(
-                frame, lambda backend: (scoring.read(backend, frame, questions), scoring.scorer_name(backend))
+                frame, lambda backend: (readings.read(backend, frame, questions), scoring.scorer_name(backend))
             )
         except RequestRefused as error:
             picture.readings, picture.failed, self.refusal = dict.fromkeys(questions), True, str(error)
@@ -170,7 +170,7 @@ class LlmClient:
             self.answers += 1
             metrics.FRAMES.labels(self._notices.camera).inc()
 
-    def read(self, pictures: Sequence[TokenFrame], questions: Sequence[scoring.Question]) -> None:
+    def read(self, pictures: Sequence[TokenFrame], questions: Sequence[readings.Question]) -> None:
         if not pictures:
             return
         width, self.priority = 1, pictures[-1].record.meta.get("priority", 0)

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from stillskip.llm.scoring import Question
+from stillskip.llm.readings import Question
 from stillskip.records import ANY_ERROR, Reading, Record, distances, next_id, parse_id, single_frame
+from stillskip.records.frames import blindness
 from stillskip.units import NS
 
 _SAME = 0.02  # a cosine distance that no cell of a picture has passed
@@ -63,10 +64,9 @@ class WatchedStep:
 
 
 def _step_of(record: Record, number: int, entry: str, picture: TokenFrame) -> WatchedStep:
-    blind = record.meta["blind"][number] if "blind" in record.meta else None
     when = record.epoch, record.pts[number], record.time_ns[number]
     resumed, thinned = number in record.meta.get("resumed", ()), number in record.meta.get("thinned", ())
-    return WatchedStep(entry, *when, picture, blind, resumed, thinned)
+    return WatchedStep(entry, *when, picture, blindness(record, number), resumed, thinned)
 
 
 class StepBuilder:

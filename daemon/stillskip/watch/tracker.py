@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from stillskip.config import Watch
-from stillskip.llm.scoring import Question
+from stillskip.llm.readings import Question
 from stillskip.records import Reading
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, AlertState, EarlierWatch

@@ -55,7 +55,7 @@ def load_model(context: WorkerContext, groups: Sequence[WatchGroup], captioned: 
             questions = [part.question for each in watches for part in criteria_of(context.interpreter, each).parts]
             with loading_for_good():
                 backend = context.llms.backends.for_model(*model)
-            scoring.warm_up(backend, questions)
+            scoring.warm_up(backend, [text for each in questions for text in each.yes_no_texts])
     except DeviceFailed:
         raise
     except StillskipError as error:

@@ -18,6 +18,7 @@ from stillskip.redact import MASK, Url
 _VERSION = 1
 ADDRESS_KEYS = settings_with(Trait.ADDRESS, Camera, Watch)
 SECRET_KEYS = settings_with(Trait.SECRET, Camera, Watch) - ADDRESS_KEYS - {"source"}  # which `Url` masks
+_OWN_NAMES = ("zones", "schema")  # tables whose keys are the user's, and so name no secret
 # Any other address may be a key in itself, as a chat service's webhook is.
 _PLAIN_ADDRESS = re.compile(r"mqtt|https?://[\w.:\[\]-]+(/[a-z]{0,10}|/v\d)?/?")
 
@@ -29,7 +30,7 @@ def masked(value: Any, key: str = "") -> Any:
     if key in ADDRESS_KEYS and isinstance(value, str) and not _PLAIN_ADDRESS.fullmatch(value):
         # The last part tells two apart in a list that comes back.
         return f"{value.partition('://')[0][:20]}://{MASK}{blake3(value.encode()).hexdigest(2)}"
-    if isinstance(value, dict) and key != "zones":
+    if isinstance(value, dict) and key not in _OWN_NAMES:
         return {name: masked(item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [masked(item, key) for item in value]
@@ -41,7 +42,7 @@ def masked(value: Any, key: str = "") -> Any:
 
 def has_masks(value: Any, key: str = "") -> bool:
     """Whether it has come out of `masked`, and lost a secret there."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and key not in _OWN_NAMES:
         return any(has_masks(item, name) for name, item in value.items())
     if isinstance(value, list):
         return any(has_masks(item, key) for item in value)

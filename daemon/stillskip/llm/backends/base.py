@@ -1,8 +1,9 @@
 """The one interface to an LLM."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
+from stillskip.config.answer_schema import AnswerSchema
 from stillskip.models.prompt import Prompter
 from stillskip.records import Record
 
@@ -30,3 +31,6 @@ class Backend(Protocol):
 
         If the answer does not end within `max_tokens`, the last piece is `CUT_SHORT`.
         """
+
+    def generate_json(self, records: Sequence[Record], question: str, schema: AnswerSchema, max_tokens: int) -> Any:
+        """An answer that fits the schema, parsed. It is never cut short, so it may take more than `max_tokens`."""

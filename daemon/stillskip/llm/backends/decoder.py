@@ -1,6 +1,6 @@
 """What the in-process back end needs of a language model, and how prompts that begin alike share a pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -9,6 +9,13 @@ from typing import Protocol
 import torch
 
 from stillskip.models.prompt import Prompt
+
+Choose = Callable[[torch.Tensor], int]
+"""Picks the next token from its logits or log-probabilities, which may be on the device."""
+
+
+def likeliest(logits: torch.Tensor) -> int:
+    return int(logits.argmax())
 
 
 class Decoder(Protocol):
@@ -19,7 +26,7 @@ class Decoder(Protocol):
     def ends(self, groups: Sequence[Sequence[Prompt]]) -> torch.Tensor:
         """The next token's log-probabilities after every prompt, in order. A group's prompts have the same records."""
 
-    def greedy(self, prompt: Prompt) -> Iterator[int]:
+    def continuation(self, prompt: Prompt, choose: Choose) -> Iterator[int]:
         """Without end."""
 
 

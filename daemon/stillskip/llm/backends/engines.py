@@ -42,11 +42,11 @@ class Engine:
             raise RequestRefused(f"the engine refused the request: {scrub_reply(cause, self.url)}")
         return reply
 
-    def _open(self, path: str, body: Any) -> httpx2.Response:
+    def _open(self, path: str, body: Any, attempts: int) -> httpx2.Response:
         address = http_client.address(replace(self.url, rest=self.url.rest + path))
         request = self._client.build_request("GET" if body is None else "POST", address, json=body)
         retry = Retry(_BACKOFF)
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(attempts):
             if attempt:
                 retry.wait()
             try:
@@ -68,9 +68,9 @@ class Engine:
         raise self.unavailable(cause)
 
     @contextmanager
-    def reply(self, path: str, body: Any = None) -> Iterator[httpx2.Response]:
+    def reply(self, path: str, body: Any = None, retries: bool = True) -> Iterator[httpx2.Response]:
         try:
-            with self._in_flight, closing(self._open(path, body)) as reply:
+            with self._in_flight, closing(self._open(path, body, _ATTEMPTS if retries else 1)) as reply:
                 yield reply
         except (httpx2.HTTPError, json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
             raise self.unavailable(http_client.describe_error(error)) from None

@@ -4,16 +4,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from stillskip_kernels import int8
 
+from stillskip.config.answer_schema import AnswerSchema
 from stillskip.errors import DeviceFailed, EngineUnavailable, ModelError, RequestRefused
 from stillskip.llm.backends.base import CUT_SHORT, TOP_TOKENS
-from stillskip.llm.backends.decoder import Decoder, trunk_length
+from stillskip.llm.backends.decoder import Decoder, likeliest, trunk_length
 from stillskip.llm.backends.faults import on_device
 from stillskip.llm.backends.llama import is_plain_llama
 from stillskip.llm.backends.routing import BackendRequest
@@ -36,12 +37,12 @@ def _open_decoder(prompter: Prompter, device: torch.device, dtype: str) -> Decod
         wants_int8 = dtype == "int8" or (dtype == "auto" and family.hidden != _NEEDS_FLOAT32)
         in_int8 = wants_int8 and int8.available()
         return SmolDecoder(prompter, choose_precision(device, "int8", family, "float32").int8 if in_int8 else None)
-    from stillskip.llm.backends.transformers_decoder import TransformersDecoder
+    from stillskip.llm.backends.transformers_decoder import TransformersDecoder, WholeModelDecoder
 
     if dtype in ("auto", "int8"):
         half = device.type == "cuda" and native_bfloat16(device) and family.hidden != _NEEDS_FLOAT32
         dtype = "bfloat16" if half else "float32"
-    return TransformersDecoder(checkpoint, family, device, dtype)
+    return (TransformersDecoder if family.has_cache else WholeModelDecoder)(checkpoint, family, device, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +149,7 @@ class LocalBackend:
 
     def generate(self, records: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
         """Frames that wait are served between its tokens."""
-        greedy, said = self._decoder.greedy(self._prompt(records, question)), ""
+        greedy, said = self._decoder.continuation(self._prompt(records, question), likeliest), ""
         tokens: list[int] = []
         while (token := self._thread.submit(self._infer, greedy.__next__).result()) not in self._stops:
             if len(tokens) >= max_tokens:
@@ -159,6 +160,22 @@ class LocalBackend:
             if not (text := self.prompter.tokenizer.decode(tokens)).endswith("\ufffd"):
                 yield text[len(said) :]
                 said = text
+
+    @cached_property
+    def _grammar_tokenizer(self) -> Any:
+        from llguidance.hf import from_tokenizer
+
+        with self._tokenizing:
+            return from_tokenizer(self.prompter.tokenizer)
+
+    def generate_json(self, records: Sequence[Record], question: str, schema: AnswerSchema, max_tokens: int) -> Any:
+        from stillskip.llm.backends.constrained import Constraint, parsed
+
+        constraint = Constraint(self._grammar_tokenizer, schema, max_tokens)
+        tokens = self._decoder.continuation(self._prompt(records, question), constraint)
+        while not constraint.is_done:
+            self._thread.submit(self._infer, tokens.__next__).result()
+        return parsed(constraint.text)
 
 
 def open_local(request: BackendRequest) -> LocalBackend:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from stillskip_kernels.int8 import Kernel
 
-from stillskip.llm.backends.decoder import common_length, trunk_length
+from stillskip.llm.backends.decoder import Choose, common_length, trunk_length
 from stillskip.llm.backends.llama import Llama, Tree
 from stillskip.models.prompt import Prompt, Prompter
 from stillskip.models.smolvlm import FRAME_END, FRAME_START
@@ -54,9 +54,9 @@ class SmolDecoder:
     def ends(self, groups: Sequence[Sequence[Prompt]]) -> torch.Tensor:
         return self._llama.run([self._tree(group, trunk_length(group)) for group in groups])[0]
 
-    def greedy(self, prompt: Prompt) -> Iterator[int]:
+    def continuation(self, prompt: Prompt, choose: Choose) -> Iterator[int]:
         tree = self._tree([prompt], len(prompt.input_ids))
         while True:
             log_probabilities, past = self._llama.run([tree])
-            yield (token := int(log_probabilities.argmax()))
+            yield (token := choose(log_probabilities[0]))
             tree = Tree(past, self._llama.embed([token]))

@@ -35,7 +35,7 @@ def _spelt_out(interpreter: Interpreter, condition: Condition) -> tuple[list[Con
 
 def understood(interpreter: Interpreter, watch: Watch) -> Watch:
     """One that is understood already comes back as it is. Raises what `Interpreter.meaning` does."""
-    if watch.choices:
+    if watch.reports_values:
         return watch
     (own, *members), least_s = _spelt_out(interpreter, watch) if watch.has_own_question else ([watch], None)
     also: list[str | Condition] = list(members)
@@ -47,7 +47,7 @@ def understood(interpreter: Interpreter, watch: Watch) -> Watch:
 
 def understood_settings(interpreter: Interpreter, values: Table) -> Table:
     """The settings that understanding changes, of a watch that has these."""
-    asking = ("question", "preset", "zone", "choices", *UNDERSTOOD)
+    asking = ("question", "preset", "zone", "choices", "schema", *UNDERSTOOD)
     given = validate(Watch, {key: values[key] for key in asking if values.get(key) is not None})
     before, after = given.rules, understood(interpreter, given).rules
     return {key: after.get(key) for key in UNDERSTOOD if after.get(key) != before.get(key)}

@@ -1,4 +1,4 @@
-"""Where alerts go. A sink is one file with a `Sink`, and one line in `registry.SINKS`."""
+"""Where alerts go. A sink is one file with a `Sink`, and an entry point in `stillskip.sinks`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,6 +1,5 @@
 """The registry of sinks: which one serves an address, and sending each a test."""
 
-import pkgutil
 import time
 import uuid
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from pydantic import SecretStr
 
 from stillskip.config import Config, Settings, Watch
+from stillskip.entry_points import SINKS
 from stillskip.errors import ConfigError
 from stillskip.notify.sinks import ALERTS, Failure, Notification, Sink
 from stillskip.notify.sinks.webhook import WebhookSink
@@ -23,13 +23,6 @@ from stillskip.watch.verification import Judge
 
 if TYPE_CHECKING:
     from stillskip.notify.sinks.mqtt import Broker
-
-
-SINKS = {
-    ("http://", "https://"): "stillskip.notify.sinks.webhook:WebhookSink",
-    ("",): "stillskip.notify.sinks.apprise:AppriseSink",
-}
-"""By how an address begins; the first match wins. Each is imported when it is used, and called with the address."""
 
 
 class UnusableSink:
@@ -66,9 +59,7 @@ class SinkFactory:
             return _sinks_at(address)
         if self.broker is None:
             return [UnusableSink(address, "a sink is mqtt, but the setting mqtt names no broker")]
-        from stillskip.notify.sinks.mqtt import MqttSink
-
-        return [MqttSink(self.broker)]
+        return [SINKS.load("mqtt")(self.broker)]
 
     def all_at(self, addresses: Sequence[SecretStr]) -> list[Sink]:
         return [sink for address in addresses for sink in self.at(address.get_secret_value())]
@@ -89,8 +80,10 @@ class SinkFactory:
 
 @lru_cache(4096)
 def _sinks_at(address: str) -> list[Sink]:
+    """Apprise has every scheme that nothing else is registered for. `mqtt://` is one: ours is the bare word."""
+    scheme = address.partition("://")[0].lower()
     try:
-        sink = pkgutil.resolve_name(next(name for starts, name in SINKS.items() if address.startswith(starts)))(address)
+        sink = SINKS.load(scheme if scheme in SINKS.names and scheme != "mqtt" else "apprise")(address)
     except ConfigError as error:
         return [UnusableSink(address, str(error))]
     return list(sink.targets()) if hasattr(sink, "targets") else [sink]

@@ -1,4 +1,4 @@
-"""A batch of cells from several cameras, and the runner that takes it through the tower in plain torch."""
+"""A batch of cells from several cameras, and the runners that take it through the tower in plain torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import torch
 from stillskip_kernels import x86
 from stillskip_kernels.attention import PackedAttention, Part, Span, rotate
 
-from stillskip.models.tower import COLUMNS, PATCH_ROW, SLOT, TABLE_ROW, WINDOW_END, WINDOW_START, Grid, Tower
+from stillskip.models.tower import COLUMNS, PATCH_ROW, SLOT, TABLE_ROW, WINDOW_END, WINDOW_START, AnyTower, Grid, Tower
 
 
 @dataclass
@@ -68,6 +68,30 @@ class Runner(Protocol):
         """What the tower gives for the whole batch, valid until the next call."""
 
 
+def _end_to_end(jobs: Sequence[CellJob]) -> BatchLayout:
+    *starts, patches = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()
+    return BatchLayout(jobs, starts, patches, np.zeros(0, np.int64))
+
+
+class WholeStepRunner:
+    """A `Runner` for a tower without a cache, which needs nothing but pixels."""
+
+    def __init__(self, tower: AnyTower) -> None:
+        self._tower = tower
+        self.batch_patches = 4096 if tower.precision.device.type == "cuda" else 256
+
+    def cost(self, patches: int) -> int:
+        return patches
+
+    def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
+        return _end_to_end(jobs)
+
+    def __call__(
+        self, layout: BatchLayout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor
+    ) -> torch.Tensor:
+        return self._tower(pixels)
+
+
 class TorchRunner:
     """A `Runner` that calls attention once for each camera, unless there is a C kernel for it."""
 
@@ -83,8 +107,7 @@ class TorchRunner:
         return patches + self._tower.register_patches
 
     def lay_out(self, jobs: Sequence[CellJob]) -> BatchLayout:
-        *starts, patches = np.cumsum([0, *(len(job.patches) for job in jobs)]).tolist()
-        return BatchLayout(jobs, starts, patches, np.zeros(0, np.int64))
+        return _end_to_end(jobs)
 
     def __call__(
         self, layout: BatchLayout, pixels: torch.Tensor, patches: torch.Tensor, tables: torch.Tensor

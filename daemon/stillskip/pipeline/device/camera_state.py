@@ -138,7 +138,7 @@ class CameraState:
             chosen = self._choose(step, track)
             patches = chosen if track.ledger else None
             return Update(track, picture, np.flatnonzero(chosen.any(1)), patches, step.change.drift)
-        if step.rules.reuse and not track.cached:
+        if step.rules.reuse and self._encoder.family.has_cache and not track.cached:
             self._ask_for_cache(track)
         return Update(track, picture, np.arange(track.grid.cells))
 

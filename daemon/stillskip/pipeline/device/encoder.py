@@ -13,7 +13,7 @@ from stillskip_kernels.quantise import quantise_rows
 from stillskip.models import Checkpoint, family_of, precision
 from stillskip.models.calibration import load_tower
 from stillskip.models.cells import cell_shape
-from stillskip.models.tower import COLUMNS, Grid
+from stillskip.models.tower import COLUMNS, Grid, Tower
 from stillskip.pipeline.device.batch import BatchLayout, CellJob
 from stillskip.pipeline.device.caches import Cache
 from stillskip.pipeline.device.memory import DeviceMemory, decoder_bytes
@@ -126,7 +126,8 @@ class Encoder:
     def _warm_up(self) -> None:
         """A GPU runs a dense step, so that it holds what one needs. A CPU keeps nothing, and one cell proves it."""
         family = self.family
-        width, height = family.frame_size(512, 512, 2, None) if self.device.type == "cuda" else (family.cell,) * 2
+        is_dense = self.device.type == "cuda" or not family.has_cache
+        width, height = family.frame_size(512, 512, 2, None) if is_dense else (family.cell,) * 2
         track = self.track((height // family.cell, width // family.cell))
         update = Update(track, np.zeros(cell_shape(family, (width, height)), np.uint8), np.arange(track.grid.cells))
         spare = np.array([SPARE_ROW])
@@ -149,7 +150,7 @@ class Encoder:
         """`shape` is in cells. Call `release` when done with it."""
         grid = self._grids.get(shape) or self._grids.setdefault(shape, self.tower.grid(*shape))
         track = Track(grid, ledger=PatchLedger(grid.cells, self.tower.per_cell) if self.family.by_patch else None)
-        if reuse:
+        if reuse and self.family.has_cache:
             self.give_cache(track)
         return track
 
@@ -188,7 +189,7 @@ class Encoder:
         return [_spread(written, layout, 1), _joined(read)]
 
     def _rows_from(self, outputs: torch.Tensor, written: Selection, read: Selection) -> torch.Tensor:
-        assert self.memory.outputs is not None
+        assert self.memory.outputs is not None and isinstance(self.tower, Tower)
         storage = self.memory.outputs.storage
         storage.write(written, outputs)
         cells = torch.empty(len(read.places), storage.width, dtype=storage.dtype, device=self.device)

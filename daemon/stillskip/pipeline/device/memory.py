@@ -11,7 +11,7 @@ import torch
 from stillskip_kernels.chunks import ChunkedRows
 
 from stillskip.models.precision import free_memory
-from stillskip.models.tower import Tower
+from stillskip.models.tower import AnyTower
 from stillskip.pipeline.device.caches import Cache, CachePool
 from stillskip.pipeline.device.rows import RowPool
 from stillskip.runtime import log
@@ -31,7 +31,7 @@ def decoder_bytes(device: torch.device) -> int:
 class DeviceMemory:
     """The pools of rows and of caches, under one budget. A shortage lowers it until the memory is free again."""
 
-    def __init__(self, tower: Tower, row_dtype: torch.dtype, limit_bytes: int | None) -> None:
+    def __init__(self, tower: AnyTower, row_dtype: torch.dtype, limit_bytes: int | None) -> None:
         """There are no caches before `open_budget`."""
         device = tower.precision.device
         self._device, self._given_bytes = device, limit_bytes

@@ -3,14 +3,16 @@
 import torch
 from stillskip_kernels.dispatch import describe_failure, triton_problem, wants_triton
 
-from stillskip.models.tower import Tower
-from stillskip.pipeline.device.batch import Runner, TorchRunner
+from stillskip.models.tower import AnyTower, Tower
+from stillskip.pipeline.device.batch import Runner, TorchRunner, WholeStepRunner
 from stillskip.runtime import log
 
 _LEAST_CAPABILITY = 8  # before Ampere, Triton compiles our attention without tensor cores, and torch's is the faster
 
 
-def choose_runner(tower: Tower) -> Runner:
+def choose_runner(tower: AnyTower) -> Runner:
+    if not isinstance(tower, Tower):
+        return WholeStepRunner(tower)
     device = tower.precision.device
     if not wants_triton(device) or tower.precision.int8:
         return TorchRunner(tower)

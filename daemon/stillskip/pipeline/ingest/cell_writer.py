@@ -46,8 +46,8 @@ class CellWriter:
         cells = step.change.recompute
         if (epoch := step.stamps[0].epoch) != self._epoch:  # it may be another stream
             self._epoch, self._layout, self._last = epoch, (), None
-        # With a drift, the device may refresh any patch.
-        if self._last is None or privacy != self._last_privacy or step.change.drift:
+        may_encode_any = step.change.drift or not self._family.has_cache
+        if self._last is None or privacy != self._last_privacy or may_encode_any:
             cells = np.ones_like(cells)
         frames = [self._pixels(picture, cells, list(privacy)) for picture in step.pictures]
         if cells.all():

@@ -1,13 +1,12 @@
 """Finds a camera's source, and runs it again and again until told to stop. No source retries by itself."""
 
-import pkgutil
 import time
 from collections.abc import Callable, Sequence
 
 from pydantic import SecretStr
 
 from stillskip.config import Camera
-from stillskip.config.sources import SOURCES
+from stillskip.entry_points import SOURCES
 from stillskip.errors import CameraUnfit, LoginRefused, StillskipError
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.nvdec import NvdecFailed, WantsNvdec
@@ -78,5 +77,5 @@ def source_for(
     camera: Camera, ice_servers: Sequence[SecretStr], on_session_over: Callable[[str], None] = lambda session: None
 ) -> Source:
     """Call it on the event loop. A source is a function, or a class if it has a WebRTC session to keep."""
-    source = pkgutil.resolve_name(SOURCES[camera.kind])
+    source = SOURCES.load(camera.kind)
     return source(ice_servers, on_session_over) if isinstance(source, type) else source

@@ -45,8 +45,8 @@ class Teacher:
         self.incidents, self._reader, self.camera = incidents, reader, camera
         watches = watches_of(incidents, reader, camera)
         self.watch = watch_named(watches, name, camera, reader)
-        if self.watch.choices:
-            raise ConfigError("a watch with choices raises nothing, and so cannot learn from marks")
+        if self.watch.reports_values:
+            raise ConfigError("a watch with choices or a schema raises nothing, and so cannot learn from marks")
         self.criteria = criteria_of(interpreter, self.watch, list(watches.values()))
         self.source = zone_camera(camera, self.watch.zone)
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from stillskip.config import Condition, Watch
+from stillskip.config.answer_schema import AnswerSchema
 from stillskip.config.checks import named_in_all
 from stillskip.config.watch import PRESETS
 from stillskip.errors import ConfigError, ModelError, QuestionRefused
 from stillskip.incidents.marks import Topic
-from stillskip.llm.scoring import Question
+from stillskip.llm.readings import Question
+from stillskip.llm.structured import Form
 from stillskip.llm.understanding import Interpreter, understood
 from stillskip.records.scores import scores_stream
 
@@ -75,8 +77,19 @@ def _criterion(condition: Condition, zone: str | None) -> Criterion:
     return Criterion(Question(condition.plain_question), condition.negate, condition.zone or zone, condition.threshold)
 
 
+def _of_schema(interpreter: Interpreter | None, watch: Watch, schema: AnswerSchema) -> Criteria:
+    try:
+        form, problem = Form.of(interpreter, watch.question, schema), None
+    except QuestionRefused as error:
+        form, problem = Form.of(None, watch.question, schema), str(error)
+    own = Criterion(Question(watch.question, form=form), False, watch.zone, None)
+    return Criteria(watch, watch.least_s, (own,), problem)
+
+
 def _without_members(interpreter: Interpreter | None, watch: Watch) -> Criteria:
     """Without the other watches that it names."""
+    if watch.answer_schema:
+        return _of_schema(interpreter, watch, watch.answer_schema)
     problem = None
     try:
         plain = understood(interpreter, watch) if interpreter else watch

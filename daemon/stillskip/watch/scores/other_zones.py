@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from stillskip.config import zone_camera
 from stillskip.errors import EngineUnavailable, RecordError
-from stillskip.llm.scoring import Question
+from stillskip.llm.readings import Question
 from stillskip.records import Reader, Record, step_shown_at
 from stillskip.units import NS
 from stillskip.watch.frame_selection import NEAR

@@ -7,9 +7,10 @@ from stillskip.config import RAISE_AT, Watch
 from stillskip.incidents import Scene
 from stillskip.incidents.marks import Mark, Taught
 from stillskip.incidents.scenes import ALIKE
-from stillskip.llm.scoring import Question, is_small, logit, probability
+from stillskip.llm.readings import Question
+from stillskip.llm.scoring import CLEAR_SHARE, is_small, logit, of_condition, probability
 from stillskip.records import Reading, Record
-from stillskip.watch.alert_state import CLEAR_SHARE, digest
+from stillskip.watch.alert_state import digest
 from stillskip.watch.scores.criteria import Criteria, Criterion, criteria_of
 from stillskip.watch.steps import TokenFrame, WatchedStep
 
@@ -28,11 +29,6 @@ class Scored(NamedTuple):
     reading: Reading | None
     scorer: str
     unwatched: str | None = None  # why it has no reading, where its own frame is not the cause
-
-
-def negated(score: float) -> float:
-    """It reaches the default threshold just where the score would clear an alert, and clears where that would raise."""
-    return probability(logit(RAISE_AT) + logit(RAISE_AT * CLEAR_SHARE) - logit(score))
 
 
 def is_known_to_be_wrong(criteria: Criteria, marks: Sequence[Mark], scene: Scene, score: float) -> bool:
@@ -102,10 +98,9 @@ class WatchScorer:
         marks = self._taught().marks_on(criteria.topic)
         return bool(marks) and is_known_to_be_wrong(criteria, marks, self.scene(picture), score)
 
-    def _of_part(self, watch: Watch, part: Criterion, picture: TokenFrame, score: float, is_blind: bool) -> float:
+    def _of_part(self, watch: Watch, part: Criterion, picture: TokenFrame, score: float, blind: str | None) -> float:
         """On the watch's own scale, where the part's threshold lies at the watch's."""
-        if part.negate:  # that nobody can be seen in a black picture says nothing
-            score = 0.0 if is_blind else negated(score)
+        score = of_condition(score, part.negate, blind)
         if part.member and self._is_quieted(part.member, picture, score):
             return 0.0
         own_threshold = self._threshold(part.member, part.threshold, picture.record)
@@ -126,7 +121,7 @@ class WatchScorer:
             reading = (readings if is_own else picture.readings)[part.question]
             if not isinstance(reading, float):
                 return Scored(reading, name)
-            scores.append(self._of_part(watch, part, picture, reading, step.blind in ("black", "covered")))
+            scores.append(self._of_part(watch, part, picture, reading, step.blind))
         return Scored(min(scores), name) if scores else Scored(None, name, "question")
 
     def score(self, watch: Watch, step: WatchedStep, readings: Readings, known: Reading | None) -> Scored:

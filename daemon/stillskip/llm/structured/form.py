@@ -1,0 +1,158 @@
+"""Turns a question and its schema into one plain question for each field, which is how a small model is asked."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from stillskip.config.answer_schema import AnswerSchema, Node
+from stillskip.config.watch import PRESETS
+from stillskip.errors import ModelError, QuestionRefused
+from stillskip.llm.choices import any_of
+from stillskip.llm.understanding import Interpreter
+from stillskip.llm.understanding.phrasebook import PlainForm
+
+Conditions = tuple[PlainForm, ...]
+Kind = Literal["yes_no", "checklist", "choice", "count", "text", "other"]
+
+_ANSWERS_THE_QUESTION = {"", "answer", "result", "response", "value", "present", "detected", "visible", "count"}
+_FILLER = r"\b(is|are|has|have|any|there|present|visible|detected|seen|in view)\b"
+_COUNT = r"\b((the )?(total )?(number|count|num|n) of|number|count|num|total)\b"
+_WHETHER = r"^\s*(true (if|when)|whether( or not)?|if)\s+"
+_GENERAL = {"description", "summary", "caption", "scene", "reason", "explanation", "notes", "details", "activity"}
+_IS_YES_OR_NO = re.compile(r"\s*(is|are|was|were|has|have|does|do|did|can)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value of an answer, and how it is asked for."""
+
+    path: tuple[str, ...]
+    kind: Kind
+    question: str
+    schema: AnswerSchema  # of this value alone
+    options: tuple[Any, ...] = ()  # of a choice or a checklist
+    checks: tuple[Conditions, ...] = ()  # a yes/no's; one for each option of a checklist; for a count, if there are any
+
+
+def _words(name: str) -> str:
+    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split())
+
+
+def _without(pattern: str, text: str) -> str:
+    return " ".join(re.sub(pattern, " ", text, flags=re.IGNORECASE).split()).rstrip(".")
+
+
+def _without_null(node: Any) -> Node:
+    if not isinstance(node, dict):
+        return {}
+    others = [each for each in node.get("anyOf", ()) if each != {"type": "null"}]
+    if len(others) == 1 and isinstance(others[0], dict):
+        return others[0] | {key: value for key, value in node.items() if key != "anyOf"}
+    kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
+    return node | {"type": next((kind for kind in kinds if kind != "null"), None)}
+
+
+def _leaves(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if properties := _without_null(node).get("properties"):
+        for name, each in properties.items():
+            yield from _leaves(each, (*path, name)) if each is not False else ()
+    elif not path and _without_null(node)["type"] in ("object", None) and node.keys().isdisjoint({"enum", "const"}):
+        yield ("answer",), {"type": "string"}  # any JSON will do
+    else:
+        yield path, node
+
+
+def _options(node: Any) -> tuple[Any, ...]:
+    listed = node.get("enum", ()) if isinstance(node, dict) else ()
+    return tuple(each for each in listed if type(each) in (str, int) and str(each).strip())
+
+
+def _kind(node: Node, asked: str) -> Kind:
+    if _options(node):
+        return "choice"
+    if "const" in node or "enum" in node:
+        return "other"
+    if node.get("type") == "array" and _options(node.get("items")):
+        return "checklist"
+    if node.get("type") == "integer" or (node.get("type") == "number" and re.search(_COUNT, asked, re.IGNORECASE)):
+        return "count"
+    return "yes_no" if node.get("type") == "boolean" else "text" if node.get("type") == "string" else "other"
+
+
+def _yes_or_no(phrase: str) -> str:
+    """Of a name such as `has_person`, or of a description."""
+    if _IS_YES_OR_NO.match(phrase) and phrase.endswith("?"):
+        return phrase
+    thing = _without(_FILLER, statement := _without(_WHETHER, phrase))
+    if preset := PRESETS.get(thing.lower().replace(" ", "_")):
+        return preset
+    return f"Is there any {thing}?" if len(thing.split()) == 1 else statement
+
+
+def _question(kind: Kind, phrase: str) -> str:
+    if kind == "yes_no":
+        return _yes_or_no(phrase)
+    if phrase.endswith("?"):
+        return phrase
+    if kind == "count":
+        return f"How many {_without(_FILLER, _without(_COUNT + '|^how many', phrase))} are there?"
+    if kind == "text" and not _GENERAL.isdisjoint(_words(phrase).split()):
+        return "Describe what is happening."
+    return f"What is the {_without('^(the|an?) ', phrase)}?"
+
+
+def _conditions(interpreter: Interpreter | None, question: str) -> Conditions:
+    try:
+        return interpreter.meaning(question).conditions if interpreter else (PlainForm(question),)
+    except ModelError:  # as for a watch, it is then asked as it is written
+        return (PlainForm(question),)
+
+
+def _field(interpreter: Interpreter | None, schema: AnswerSchema, path: tuple[str, ...], phrase: str) -> Field:
+    node = _without_null(schema.expanded)
+    kind = _kind(node, phrase)
+    question, options = _question(kind, phrase), _options(node.get("items") if kind == "checklist" else node)
+    checked = {
+        "yes_no": [question],
+        "checklist": [_yes_or_no(_words(str(each))) for each in options],
+        "count": list(filter(None, [any_of(question)])),
+    }
+    checks = tuple(_conditions(interpreter, each) for each in checked.get(kind, ()))
+    return Field(path, kind, question, schema, options, checks)
+
+
+def _phrase(question: str, path: tuple[str, ...], node: Node, is_alone: bool) -> str:
+    """What a field is about: its description, or else the question if it answers that, or else its name."""
+    if isinstance(description := node.get("description"), str) and description.strip() and path:
+        return description.strip()
+    name = _words(path[-1]) if path else ""
+    if name in _ANSWERS_THE_QUESTION:
+        return _words(path[-2]) if len(path) > 1 else question
+    suits = {"boolean": _IS_YES_OR_NO.match(question), "integer": any_of(question)}.get(node.get("type", ""))
+    return question if is_alone and suits else name
+
+
+@dataclass(frozen=True)
+class Form:
+    """A question with the schema of its answer."""
+
+    question: str
+    schema: AnswerSchema
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def of(cls, interpreter: Interpreter | None, question: str, schema: AnswerSchema) -> Self:
+        """Raises `QuestionRefused` for a field that no picture shows. Without an interpreter, none is reworded."""
+        leaves, fields = list(_leaves(schema.expanded)), []
+        for path, node in leaves:
+            phrase = _phrase(question, path, _without_null(node), is_alone=len(leaves) == 1)
+            try:
+                fields.append(_field(interpreter, schema.part(node), path, phrase))
+            except QuestionRefused as error:
+                raise QuestionRefused(f"the field {'.'.join(path)[:80]!r}: {error}", error.kind) from None
+        return cls(question, schema, tuple(fields))
+
+    @property
+    def yes_no_questions(self) -> list[str]:
+        return list(dict.fromkeys(each.looks_for for field in self.fields for check in field.checks for each in check))

@@ -1,0 +1,1 @@
+"""A plug-in for vLLM's encoder cache that reads records from Redis, so that a request need only name them."""
