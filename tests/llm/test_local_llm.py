@@ -10,6 +10,7 @@ from rig.made import camera, make_record, player
 from stillskip.bench import scenes
 from stillskip.llm import readings, scoring
 from stillskip.llm.backends.base import CUT_SHORT
+from stillskip.llm.backends.decoder import likeliest
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.transformers_decoder import TransformersDecoder
 from stillskip.models import Checkpoint
@@ -36,7 +37,10 @@ def test_one_pass_over_many_frames_and_questions_gives_what_each_gives_alone(tin
     alone = [stock._log_probabilities(stock._in_turn([prompt])[0]) for group in groups for prompt in group]
     ours = LocalBackend(checkpoint, "cpu", "float32")._decoder
     torch.testing.assert_close(ours.ends(groups), torch.stack(alone), atol=1e-4, rtol=0)
-    tokens = [[next(greedy) for _ in range(6)] for greedy in (each.greedy(groups[0][0]) for each in (ours, stock))]
+    tokens = [
+        [next(greedy) for _ in range(6)]
+        for greedy in (each.continuation(groups[0][0], likeliest) for each in (ours, stock))
+    ]
     assert tokens[0] == tokens[1]
 
 

@@ -1,13 +1,15 @@
 """The command that puts a question to an LLM."""
 
 import itertools
+import json
+import sys
 from typing import Annotated, Any
 
 import typer
 
 from stillskip import limits
 from stillskip.cli import options
-from stillskip.cli.common import configure, printable, report, settings_among
+from stillskip.cli.common import configure, printable, read_schema, report, settings_among
 from stillskip.errors import ConfigError
 from stillskip.fleet.store import fleet_for_masks
 from stillskip.units import format_time, iso_time, parse_range
@@ -36,6 +38,7 @@ def ask(
     as_json: options.Json = False,
     archive: options.ArchivePlace = None,
     fleet: options.FleetName = None,
+    schema: options.Schema = None,
 ) -> None:
     """Answer a question about a time range, by default all that is stored. A running worker does the work."""
     loaded = configure(config, settings_among(locals()), quiet=True)
@@ -43,22 +46,29 @@ def ask(
         raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
+    wanted: dict[str, Any] = {"question": question, "budget": budget, "max_tokens": max_tokens}
+    wanted |= {"schema": read_schema(schema).text} if schema is not None else {}
     from stillskip.llm.questions import QuestionClient, open_reader
 
     # Whoever names a model or an engine wants that one, and not a worker's.
     only_here = any((model, engine, engine_model, device, dtype))
     questions = QuestionClient(fleet_for_masks(loaded), open_reader(loaded.settings, may_lack_redis=True), only_here)
-    span: dict[str, Any] = {"since_ns": since_ns, "until_ns": until_ns}
-    pieces = questions.put("ask", cameras=cameras, question=question, budget=budget, max_tokens=max_tokens, **span)
+    pieces = questions.put("ask", cameras=cameras, since_ns=since_ns, until_ns=until_ns, **wanted)
     for (kind, about, start, end, _), paragraph in itertools.groupby(pieces, _paragraph_of):
         if as_json:
             parts = list(paragraph)
             moments = [{"camera": name, "time_ns": at, "time": iso_time(at)} for name, at in parts[0]["moments"]]
             values = {"type": kind, "camera": about, "since_ns": start, "until_ns": end}
-            report(True, values | {"text": "".join(part["text"] for part in parts).strip(), "moments": moments})
+            said = "".join(part["text"] for part in parts).strip()
+            parsed = {"answer": json.loads(said)} if schema and kind == "answer" else {}
+            report(True, values | {"text": said, "moments": moments} | parsed)
             continue
+        if schema and kind == "answer":  # alone on the standard output, for a program to read
+            print(printable(next(paragraph)["text"]))
+            continue
+        stream = sys.stderr if schema else sys.stdout
         first, final, place = format_time(start), format_time(end), f" {about}" if about and len(cameras) != 1 else ""
-        print(printable(f"[{first} to {final.removeprefix(first[:11])}]{place} {kind}:"), end="")
+        print(printable(f"[{first} to {final.removeprefix(first[:11])}]{place} {kind}:"), end="", file=stream)
         for n, piece in enumerate(paragraph):
-            print(printable(piece["text"] if n else f" {piece['text'].lstrip()}"), end="", flush=True)
-        print()
+            print(printable(piece["text"] if n else f" {piece['text'].lstrip()}"), end="", flush=True, file=stream)
+        print(file=stream)

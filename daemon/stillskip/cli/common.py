@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from stillskip import limits
 from stillskip.config import Config, Settings, load
+from stillskip.config.answer_schema import AnswerSchema
+from stillskip.errors import ConfigError
 from stillskip.runtime import logs
 
 _PRINTING = threading.Lock()  # `print` writes a line and its end separately, and a worker's threads all report
@@ -29,6 +32,17 @@ def settings_among(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]
 
 def redis_url(flag: str | None, path: Path | None) -> str:
     return load(path, {"redis": flag}).settings.redis_url()
+
+
+def read_schema(given: str) -> AnswerSchema:
+    """A file's name, or JSON."""
+    if given.lstrip().startswith("{"):
+        return AnswerSchema.of(given)
+    try:
+        with Path(given).expanduser().open("rb") as file:
+            return AnswerSchema.of(file.read(limits.REQUEST_BYTES + 1))
+    except OSError as error:
+        raise ConfigError(f"cannot read the schema {given[:200]}: {error.strerror}") from None
 
 
 def printable(line: str) -> str:

@@ -42,3 +42,4 @@ Sources = Annotated[
 ]
 StateDir = Annotated[str | None, text("Holds the spool, the API's token and the cameras.", "FOLDER")]
 HealthHttp = Annotated[str | None, text("Serve health checks and metrics here. Default: off.", "HOST:PORT")]
+Schema = Annotated[str | None, text("Answer in JSON that fits this JSON Schema: a file, or the JSON itself.", "FILE")]

@@ -1,6 +1,8 @@
 """Commands for watches: running them, and tuning them."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +10,7 @@ import typer
 
 from stillskip import limits
 from stillskip.cli import options
-from stillskip.cli.common import configure, report, settings_among
+from stillskip.cli.common import configure, read_schema, report, settings_among
 from stillskip.cli.options import text
 from stillskip.config import Watch
 from stillskip.config.fields import validate
@@ -43,6 +45,8 @@ def _conditions(negate: bool, also: list[str] | None) -> dict[str, Any]:
 def _watches(questions: list[str] | None, presets: list[str] | None, given: dict[str, Any]) -> list[Any]:
     chosen = {key: value.split(",") if key == "choices" else value for key, value in given.items() if value is not None}
     asked = [{"question": question} for question in questions or ()] + [{"preset": preset} for preset in presets or ()]
+    if "schema" in chosen:
+        chosen["schema"], asked = read_schema(chosen["schema"]).as_given, asked or [{}]
     if chosen and not asked:
         flag = next(iter(chosen)).replace("all", "and").replace("_", "-")
         raise ConfigError(f"--{flag} goes with a QUESTION; a standing question has its own in the file")
@@ -86,6 +90,7 @@ def watch(
     zone: Zone = None,
     schedule: Annotated[str | None, text("Such as 'Mon-Fri 22:00-06:00 Europe/London'.", "TEXT")] = None,
     choices: Choices = None,
+    schema: options.Schema = None,
     looks_for: LooksFor = None,
     negate: Negate = False,
     also: And = None,
@@ -114,9 +119,11 @@ def watch(
         "zone": zone,
     }
     chosen |= {"threshold": threshold, "cooldown": cooldown, "for": least, "schedule": schedule, "choices": choices}
-    watches = _watches(questions, preset, chosen | {"looks_for": looks_for} | _conditions(negate, also))
+    watches = _watches(
+        questions, preset, chosen | {"looks_for": looks_for, "schema": schema} | _conditions(negate, also)
+    )
     if watches and camera is None:
-        raise ConfigError("--preset goes with a CAMERA")
+        raise ConfigError("--preset and --schema go with a CAMERA")
     with Service() as service:  # it catches SIGHUP during the slow imports too
         from stillskip.watch.plan import WatchRequest
         from stillskip.worker.process import run_worker
@@ -135,6 +142,8 @@ def scores(
     least: For = None,
     zone: Zone = None,
     choices: Choices = None,
+    schema: options.Schema = None,
+    by_hour: Annotated[bool, typer.Option("--by-hour", help="Sum its answers up for each hour.")] = False,
     negate: Negate = False,
     also: And = None,
     last: options.Last = None,
@@ -147,6 +156,7 @@ def scores(
 ) -> None:
     """Show a watch's scores over time, or try another threshold on them. No model is loaded."""
     chosen = {"threshold": threshold, "cooldown": cooldown, "for": least, "zone": zone, "choices": choices}
+    chosen["schema"] = schema
     if len(watches := _watches([question] if question else [], preset, chosen | _conditions(negate, also))) != 1:
         raise ConfigError("give one QUESTION or --preset")
     loaded = configure(config, {"redis": redis, "fleet": fleet}, quiet=True)
@@ -154,19 +164,26 @@ def scores(
     from stillskip.archive.library import Library
     from stillskip.watch.alert_state import alerts_of
     from stillskip.watch.known import as_known
+    from stillskip.watch.scores.hourly import hourly
 
     library = Library.open(loaded)
     asked = as_known(library.incidents, library.reader, limits.check_name(camera), watches[0])
     spans = library.reader.scores(camera, **asked.scored_as, since=since_ns, until=until_ns)
     if not spans:
         raise StillskipError(f"no scores of that question are stored for camera {camera} in that time; run watch first")
+    lesson = library.incidents.taught(camera).lesson_for(scores_stream(**asked.scored_as), asked.threshold)
+    learned = lesson.threshold if lesson and not threshold else None
+    if by_hour:
+        for hour in hourly(asked, spans, learned):
+            report(as_json, {"camera": camera} | asdict(hour), f"{format_time(hour.since_ns)[:16]}  {hour.in_words()}")
+        return
     if threshold or cooldown or least:
-        lesson = library.incidents.taught(camera).lesson_for(scores_stream(**asked.scored_as), asked.threshold)
-        for note in alerts_of(camera, asked, spans, lesson.threshold if lesson and not threshold else None):
+        for note in alerts_of(camera, asked, spans, learned):
             _show(note, as_json)
         return
     for span in spans:
         reading = {"value" if isinstance(span.reading, str) else "score": span.reading}
+        reading |= {"answer": json.loads(str(span.reading))} if asked.answer_schema else {}
         values = {"camera": camera, "time_ns": span.time_ns, "until_ns": span.until_ns, "pts": span.pts} | reading
         report(as_json, values, f"{format_time(span.time_ns)} to {format_time(span.until_ns)[11:]}  {span.reading}")
 

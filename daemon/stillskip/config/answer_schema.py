@@ -111,10 +111,10 @@ class AnswerSchema:
         """From a table, or from its JSON."""
         if isinstance(given, cls):
             return given
-        if isinstance(given, str) and len(given) > limits.REQUEST_BYTES:  # with room for indentation
+        if isinstance(given, str | bytes) and len(given) > limits.REQUEST_BYTES:  # with room for indentation
             raise ConfigError(_TOO_LARGE)
         try:
-            root = json.loads(given) if isinstance(given, str) else given
+            root = json.loads(given) if isinstance(given, str | bytes) else given
         except RecursionError:
             raise ConfigError(_TOO_DEEP) from None
         except ValueError as error:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from stillskip import limits
 from stillskip.config import Settings, validate
 from stillskip.config.fields import Model
 from stillskip.errors import StaleRevision
@@ -57,9 +58,11 @@ def named_camera(request: web.Request) -> tuple[str, str | None]:
 
 async def json_body(request: web.Request) -> dict[str, Any]:
     try:
-        body = await request.json()
-    except (ValueError, LookupError, RecursionError):
-        body = None
+        is_too_deep = limits.is_nested_too_deep(body := await request.json())
+    except (ValueError, LookupError, RecursionError) as error:
+        body, is_too_deep = None, isinstance(error, RecursionError)
+    if is_too_deep:
+        raise HttpError(400, f"the body is nested deeper than the limit of {limits.NESTING} levels")
     if not isinstance(body, dict):
         raise HttpError(400, "the body must be a JSON object")
     request[BODY] = dict(body)

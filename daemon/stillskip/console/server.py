@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -17,6 +18,7 @@ from stillskip.console.openapi import description
 from stillskip.console.routes import (
     camera_setup,
     cameras,
+    chat,
     history,
     incidents,
     learning,
@@ -27,17 +29,18 @@ from stillskip.console.routes import (
     users,
     watches,
 )
+from stillskip.console.routes.chat_protocol import error_body
 from stillskip.console.routes.history_common import LIBRARY
 from stillskip.llm.understanding import Interpreter
 from stillskip.notify.health.store import stored_troubles
 from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.runtime import SingleFlight
 from stillskip.runtime.health import health_routes
-from stillskip.runtime.http_server import guarded_app
+from stillskip.runtime.http_server import HttpError, guarded_app, plain_error
 from stillskip.runtime.logs import log
 
 ROUTES = [module.routes for module in (cameras, watches, tuning, learning, camera_setup, history, incidents)]
-ROUTES += [module.routes for module in (questions, overview, users, status)]
+ROUTES += [module.routes for module in (questions, chat, overview, users, status)]
 _FOLLOW_FIRST = ("/api/cameras", "/api/users", "/api/session", "/api/probe", "/whip/")
 
 
@@ -48,11 +51,17 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.path.startswith(_FOLLOW_FIRST) and not request.path.endswith(".jpg"):
         await request.app[CONTEXT].cluster.refresh()  # first: users are stored there too
     request.app[ACCESS].check(request)
+    if (unrouted := request.match_info.http_exception) and request.path.startswith(chat.PREFIX):
+        raise HttpError(unrouted.status, "there are only POST /v1/chat/completions and GET /v1/models")
     by = visitor_name(request) if is_change(request) else None  # now: the change may be to that very user
     reply = await handler(request)
     if by and reply.status < 400:
         note_change(request, by, request.app[ACCESS].address(request), request.get(BODY, {}))
     return reply
+
+
+def _error_body(request: web.Request, status: int, cause: str) -> dict[str, Any]:
+    return error_body(status, cause) if request.path.startswith(chat.PREFIX) else plain_error(request, status, cause)
 
 
 @cache
@@ -65,7 +74,7 @@ async def _openapi(request: web.Request) -> web.Response:
 
 
 def console_app(context: ConsoleContext) -> web.Application:
-    settings, app = context.settings, guarded_app(_guard)
+    settings, app = context.settings, guarded_app(_guard, _error_body)
     app[CONTEXT], app[ACCESS] = context, Access(settings, Accounts(context.cluster.fleet))
     app[INTERPRETER] = Interpreter(settings.question_model)
     app[LIBRARY] = Library.of(settings, context.store, context.cluster.fleet)

@@ -5,12 +5,13 @@ from typing import Any
 
 from aiohttp import web
 
-from stillskip.config import Table
+from stillskip.config import Table, Watch, validate
 from stillskip.console.context import CONTEXT, INTERPRETER
 from stillskip.errors import ConfigError, ModelError, QuestionRefused
 from stillskip.fleet.store.documents import WATCH
 from stillskip.llm.understanding import Interpreter, understood_settings
 from stillskip.runtime import log
+from stillskip.watch.scores.criteria import criteria_of
 
 _FORM = ("looks_for", "all")
 
@@ -27,9 +28,18 @@ def _without_old_meaning(values: Table, present: Table, is_patch: bool) -> Table
     return forgotten | values if is_patch else values | forgotten
 
 
+def _check_fields(interpreter: Interpreter, values: Table) -> None:
+    """Refuses a schema with a field that cannot be judged, as it would such a question."""
+    watch = validate(Watch, {key: values[key] for key in ("question", "schema") if values.get(key) is not None})
+    if problem := criteria_of(interpreter, watch).problem:
+        raise QuestionRefused(problem)
+
+
 def _with_meaning(interpreter: Interpreter, values: Table, present: Table, is_patch: bool) -> Table:
     """A watch that is sent back as it was read stays as it is, and so does one whose other settings are changed."""
     whole = present | values if is_patch else values
+    if values.get("schema") is not None:
+        _check_fields(interpreter, whole)
     has_new_form, has_new_members = ((whole.get(key) or None) != (present.get(key) or None) for key in _FORM)
     is_reworded = _asked(values) not in (None, _asked(present))
     if present.get("looks_for"):

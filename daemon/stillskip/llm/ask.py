@@ -1,19 +1,22 @@
 """Answers a question about a time range, spending a token budget on the clips where something changed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 from stillskip import limits
-from stillskip.errors import ConfigError, RecordError, StillskipError
+from stillskip.config.answer_schema import AnswerSchema
+from stillskip.errors import ConfigError, NotFound
 from stillskip.fleet.store import WITHHELD, Masks
 from stillskip.llm import captions, scoring
+from stillskip.llm.answering import json_answer, pruning_missed_change, text_answer
 from stillskip.llm.backends import CUT_SHORT, Backend, Backends
-from stillskip.llm.grounding import checked, claims, grounded, true_frames
-from stillskip.llm.plain_answers import EMPTY_ANSWERS, plain_answer
+from stillskip.llm.grounding import checked, claims, true_frames
+from stillskip.llm.plain_answers import EMPTY_ANSWERS
 from stillskip.llm.understanding import Interpreter
-from stillskip.records import Period, Reader, Record, activity, changed_cells
+from stillskip.records import Period, Reader, Record, activity
 from stillskip.records.frames import busiest_step, frames_worth, steps_within, whole_steps
 from stillskip.units import NS, format_time
 
@@ -21,6 +24,14 @@ STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in mo
 _NOTES_PER_SUMMARY = 12
 _MAX_NOTES, _TIMES_LISTED = 144, 6
 _NO_STEPS = "No tokens of that time are kept: it lies between two steps, it was quiet, or they have expired."
+
+
+class View(NamedTuple):
+    """One camera's video in a range of time. None is an open end."""
+
+    camera: str
+    since_ns: int | None
+    until_ns: int | None
 
 
 @dataclass(frozen=True)
@@ -58,10 +69,10 @@ def candidate(record: Record, steps: Sequence[int]) -> Candidate:
     since_ns, until_ns = record.time_ns[steps[0]], record.time_ns[steps[-1]]
     if record.same_as:
         return Candidate(record.same_as, since_ns, until_ns, rows * columns, 0, until_ns, [-1])
-    is_cut, misses_change = len(steps) < record.grid[0], any(changed_cells(record)[1:]) and not any(record.counts[1:])
+    is_cut = len(steps) < record.grid[0]
     part = whole_steps(record, steps) if is_cut else record
     clip = Candidate(record.id, since_ns, until_ns, record.tokens, activity(part), part.time_ns[busiest_step(part)])
-    if is_cut or misses_change:
+    if is_cut or pruning_missed_change(record):
         return replace(clip, steps=steps, tokens=min(len(steps), frames_worth(record)) * rows * columns)
     return clip
 
@@ -124,27 +135,33 @@ class RangeQuestion:
         masks: Masks,
         question: str,
         max_tokens: int = 128,
+        schema: AnswerSchema | None = None,
+        context: str = "",
     ) -> None:
+        """With a `schema`, there is one answer, as JSON. `context` is what was said before the question."""
+        self._schema, self._context = schema, context
         self._interpreter, self._masks = interpreter, masks
         self._reader, self._backends, self._question, self._max_tokens = reader, backends, question, max_tokens
         self._several_days = self._several_cameras = False
         self._notes: list[Piece] = []  # that have yet to be summarised
-        self._backend: Backend | None = None
+        self._for_schema: list[tuple[str, Candidate]] = []  # the chosen clips, each with its camera
+        self.backend: Backend | None = None  # that has answered
+        self.video_tokens = 0  # that it was given
 
-    def answer(
-        self, cameras: Sequence[str], since_ns: int | None, until_ns: int | None, budget: int
-    ) -> Iterator[Piece]:
-        """Without `cameras`, about all. They share the budget."""
-        cameras = cameras or self._reader.cameras()
-        if not 0 < len(cameras) <= limits.CAMERAS_PER_QUESTION:
-            raise ConfigError(f"a question is about 1 to {limits.CAMERAS_PER_QUESTION} cameras, not {len(cameras)}")
-        self._several_cameras = len(cameras) > 1
-        for camera in cameras:
-            for piece in self._look(camera, since_ns, until_ns, budget // len(cameras)):
-                yield replace(piece, camera=camera)
-        if self._backend is not None and self._notes:
-            pieces = self._summarise(self._backend, sorted(self._notes, key=lambda note: note.since_ns))
-            yield from (replace(piece, camera=None if self._several_cameras else cameras[0]) for piece in pieces)
+    def answer(self, views: Sequence[View], budget: int) -> Iterator[Piece]:
+        """The views share the budget."""
+        if not 0 < len(views) <= limits.CAMERAS_PER_QUESTION:
+            raise ConfigError(f"a question is about 1 to {limits.CAMERAS_PER_QUESTION} cameras, not {len(views)}")
+        self._several_cameras = len(views) > 1
+        for view in views:
+            for piece in self._look(*view, budget // len(views)):
+                yield replace(piece, camera=view.camera)
+        pieces: Iterable[Piece] = ()
+        if self._schema:
+            pieces = [self._in_json(self._schema)]
+        elif self.backend is not None and self._notes:
+            pieces = self._summarise(self.backend, sorted(self._notes, key=lambda note: note.since_ns))
+        yield from (replace(piece, camera=None if self._several_cameras else views[0].camera) for piece in pieces)
 
     def _look(self, camera: str, since_ns: int | None, until_ns: int | None, budget: int) -> Iterator[Piece]:
         reader = self._reader
@@ -161,9 +178,7 @@ class RangeQuestion:
         start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
         history = [] if start_is_stored else captions.shown_captions(reader, self._masks, camera, since_ns)
         if not (periods or history or camera in reader.cameras()):
-            raise StillskipError(
-                f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}"
-            )
+            raise NotFound(f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}")
         start = since_ns or (periods[0].since_ns if periods else 0)
         last_ns = clips[-1].until_ns if clips else 0
         end = until_ns or (last_ns if clips and since_ns is None else max(time.time_ns(), last_ns))
@@ -192,35 +207,50 @@ class RangeQuestion:
             yield Piece(
                 "notice", start, end, f"Looking at {len(chosen)} of {active} clips with change; --budget allows more."
             )
+        if self._schema:
+            self._for_schema += [(camera, clip) for clip in chosen]
+            return
         for group in (groups := stages(chosen)):
             records = self._shown(camera, group)
             span, said = (group[0].since_ns, group[-1].until_ns), ""
             if not records:
                 yield Piece("notice", *span, "The video has expired.")
                 continue
-            backend = self._backend = self._backends.for_record(records[-1])
+            backend = self.backend = self._backends.for_clips(records)
             alone = len(groups) == 1 and not notes and not self._several_cameras
             moments = tuple((camera, clip.busiest_ns) for clip in group)
-            for text in self._answer_about(backend, records, self._max_tokens if alone else 64):
+            length = self._max_tokens if alone else 64
+            for text in text_answer(backend, self._interpreter, records, self._question, length, self._context):
                 said += text
                 yield Piece("answer" if alone else "note", *span, text, camera, moments)
             self._notes += [] if alone else [Piece("note", *span, said, camera, moments)]
-        if self._backend is None and (named := [note for note in history if "model" in note]):
-            self._backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
+        if self.backend is None and (named := [note for note in history if "model" in note]):
+            self.backend = self._backends.for_model(named[-1]["model"], named[-1].get("revision"))
 
-    def _answer_about(self, backend: Backend, clips: Sequence[Record], max_tokens: int) -> Iterator[str]:
-        if scoring.is_small(clips[-1]):
-            return plain_answer(backend, self._interpreter, clips, self._question, max_tokens)
-        return grounded(backend, clips, self._question, max_tokens)
+    def _in_json(self, schema: AnswerSchema) -> Piece:
+        chosen = sorted(self._for_schema, key=lambda pair: pair[1].since_ns)
+        if not (records := [record for camera, clip in chosen for record in self._shown(camera, [clip])]):
+            raise NotFound("no video of that time is stored, so there is no answer")
+        backend = self.backend = self._backends.for_clips(records)
+        text = json_answer(backend, self._interpreter, records, self._question, schema, self._max_tokens, self._context)
+        moments = tuple((camera, clip.busiest_ns) for camera, clip in chosen)
+        return Piece(
+            "answer", chosen[0][1].since_ns, max(clip.until_ns for _, clip in chosen), str(text), moments=moments
+        )
 
     def _shown(self, camera: str, group: Sequence[Candidate]) -> list[Record]:
         """What the model sees of those that are still stored."""
-        stored = [(record, clip.steps) for clip in group if (record := self._reader.get(camera, clip.entry))]
-        if len({(record.model, record.meta["revision"]) for record, _ in stored}) > 1:
-            raise RecordError("the camera changed its model within this range; ask about each part")
-        shown = []
-        for record, steps in stored:
-            shown += true_frames(self._backends.for_record(record), record, steps) if steps else [record]
+        shown: list[Record] = []
+        for clip in group:
+            if (record := self._reader.get(camera, clip.entry)) is None:
+                continue
+            if not clip.steps:
+                shown.append(record)
+            elif self._schema and scoring.is_small(record):  # it scores every step, as a watch does
+                shown.append(whole_steps(record, clip.steps))
+            else:
+                shown += true_frames(self._backends.for_record(record), record, clip.steps)
+        self.video_tokens += sum(record.tokens for record in shown)
         return shown
 
     def _summarise(self, backend: Backend, notes: list[Piece]) -> Iterator[Piece]:
@@ -273,4 +303,4 @@ class RangeQuestion:
             for sentence in text.split(". ")
             for kind in claims(sentence, self._question if note.kind == "note" else "")
         }
-        return checked(backend.generate([], prompt, max_tokens), self._question, noted.__contains__)
+        return checked(backend.generate([], self._context + prompt, max_tokens), self._question, noted.__contains__)

@@ -161,8 +161,10 @@ def is_shown(backend: Backend, frames: Sequence[Record], question: str) -> bool:
     return any(scoring.scores(backend, frame, [question])[0] >= RAISE_AT for frame in reversed(frames))
 
 
-def grounded(backend: Backend, clips: Sequence[Record], question: str, max_tokens: int) -> Iterator[str]:
+def grounded(
+    backend: Backend, clips: Sequence[Record], question: str, max_tokens: int, context: str = ""
+) -> Iterator[str]:
     """The answer about `clips`, as far as one of their key frames bears it out."""
     frames = single_frames(clips)
     is_there = cache(lambda kind: is_shown(backend, frames, kind.question))
-    return checked(_read_ahead(backend.generate(clips, question, max_tokens)), question, is_there)
+    return checked(_read_ahead(backend.generate(clips, context + question, max_tokens)), question, is_there)

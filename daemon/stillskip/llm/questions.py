@@ -8,14 +8,16 @@ from itertools import filterfalse
 from typing import Any
 
 from stillskip.config import Settings
+from stillskip.config.answer_schema import AnswerSchema
 from stillskip.coord import Connection
 from stillskip.coord.request_pool import Handlers, NobodyListens, RequestPool
 from stillskip.coord.rpc import Payload
 from stillskip.errors import DeviceFailed, NotFound, RecordError, RedisUnavailable
 from stillskip.fleet.store import WITHHELD, ConfigStore, Masks
 from stillskip.llm import captions, readings
-from stillskip.llm.ask import RangeQuestion
+from stillskip.llm.ask import RangeQuestion, View
 from stillskip.llm.backends import Backends
+from stillskip.llm.chat import completion
 from stillskip.llm.understanding import Interpreter
 from stillskip.records import Reader, RedisStore, single_frame, step_shown_at
 from stillskip.records.archive import archive_name, is_archive
@@ -32,7 +34,7 @@ class Answerer:
 
     @property
     def handlers(self) -> Handlers:
-        return {"ask": self._ask, "caption": self._caption, "check": self._check}
+        return {"ask": self._ask, "chat": self._chat, "caption": self._caption, "check": self._check}
 
     def _ask(
         self,
@@ -42,9 +44,28 @@ class Answerer:
         until_ns: int | None,
         budget: int,
         max_tokens: int,
+        schema: str | None = None,
     ) -> Iterator[Payload]:
-        inquiry = RangeQuestion(self._reader, self._backends, self._interpreter, self._masks(), question, max_tokens)
-        return map(asdict, inquiry.answer(cameras, since_ns, until_ns, budget))
+        """Without `cameras`, about all."""
+        views = [View(camera, since_ns, until_ns) for camera in cameras or self._reader.cameras()]
+        return map(asdict, self._inquiry(question, max_tokens, schema).answer(views, budget))
+
+    def _chat(
+        self,
+        views: Sequence[Sequence[Any]],
+        question: str,
+        context: str,
+        budget: int,
+        max_tokens: int,
+        schema: str | None,
+    ) -> Iterator[Payload]:
+        inquiry, cut_at = self._inquiry(question, max_tokens, schema, context), None if schema else max_tokens
+        return completion(inquiry, [View(*each) for each in views], budget, context + question, cut_at)
+
+    def _inquiry(self, question: str, max_tokens: int, schema: str | None, context: str = "") -> RangeQuestion:
+        held_to = AnswerSchema.of(schema) if schema else None
+        sources = self._reader, self._backends, self._interpreter, self._masks()
+        return RangeQuestion(*sources, question, max_tokens, held_to, context)
 
     def _caption(self, camera: str, entry: str) -> Iterator[Payload]:
         if (record := self._reader.get(camera, entry)) is None:

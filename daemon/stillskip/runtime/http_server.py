@@ -5,7 +5,7 @@ import hmac
 import logging
 import os
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from aiohttp import web
@@ -27,6 +27,11 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_TOO_LARGE = f"the request is over the limit of {limits.REQUEST_BYTES} bytes"
+
+ErrorBody = Callable[[web.Request, int, str], dict[str, Any]]
+"""Makes a refusal's JSON from its status and its cause."""
+_ERROR_BODY: web.AppKey[ErrorBody] = web.AppKey("error_body")
 
 
 class HttpError(Exception):
@@ -46,7 +51,7 @@ def presents(request: web.Request, token: str | None) -> bool:
     return scheme.lower() == "bearer" and is_token(given, token)
 
 
-def _status_of(error: HttpError | StillskipError) -> int:
+def status_of(error: HttpError | StillskipError) -> int:
     if isinstance(error, HttpError):
         return error.status
     codes = {ConfigError: 400, SourceError: 400, NotFound: 404, Conflict: 409}
@@ -76,21 +81,31 @@ def _serve_under(server: web.Server, sub_path: str) -> None:
 async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         if (request.content_length or 0) > limits.REQUEST_BYTES:
-            raise HttpError(413, f"the request is over the limit of {limits.REQUEST_BYTES} bytes")
-        return await handler(request)
+            raise HttpError(413, _TOO_LARGE)
+        try:
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:  # it came in chunks
+            raise HttpError(413, _TOO_LARGE) from None
     except (HttpError, StillskipError) as error:
-        status = _status_of(error)
+        status = status_of(error)
         headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-        return web.json_response({"error": scrub(str(error))}, status=status, headers=headers)
+        return web.json_response(
+            request.app[_ERROR_BODY](request, status, scrub(str(error))), status=status, headers=headers
+        )
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
 
 
-def guarded_app(guard: Middleware) -> web.Application:
+def plain_error(request: web.Request, status: int, cause: str) -> dict[str, Any]:
+    return {"error": cause}
+
+
+def guarded_app(guard: Middleware, error_body: ErrorBody = plain_error) -> web.Application:
     """An application without routes. Every request passes `guard`, which refuses by raising `HttpError`."""
     app = web.Application(middlewares=[_errors_as_json, guard], client_max_size=limits.REQUEST_BYTES)
+    app[_ERROR_BODY] = error_body
     app.on_response_prepare.append(_add_headers)
     return app
 
@@ -103,6 +118,7 @@ async def listening(
     logger = logging.getLogger("stillskip.http")
     logger.addFilter(_not_a_bad_request)
     options: dict[str, Any] = {"access_log": None, "logger": logger, "max_field_size": limits.HEADER_BYTES}
+    options["max_line_size"] = limits.HEADER_BYTES  # a query may hold a schema
     runner = web.AppRunner(app, shutdown_timeout=0.5, **options)
     await runner.setup()
     if runner.server and sub_path:

@@ -21,7 +21,7 @@ _PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json", "/sign-in")  # these say
 _OWN_PAGE = "X-Stillskip-Page"  # another origin would have to ask first, and is not allowed to send it
 _SESSION = "/api/session"
 _FOR_ADMINS = ("/api/users", "/api/changes")  # even to read
-_FOR_VIEWERS = ("/api/questions",)  # it changes nothing
+_FOR_VIEWERS = ("/api/questions", "/v1/chat/completions")  # they change nothing
 
 
 @dataclass(frozen=True)

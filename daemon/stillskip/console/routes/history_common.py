@@ -3,8 +3,9 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -20,6 +21,8 @@ from stillskip.runtime.http_server import HttpError
 from stillskip.units import NS, parse_range
 
 Result = TypeVar("Result")
+Parts = Generator[dict[str, Any], None, None]
+NextPart = Callable[[], Awaitable[dict[str, Any] | None]]
 LINES = "application/x-ndjson"
 LIBRARY = web.AppKey("library", Library)
 _STREAMS = 8
@@ -82,27 +85,35 @@ def clip_reply(request: web.Request, data: bytes, file_name: str) -> web.Respons
     return web.Response(status=206, body=data[start:end], content_type="video/mp4", headers=headers)
 
 
-async def lines_reply(request: web.Request, parts: Generator[dict[str, Any], None, None]) -> web.StreamResponse:
-    """A JSON object on each line, as it comes. The last is of type `end`, or `error`."""
+@contextmanager
+def streaming(parts: Parts) -> Iterator[NextPart]:
+    """Gives the call that waits for their next, or for None. Closing `parts` at the end tells the worker."""
     if len(_streaming) >= _STREAMS:
         raise HttpError(429, f"{_STREAMS} answers are on their way already; try again shortly")
     _streaming.add(parts)
-    loop, reply = asyncio.get_running_loop(), web.StreamResponse(headers={"Content-Type": LINES})
-    reply.headers["X-Accel-Buffering"] = "no"
     try:
-        part = await loop.run_in_executor(_streamers, next, parts, None)  # a refusal still gets its status
+        yield lambda: asyncio.get_running_loop().run_in_executor(_streamers, next, parts, None)
+    finally:
+        _streaming.discard(parts)
+        _streamers.submit(parts.close)
+
+
+def unbuffered_reply(content_type: str) -> web.StreamResponse:
+    return web.StreamResponse(headers={"Content-Type": content_type, "X-Accel-Buffering": "no"})
+
+
+async def lines_reply(request: web.Request, parts: Parts) -> web.StreamResponse:
+    """A JSON object on each line, as it comes. The last is of type `end`, or `error`."""
+    reply = unbuffered_reply(LINES)
+    with streaming(parts) as next_part, suppress(ConnectionError):
+        part = await next_part()  # a refusal still gets its status
         await reply.prepare(request)
         try:
             while part is not None:
                 await reply.write(json.dumps(part or {"type": "waiting"}).encode() + b"\n")
-                part = await loop.run_in_executor(_streamers, next, parts, None)
+                part = await next_part()
             last = {"type": "end"}
         except StillskipError as error:
             last = {"type": "error", "error": scrub(str(error))}
         await reply.write_eof(json.dumps(last).encode() + b"\n")
-    except ConnectionError:
-        pass  # the reader has gone, and closing `parts` tells the worker
-    finally:
-        _streaming.discard(parts)
-        _streamers.submit(parts.close)
     return reply

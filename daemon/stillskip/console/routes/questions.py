@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 from stillskip import limits
 from stillskip.archive.library import Library
 from stillskip.config import validate
+from stillskip.config.answer_schema import SchemaSetting
 from stillskip.console.context import json_body, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, lines_reply, picture_path, read
@@ -36,7 +37,8 @@ class Question(TimeRange):
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     cameras: tuple[_Name, ...] = Field((), max_length=limits.CAMERAS_PER_QUESTION, description="up to 16; none is all")
     budget: int = Field(2048, ge=1, le=65536, description="video tokens, in [1, 65536]")
-    max_tokens: int = Field(128, ge=1, le=1024, description="in [1, 1024]")
+    max_tokens: int = Field(128, ge=1, le=limits.ANSWER_TOKENS, description=f"in [1, {limits.ANSWER_TOKENS}]")
+    answer_schema: SchemaSetting | None = Field(None, alias="schema")
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ async def find(request: web.Request) -> web.Response:
 def _answer(library: Library, asked: Question) -> Generator[Payload, None, None]:
     since_ns, until_ns = asked.ends_ns()
     about = asked.model_dump(include={"cameras", "question", "budget", "max_tokens"})
+    about |= {"schema": asked.answer_schema.text} if asked.answer_schema else {}
     with closing(to_worker(library, "ask", since_ns=since_ns, until_ns=until_ns, **about)) as pieces:
         for piece in pieces:
             moments = [vars(Moment.at(*moment)) for moment in piece.get("moments", ())]

@@ -11,6 +11,7 @@ from pydantic import Field, Json
 from stillskip import limits
 from stillskip.archive.library import Library
 from stillskip.config import RAISE_AT, Strict, Table, Watch, ZoneName, validate
+from stillskip.config.answer_schema import SchemaSetting
 from stillskip.config.watch import PRESETS
 from stillskip.console.context import CONTEXT, INTERPRETER, json_body, named_camera, query
 from stillskip.console.openapi import Routes
@@ -20,11 +21,14 @@ from stillskip.coord.rpc import Payload
 from stillskip.fleet.store import Editor
 from stillskip.llm.understanding import understood_settings
 from stillskip.records import Span
+from stillskip.watch.known import watch_named, watches_of
+from stillskip.watch.scores.criteria import stream_of
+from stillskip.watch.scores.hourly import Hour, hourly
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"
 _SCORES_S, _TRIAL_S = 31 * 86400, 86400
-_ASKING = {"question", "zone", "looks_for", "negate", "also", "threshold"}
+_ASKING = {"question", "zone", "looks_for", "negate", "also", "threshold", "answer_schema"}
 _OUTCOMES = {200: list[dict[str, Any]]}
 
 
@@ -34,6 +38,7 @@ class Scored(TimeRange):
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
     zone: ZoneName | None = None
     choices: str = Field("", max_length=2000, description="a watch's choices, one on each line")
+    answer_schema: SchemaSetting | None = Field(None, alias="schema", description="a watch's; in a query, as JSON")
     looks_for: str | None = None
     negate: bool = False
     also: Json[list[Any]] | list[Any] = Field([], alias="all", description="a watch's list; in a query, as JSON")
@@ -77,6 +82,27 @@ async def scores(request: web.Request) -> web.Response:
         request, lambda library: library.reader.scores(camera, **watch.scored_as, since=since, until=until)
     )
     return web.json_response([vars(span) for span in spans])
+
+
+def _hours(library: Library, camera: str, watch: Watch, since_ns: int, until_ns: int) -> list[Hour]:
+    spans = library.reader.scores(camera, **watch.scored_as, since=since_ns, until=until_ns)
+    lesson = library.incidents.taught(camera).lesson_for(stream_of(watch), watch.threshold)
+    return hourly(watch, spans, lesson.threshold if lesson else None)
+
+
+@routes.described(
+    "get", _CAMERA + "/watches/{watch}/hours", "Its answers, summed up by the hour", {200: list[Hour]}, query=TimeRange
+)
+async def hours(request: web.Request) -> web.Response:
+    camera, since_until = named_camera(request)[0], query(request, TimeRange).closed_ns(86400, _SCORES_S)
+
+    def summed(library: Library) -> list[Hour]:
+        watches = watches_of(library.incidents, library.reader, camera)
+        return _hours(
+            library, camera, watch_named(watches, request.match_info["watch"], camera, library.reader), *since_until
+        )
+
+    return web.json_response([vars(hour) for hour in await read(request, summed)])
 
 
 def _trial(library: Library, camera: str, scored: Scored) -> Generator[Payload, None, None]:

@@ -4,12 +4,20 @@ import pkgutil
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stillskip.config import Settings
-from stillskip.errors import ConfigError, DeviceFailed, EngineUnavailable, ModelError, ModelUnserved, StillskipError
+from stillskip.errors import (
+    ConfigError,
+    DeviceFailed,
+    EngineUnavailable,
+    ModelError,
+    ModelUnserved,
+    RecordError,
+    StillskipError,
+)
 from stillskip.llm.backends.base import Backend
 from stillskip.llm.backends.engines import Engines
 from stillskip.models import Checkpoint
@@ -74,6 +82,12 @@ class Backends:
 
     def for_record(self, record: Record) -> Backend:
         return self.for_model(record.model, record.meta["revision"])
+
+    def for_clips(self, clips: Sequence[Record]) -> Backend:
+        """That stand in one prompt."""
+        if len({(clip.model, clip.meta["revision"]) for clip in clips}) > 1:
+            raise RecordError("this video is of several models, as after a change of model; ask about each part")
+        return self.for_record(clips[-1])
 
     def for_model(self, model: str, revision: str | None) -> Backend:
         """Only those who want the same model wait while it loads."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from stillskip import limits
 from stillskip.config import RAISE_AT
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
@@ -14,7 +15,7 @@ from stillskip.llm.structured.form import Conditions, Field, Form
 from stillskip.records import Record, single_frame
 from stillskip.records.frames import blindness, changed_cells
 
-ANSWER_TOKENS, _FIELD_TOKENS = 256, 24
+_FIELD_TOKENS = 24
 _ABSENT = ("none", "unknown", "no", "nothing", "n/a", "absent", "empty")  # options that say that it is not there
 
 
@@ -136,7 +137,9 @@ class _FieldByField:
         return [each.path for each in yes_no if RAISE_AT * scoring.CLEAR_SHARE <= self._best[each.checks[0]] < RAISE_AT]
 
 
-def fill_in(backend: Backend, clips: Sequence[Record], form: Form, max_tokens: int = ANSWER_TOKENS) -> JsonAnswer:
+def fill_in(
+    backend: Backend, clips: Sequence[Record], form: Form, max_tokens: int = limits.USUAL_ANSWER_TOKENS
+) -> JsonAnswer:
     """It always fits the form's schema."""
     if scoring.is_small(clips[-1]):
         fields = _FieldByField(backend, clips, form)

@@ -13,7 +13,7 @@ import { answers, peaks, ScoreChart } from "./scores.js";
 const SHOWN = 6;
 
 export class Trial {
-  /** `asked()` gives the question, zone, choices, conditions and least duration as they are now. */
+  /** `asked()` gives the question, zone, choices, schema, conditions and least duration as they are now. */
   constructor(visit, camera, asked, threshold) {
     Object.assign(this, { visit, camera, asked, given: threshold, learned: null });
     this.range = rangeChooser(300, { longestS: 86400 });
@@ -82,11 +82,12 @@ export class Trial {
   }
 
   #wanted() {
-    const { question, zone, choices, conditions } = this.asked();
+    const { question, zone, choices, schema, reportsValues, conditions } = this.asked();
     const scored = {
       ...conditions,
       all: conditions.all && JSON.stringify(conditions.all),
-      threshold: choices.length ? null : this.given,
+      schema,
+      threshold: reportsValues ? null : this.given,
     };
     const given = Object.fromEntries(Object.entries(scored).filter(([, value]) => value != null));
     const until = now();
@@ -124,7 +125,7 @@ export class Trial {
 
   #show({ spans, since, until }) {
     this.spans = spans;
-    this.graph.hidden = this.asked().choices.length > 0;
+    this.graph.hidden = this.asked().reportsValues;
     // A camera that is newer than the range would have all its scores in a corner.
     if (!this.graph.hidden) this.chart.setSpans(spans, Math.max(since, toMs(spans[0]?.time_ns ?? 0)), until);
     this.draw();

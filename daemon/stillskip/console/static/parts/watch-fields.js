@@ -5,6 +5,7 @@ import { field, input, linesOf, select } from "../lib/forms.js";
 import { Conditions } from "./conditions.js";
 
 const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const EXAMPLE_SCHEMA = '{"type": "object", "properties": {"person": {"type": "boolean"}}}';
 const orNull = (control) => control.value.trim() || null;
 
 export class WatchFields {
@@ -18,6 +19,8 @@ export class WatchFields {
     this.name = input({ maxlength: 128, value: watch.name });
     this.zone = select([["", "The whole picture"], ...zones.map((zone) => [zone, zone])], watch.zone ?? "");
     this.choices = input({ value: watch.choices?.join(", "), placeholder: "0, 1, 2, more" });
+    const schema = watch.schema && JSON.stringify(watch.schema, null, 2);
+    this.schema = h("textarea", { rows: 4, spellcheck: false, placeholder: EXAMPLE_SCHEMA }, schema);
     this.least = seconds(watch.for ?? 0);
     this.cooldown = seconds(watch.cooldown ?? 10);
     this.hours = input({ value: hours, placeholder: "Always" });
@@ -38,17 +41,21 @@ export class WatchFields {
     this.confirmModel = input({ value: watch.confirm_model });
     this.conditions = new Conditions(watch, others, changed);
     this.zone.onchange = changed;
-    this.question.onchange = this.choices.onchange = () =>
+    this.question.onchange = this.choices.onchange = this.schema.onchange = () =>
       this.conditions.understand(this.#ownQuestion(), (seconds) => {
         this.least.value = seconds;
       });
     if (this.#ownQuestion() && !watch.looks_for && !watch.all?.length) this.conditions.explain(watch.question);
   }
 
+  #reportsValues() {
+    return Boolean(orNull(this.choices) || orNull(this.schema));
+  }
+
   /** Null unless it is a yes/no question in the user's own words. */
   #ownQuestion() {
     const question = orNull(this.question);
-    return Object.values(this.presets).includes(question) || orNull(this.choices) ? null : question;
+    return Object.values(this.presets).includes(question) || this.#reportsValues() ? null : question;
   }
 
   #presetButton([name, question]) {
@@ -87,8 +94,10 @@ export class WatchFields {
       field("When it cannot watch", this.health),
       h(
         "details",
-        h("summary", "Counts, and a second opinion"),
+        { open: Boolean(orNull(this.schema)) },
+        h("summary", "Counts, JSON, and a second opinion"),
         field("Choices", this.choices, "In place of yes and no. It then reports each change of the answer."),
+        field("Schema", this.schema, "A JSON Schema, in place of yes and no. It reports each change of the JSON."),
         field("Confirm with", this.confirm, "An OpenAI-compatible server, which is shown the picture before an alert."),
         field("Its model", this.confirmModel),
       ),
@@ -100,7 +109,8 @@ export class WatchFields {
     const choices = linesOf(this.choices.value.replaceAll(",", "\n"));
     const leastS = this.least.valueAsNumber || 0;
     const question = this.question.value.trim();
-    return { question, zone: this.zone.value || null, choices, leastS, conditions: this.conditions.values() };
+    const answer = { choices, schema: orNull(this.schema), reportsValues: this.#reportsValues() };
+    return { question, zone: this.zone.value || null, ...answer, leastS, conditions: this.conditions.values() };
   }
 
   /** In the chosen time zone, unless one was typed. */
@@ -116,7 +126,7 @@ export class WatchFields {
     return !hours || hasZone ? hours : `${hours}; ${this.timeZone.value}`;
   }
   values(threshold) {
-    const { question, zone, choices, conditions } = this.asked();
+    const { question, zone, choices, schema, reportsValues, conditions } = this.asked();
     const preset = Object.keys(this.presets).find((name) => this.presets[name] === question);
     return {
       ...(preset ? { preset } : { question }),
@@ -124,7 +134,8 @@ export class WatchFields {
       name: orNull(this.name),
       zone,
       choices: choices.length ? choices : null,
-      threshold: choices.length ? null : threshold,
+      schema,
+      threshold: reportsValues ? null : threshold,
       for: this.least.valueAsNumber,
       cooldown: this.cooldown.valueAsNumber,
       schedule: this.#schedule(),

@@ -21,7 +21,7 @@ function missedBy(visit, camera, ms) {
     toast("Marked as missed. Open the watch to tune it.");
   }
   const button = (watch) => action(`Missed by ${watchTitle(watch)}`, () => mark(watch), "plain.long");
-  const show = (watches) => fill(root, watches.filter((each) => !each.choices).map(button));
+  const show = (watches) => fill(root, watches.filter((each) => !each.choices && !each.schema).map(button));
   call(cameraPath(camera, "watches"), visit).then(show, () => root.remove());
   return root;
 }

@@ -42,7 +42,7 @@ function removal(path) {
 }
 
 function editor(visit, camera, stored, presets) {
-  const others = camera.watch.filter((each) => each.name && each.id !== stored?.id && !each.choices);
+  const others = camera.watch.filter((each) => each.name && each.id !== stored?.id && !each.choices && !each.schema);
   const offered = {
     zones: Object.keys(camera.zones ?? {}),
     presets: presets.questions,
@@ -98,6 +98,7 @@ function editor(visit, camera, stored, presets) {
       h("section.card", h("h2", "On recent video"), trial.root),
       stored &&
         !stored.choices &&
+        !stored.schema &&
         h(
           "section.card",
           h("h2", "Learning"),
