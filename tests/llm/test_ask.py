@@ -66,7 +66,9 @@ def test_ask_sees_true_frames_from_inside_its_range_only(writer, tiny, reader, e
         client.xadd("stillskip:{cam}:captions", {"type": "caption", "data": json.dumps(caption)})
     backends = Backends(load(None, {"engine": engine.url, "engine_key": engine.key}).settings)
     since_ns, until_ns = (START + round((float(second) - 20) * 10**9) for second in (since, until))
-    pieces = list(RangeQuestion(reader, backends, None, no_masks(), QUESTION).answer([View("cam", since_ns, until_ns)], 2048))
+    pieces = list(
+        RangeQuestion(reader, backends, None, no_masks(), QUESTION).answer([View("cam", since_ns, until_ns)], 2048)
+    )
     asked = engine.requests[0][0] if engine.requests else []
     assert [round(part[0, 0].item()) for part in asked] == shown
     assert "caption" not in {piece.kind for piece in pieces}

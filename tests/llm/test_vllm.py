@@ -5,6 +5,7 @@ import json
 import os
 import statistics
 import time
+import uuid
 from dataclasses import replace
 
 import httpx2
@@ -17,8 +18,8 @@ from stillskip.bench import scenes
 from stillskip.bench.random_models import write_random_checkpoint
 from stillskip.config import Settings
 from stillskip.config.answer_schema import AnswerSchema
-from stillskip.llm.adapters import vllm_messages
 from stillskip.coord import key
+from stillskip.llm.adapters import vllm_messages
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.vllm import VllmBackend
 from stillskip.models import Checkpoint
@@ -50,12 +51,16 @@ def serving(checkpoint, folder, *options, **variables):
         server.stop(timeout=60)  # not killed: it has to end its own children
 
 
-def largest_error(local, remote, clips):
-    (ours,), (theirs,) = (each.first_tokens(clips, ["Is there a person in this image?"]) for each in (local, remote))
+def difference(ours, theirs):
     errors = [abs(ours[token] - theirs[token]) for token in ours.keys() & theirs.keys()]
-    print([clip.counts for clip in clips], "largest error", np.max(errors))
     assert len(errors) >= 16
     return max(errors)
+
+
+def largest_error(local, remote, clips):
+    (ours,), (theirs,) = (each.first_tokens(clips, ["Is there a person in this image?"]) for each in (local, remote))
+    print([clip.counts for clip in clips], "largest error", error := difference(ours, theirs))
+    return error
 
 
 def test_first_token_log_probabilities_agree(redis, reader, tmp_path):
@@ -87,7 +92,9 @@ def tiny_qwen(folder, model_type):
     sizes |= {"processor_class": "Qwen3VLProcessor" if is_qwen3 else "Qwen2_5_VLProcessor"}
     sizes |= {"size": {"shortest_edge": 4096, "longest_edge": 2**20 if is_qwen3 else 2**17}}
     video = {"video_processor_type": "Qwen3VLVideoProcessor" if is_qwen3 else "Qwen2VLVideoProcessor"}
-    (folder / "preprocessor_config.json").write_text(json.dumps(sizes | {"image_processor_type": "Qwen2VLImageProcessor"}))
+    (folder / "preprocessor_config.json").write_text(
+        json.dumps(sizes | {"image_processor_type": "Qwen2VLImageProcessor"})
+    )
     (folder / "video_preprocessor_config.json").write_text(json.dumps(sizes | video))
     return Checkpoint(str(folder))
 
@@ -112,7 +119,8 @@ class Routes:
 
     def body(self, clips, by_reference, question="Who?"):
         messages = vllm_messages(self._prompter.build(clips, question), self._prompter.family, by_reference)
-        return {"model": "served", "messages": messages, "max_tokens": 1, "logprobs": True, "top_logprobs": 20}
+        options = {"max_tokens": 1, "logprobs": True, "top_logprobs": 20, "cache_salt": uuid.uuid4().hex}
+        return {"model": "served", "messages": messages} | options
 
     def post(self, body):
         return self._client.post(self._url, json=body)
@@ -149,7 +157,7 @@ def test_the_connector_gives_the_same_log_probabilities_from_an_id(redis, reader
 
         def compared(clips):
             (sent, *costs), (read, *own_costs) = (routes.ask(clips, by_reference) for by_reference in (False, True))
-            assert read == pytest.approx(sent, abs=1e-4)
+            assert difference(read, sent) < 1e-4
             assert own_costs[0] < 2000
             return *costs, *own_costs
 
@@ -158,7 +166,13 @@ def test_the_connector_gives_the_same_log_probabilities_from_an_id(redis, reader
         medians = map(statistics.median, zip(*(compared([each]) for each in rest), strict=True))
         print(model_type, ratio, first.grid, "sent: {} bytes, {:.4f} s; by id: {} bytes, {:.4f} s".format(*medians))
         if ratio and model_type == "qwen3_vl":  # vLLM goes on after Qwen2.5-VL's pruned clip from another position
-            assert largest_error(local, remote, [second]) < 1e-3
+            for clips in (
+                [second],
+                [second],
+                [first, second],
+                *[[single_frame(second, 1)]] * 2,
+            ):  # also when it is cached
+                assert largest_error(local, remote, clips) < 1e-3
 
         # Each of these fails alone.
         redis.client.xdel(key("cam", "clips"), trimmed.id)
@@ -176,6 +190,6 @@ def test_the_connector_gives_the_same_log_probabilities_from_an_id(redis, reader
         # A worker finds the connector, and sends the rows only of what has left Redis.
         assert remote.first_tokens([second], ["Why?"]) and remote._server.connector == {"version": 1, "ratio": ratio}
         hollow = replace(second, rows=np.zeros_like(second.rows))
-        assert remote.first_tokens([hollow], ["Who?"])[0] == pytest.approx(routes.ask([second], False)[0], abs=1e-4)
-        assert remote.first_tokens([trimmed], ["Who?"])[0] == pytest.approx(routes.ask([trimmed], False)[0], abs=1e-4)
+        assert difference(remote.first_tokens([hollow], ["Who?"])[0], routes.ask([second], True)[0]) < 1e-4
+        assert difference(remote.first_tokens([trimmed], ["Who?"])[0], routes.ask([trimmed], False)[0]) < 1e-4
         assert "".join(remote.generate([trimmed], "Who?", 4))

@@ -49,6 +49,7 @@ class StandIn(Web):
         self.model, self.key, self.requests = model, key, []
         self.delay_s, self.in_flight, self.max_in_flight = 0, [], 0
         self.status = 200  # with any other, it fails every question
+        self.schemas = []  # that answers were to fit
         self.words = None  # what it says, in place of the usual
         self.sees = lambda parts: parts[-1][0, 0] > 0
         self.probability = None  # of yes, from the first row and the question, in place of `sees`
@@ -76,6 +77,7 @@ class StandIn(Web):
             return 400, b'{"error": "bad prompt_embeds"}'
         text = message["content"][-1]["text"]
         self.requests.append((parts, text))
+        self.schemas += [body["response_format"]["json_schema"]["schema"]] if "response_format" in body else []
         self.in_flight.append(text)
         self.max_in_flight = max(self.max_in_flight, len(self.in_flight))
         self.open.wait(60)

@@ -15,6 +15,8 @@ from stillskip.units import NS
 
 RAISE_AT = 0.7
 """The threshold of a watch that names none."""
+CLEAR_SHARE = 0.7
+"""Of the threshold: an alert is cleared below that."""
 PRESETS = {
     "person": "Is there a person in this image?",
     "vehicle": "Is there a vehicle in this image?",

@@ -17,12 +17,12 @@ import numpy as np
 from blake3 import blake3
 
 from stillskip.config import RAISE_AT
+from stillskip.config.watch import CLEAR_SHARE
 from stillskip.errors import RequestRefused
 from stillskip.llm.backends import Backend
 from stillskip.llm.recipes import RECIPES, Check
 from stillskip.records import Record
 
-CLEAR_SHARE = 0.7  # of the raising threshold
 CONTROL = "Is there a submarine in this image?"
 SHORT_ANSWER = "Look at the image. {}\nAnswer the question using a single word or phrase."
 _SURE_NO = -3.0  # log-odds

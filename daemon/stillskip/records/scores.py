@@ -4,7 +4,7 @@ import bisect
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Self
 
 from blake3 import blake3
 
@@ -15,6 +15,18 @@ _SAME_STEP_NS = 20_000_000  # the times within a span are estimates
 
 Reading = float | str
 """A score from 0 to 1, one of a watch's choices, or the JSON that fits its schema."""
+
+
+class JsonAnswer(str):
+    """A reading that is JSON. `unsure` has the paths of the yes/no fields that are false, but would clear no alert."""
+
+    unsure: tuple[tuple[str, ...], ...] = ()
+
+    @classmethod
+    def of(cls, value: Any, unsure: Iterable[tuple[str, ...]] = ()) -> Self:
+        answer = cls(json.dumps(value, ensure_ascii=False))
+        answer.unsure = tuple(unsure)
+        return answer
 
 
 @dataclass(frozen=True)

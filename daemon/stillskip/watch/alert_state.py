@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from blake3 import blake3
 
 from stillskip.config import Watch
-from stillskip.llm.scoring import CLEAR_SHARE
+from stillskip.config.watch import CLEAR_SHARE
 from stillskip.records import AlertEvent, AlertType, Reading, Span
 from stillskip.records.coverage.watches import Progress
 from stillskip.units import NS, iso_time

@@ -5,9 +5,9 @@ from collections import deque
 from typing import Literal, NamedTuple
 
 from stillskip.config import Watch
-from stillskip.llm.structured import JsonAnswer
 from stillskip.records import AlertEvent, Reading, parse_id
 from stillskip.records.coverage.watches import Lapse
+from stillskip.records.scores import JsonAnswer
 from stillskip.units import NS
 from stillskip.watch.alert_state import Alerter, Observation
 from stillskip.watch.items import HOLE_NS, Junction, Outage, Outcome, RecordDone, Undecided

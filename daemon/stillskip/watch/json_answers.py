@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from stillskip.llm.structured import JsonAnswer
+from stillskip.records.scores import JsonAnswer
 
 Fields = dict[tuple[str, ...], Any]
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -107,7 +108,11 @@ class VllmBackend:
         prompt, has_begun = self.prompter.build(records, question), False
         try:
             route, connector = self._server = self._server or self._find_server()
-            self._check_pruning(records, connector["ratio"] if connector else self._settings.engine_ratio)
+            server_ratio = connector["ratio"] if connector else self._settings.engine_ratio
+            self._check_pruning(records, server_ratio)
+            if self.prompter.family.mrope and server_ratio != 0 and any(each.grid[0] > 1 for each in records):
+                # After a hit in its prefix cache, vLLM gives all that follows a pruned clip the wrong positions.
+                options["cache_salt"] = uuid.uuid4().hex
             if connector and records:
                 try:
                     for part in self._send(route, prompt, options, by_reference=True):

@@ -1,34 +1,23 @@
 """Fills a form in. A larger model writes the JSON under its grammar, and a small one is asked field by field."""
 
-import json
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 from stillskip import limits
 from stillskip.config import RAISE_AT
+from stillskip.config.watch import CLEAR_SHARE
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
-from stillskip.llm.choices import choice, number_in, short_answer
+from stillskip.llm.choices import any_of, choice, number_in, short_answer
 from stillskip.llm.grounding import KINDS, is_shown, single_frames
 from stillskip.llm.plain_answers import EMPTY_ANSWERS, open_answer
 from stillskip.llm.structured.form import Conditions, Field, Form
 from stillskip.records import Record, single_frame
 from stillskip.records.frames import blindness, changed_cells
+from stillskip.records.scores import JsonAnswer
 
 _FIELD_TOKENS = 24
 _ABSENT = ("none", "unknown", "no", "nothing", "n/a", "absent", "empty")  # options that say that it is not there
-
-
-class JsonAnswer(str):
-    """An answer as JSON. `unsure` has the paths of the yes/no fields that are false, but would not clear an alert."""
-
-    unsure: tuple[tuple[str, ...], ...] = ()
-
-    @classmethod
-    def of(cls, value: Any, unsure: Iterable[tuple[str, ...]] = ()) -> Self:
-        answer = cls(json.dumps(value, ensure_ascii=False))
-        answer.unsure = tuple(unsure)
-        return answer
 
 
 def _changed_frames(clips: Sequence[Record]) -> list[Record]:
@@ -80,9 +69,8 @@ class _FieldByField:
 
     def _choice(self, field: Field) -> list[Any]:
         """Of the latest frame that shows what the question presumes."""
-        presumed = [kind.question for kind in KINDS if kind.is_in(field.question)]
-        if field.question.lower().startswith("how many"):
-            presumed = []
+        is_a_count = any_of(field.question) is not None
+        presumed = [kind.question for kind in KINDS if kind.is_in(field.question) and not is_a_count]
         shows_all = (
             frame
             for frame in reversed(self._key_frames)
@@ -134,7 +122,7 @@ class _FieldByField:
     @property
     def unsure(self) -> list[tuple[str, ...]]:
         yes_no = (field for field in self._form.fields if field.kind == "yes_no")
-        return [each.path for each in yes_no if RAISE_AT * scoring.CLEAR_SHARE <= self._best[each.checks[0]] < RAISE_AT]
+        return [each.path for each in yes_no if RAISE_AT * CLEAR_SHARE <= self._best[each.checks[0]] < RAISE_AT]
 
 
 def fill_in(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from stillskip.config.answer_schema import AnswerSchema, Node
 from stillskip.config.watch import PRESETS
@@ -35,6 +35,13 @@ class Field:
     checks: tuple[Conditions, ...] = ()  # a yes/no's; one for each option of a checklist; for a count, if there are any
 
 
+class Phrase(NamedTuple):
+    """What a field is about."""
+
+    text: str
+    is_a_name: bool  # and not a description or a question
+
+
 def _words(name: str) -> str:
     return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split())
 
@@ -45,10 +52,10 @@ def _without(pattern: str, text: str) -> str:
 
 def _without_null(node: Any) -> Node:
     if not isinstance(node, dict):
-        return {}
+        return {"type": None}
     others = [each for each in node.get("anyOf", ()) if each != {"type": "null"}]
     if len(others) == 1 and isinstance(others[0], dict):
-        return others[0] | {key: value for key, value in node.items() if key != "anyOf"}
+        return _without_null(others[0]) | {key: value for key, value in node.items() if key not in ("anyOf", "type")}
     kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
     return node | {"type": next((kind for kind in kinds if kind != "null"), None)}
 
@@ -80,26 +87,31 @@ def _kind(node: Node, asked: str) -> Kind:
     return "yes_no" if node.get("type") == "boolean" else "text" if node.get("type") == "string" else "other"
 
 
-def _yes_or_no(phrase: str) -> str:
-    """Of a name such as `has_person`, or of a description."""
-    if _IS_YES_OR_NO.match(phrase) and phrase.endswith("?"):
-        return phrase
-    thing = _without(_FILLER, statement := _without(_WHETHER, phrase))
-    if preset := PRESETS.get(thing.lower().replace(" ", "_")):
+def _name_as_question(name: str) -> str:
+    """Of a yes/no field or option, such as `has_person` or `gate_closed`."""
+    thing = _without(_FILLER, name) or name
+    if preset := PRESETS.get(thing.replace(" ", "_")):
         return preset
-    return f"Is there any {thing}?" if len(thing.split()) == 1 else statement
+    if name.startswith("is ") and name.endswith(thing):
+        return f"Is {'the' if ' ' in thing else 'it'} {thing}?"
+    if " " in thing and thing == name:  # a statement, which is understood as a watch's would be
+        return thing
+    if thing.endswith("ing"):
+        return f"Is there any {thing}?"
+    return f"Are there any {thing}?" if thing.endswith("s") else f"Is there a {thing}?"
 
 
-def _question(kind: Kind, phrase: str) -> str:
+def _question(kind: Kind, phrase: Phrase) -> str:
+    text = phrase.text
     if kind == "yes_no":
-        return _yes_or_no(phrase)
-    if phrase.endswith("?"):
-        return phrase
+        return _name_as_question(text) if phrase.is_a_name else _without(_WHETHER, text)
+    if text.endswith("?"):
+        return text
     if kind == "count":
-        return f"How many {_without(_FILLER, _without(_COUNT + '|^how many', phrase))} are there?"
-    if kind == "text" and not _GENERAL.isdisjoint(_words(phrase).split()):
+        return f"How many {_without(_FILLER, _without(_COUNT + '|^how many', text))} are there?"
+    if kind == "text" and not _GENERAL.isdisjoint(_words(text).split()):
         return "Describe what is happening."
-    return f"What is the {_without('^(the|an?) ', phrase)}?"
+    return f"What is the {_without('^(the|an?) ', text)}?"
 
 
 def _conditions(interpreter: Interpreter | None, question: str) -> Conditions:
@@ -109,28 +121,48 @@ def _conditions(interpreter: Interpreter | None, question: str) -> Conditions:
         return (PlainForm(question),)
 
 
-def _field(interpreter: Interpreter | None, schema: AnswerSchema, path: tuple[str, ...], phrase: str) -> Field:
+def _refuse_identities(interpreter: Interpreter | None, question: str) -> None:
+    """A small model would make a name up."""
+    try:
+        _conditions(interpreter, question)
+    except QuestionRefused as refusal:
+        if refusal.kind == "identity":
+            raise
+
+
+def _field(interpreter: Interpreter | None, schema: AnswerSchema, path: tuple[str, ...], phrase: Phrase) -> Field:
     node = _without_null(schema.expanded)
-    kind = _kind(node, phrase)
+    kind = _kind(node, phrase.text)
     question, options = _question(kind, phrase), _options(node.get("items") if kind == "checklist" else node)
+    if kind in ("text", "choice") and not phrase.is_a_name:
+        _refuse_identities(interpreter, question)
     checked = {
         "yes_no": [question],
-        "checklist": [_yes_or_no(_words(str(each))) for each in options],
+        "checklist": [_name_as_question(_words(str(each)) or str(each)) for each in options],
         "count": list(filter(None, [any_of(question)])),
     }
     checks = tuple(_conditions(interpreter, each) for each in checked.get(kind, ()))
     return Field(path, kind, question, schema, options, checks)
 
 
-def _phrase(question: str, path: tuple[str, ...], node: Node, is_alone: bool) -> str:
-    """What a field is about: its description, or else the question if it answers that, or else its name."""
+def _suits(question: str, node: Node) -> bool:
+    """Whether such a value could be the answer to it."""
+    kind = "boolean" if _IS_YES_OR_NO.match(question) else "integer" if any_of(question) else "string"
+    return question.endswith("?") and (node.get("type") == kind or (kind != "boolean" and bool(_options(node))))
+
+
+def _phrase(question: str, path: tuple[str, ...], node: Node, is_alone: bool) -> Phrase:
+    """Its description, or else the question if it answers that, or else its name."""
     if isinstance(description := node.get("description"), str) and description.strip() and path:
-        return description.strip()
-    name = _words(path[-1]) if path else ""
+        return Phrase(description.strip(), is_a_name=False)
+    *_, parent, name = ("", "", *map(_words, path))
+    if (name in _ANSWERS_THE_QUESTION and not parent) or (is_alone and _suits(question, node)):
+        return Phrase(question, is_a_name=False)
     if name in _ANSWERS_THE_QUESTION:
-        return _words(path[-2]) if len(path) > 1 else question
-    suits = {"boolean": _IS_YES_OR_NO.match(question), "integer": any_of(question)}.get(node.get("type", ""))
-    return question if is_alone and suits else name
+        return Phrase(parent, is_a_name=True)
+    # The colour within `car` is the car's, but the dog within `animals` is just a dog.
+    belongs = not parent.endswith("s") and name.replace(" ", "_") not in PRESETS
+    return Phrase(f"{parent} {name}".strip() if belongs else name, is_a_name=True)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from stillskip.config import RAISE_AT, Watch
+from stillskip.config.watch import CLEAR_SHARE
 from stillskip.incidents import Scene
 from stillskip.incidents.marks import Mark, Taught
 from stillskip.incidents.scenes import ALIKE
 from stillskip.llm.readings import Question
-from stillskip.llm.scoring import CLEAR_SHARE, is_small, logit, of_condition, probability
+from stillskip.llm.scoring import is_small, logit, of_condition, probability
 from stillskip.records import Reading, Record
 from stillskip.watch.alert_state import digest
 from stillskip.watch.scores.criteria import Criteria, Criterion, criteria_of
