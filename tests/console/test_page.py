@@ -1,5 +1,6 @@
 """The console in headless Chromium, in a network namespace of the test's own."""
 
+import re
 import time
 
 import pytest
@@ -305,3 +306,25 @@ def test_a_question_is_shown_in_its_plain_form_and_a_watch_is_tuned(page, own, s
     expect(page.get_by_text("It reaches the threshold in 2 periods.")).to_be_visible()
     press(page, "Put back")
     expect(page.get_by_text("It reaches the threshold in 1 period.")).to_be_visible()
+
+
+def test_a_watch_with_a_schema_is_made_tried_and_opened_again(page, site, engine, own, tmp_path, reader):
+    engine.words = lambda parts: ['{"person": true}' if parts[0][0, 0] > 0 else '{"person": false}']
+    site.start_ns += 500 * 10**9
+    site.store().play([-1] * 4, [1] * 4).start()
+    console = own(Console(tmp_path, "serve", **{name: site.settings[name] for name in ("redis", "fleet", "fleet_key")}))
+    enter(page, console, "watches/new%3Fcamera=cam")
+    page.get_by_text("Counts, JSON, and a second opinion").click()
+    page.get_by_label("Schema").fill('{"properties": {"person": {"type": "bool"}}}')
+    page.get_by_label("Question").fill("What is there?")
+    press(page, "Save watch")
+    expect(page.get_by_role("alert").get_by_text("Invalid type: bool")).to_be_visible()
+    page.get_by_label("Schema").fill('{"properties": {"person": {"type": "boolean"}}}')
+    press(page, "Try it")
+    expect(page.get_by_text("2 answers in turn.")).to_be_visible()
+    press(page, "Save watch")
+    (stored,) = until(lambda: console.get("/api/cameras/cam/watches"))
+    assert stored["schema"] == {"properties": {"person": {"type": "boolean"}}}
+    page.goto(f"{console.url}/#/watches/cam/{stored['id']}")
+    expect(page.get_by_label("Schema")).to_have_value(re.compile('"type": "boolean"'))
+    expect(page.get_by_text('{"person": true}')).to_be_visible()

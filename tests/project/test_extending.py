@@ -1,4 +1,4 @@
-"""The examples of docs/contributing.md, added to a copy of the source and run."""
+"""The examples of docs/plugins.md, installed as a package, and of docs/contributing.md, in a copy of the source."""
 
 import contextlib
 import json
@@ -51,31 +51,55 @@ def extended(tmp_path):
     return add
 
 
-def test_a_source(extended, own, start, reader, video, tmp_path):
+@pytest.fixture(scope="module")
+def with_plugins(tmp_path_factory):
+    """The command of a stillskip that has the manual's package installed beside it, and one that is broken."""
+    package, site = tmp_path_factory.mktemp("package"), tmp_path_factory.mktemp("site")
+    (package / "stillskip_extras").mkdir()
+    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL):
+        (package / name).write_text(text)
+    installed = cli("install", "--no-deps", "--target", site, package, command=[sys.executable, "-m", "pip"])
+    assert installed.returncode == 0, installed.stderr
+    (broken := site / "broken-1.dist-info").mkdir()
+    (broken / "METADATA").write_text("Name: broken\nVersion: 1\n")
+    (broken / "entry_points.txt").write_text(
+        "[stillskip.families]\nnew = gone:A\nsmolvlm = gone:B\n[stillskip.sinks]\npager = gone:C\nhttp = gone:D\n"
+    )
+    return ["env", f"PYTHONPATH={site}", sys.executable, "-m", "stillskip"]
+
+
+def test_a_broken_plug_in_fails_only_what_needs_it(with_plugins, hook, tmp_path):
+    (config := tmp_path / "c.toml").write_text(f'notify_health = ["{hook.url}"]')
+    assert lines(cli("test-sinks", "--config", config, "--json", command=with_plugins))[0]["delivered"]
+    config.write_text('notify_health = ["pager://1"]')
+    result = cli("test-sinks", "--config", config, command=with_plugins)
+    assert "the plug-in pager of broken cannot be loaded: ModuleNotFoundError" in result.stdout + result.stderr
+
+
+def test_a_source(with_plugins, own, start, reader, video, tmp_path):
     ffmpeg("-i", video, "-c", "copy", stream := tmp_path / "garden.ts")
     server = own(Stream(stream.read_bytes(), seconds=6))
-    start({"gate": f"tcp://127.0.0.1:{server.port}"}, command=extended("A source"))
+    start({"gate": f"tcp://127.0.0.1:{server.port}"}, command=with_plugins)
     until(lambda: reader.latest("gate"))
     assert (reader.events("gate")[0]["width"], reader.latest("gate").grid[1:]) == (320, (8, 8))
 
 
-def test_a_family(extended, tiny, video, redis, reader, tmp_path):
+def test_a_family(with_plugins, tiny, video, redis, reader, tmp_path):
     config = Path(shutil.copytree(tiny(), tmp_path / "model"), "config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "idefics3"}))
     options = ["--redis", redis.url, "--http", "off", "--dtype", "float32"]
-    command = extended("A model family")
     for name, model in (("new", config.parent), ("known", tiny())):
-        assert lines(cli("run", f"{name}={video}", "--model", model, *options, command=command)) == []
+        assert lines(cli("run", f"{name}={video}", "--model", model, *options, command=with_plugins)) == []
     new, known = reader.latest("new"), reader.latest("known")
     assert (new.meta["family"], new.rows.tolist()) == ("idefics3", known.rows.tolist())
 
 
-def test_a_sink(extended, tmp_path):
+def test_a_sink(with_plugins, tmp_path):
     with socket.socket(type=socket.SOCK_DGRAM) as receiver:
         receiver.bind(("127.0.0.1", 0))
         receiver.settimeout(5)
         (config := tmp_path / "c.toml").write_text(f'notify_health = ["udp://127.0.0.1:{receiver.getsockname()[1]}"]')
-        (result,) = lines(cli("test-sinks", "--config", config, "--json", command=extended("A sink")))
+        (result,) = lines(cli("test-sinks", "--config", config, "--json", command=with_plugins))
         assert (result["sink"], json.loads(receiver.recv(4096))["type"]) == ("UDP at 127.0.0.1", "test")
 
 
