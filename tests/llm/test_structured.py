@@ -80,6 +80,18 @@ def test_each_field_gets_a_question(question, properties, asked):
     assert [field.question for field in form.fields] == asked
 
 
+def test_yes_and_no_as_text_are_scored_too(local):
+    llm, record = local
+    properties = {"dog": {"enum": ["No", "Yes", "Unknown"]}, "answer": {"type": "string"}, "cat": {"type": "boolean"}}
+    with (
+        patch.object(scoring, "is_small", lambda record: True),
+        patch.object(scoring, "scores", lambda backend, frame, asked: [0.9 * ("cat" not in each) for each in asked]),
+        patch.object(llm, "_interpreter", None),
+    ):
+        answer = llm.answer(record, "Is it raining?", {"properties": properties})
+    assert answer == {"dog": "Yes", "answer": "Yes", "cat": False}
+
+
 def test_an_engine_is_given_the_schema_and_its_answer_is_checked(engine, visits):
     llm = stillskip.llm.connect(engine=engine.url, engine_key=engine.key)
     engine.words = lambda parts: ['{"person": ', 'true, "people": 2}']

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import statistics
 import time
@@ -23,7 +24,7 @@ from stillskip.llm.adapters import vllm_messages
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.vllm import VllmBackend
 from stillskip.models import Checkpoint
-from stillskip.records.frames import single_frame
+from stillskip.records.frames import single_frame, single_frames
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1200)]
 
@@ -145,7 +146,7 @@ CONNECTOR = {
 @pytest.mark.parametrize(("model_type", "ratio"), [("qwen3_vl", 0.5), ("qwen3_vl", 0), ("qwen2_5_vl", 0.5)])
 def test_the_connector_gives_the_same_log_probabilities_from_an_id(redis, reader, tmp_path, model_type, ratio):
     checkpoint = tiny_qwen(tmp_path / "qwen", model_type)
-    server = ["--limit-mm-per-prompt", '{"image":0,"video":2}', "--ec-transfer-config", json.dumps(CONNECTOR)]
+    server = ["--limit-mm-per-prompt", '{"image":0,"video":3}', "--ec-transfer-config", json.dumps(CONNECTOR)]
     server += ["--video-pruning-rate", ratio] if ratio else []
     with serving(checkpoint, tmp_path, *server, STILLSKIP_REDIS=redis.url) as backend:
         video = scenes.write_video(tmp_path / "garden.mp4", scenes.garden(40, (448, 256), ball_from_s=0))
@@ -161,18 +162,21 @@ def test_the_connector_gives_the_same_log_probabilities_from_an_id(redis, reader
             assert own_costs[0] < 2000
             return *costs, *own_costs
 
-        for clips in ([first], [single_frame(first, 2)], [first, second], [next(reader.range("other"))]):
+        for clips in (
+            [first],
+            [single_frame(first, 2)],
+            [single_frame(first, 0), second],
+            [next(reader.range("other"))],
+        ):
             compared(clips)
         medians = map(statistics.median, zip(*(compared([each]) for each in rest), strict=True))
         print(model_type, ratio, first.grid, "sent: {} bytes, {:.4f} s; by id: {} bytes, {:.4f} s".format(*medians))
         if ratio and model_type == "qwen3_vl":  # vLLM goes on after Qwen2.5-VL's pruned clip from another position
-            for clips in (
-                [second],
-                [second],
-                [first, second],
-                *[[single_frame(second, 1)]] * 2,
-            ):  # also when it is cached
+            for clips in [[second], [single_frame(second, 1)]] * 2:  # also once the server has cached it
                 assert largest_error(local, remote, clips) < 1e-3
+            (ours,) = local.first_tokens([*single_frames([first]), second], ["Who?"])
+            assert difference(ours, remote.first_tokens([first, second], ["Who?"])[0]) < 1e-3
+            assert remote._reference_failed_at == -math.inf
 
         # Each of these fails alone.
         redis.client.xdel(key("cam", "clips"), trimmed.id)
@@ -186,6 +190,8 @@ def test_the_connector_gives_the_same_log_probabilities_from_an_id(redis, reader
         for body in (routes.body([trimmed], True), routes.body([elsewhere], True), too_short, foreign):
             assert routes.post(body).status_code == 500
         compared([first])
+
+        assert remote.first_tokens([first, second], ["Who?"])  # as they are, two clips would end Qwen2.5-VL's engine
 
         # A worker finds the connector, and sends the rows only of what has left Redis.
         assert remote.first_tokens([second], ["Why?"]) and remote._server.connector == {"version": 1, "ratio": ratio}

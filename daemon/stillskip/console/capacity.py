@@ -28,6 +28,11 @@ def loads_by_daemon(statuses: Iterable[Status]) -> dict[str | None, float]:
     return {daemon: round(load, 3) for daemon, load in loads.items()}
 
 
+def highest_load(statuses: Iterable[Status]) -> float | None:
+    """Of the fullest daemon."""
+    return max(loads_by_daemon(statuses).values(), default=None)
+
+
 def fit(statuses: Collection[Status], daemons: Collection[str], fps: float) -> Fit:
     """A new camera is taken to be as busy as the others, frame for frame. `daemons` have a place for it."""
     per_frame = [each["load"] / each["frame_rate"] for each in statuses if each.get("load") and each["frame_rate"]]

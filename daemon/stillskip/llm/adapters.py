@@ -43,6 +43,13 @@ def _packed(tensor: torch.Tensor) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
+def _packed_scalar(value: np.ndarray) -> str:
+    """vLLM takes lists as JSON, but no single number. torch's format would add 2 kB to it."""
+    buffer = io.BytesIO()
+    np.save(buffer, value)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
 def _grid_thw(record: Record, family: Family) -> list[int]:
     steps, rows, columns = record.grid
     return [steps, rows * family.merge, columns * family.merge]
@@ -69,8 +76,8 @@ def vllm_video_part(record: Record, family: Family, rows: np.ndarray | None = No
 
 def vllm_reference_part(record: Record, family: Family) -> dict[str, Any]:
     """A `video_embeds` part without any rows, for a server with our connector. It reads them from Redis."""
-    data = {"video_grid_thw": _grid_thw(record, family)}
-    data |= {name: value.tolist() for name, value in family.vllm_video_fields(record).items()}
+    fields = {"video_grid_thw": np.array(_grid_thw(record, family))} | family.vllm_video_fields(record)
+    data = {name: value.tolist() if value.ndim else _packed_scalar(value) for name, value in fields.items()}
     return {"type": "video_embeds", "uuid": str(Reference.to(record)), "video_embeds": data}
 
 

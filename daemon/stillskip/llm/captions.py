@@ -10,8 +10,9 @@ from stillskip.fleet.store import Masks
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
 from stillskip.llm.facts import NOTHING, facts_about
-from stillskip.llm.grounding import grounded, single_frames, true_frames
+from stillskip.llm.grounding import grounded, true_frames
 from stillskip.records import Reader, Record, activity
+from stillskip.records.frames import single_frames
 from stillskip.units import NS
 
 STREAM = "captions"

@@ -17,8 +17,8 @@ from stillskip.config import RAISE_AT
 from stillskip.config.watch import PRESETS
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
-from stillskip.records import Record, single_frame
-from stillskip.records.frames import key_frames
+from stillskip.records import Record
+from stillskip.records.frames import key_frames, one_by_one, single_frames
 
 _HELD_WORDS = 5  # of each sentence, until it is known whether it is a denial and what its subject is
 _DENIAL = re.compile(r"\b(no|not|nobody|none|nothing|cannot|without|empty)\b|n't\b", re.IGNORECASE)
@@ -121,20 +121,11 @@ def checked(pieces: Iterable[str], question: str, is_there: Callable[[ObjectKind
         yield phrase
 
 
-def _one_by_one(clip: Record) -> list[Record]:
-    return [single_frame(clip, step) for step in range(clip.grid[0])]
-
-
 def true_frames(backend: Backend, record: Record, steps: Sequence[int] | None = None) -> list[Record]:
     """The `key_frames` of a record, in the form that its model takes best."""
     clip = key_frames(record, steps)
     # An engine would prune Qwen's clip again, and its positions assume even steps. Single frames escape both.
-    return _one_by_one(clip) if backend.prompter.family.mrope else [clip]
-
-
-def single_frames(clips: Sequence[Record]) -> list[Record]:
-    """Their key frames."""
-    return [frame for clip in clips for frame in _one_by_one(key_frames(clip))]
+    return one_by_one(clip) if backend.prompter.family.mrope else [clip]
 
 
 def _read_ahead(pieces: Iterator[str]) -> Iterator[str]:

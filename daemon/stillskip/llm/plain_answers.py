@@ -9,12 +9,13 @@ from stillskip.errors import ModelError, QuestionRefused
 from stillskip.llm import scoring
 from stillskip.llm.backends import Backend
 from stillskip.llm.facts import NOTHING, facts_about
-from stillskip.llm.grounding import KINDS, grounded, is_shown, single_frames
+from stillskip.llm.grounding import KINDS, grounded, is_shown
 from stillskip.llm.understanding import Interpreter
 from stillskip.llm.understanding.english import is_english
 from stillskip.llm.understanding.interpreter import Meaning
 from stillskip.llm.understanding.phrasebook import phrasebook, words_of
 from stillskip.records import Record
+from stillskip.records.frames import single_frames
 
 NO, UNSURE = "No.", "The model cannot tell."
 EMPTY_ANSWERS = (NO, UNSURE, NOTHING, *(kind.absence for kind in KINDS))

@@ -24,6 +24,7 @@ Packs = dict[str, Packed]  # by the name of their layer
 
 _UNUSED_S = 30 * 86400
 _MOST_BYTES = 4 * 2**30
+_NOT_KEPT = "quantised weights cannot be kept, so every start makes them again"
 _CODE = Path(stillskip_kernels.__file__).parent, Path(__file__).parent
 
 
@@ -82,7 +83,7 @@ def prepared(
     try:
         path = cached_assets_path("stillskip", "prepared", "int8") / name
     except OSError as error:
-        log.warning("quantised weights cannot be kept, so every start makes them again", error=str(error))
+        log.warning(_NOT_KEPT, error=str(error))
         return make()
     if (packs := _read(path)) is not None:
         return packs
@@ -91,7 +92,7 @@ def prepared(
         _write(path, packs)
         _tidy(path.parent, path)
     except (OSError, RuntimeError) as error:  # the second is torch's, for a full disk
-        log.warning("quantised weights cannot be kept, so every start makes them again", error=str(error))
+        log.warning(_NOT_KEPT, error=str(error))
     packs = _read(path) or packs
     release_memory()
     return packs

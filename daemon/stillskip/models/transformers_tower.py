@@ -57,8 +57,9 @@ def _side(config: Any) -> int:
 
 def at_own_size(pictures: torch.Tensor, config: Any) -> torch.Tensor:
     """Ours are whole cells, which a model's own need not be."""
-    side = _side(config)
-    return pictures if pictures.shape[-1] == side else F.interpolate(pictures, side, mode="bicubic", antialias=True)
+    if pictures.shape[-1] == (side := _side(config)):
+        return pictures
+    return F.interpolate(pictures.float(), side, mode="bicubic", antialias=True).to(pictures.dtype)
 
 
 def frame_rows(model: Any, pictures: torch.Tensor) -> torch.Tensor:

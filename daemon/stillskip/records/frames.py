@@ -72,6 +72,15 @@ def key_frames(record: Record, steps: Sequence[int] | None = None) -> Record:
     return whole_steps(record, [steps[number] for number in sorted(chosen)])
 
 
+def one_by_one(clip: Record) -> list[Record]:
+    return [single_frame(clip, step) for step in range(clip.grid[0])]
+
+
+def single_frames(clips: Sequence[Record]) -> list[Record]:
+    """Their key frames, each as a clip of its own."""
+    return [frame for clip in clips for frame in one_by_one(key_frames(clip))]
+
+
 def steps_within(record: Record, since_ns: int | None, until_ns: int | None) -> list[int]:
     """Those whose frames were all taken in that time."""
     return [

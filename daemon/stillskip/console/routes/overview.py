@@ -12,7 +12,7 @@ from pydantic import Field
 
 from stillskip.archive.library import Library
 from stillskip.config import Strict
-from stillskip.console.capacity import Fit, fit, loads_by_daemon
+from stillskip.console.capacity import Fit, fit, highest_load, loads_by_daemon
 from stillskip.console.context import CONTEXT, TROUBLES, ConsoleContext, query
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
@@ -128,7 +128,7 @@ async def overview(request: web.Request) -> web.Response:
         context.about()
         | {
             "states": Counter(statuses[name]["state"] for name in snapshot.cameras),
-            "load": max(loads_by_daemon(statuses.values()).values(), default=None),
+            "load": highest_load(statuses.values()),
             "troubled": sum(trouble(statuses[name]) is not None for name in snapshot.cameras),
             "open_incidents": snapshot.watching.open_incidents if snapshot.watching else None,
             "roles": _roles(snapshot),

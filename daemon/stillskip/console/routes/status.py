@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from stillskip.console.capacity import loads_by_daemon
+from stillskip.console.capacity import highest_load
 from stillskip.console.context import CONTEXT
 from stillskip.console.openapi import Operation, Routes
 from stillskip.console.serialization import describe
@@ -31,7 +31,7 @@ async def status(request: web.Request) -> web.Response:
     context, alerts = request.app[CONTEXT], await request.app[ALERTS].get() or {}
     described = await describe(context.cluster, context.cluster.names(), zones=True)
     cameras = [each | {"alerts": alerts.get(each["name"], [])} for each in sorted(described, key=itemgetter("name"))]
-    load = max(loads_by_daemon(each["status"] for each in cameras).values(), default=None)
+    load = highest_load(each["status"] for each in cameras)
     return web.json_response(context.about() | {"load": load, "cameras": cameras})
 
 

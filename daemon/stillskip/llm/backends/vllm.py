@@ -24,6 +24,7 @@ from stillskip.llm.vllm_connector.references import announced
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompt, Prompter
 from stillskip.records import Record
+from stillskip.records.frames import single_frames
 from stillskip.runtime import log
 
 _CHAT = "/v1/chat/completions"
@@ -105,14 +106,16 @@ class VllmBackend:
 
     def _chat(self, records: Sequence[Record], question: str, **options: Any) -> Iterator[Any]:
         """By reference where the server can. If it does not find the records, as for archived ones, they are sent."""
-        prompt, has_begun = self.prompter.build(records, question), False
+        has_begun = False
         try:
             route, connector = self._server = self._server or self._find_server()
             server_ratio = connector["ratio"] if connector else self._settings.engine_ratio
             self._check_pruning(records, server_ratio)
-            if self.prompter.family.mrope and server_ratio != 0 and any(each.grid[0] > 1 for each in records):
-                # After a hit in its prefix cache, vLLM gives all that follows a pruned clip the wrong positions.
-                options["cache_salt"] = uuid.uuid4().hex
+            if self.prompter.family.mrope and records and server_ratio != 0:
+                # A server that prunes gives wrong positions to a clip that follows a pruned one, and after any hit
+                # in its prefix cache that reaches into a clip.
+                records, options["cache_salt"] = [*single_frames(records[:-1]), records[-1]], uuid.uuid4().hex
+            prompt = self.prompter.build(records, question)
             if connector and records:
                 try:
                     for part in self._send(route, prompt, options, by_reference=True):

@@ -9,11 +9,11 @@ from stillskip.config.watch import CLEAR_SHARE
 from stillskip.llm import scoring
 from stillskip.llm.backends import CUT_SHORT, Backend
 from stillskip.llm.choices import any_of, choice, number_in, short_answer
-from stillskip.llm.grounding import KINDS, is_shown, single_frames
+from stillskip.llm.grounding import KINDS, is_shown
 from stillskip.llm.plain_answers import EMPTY_ANSWERS, open_answer
 from stillskip.llm.structured.form import Conditions, Field, Form
 from stillskip.records import Record, single_frame
-from stillskip.records.frames import blindness, changed_cells
+from stillskip.records.frames import blindness, changed_cells, single_frames
 from stillskip.records.scores import JsonAnswer
 
 _FIELD_TOKENS = 24
@@ -91,7 +91,8 @@ class _FieldByField:
         """The best first."""
         match field.kind:
             case "yes_no":
-                return [self._holds(field.checks[0])]
+                yes, no = field.options
+                return [yes if self._holds(field.checks[0]) else no]
             case "checklist":
                 return [[each for each, check in zip(field.options, field.checks, strict=True) if self._holds(check)]]
             case "count":

@@ -31,7 +31,7 @@ class Field:
     kind: Kind
     question: str
     schema: AnswerSchema  # of this value alone
-    options: tuple[Any, ...] = ()  # of a choice or a checklist
+    options: tuple[Any, ...] = ()  # of a choice or a checklist; or what stands for yes, and for no
     checks: tuple[Conditions, ...] = ()  # a yes/no's; one for each option of a checklist; for a count, if there are any
 
 
@@ -39,7 +39,7 @@ class Phrase(NamedTuple):
     """What a field is about."""
 
     text: str
-    is_a_name: bool  # and not a description or a question
+    source: Literal["name", "description", "question"]
 
 
 def _words(name: str) -> str:
@@ -75,7 +75,21 @@ def _options(node: Any) -> tuple[Any, ...]:
     return tuple(each for each in listed if type(each) in (str, int) and str(each).strip())
 
 
+def _for_yes_and_no(node: Node, asked: str) -> tuple[Any, ...]:
+    """Nothing, unless it is a yes/no field in some form."""
+    spelt = {str(each).lower(): each for each in _options(node)}
+    if {"yes", "no"} <= spelt.keys():
+        return spelt["yes"], spelt["no"]
+    if "const" in node or "enum" in node:
+        return ()
+    if node.get("type") == "string" and _IS_YES_OR_NO.match(asked) and " or " not in asked:
+        return "Yes", "No"
+    return (True, False) if node.get("type") == "boolean" else ()
+
+
 def _kind(node: Node, asked: str) -> Kind:
+    if _for_yes_and_no(node, asked):
+        return "yes_no"
     if _options(node):
         return "choice"
     if "const" in node or "enum" in node:
@@ -84,7 +98,7 @@ def _kind(node: Node, asked: str) -> Kind:
         return "checklist"
     if node.get("type") == "integer" or (node.get("type") == "number" and re.search(_COUNT, asked, re.IGNORECASE)):
         return "count"
-    return "yes_no" if node.get("type") == "boolean" else "text" if node.get("type") == "string" else "other"
+    return "text" if node.get("type") == "string" else "other"
 
 
 def _name_as_question(name: str) -> str:
@@ -104,8 +118,8 @@ def _name_as_question(name: str) -> str:
 def _question(kind: Kind, phrase: Phrase) -> str:
     text = phrase.text
     if kind == "yes_no":
-        return _name_as_question(text) if phrase.is_a_name else _without(_WHETHER, text)
-    if text.endswith("?"):
+        return _name_as_question(text) if phrase.source == "name" else _without(_WHETHER, text)
+    if text.endswith("?") or phrase.source == "question":
         return text
     if kind == "count":
         return f"How many {_without(_FILLER, _without(_COUNT + '|^how many', text))} are there?"
@@ -134,7 +148,8 @@ def _field(interpreter: Interpreter | None, schema: AnswerSchema, path: tuple[st
     node = _without_null(schema.expanded)
     kind = _kind(node, phrase.text)
     question, options = _question(kind, phrase), _options(node.get("items") if kind == "checklist" else node)
-    if kind in ("text", "choice") and not phrase.is_a_name:
+    options = _for_yes_and_no(node, phrase.text) or options
+    if kind in ("text", "choice") and phrase.source != "name":
         _refuse_identities(interpreter, question)
     checked = {
         "yes_no": [question],
@@ -148,21 +163,21 @@ def _field(interpreter: Interpreter | None, schema: AnswerSchema, path: tuple[st
 def _suits(question: str, node: Node) -> bool:
     """Whether such a value could be the answer to it."""
     kind = "boolean" if _IS_YES_OR_NO.match(question) else "integer" if any_of(question) else "string"
-    return question.endswith("?") and (node.get("type") == kind or (kind != "boolean" and bool(_options(node))))
+    return question.endswith("?") and (node.get("type") == kind or node.get("type") == "string" or bool(_options(node)))
 
 
 def _phrase(question: str, path: tuple[str, ...], node: Node, is_alone: bool) -> Phrase:
     """Its description, or else the question if it answers that, or else its name."""
     if isinstance(description := node.get("description"), str) and description.strip() and path:
-        return Phrase(description.strip(), is_a_name=False)
+        return Phrase(description.strip(), "description")
     *_, parent, name = ("", "", *map(_words, path))
     if (name in _ANSWERS_THE_QUESTION and not parent) or (is_alone and _suits(question, node)):
-        return Phrase(question, is_a_name=False)
+        return Phrase(question, "question")
     if name in _ANSWERS_THE_QUESTION:
-        return Phrase(parent, is_a_name=True)
+        return Phrase(parent, "name")
     # The colour within `car` is the car's, but the dog within `animals` is just a dog.
     belongs = not parent.endswith("s") and name.replace(" ", "_") not in PRESETS
-    return Phrase(f"{parent} {name}".strip() if belongs else name, is_a_name=True)
+    return Phrase(f"{parent} {name}".strip() if belongs else name, "name")
 
 
 @dataclass(frozen=True)
