@@ -55,6 +55,8 @@ def test_roles_hold_on_every_console_of_a_fleet_and_changes_are_logged(serve, re
         ("GET", CAMERA, None, [401, 200, 200]),
         ("GET", "/api/incidents", None, [401, 200, 200]),
         ("GET", f"{CAMERA}/pictures/1.jpg", None, [401, 404, 404]),
+        ("GET", "/v1/models", None, [401, 200, 200]),
+        ("POST", "/v1/chat/completions", {}, [401, 400, 400]),
         ("GET", "/api/users", None, [401, 403, 200]),
         ("PATCH", CAMERA, {"password": "camera-secret"}, [401, 403, 200]),
         ("PUT", "/api/users/viewer1", {"role": "viewer"}, [401, 403, 200]),

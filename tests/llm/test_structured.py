@@ -70,6 +70,16 @@ def test_other_decoders_are_held_to_it_too(tiny, model_type):
         ("What?", {"num_cars": {"type": ["integer", "null"]}}, ["How many cars are there?"]),
         (
             "What?",
+            {"cars": {"properties": {"count": {"type": "integer"}}}, "age": {"type": "integer"}},
+            ["How many cars are there?", "What is the age?"],
+        ),
+        (
+            "What?",
+            {"scene": {"properties": {"dog": {"type": "boolean"}, "people": {"type": "number"}}}},
+            ["Is there a dog?", "How many people are there?"],
+        ),
+        (
+            "What?",
             {"van": {"properties": {"present": {"type": "boolean"}, "colour": {"enum": ["red"]}}}},
             ["Is there a van?", "What is the van colour?"],
         ),

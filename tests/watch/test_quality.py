@@ -141,3 +141,11 @@ def test_nobody_is_invented_for_an_empty_yard(publish, redis):
     publish("rain.mp4")
     answer = lines(cli("ask", "cam", "Who came into the yard?", "--json", "--redis", redis.url, timeout=600))
     assert answer[-1]["text"] == "No person can be seen."
+
+
+def test_a_schemas_yes_no_fields_are_as_right_as_watches(tmp_path):
+    clips = labelled.write_clips(tmp_path / "clips.toml", "aside")
+    *_, total = lines(cli(ROOT / "scripts/structured_answers.py", clips, command=[sys.executable], timeout=3000))
+    assert total["schema"]["found"] >= total["watches"]["found"] > 0
+    assert total["schema"]["false_alarms"] <= total["watches"]["false_alarms"]
+    assert total["answer_right"] >= total["watch_right"]

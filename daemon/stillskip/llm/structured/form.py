@@ -18,6 +18,8 @@ Kind = Literal["yes_no", "checklist", "choice", "count", "text", "other"]
 _ANSWERS_THE_QUESTION = {"", "answer", "result", "response", "value", "present", "detected", "visible", "count"}
 _FILLER = r"\b(is|are|has|have|any|there|present|visible|detected|seen|in view)\b"
 _COUNT = r"\b((the )?(total )?(number|count|num|n) of|number|count|num|total)\b"
+# Unlike an age or a confidence, a count says so, or is named in the plural.
+_COUNTED = rf"{_COUNT}|^how many|(?:[^s]s|people|children|men)(?: (?:present|visible|detected|in view))?$"
 _WHETHER = r"^\s*(true (if|when)|whether( or not)?|if)\s+"
 _GENERAL = {"description", "summary", "caption", "scene", "reason", "explanation", "notes", "details", "activity"}
 _IS_YES_OR_NO = re.compile(r"\s*(is|are|was|were|has|have|does|do|did|can)\b", re.IGNORECASE)
@@ -96,7 +98,7 @@ def _kind(node: Node, asked: str) -> Kind:
         return "other"
     if node.get("type") == "array" and _options(node.get("items")):
         return "checklist"
-    if node.get("type") == "integer" or (node.get("type") == "number" and re.search(_COUNT, asked, re.IGNORECASE)):
+    if node.get("type") in ("integer", "number") and re.search(_COUNTED, asked, re.IGNORECASE):
         return "count"
     return "text" if node.get("type") == "string" else "other"
 
@@ -173,10 +175,11 @@ def _phrase(question: str, path: tuple[str, ...], node: Node, is_alone: bool) ->
     *_, parent, name = ("", "", *map(_words, path))
     if (name in _ANSWERS_THE_QUESTION and not parent) or (is_alone and _suits(question, node)):
         return Phrase(question, "question")
-    if name in _ANSWERS_THE_QUESTION:
+    if name in _ANSWERS_THE_QUESTION - {"count"}:
         return Phrase(parent, "name")
     # The colour within `car` is the car's, but the dog within `animals` is just a dog.
-    belongs = not parent.endswith("s") and name.replace(" ", "_") not in PRESETS
+    is_a_heading = (parent.endswith("s") and name != "count") or parent in _GENERAL | _ANSWERS_THE_QUESTION
+    belongs = not is_a_heading and name.replace(" ", "_") not in PRESETS
     return Phrase(f"{parent} {name}".strip() if belongs else name, "name")
 
 
