@@ -41,10 +41,13 @@ export class WatchFields {
     this.confirmModel = input({ value: watch.confirm_model });
     this.conditions = new Conditions(watch, others, changed);
     this.zone.onchange = changed;
-    this.question.onchange = this.choices.onchange = this.schema.onchange = () =>
-      this.conditions.understand(this.#ownQuestion(), (seconds) => {
-        this.least.value = seconds;
-      });
+    this.question.onchange =
+      this.choices.onchange =
+      this.schema.onchange =
+        () =>
+          this.conditions.understand(this.#ownQuestion(), (seconds) => {
+            this.least.value = seconds;
+          });
     if (this.#ownQuestion() && !watch.looks_for && !watch.all?.length) this.conditions.explain(watch.question);
   }
 
