@@ -161,7 +161,7 @@ def test_checkpoint_dtype(tmp_path, config, expected):
 @pytest.mark.parametrize("config", [{"model_type": "llava"}, {"model_type": "qwen3_vl"}, {}])
 def test_an_unsupported_model_is_told_what_is_supported(tmp_path, config):
     (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(ConfigError, match=r"unsupported model.*SmolVLM2.*Qwen2\.5-VL.*Nemotron"):
+    with pytest.raises(ConfigError, match=r"unsupported model.*Nemotron.*Qwen2\.5-VL.*SmolVLM2.*Gemma 3"):
         family_of(Checkpoint(str(tmp_path)))
 
 

@@ -13,6 +13,7 @@ from rig.release import RELEASES, Release, within
 from stillskip import Reader
 
 REMOVED_FLAGS = ["eval --redis"]
+REMOVED_ARGUMENTS = {"stillskip.llm.adapters.trtllm_request": "layout"}
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -37,6 +38,10 @@ def test_names_arguments_flags_and_settings_remain(release):
     for flag in REMOVED_FLAGS:
         assert flag in changelog
         old["flags"].pop(flag, None)
+    for name, removed in REMOVED_ARGUMENTS.items():
+        assert f"`{name.rpartition('.')[2]}` has no `{removed}`" in changelog
+        if name in old["names"]:
+            old["names"][name] = [argument for argument in old["names"][name] if argument[0] != removed]
     for kind in ("flags", "settings"):
         assert {name: new[kind].get(name) for name in old[kind]} == old[kind]
     assert old["names"].keys() - new["names"].keys() == set()
