@@ -102,7 +102,7 @@ def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_pa
 
 def test_logits_are_not_rounded_to_the_decoders_precision(tiny):
     stock = TransformersDecoder(Checkpoint(tiny()), family_named("smolvlm"), torch.device("cpu"), "bfloat16")
-    hidden, (weight,) = (30 * torch.randn(5, 64)).bfloat16(), stock._head_weights
+    hidden, weight = (30 * torch.randn(5, 64)).bfloat16(), stock._head.weight.detach()
     exact = (hidden.double() @ weight.double().T).log_softmax(-1)
     assert exact.min() < -32  # where bfloat16 moves in steps of 0.25
     torch.testing.assert_close(stock._log_probabilities(hidden).double(), exact, atol=1e-4, rtol=0)
