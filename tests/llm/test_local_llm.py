@@ -8,15 +8,19 @@ import torch
 from rig.basics import SMALL_MODEL, shared, until
 from rig.made import camera, make_record, player
 from stillskip.bench import scenes
+from stillskip.config import Watch
+from stillskip.config.settings import DEFAULT_QUESTION_MODEL
 from stillskip.llm import readings, scoring
 from stillskip.llm.backends.base import CUT_SHORT
 from stillskip.llm.backends.decoder import likeliest
 from stillskip.llm.backends.local import LocalBackend
 from stillskip.llm.backends.transformers_decoder import TransformersDecoder
+from stillskip.llm.understanding import Interpreter
 from stillskip.models import Checkpoint
 from stillskip.models.prompt import Prompter
 from stillskip.models.registry import family_named
 from stillskip.records.frames import single_frame
+from stillskip.watch.scores.criteria import criteria_of
 
 QUESTIONS = ["Is there a person in this image?", "Is there a person lying on the ground?", "Why?"]
 
@@ -82,7 +86,8 @@ def test_the_small_model_keeps_its_odds_and_reaches_the_default_threshold(tmp_pa
     with player(SMALL_MODEL) as playing:
         (record,) = playing.play(camera(opening, fps=0.1, ratio=0, reuse=False)).records
     stills = [single_frame(record, step) for step in (0, 1, 3)]
-    asked = readings.Question("Is anybody there?")
+    watch = Watch(question="Is anybody there?")
+    (asked,) = criteria_of(Interpreter(DEFAULT_QUESTION_MODEL), watch).own_questions
 
     def odds_and_scores(dtype):
         backend = LocalBackend(Checkpoint(SMALL_MODEL), "cpu", dtype)
