@@ -14,9 +14,11 @@ from rig.watching import QUESTION, START, VISITS
 from stillskip.config import load
 from stillskip.llm.ask import Candidate, RangeQuestion, View, choose
 from stillskip.llm.backends.routing import Backends
+from stillskip.llm.captions import extended
 from stillskip.llm.facts import Sighting, in_words
 from stillskip.llm.grounding import checked, true_frames
 from stillskip.models.prompt import Prompter
+from stillskip.records import Geometry
 from stillskip.records.events import Offline, Online
 from stillskip.records.frames import key_frames, steps_within
 
@@ -197,3 +199,13 @@ def test_an_answer_is_checked_with_one_request_allowed_in_flight(writer, tiny, e
 )
 def test_a_sentence_holds_only_what_is_sure(scores, text):
     assert in_words([Sighting(preset, own) for preset, own in scores.items()]) == text
+
+
+def test_an_episode_ends_where_a_mask_is_drawn(tiny):
+    views = [Geometry("cam").text] * 2 + [Geometry("cam", masks=((0.0, 0.0, 0.5, 0.5),)).text]
+    first, second, masked = (scene(tiny(), seq, [1, -1], geometry=view) for seq, view in enumerate(views))
+    ended, episode = extended(extended({}, first)[1], second)
+    assert (ended, episode["since_ns"]) == ({}, first.time_ns[0])
+    ended, episode = extended(episode, masked)
+    assert (ended["until_ns"], ended["geometry"]) == (second.time_ns[-1], views[0])
+    assert (episode["since_ns"], episode["geometry"]) == (masked.time_ns[0], views[2])

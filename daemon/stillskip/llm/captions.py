@@ -60,9 +60,9 @@ def shown_captions(reader: Reader, masks: Masks, camera: str, since_ns: int | No
 def extended(episode: Episode, record: Record) -> tuple[Episode, Episode]:
     """The episode that the record ends, and the one that is open after it."""
     score, ended = activity(record), Episode()
-    if episode and (
-        not score or record.epoch != episode["epoch"] or record.time_ns[-1] - episode["since_ns"] > _LONGEST_S * NS
-    ):
+    # A caption from one side of a new mask or a turn must not stand for the other.
+    is_same_view = (record.epoch, record.meta.get("geometry")) == (episode.get("epoch"), episode.get("geometry"))
+    if episode and (not score or not is_same_view or record.time_ns[-1] - episode["since_ns"] > _LONGEST_S * NS):
         ended, episode = episode, {}
     if score:
         own = Episode(entry=record.id, epoch=record.epoch, geometry=record.meta.get("geometry"), score=score)
