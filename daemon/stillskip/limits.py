@@ -58,6 +58,11 @@ def check_name(name: str) -> str:
     return name
 
 
+def check_question(question: str, called: str = "the question") -> None:
+    if not isinstance(question, str) or not question.strip() or len(question) > QUESTION_LENGTH:
+        raise ConfigError(f"{called} must be 1 to {QUESTION_LENGTH} characters")
+
+
 def is_nested_too_deep(value: object) -> bool:
     """Of parsed JSON. It counts level by level, since recursion is what such a value would exhaust."""
     level = [value]

@@ -12,9 +12,10 @@ from rig.product import cli, lines
 from rig.servers import Web
 from rig.watching import QUESTION, START, VISITS
 from stillskip.config import load
-from stillskip.llm.ask import Candidate, RangeQuestion, View, choose
+from stillskip.llm.ask import RangeQuestion, View
 from stillskip.llm.backends.routing import Backends
 from stillskip.llm.captions import extended
+from stillskip.llm.clip_choice import Candidate, choose
 from stillskip.llm.facts import Sighting, in_words
 from stillskip.llm.grounding import checked, true_frames
 from stillskip.models.prompt import Prompter

@@ -9,7 +9,6 @@ from stillskip import limits
 from stillskip.config import RAISE_AT
 from stillskip.coord.request_pool import RequestPool
 from stillskip.coord.rpc import Payload
-from stillskip.errors import ConfigError
 from stillskip.fleet.store import Masks
 from stillskip.records.archive.files import storage
 from stillskip.records.archive.tables import Archive, Row, among, quoted
@@ -40,8 +39,7 @@ class Found:
 
 
 def check_words(words: str) -> str:
-    if not words.strip() or len(words) > limits.QUESTION_LENGTH:
-        raise ConfigError(f"the words to find must be 1 to {limits.QUESTION_LENGTH} characters")
+    limits.check_question(words, called="the words to find")
     return " ".join(words.split())
 
 

@@ -10,7 +10,6 @@ import typer
 from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, printable, read_schema, report, settings_among
-from stillskip.errors import ConfigError
 from stillskip.fleet.store import fleet_for_masks
 from stillskip.units import format_time, iso_time, parse_range
 
@@ -42,8 +41,7 @@ def ask(
 ) -> None:
     """Answer a question about a time range, by default all that is stored. A running worker does the work."""
     loaded = configure(config, settings_among(locals()), quiet=True)
-    if not question.strip() or len(question) > limits.QUESTION_LENGTH:
-        raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
+    limits.check_question(question)
     since_ns, until_ns = parse_range(last, since, until)
     cameras = [] if camera == "*" else [limits.check_name(name.strip()) for name in camera.split(",")]
     wanted: dict[str, Any] = {"question": question, "budget": budget, "max_tokens": max_tokens}

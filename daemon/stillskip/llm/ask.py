@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import NamedTuple
 
 from stillskip import limits
@@ -11,16 +10,16 @@ from stillskip.config.answer_schema import AnswerSchema
 from stillskip.errors import ConfigError, NotFound
 from stillskip.fleet.store import WITHHELD, Masks
 from stillskip.llm import captions, scoring
-from stillskip.llm.answering import json_answer, pruning_missed_change, text_answer
+from stillskip.llm.answering import json_answer, text_answer
 from stillskip.llm.backends import CUT_SHORT, Backend, Backends
+from stillskip.llm.clip_choice import Candidate, candidate, choose, stages
 from stillskip.llm.grounding import checked, claims, true_frames
 from stillskip.llm.plain_answers import EMPTY_ANSWERS
 from stillskip.llm.understanding import Interpreter
-from stillskip.records import Period, Reader, Record, activity
-from stillskip.records.frames import busiest_step, frames_worth, steps_within, whole_steps
+from stillskip.records import Period, Reader, Record
+from stillskip.records.frames import steps_within, whole_steps
 from stillskip.units import NS, format_time
 
-STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 _NOTES_PER_SUMMARY = 12
 _MAX_NOTES, _TIMES_LISTED = 144, 6
 _NO_STEPS = "No tokens of that time are kept: it lies between two steps, it was quiet, or they have expired."
@@ -35,19 +34,6 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A clip that the budget might be spent on."""
-
-    entry: str  # of the record that has the rows
-    since_ns: int
-    until_ns: int
-    tokens: int
-    activity: int
-    busiest_ns: int = 0
-    steps: Sequence[int] | None = None  # of that record, to be shown as true frames; None shows the pruned clip
-
-
-@dataclass(frozen=True)
 class Piece:
     """A part of the output. Consecutive pieces with the same kind and times belong to one paragraph."""
 
@@ -57,51 +43,6 @@ class Piece:
     text: str
     camera: str | None = None  # None for an answer about several
     moments: tuple[tuple[str, int], ...] = ()  # that it rests on: each a camera and a time
-
-
-def candidate(record: Record, steps: Sequence[int]) -> Candidate:
-    """Of those steps of a record. Nothing outside them counts.
-
-    A pruned clip is answered rightly a little more often than true frames. But it cannot be cut, and if pruning left
-    only its first step, it misses all that came later.
-    """
-    _, rows, columns = record.grid
-    since_ns, until_ns = record.time_ns[steps[0]], record.time_ns[steps[-1]]
-    if record.same_as:
-        return Candidate(record.same_as, since_ns, until_ns, rows * columns, 0, until_ns, [-1])
-    is_cut = len(steps) < record.grid[0]
-    part = whole_steps(record, steps) if is_cut else record
-    clip = Candidate(record.id, since_ns, until_ns, record.tokens, activity(part), part.time_ns[busiest_step(part)])
-    if is_cut or pruning_missed_change(record):
-        return replace(clip, steps=steps, tokens=min(len(steps), frames_worth(record)) * rows * columns)
-    return clip
-
-
-def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
-    """In time order. Every active period gets its busiest clip before any gets a second."""
-    periods: list[list[Candidate]] = [[]]
-    for clip in clips:
-        if clip.activity:
-            periods[-1].append(clip)
-        elif periods[-1]:
-            periods.append([])
-    ranked = sorted((sorted(p, key=lambda clip: -clip.activity) for p in periods if p), key=lambda p: -p[0].activity)
-    candidates = [clip for turn in zip_longest(*ranked) for clip in turn if clip] or list(clips[-1:])
-    chosen: list[Candidate] = []
-    for clip in candidates:
-        if not chosen or clip.tokens <= budget:
-            chosen.append(clip)
-            budget -= clip.tokens
-    return sorted(chosen, key=lambda clip: clip.since_ns)
-
-
-def stages(clips: Sequence[Candidate]) -> list[list[Candidate]]:
-    groups: list[list[Candidate]] = []
-    for clip in clips:
-        if not groups or sum(each.tokens for each in groups[-1]) + clip.tokens > STAGE_TOKENS:
-            groups.append([])
-        groups[-1].append(clip)
-    return groups
 
 
 def notices(periods: Sequence[Period], captioned: bool) -> list[Piece]:

@@ -15,7 +15,8 @@ def completion(
     notices: list[Piece] = []
     said, tokens, is_cut, moments = "", 0, False, None
     for piece in inquiry.answer(views, budget):
-        notices += [piece] * (piece.kind == "notice")
+        if piece.kind == "notice":
+            notices.append(piece)
         if piece.kind != "answer" or inquiry.backend is None:
             continue
         tokenizer, moments = inquiry.backend.prompter.tokenizer, piece.moments

@@ -8,7 +8,7 @@ from stillskip import limits
 from stillskip.config import Settings
 from stillskip.config.answer_schema import AnswerSchema
 from stillskip.config.watch import PRESETS
-from stillskip.errors import ConfigError, ModelError, QuestionRefused, RecordError
+from stillskip.errors import ModelError, QuestionRefused, RecordError
 from stillskip.llm import scoring
 from stillskip.llm.answering import json_answer, text_answer
 from stillskip.llm.backends import Backends
@@ -21,8 +21,7 @@ from stillskip.records.frames import blindness
 
 
 def _checked(question: str) -> str:
-    if not isinstance(question, str) or not question.strip() or len(question) > limits.QUESTION_LENGTH:
-        raise ConfigError(f"the question must be 1 to {limits.QUESTION_LENGTH} characters")
+    limits.check_question(question)
     return PRESETS.get(question, question)
 
 

@@ -29,9 +29,9 @@ def shortened(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     short: Node = {key: value if key in ("enum", "const") else shortened(value) for key, value in node.items()}
-    kinds = node.get("type") if isinstance(node.get("type"), list) else [node.get("type")]
+    kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
     for kind, (most, least, length) in _SHORT.items():
-        if kind in (kinds or ()) and node.keys().isdisjoint({"enum", "const", "pattern", "format", "prefixItems"}):
+        if kind in kinds and node.keys().isdisjoint({"enum", "const", "pattern", "format", "prefixItems"}):
             short[most] = max(node.get(least, 0), min(node.get(most, length), length))
     return short
 

@@ -1,6 +1,7 @@
 """Fills a form in. A larger model writes the JSON under its grammar, and a small one is asked field by field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from stillskip import limits
@@ -20,14 +21,14 @@ _FIELD_TOKENS = 24
 _ABSENT = ("none", "unknown", "no", "nothing", "n/a", "absent", "empty")  # options that say that it is not there
 
 
-def _changed_frames(clips: Sequence[Record]) -> list[Record]:
+def _changed_frames(clips: Sequence[Record]) -> Iterator[Record]:
     """Key frames alone could miss a brief event that a watch finds."""
-    return [
+    return (
         single_frame(clip, step)
         for clip in clips
         for step, changed in enumerate(changed_cells(clip))
         if changed or not step
-    ]
+    )
 
 
 class _FieldByField:
@@ -35,12 +36,17 @@ class _FieldByField:
 
     def __init__(self, backend: Backend, clips: Sequence[Record], form: Form) -> None:
         self._backend, self._clips, self._form = backend, clips, form
-        self._key_frames = single_frames(clips)
         self._best = {check: 0.0 for field in form.fields for check in field.checks}
         self._clearest: dict[Conditions, Record] = {}
         for frame in _changed_frames(clips):
-            if unsettled := [check for check, score in self._best.items() if score < RAISE_AT]:
-                self._score(frame, unsettled)
+            unsettled = [check for check, score in self._best.items() if score < RAISE_AT]
+            if not unsettled:
+                break
+            self._score(frame, unsettled)
+
+    @cached_property
+    def _key_frames(self) -> list[Record]:
+        return single_frames(self._clips)
 
     def _score(self, frame: Record, checks: Sequence[Conditions]) -> None:
         questions = list(dict.fromkeys(each.looks_for for check in checks for each in check))
