@@ -13,6 +13,14 @@ class ConfigError(StillskipError, ValueError):
     exit_code = 2
 
 
+class SettingError(ConfigError):
+    """One setting is wrong. A form shows the `problem` beside its field, under its own name for the `setting`."""
+
+    def __init__(self, setting: str, problem: str = "", message: str | None = None) -> None:
+        super().__init__(message or f"{setting} {problem}".strip())
+        self.setting, self.problem = setting, problem
+
+
 class QuestionRefused(ConfigError):
     """A watch's question cannot be understood, or asks what no picture shows."""
 

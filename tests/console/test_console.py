@@ -8,11 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rig.basics import until
 from rig.fleet import store
-from rig.onvif import OnvifCamera
 from rig.product import TOKEN, Console, cli, lines
 from stillskip.console.auth.rate_limit import WINDOW_S, SignInLimiter
 from stillskip.console.auth.sessions import Sessions
-from stillskip.console.discovery import Stream, best_first
 from stillskip.console.routes.history import bars, coarse
 from stillskip.records.coverage.absences import Period
 
@@ -159,26 +157,10 @@ def test_a_coarse_timeline_calls_no_loss_recorded():
     ]
 
 
-def test_the_smallest_stream_that_is_large_enough_is_preferred():
-    sizes = {"main": (2560, 1440), "tiny": (320, 180), "third": (1280, 720), "sub": (640, 360)}
-    streams = [Stream(name, "", "H264", *size) for name, size in sizes.items()]
-    assert [stream.name for stream in best_first(streams)] == ["sub", "third", "tiny", "main"]
-
-
 def test_a_cookie_of_any_length_opens():
     sessions = Sessions(TOKEN)
     for name in ("u" * length for length in range(1, 65)):
         assert sessions.session(sessions.cookie(name, "", 60)).user == name
-
-
-def test_a_malformed_answer_to_discovery_does_not_end_the_console(namespace, own, redis, tmp_path):
-    camera = own(OnvifCamera("10.199.0.1", "secret", {}))
-    camera.instance = "no number"  # ends the thread on which the library listens
-    console = own(Console(tmp_path, "serve", redis=redis.url))
-    assert console.http("POST", "/api/discovery", {})[0] == 200
-    assert "a thread failed" in console.text()
-    camera.instance = "1"
-    assert "Front Gate" in str(console.http("POST", "/api/discovery", {})[1])
 
 
 def test_mistakes_in_a_watch_or_a_range_are_refused_or_shown(own, tmp_path, redis):

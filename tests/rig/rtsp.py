@@ -64,6 +64,8 @@ class RtspCamera:
     digests: tuple = ()
     password: str = "right"
     port: int = 0
+    describes_after_s: float = 0
+    refuses_with: int | None = None
     wrong_logins: list = field(default_factory=list)
     requests: list = field(default_factory=list)
 
@@ -122,6 +124,8 @@ class RtspCamera:
                     challenge = 'WWW-Authenticate: Digest realm="here", nonce="once", algorithm={}'
                     status, headers = 401, list(map(challenge.format, self.digests))
                 elif method == "DESCRIBE":
+                    self._ended.wait(self.describes_after_s)
+                    status = self.refuses_with or status
                     headers, body = ["Content-Type: application/sdp"], self._description()
                 elif method == "SETUP":
                     transport = re.search("Transport: (.*)\r", text)[1]

@@ -178,7 +178,7 @@ class Web:
     The request has the body's bytes as `raw`.
     """
 
-    def __init__(self, handle, port=None, tls=None, host="127.0.0.1"):
+    def __init__(self, handle, port=None, tls=None, host="127.0.0.1", ciphers=None):
         class Handler(BaseHTTPRequestHandler):
             def serve(self):
                 self.raw = raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -202,6 +202,9 @@ class Web:
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)
+            if ciphers:
+                context.maximum_version = ssl.TLSVersion.TLSv1_2
+                context.set_ciphers(ciphers)
             self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
             self.url = self.url.replace("http", "https")
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -218,13 +221,13 @@ def recorder(own, reply=b"{}"):
     return server
 
 
-def certificate(folder, address="127.0.0.1"):
+def certificate(folder, address="127.0.0.1", key=None):
     """A self-signed certificate, and its key."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    key, now = key or ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
     builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)

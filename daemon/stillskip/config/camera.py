@@ -64,6 +64,7 @@ class CameraOptions(Strict):
     privacy: Annotated[Regions, Trait.LIVE, Trait.RESETS_DETECTOR] = ()
     transport: Literal["tcp", "udp"] = "tcp"
     tls_verify: bool = True
+    tls_legacy: bool = False
     ca_file: Annotated[Path | None, Trait.FILE_ONLY] = None
     timeout: Seconds = Field(5, ge=0.5, le=300, description="from 0.5s to 300s")
     frame_timeout: Seconds = Field(90, ge=1, le=3600, description="from 1s to 1h")

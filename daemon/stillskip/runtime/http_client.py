@@ -1,5 +1,6 @@
 """What all our HTTP clients share. Their errors never hold a URL, which may hold a secret."""
 
+import socket
 import ssl
 
 import httpx2
@@ -44,5 +45,12 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def describe_error(error: BaseException) -> str:
+    """In plain words."""
     cause = root_cause(error)
-    return getattr(cause, "strerror", None) or type(cause).__name__
+    if isinstance(error, httpx2.TimeoutException) or isinstance(cause, TimeoutError):
+        return "it does not answer in time"
+    if isinstance(cause, socket.gaierror):
+        return "its host name is not known"
+    if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLCertVerificationError):
+        return "no TLS connection could be agreed"
+    return getattr(cause, "strerror", None) or "it closed the connection, or does not speak HTTP"

@@ -194,7 +194,7 @@ def test_a_password_in_the_query_goes_to_the_camera_and_not_to_a_proxy(own, watc
         ((200, b"<html>Log in</html>"), "sends a page"),
         ((200, bytes(range(1, 256)) * 99), "does not send video"),
         ((200, b"--b\r\n\r\nhello", {"Content-Type": "multipart/x-mixed-replace"}), "no JPEG"),
-        ((500, b""), "HTTP 500"),
+        ((500, b""), "fault of its own"),
         ((302, b"", {"Location": "file:///etc/hostname"}), "is not followed"),
     ],
 )

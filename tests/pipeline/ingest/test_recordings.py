@@ -1,7 +1,9 @@
 """Files that are cut, split or unusual, and local webcams."""
 
 import subprocess
+import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import av
 import numpy as np
@@ -11,6 +13,7 @@ from rig.made import camera, play
 from rig.product import cli, lines
 from stillskip.config.load import name_sources
 from stillskip.errors import SourceError
+from stillskip.pipeline.ingest.sources.recording_times import named_time
 
 TEN_SECONDS = ["-f", "lavfi", "-i", "testsrc2=160x120:10:d=10"]
 CONTAINERS = {
@@ -104,11 +107,63 @@ def test_last_night_is_dated_as_told_and_reading_it_again_adds_only_what_is_new(
     for number in (1, 2):
         shade(tmp_path / f"nvr/{number}.mp4", 50 * number, 4)
         assert lines(run()) == []
-    times = [time / 1e9 - start.timestamp() for record in reader.range("night", start) for time in record.time_ns]
+    times = [at / 1e9 - start.timestamp() for record in reader.range("night", start) for at in record.time_ns]
     assert times == [step / 2 for step in range(16)]
     recorded, offline = reader.coverage("night")
     assert (recorded.kind, recorded.until_ns - recorded.since_ns, offline.reason) == ("recorded", 8e9, "end of file")
     assert "give it another name" in run().stderr
+
+
+@pytest.fixture
+def in_copenhagen(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "gate/20260301-220509.mp4",
+        "gate/2026-03-01T21-05-09Z.mkv",
+        "1999-01-01/NVR_ch1_main_20260301220509_20260301230000.dav",
+        "recordings/2026-03-01/21/gate2/05.09.mp4",  # Frigate's are in UTC
+        "2026-03-01/001/dav/22/22.05.09-22.06.00[M][0@0][0].dav",
+        "2026/03/01/22/05.09.mp4",
+        "2026-03-01/220509.mp4",
+        "1772399109-1772399200.mp4",
+        "2026-03-01 22_05_09-2026-03-01 22_06_00.mp4",
+        "20260301_220509_tp00017.mp4",
+        "Gate - 3-1-2026, 10.05.09pm.mp4",
+        "G4 Pro 3-1-2026, 16.05.09 GMT-5 - 3-1-2026, 16.10.00 GMT-5.mp4",
+        "G4 Pro 3-2-2026, 2.35.09 GMT+5.30.mp4",
+        "74ACB9_0_rotating_1772399109000.mp4",
+    ],
+)
+def test_a_recorders_path_gives_its_time(in_copenhagen, path):
+    assert named_time(Path("/nvr", path)) == datetime(2026, 3, 1, 21, 5, 9, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("path", ["part2.mp4", "2026-03-01/gate.mp4", "20261399-000000.mp4", "a1772399109f.mp4"])
+def test_a_path_without_a_time_gives_none(path):
+    assert named_time(Path("/nvr", path)) is None
+
+
+def test_recordings_are_dated_and_ordered_by_their_names_or_a_warning_says_not(tmp_path, small, redis, reader):
+    for name in ("12.10.00am", "9.00.00am", "1.05.00pm"):
+        shade(tmp_path / f"unifi/Gate - 3-1-2026, {name}.mp4", 50, 1)
+    for name in ("20260301-100000", "spare"):
+        shade(tmp_path / f"mixed/{name}.mp4", 50, 1)
+    sources = [f"{name}={tmp_path / name}" for name in ("unifi", "mixed")]
+    result = cli(
+        "run", *sources, "--fps", 1, "--model", small, "--redis", redis.url, "--http", "off", env={"TZ": "UTC"}
+    )
+    times = [datetime.fromtimestamp(at / 1e9, UTC) for record in reader.range("unifi") for at in record.time_ns]
+    assert [f"{each:%F %T}" for each in times] == [f"2026-03-01 {at}:00" for at in ("00:10", "09:00", "13:05")]
+    (warning,) = [line for line in result.stderr.splitlines() if "not placed by their names" in line]
+    assert "spare.mp4" in warning
 
 
 def test_the_default_track_and_not_a_thumbnail(tmp_path):

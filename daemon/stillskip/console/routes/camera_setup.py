@@ -13,7 +13,8 @@ from pydantic import Field
 from stillskip.config import Strict, validate
 from stillskip.config.fields import Secret
 from stillskip.console.context import CONTEXT, json_body
-from stillskip.console.discovery import Device, Stream, discover, streams_of
+from stillskip.console.discovery import Device, discover
+from stillskip.console.onvif import Stream, streams_of
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.console.serialization import GIVEN
@@ -23,7 +24,7 @@ from stillskip.runtime.http_server import HttpError
 from stillskip.runtime.process import bound
 
 routes = Routes()
-_PROBE_S, _PROBES = 30, 4
+_PROBE_S, _PROBES = 40, 4
 _probing: set[object] = set()
 
 
@@ -85,6 +86,5 @@ async def find_devices(request: web.Request) -> web.Response:
 async def find_streams(request: web.Request) -> web.Response:
     login = validate(Login, await json_body(request))
     password = login.password.get_secret_value() if login.password else ""
-    # On a loop of its own, since the library parses its schemas for a second or two.
-    streams = await read(request, lambda library: asyncio.run(streams_of(login.address, login.username, password)))
+    streams = await read(request, lambda library: streams_of(login.address, login.username, password))
     return web.json_response([vars(stream) for stream in streams])

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class CameraOwner:
         self._running = asyncio.Event()
         self._pictures_since_ns: int | None = None
         self._started_ns = self._file_start_ns = 0
+        self._start_time: datetime | None = None  # of a recording, if that is known
         self._stop_reason: str | None = None
         self._nvdec_pixels: int | None = None  # of its frames, or 0 for software. None until a run has said
         self.health.isolated = self.health.crashed = self.health.standing_by = False
@@ -92,7 +94,15 @@ class CameraOwner:
             self._move(messages.State.FAILED, self.parent.health.error or self.health.error or "its camera ended")
             self.task.cancel()
 
+    async def _find_start_time(self) -> datetime | None:
+        if self.camera.live:
+            return None
+        from stillskip.pipeline.ingest.sources.recordings import named_start
+
+        return self.camera.start_time or await asyncio.to_thread(named_start, self.camera.path)
+
     async def _live(self) -> None:
+        self._start_time = await self._find_start_time()
         try:
             outlet = await self._name_claim.claim(self.camera, self.camera.live and self._settings.fleet is not None)
         except StillskipError as error:
@@ -100,8 +110,8 @@ class CameraOwner:
         self._recorder = recorder = Recorder(self.camera, outlet)
         cursor = outlet.streams.cursor
         self._file_start_ns = max(time.time_ns(), cursor.until_ns + 10**6)
-        if self.camera.start_time and not self.camera.live:  # a recording that is read again goes on where it was
-            self._file_start_ns, recorder.published_ns = to_ns(self.camera.start_time) or 0, cursor.recorded_ns
+        if self._start_time:  # a recording that is read again goes on where it was
+            self._file_start_ns, recorder.published_ns = to_ns(self._start_time) or 0, cursor.recorded_ns
         self.health.move(messages.State.CONNECTING)
         self.health.error = None
         while (ending := await self._run_once()) and not recorder.closed and self._stop_reason is None:
@@ -169,7 +179,7 @@ class CameraOwner:
 
     def _describe(self, run: RunHandle) -> messages.Start:
         published_ns = self._recorder.published_ns if self._recorder and not self.camera.live else 0
-        camera = self.camera.without_variables()
+        camera = self.camera.without_variables().model_copy(update={"start_time": self._start_time})
         pictured, servers = PICTURED_STEPS if self._on_picture else 0, self._settings.ice_servers
         start = messages.Start(
             run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured

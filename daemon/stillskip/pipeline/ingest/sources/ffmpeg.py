@@ -12,9 +12,18 @@ import av.container
 from stillskip.config import Camera
 from stillskip.errors import LoginRefused, SourceError, TransportRefused
 from stillskip.pipeline.ingest import nvdec
+from stillskip.pipeline.ingest.sources.refusals import BY_ERRNO, UNTRUSTED, no_answer, refusal
 
-NOT_FOUND = "the server has no stream at this path (404)"
-UNTRUSTED = "its TLS certificate is not trusted (see ca_file and tls_verify)"
+START_PATIENCE = 4  # timeouts. A restreamer connects to its own source only when it is asked for the stream.
+# For the rest of each hundred, FFmpeg keeps no status but in its log.
+_STATUSES = {
+    av.error.HTTPBadRequestError: 400,
+    av.error.HTTPUnauthorizedError: 401,
+    av.error.HTTPForbiddenError: 403,
+    av.error.HTTPNotFoundError: 404,
+    av.error.HTTPOtherClientError: 499,
+    av.error.HTTPServerError: 500,
+}
 
 
 def ca_file(camera: Camera) -> str:
@@ -48,14 +57,12 @@ def _explain_webcam(number: int | None) -> str:
 def explain(error: BaseException, camera: Camera) -> str:
     """PyAV's own message holds the whole URL, so only the error's kind is used."""
     number = getattr(error, "errno", None)
-    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
-        url = camera.url()
-        hint = " (FFmpeg cuts both off at 127 characters in all)" if len(url.user + (url.password or "")) > 100 else ""
-        return f"the server refused the user name or password{hint}"
-    if isinstance(error, av.error.HTTPNotFoundError):
-        return NOT_FOUND
+    if status := _STATUSES.get(type(error)):  # type: ignore[call-overload]
+        return str(refusal(status, camera))
     if isinstance(error, av.error.ExitError | TimeoutError):
-        return f"no answer within the timeout of {camera.timeout:g} s"
+        return no_answer(camera)
+    if camera.live and number in BY_ERRNO:
+        return BY_ERRNO[number]
     if camera.kind == "webcam":
         return _explain_webcam(number)
     if camera.kind == "srt" and isinstance(error, av.error.InvalidDataError | EOFError):
@@ -67,11 +74,11 @@ def explain(error: BaseException, camera: Camera) -> str:
             return "not a video file, or damaged"
         if number == errno.EINVAL:
             return "what the server offers is not video, or leads to another protocol; give the stream's own URL"
-        return "no valid answer: the server is silent, or does not send video"
+        return "no valid answer: the server is silent, or does not send video; check the port, or raise timeout"
     if number == errno.EIO and camera.live:
         tls = f"{UNTRUSTED}, or " if camera.kind.endswith("s") and camera.tls_verify else ""
         return f"cannot connect: {tls}the host is unknown or closed the connection"
-    return str(getattr(error, "strerror", None) or type(error).__name__).lower()
+    return str(getattr(error, "strerror", None) or "it cannot be read").lower()
 
 
 def _refusal(error: BaseException, camera: Camera) -> SourceError:
@@ -90,7 +97,7 @@ def open_target(
     A read may take `patience` times the camera's timeout: segments come seconds apart, and opening waits for one.
     """
     timeout_s = camera.timeout * patience
-    timeout = (2 * timeout_s, timeout_s) if camera.live else None
+    timeout = (max(2 * timeout_s, START_PATIENCE * camera.timeout), timeout_s) if camera.live else None
     accelerator = None if gpu is None else nvdec.accelerator(gpu)
     try:
         return av.open(

@@ -12,14 +12,16 @@ import av
 import httpx2
 
 from stillskip.config import Camera
-from stillskip.errors import LoginRefused, SourceError
-from stillskip.pipeline.ingest.sources.ffmpeg import NOT_FOUND, UNTRUSTED, ca_file, network_options
+from stillskip.errors import SourceError
+from stillskip.pipeline.ingest.sources.ffmpeg import ca_file, network_options
+from stillskip.pipeline.ingest.sources.refusals import BY_ERRNO, UNTRUSTED, no_answer, refusal
 from stillskip.pipeline.ingest.timing.drift import WAITED_S
 from stillskip.runtime import http_client
 
 # Of a recording whose server cannot send parts. A longer one is read without seeking, and so is a camera that
 # claims a huge length for a stream without an end.
 _KEPT_BYTES = 2**30
+_LEGACY_SERVER_CONNECT = 0x4  # OpenSSL's option, which Python names only from 3.12
 
 
 # These are lists of other things to open, and not video.
@@ -32,18 +34,22 @@ class NotHttp(SourceError):
 
 
 @lru_cache(16)
-def _trust(authorities: str | None, changed_ns: int) -> ssl.SSLContext:
+def _trust(authorities: str | None, changed_ns: int, legacy: bool) -> ssl.SSLContext:
     """Shared, since one takes a megabyte."""
     context = ssl.create_default_context(cafile=authorities)
     if authorities is None:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if legacy:
+        context.set_ciphers("ALL:!aNULL:!eNULL:@SECLEVEL=0")
+        context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+        context.options |= _LEGACY_SERVER_CONNECT
     return context
 
 
 def trust(camera: Camera) -> ssl.SSLContext:
     try:
         path = ca_file(camera) if camera.tls_verify else None
-        return _trust(path, os.stat(path).st_mtime_ns if path else 0)
+        return _trust(path, os.stat(path).st_mtime_ns if path else 0, camera.tls_legacy)
     except OSError:
         raise SourceError(f"ca_file {camera.ca_file} holds no certificate in PEM form") from None
 
@@ -51,9 +57,16 @@ def trust(camera: Camera) -> ssl.SSLContext:
 def failure(error: BaseException, camera: Camera) -> SourceError:
     cause = http_client.root_cause(error)
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return SourceError(UNTRUSTED)
-    if isinstance(error, httpx2.TimeoutException):
-        return SourceError(f"no answer within the timeout of {camera.timeout:g} s")
+        is_weak = "weak" in cause.verify_message and not camera.tls_legacy
+        return SourceError("its TLS certificate is too weak; tls_legacy = true allows it" if is_weak else UNTRUSTED)
+    if isinstance(error, httpx2.TimeoutException | TimeoutError):
+        return SourceError(no_answer(camera))
+    if isinstance(cause, ssl.SSLError) and isinstance(error, httpx2.ConnectError):
+        if camera.tls_legacy or cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+            return SourceError("no TLS connection could be agreed; check the port, or try it without TLS")
+        return SourceError("it may have only old TLS versions or ciphers; tls_legacy = true allows those")
+    if (number := getattr(cause, "errno", None)) in BY_ERRNO and not isinstance(cause, ssl.SSLError):
+        return SourceError(BY_ERRNO[number])
     if isinstance(error, httpx2.RemoteProtocolError):
         return NotHttp("the server closed the connection, or does not speak HTTP")
     return SourceError(f"cannot connect: {http_client.describe_error(error).lower()}")
@@ -113,7 +126,7 @@ class Fetcher:
     """
 
     def __init__(self, camera: Camera) -> None:
-        self.camera, self._login = camera, camera.url()
+        self.camera, self._login, self._token = camera, camera.url(), camera.bearer()
         self.url = http_client.address(self._login)
         self.problem: SourceError | None = None
         self._auth: httpx2.Auth | None = None
@@ -133,6 +146,8 @@ class Fetcher:
     def _send(self, url: str, headers: dict[str, str]) -> httpx2.Response:
         request = self._client.build_request("GET", url, headers=headers)
         ours = request.url.netloc == httpx2.URL(self.url).netloc
+        if ours and self._token:
+            request.headers["Authorization"] = f"Bearer {self._token.strip()}"
         reply = self._client.send(request, stream=True, auth=self._auth if ours else None)
         if reply.status_code == 401 and ours and self._auth is None and self._login.user:
             kind = httpx2.DigestAuth if "digest" in reply.headers.get("WWW-Authenticate", "").lower() else None
@@ -152,9 +167,7 @@ class Fetcher:
         if reply.is_success:
             return Body(self, reply)
         reply.close()
-        if reply.status_code in (401, 403):
-            raise LoginRefused("the server refused the user name or password")
-        raise SourceError(NOT_FOUND if reply.status_code == 404 else f"the server answered HTTP {reply.status_code}")
+        raise refusal(reply.status_code, self.camera)
 
     def close(self) -> None:
         self._client.close()

@@ -11,8 +11,9 @@ from stillskip.config import Camera
 from stillskip.errors import LoginRefused, SourceError, TransportRefused
 from stillskip.pipeline.ingest.feed import Feed
 from stillskip.pipeline.ingest.sources.demux import read_container
-from stillskip.pipeline.ingest.sources.ffmpeg import network_options, open_target
+from stillskip.pipeline.ingest.sources.ffmpeg import START_PATIENCE, network_options, open_target
 from stillskip.pipeline.ingest.sources.ffmpeg_log import FfmpegLog, ffmpeg_log
+from stillskip.pipeline.ingest.sources.refusals import refusal
 from stillskip.redact import Url
 
 
@@ -44,7 +45,7 @@ def _open(camera: Camera, gpu: int | None, transport: str, said: FfmpegLog) -> a
     chosen = network_options(camera, "rtsps,rtp,udp,tcp,tls,srtp" if secure else "rtsp,rtp,udp,tcp", tls=secure)
     # Discarded audio would restart the read timer for ever. A long probe only delays the first picture.
     chosen |= {"rtsp_transport": transport, "allowed_media_types": "video", "buffer_size": "4194304"}
-    chosen |= {"timeout": str(int(camera.timeout * 1e6)), "probesize": "32", "analyzeduration": "0"}
+    chosen |= {"timeout": str(int(START_PATIENCE * camera.timeout * 1e6)), "probesize": "32", "analyzeduration": "0"}
     chosen["correct_ts_overflow"] = "0"  # or a step back in time is taken for a 32-bit wrap
     if transport == "tcp":  # a camera drops packets too, and FFmpeg counts them only if it has a queue
         chosen |= {"reorder_queue_size": "2", "max_delay": "100000"}
@@ -55,9 +56,13 @@ def _open(camera: Camera, gpu: int | None, transport: str, said: FfmpegLog) -> a
             cure = "set its RTSP authentication to MD5 alone"
             raise LoginRefused(f"the camera asks for {unknown} Digest, which FFmpeg lacks; {cure}") from None
         raise
+    except TransportRefused:
+        raise
     except SourceError:
-        if "Nonmatching transport" in said.take():
+        if "Nonmatching transport" in (logged := said.take()):
             raise TransportRefused("the camera refuses this transport") from None
+        if status := re.search(r"method [A-Z_]+ failed: ([45]\d\d)", logged):
+            raise refusal(int(status[1]), camera) from None
         raise
 
 

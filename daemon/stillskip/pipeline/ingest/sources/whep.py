@@ -10,14 +10,15 @@ from pydantic import SecretStr
 
 from stillskip import limits
 from stillskip.config import Camera
-from stillskip.errors import LoginRefused, SourceError
+from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.feed import Feed
-from stillskip.pipeline.ingest.sources.ffmpeg import NOT_FOUND
+from stillskip.pipeline.ingest.sources.ffmpeg import START_PATIENCE
 from stillskip.pipeline.ingest.sources.http_fetcher import failure, trust
+from stillskip.pipeline.ingest.sources.refusals import refusal
 from stillskip.pipeline.ingest.sources.webrtc import USABLE_CODECS, WebRtcSession, has_video
 from stillskip.runtime import http_client
 
-_REFUSALS = {400: f"the server refused the offer; the stream must be {USABLE_CODECS}", 404: NOT_FOUND}
+_OFFER_REFUSED = f"the server refused the offer; the stream must be {USABLE_CODECS}"
 
 
 def _origin(url: httpx2.URL) -> tuple[str, bytes]:
@@ -28,7 +29,7 @@ def _client(camera: Camera) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         headers=http_client.headers_for(camera.url(), camera.bearer()),
         verify=trust(camera),
-        timeout=2 * camera.timeout,
+        timeout=START_PATIENCE * camera.timeout,
         trust_env=False,
     )
 
@@ -59,14 +60,14 @@ class WhepSource:
         offer, headers = session.peer.localDescription.sdp, {"Content-Type": "application/sdp"}
         try:
             async with (
-                asyncio.timeout(2 * camera.timeout),
+                asyncio.timeout(START_PATIENCE * camera.timeout),
                 _client(camera) as client,
                 client.stream("POST", endpoint, content=offer, headers=headers, follow_redirects=True) as reply,
             ):
-                if reply.status_code in (401, 403):
-                    raise LoginRefused("the server refused the token, user name or password")
                 if reply.status_code not in (200, 201):
-                    raise SourceError(_REFUSALS.get(reply.status_code, f"the server answered HTTP {reply.status_code}"))
+                    raise (
+                        SourceError(_OFFER_REFUSED) if reply.status_code == 400 else refusal(reply.status_code, camera)
+                    )
                 answer = b""
                 async for chunk in reply.aiter_bytes():
                     if len(answer := answer + chunk) > limits.REQUEST_BYTES:
@@ -78,7 +79,7 @@ class WhepSource:
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise failure(error, camera) from None
         if not has_video(sdp := answer.decode(errors="replace")):
-            raise SourceError(_REFUSALS[400])
+            raise SourceError(_OFFER_REFUSED)
         await session.peer.setRemoteDescription(RTCSessionDescription(sdp, "answer"))
         return session
 
