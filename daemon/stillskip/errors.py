@@ -37,6 +37,12 @@ class Conflict(StillskipError):
     """A change does not fit what is stored by now."""
 
 
+class NameTaken(Conflict):
+    """There is a camera, watch or user of that name already."""
+
+    setting, problem = "name", "is taken; choose another"
+
+
 class StaleRevision(Conflict):
     """Somebody else has changed it since it was read."""
 

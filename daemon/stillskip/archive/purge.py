@@ -47,7 +47,7 @@ def _in_archive(library: Library, camera: str) -> None:
         _in_redis(library, camera)
         archive.files.remove(camera_folder(camera))
         where = f"camera = {quoted(camera)}"
-        for table in ("moments", "episodes", "incidents"):
+        for table in ("moments", "episodes", "incidents", "videos"):
             archive.delete(table, where)
         retention, parent = Retention(archive, library.settings), camera.rpartition(".")[0]
         of_parent = archive.rows("incidents", f"camera = {quoted(parent)}", ["id", "camera", "data"])  # if it is a zone

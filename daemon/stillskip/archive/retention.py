@@ -5,6 +5,7 @@ Files go before the rows that name them: that frees room on a full disk, and who
 
 import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 from typing import Any
@@ -27,7 +28,12 @@ _FOR_EVER_S = 366 * 86400
 _FRAGMENT_ROWS = 256
 _LARGER_FRAGMENTS = ((65_536, 3 * _VERSIONS), (4096, 2 * _VERSIONS))  # rows, and how many fragments too many it takes
 _CLOCK_STEPS = "clock-steps.json"
-_TOKENS_SHARE, _INCIDENTS_SHARE, _TABLES_SHARE = 0.5, 0.2, 0.1  # of a full archive, the most for each
+_TOKENS_SHARE, _VIDEOS_SHARE, _INCIDENTS_SHARE, _TABLES_SHARE = (
+    0.5,
+    0.2,
+    0.2,
+    0.1,
+)  # of a full archive, the most for each
 EMPTY: Row = {"folder": "", "token_bytes": 0, "picture_bytes": 0}
 EMPTY |= dict.fromkeys(("records", "pictures", "periods", "tail", "events", "alerts"), "[]")
 
@@ -39,6 +45,7 @@ class ArchiveUsage:
     token_bytes: int
     picture_bytes: int
     incident_bytes: int
+    video_bytes: int
     table_bytes: int
     moments: int
     oldest_ns: int | None
@@ -46,7 +53,7 @@ class ArchiveUsage:
 
     @property
     def bytes(self) -> int:
-        return self.token_bytes + self.picture_bytes + self.incident_bytes + self.table_bytes
+        return self.token_bytes + self.picture_bytes + self.incident_bytes + self.video_bytes + self.table_bytes
 
 
 def _oldest(rows: list[Row], sizes: list[int], excess: float, time_column: str, expired_ns: float) -> list[Row]:
@@ -100,12 +107,17 @@ class Retention:
             archive.update("segments", f"{own} = {last}", values)
             archive.delete("segments", f"{own} < {last}")
 
-    def drop_incidents(self, rows: list[Row]) -> None:
+    def _drop_by_id(self, rows: list[Row], kinds: Sequence[str], tables: Sequence[str]) -> None:
+        """Incidents' files of those kinds, and their rows in those tables."""
         for at in range(0, len(rows), 500):
             for row in rows[at : at + 500]:
-                for kind in ("jpg", "scene"):
+                for kind in kinds:
                     self._archive.files.remove(incident_file(row["camera"], row["id"], kind))
-            self._archive.delete("incidents", among("id", [row["id"] for row in rows[at : at + 500]]))
+            for table in tables:
+                self._archive.delete(table, among("id", [row["id"] for row in rows[at : at + 500]]))
+
+    def drop_incidents(self, rows: list[Row]) -> None:
+        self._drop_by_id(rows, ("jpg", "scene", "mp4"), ("videos", "incidents"))
 
     def compact(self, thoroughly: bool = False) -> None:
         """`thoroughly` leaves no deleted row in any file, though a query that is under way may then fail."""
@@ -143,13 +155,21 @@ class Retention:
         columns = ["camera", "segment", "since_ns", "written_ns", "folder", "token_bytes", "picture_bytes"]
         segments = archive.rows("segments", "folder != ''", columns, [("written_ns", "asc")])
         incidents = archive.rows("incidents", "true", ["id", "camera", "changed_us", "bytes"], [("changed_us", "asc")])
+        videos = archive.rows("videos", "true", ["id", "camera", "written_us", "bytes"], [("written_us", "asc")])
 
         def held() -> ArchiveUsage:
             tokens, pictures = (sum(row[column] for row in segments) for column in ("token_bytes", "picture_bytes"))
             oldest_ns = min((row["since_ns"] for row in segments), default=None)
-            kept = sum(row["bytes"] for row in incidents)
+            of_incidents, of_videos = (sum(row["bytes"] for row in rows) for rows in (incidents, videos))
             return ArchiveUsage(
-                tokens, pictures, kept, archive.files.size("tables"), archive.count("moments"), oldest_ns, most
+                tokens,
+                pictures,
+                of_incidents,
+                of_videos,
+                archive.files.size("tables"),
+                archive.count("moments"),
+                oldest_ns,
+                most,
             )
 
         before, room = held(), Room.of(archive.files, redis_bytes)
@@ -165,10 +185,17 @@ class Retention:
         )
         self._drop_tokens(_oldest(with_tokens, sizes, excess, "written_ns", too_old_ns))
         now = held()
+        excess = min(now.bytes - most, now.video_bytes - most * _VIDEOS_SHARE)
+        dropped = _oldest(videos, [row["bytes"] for row in videos], excess, "written_us", expired_ns / 1000)
+        self._drop_by_id(dropped, ("mp4",), ("videos",))
+        del videos[: len(dropped)]
+        now = held()
         excess = min(now.bytes - most, now.incident_bytes - most * _INCIDENTS_SHARE)
         dropped = _oldest(incidents, [row["bytes"] for row in incidents], excess, "changed_us", expired_ns / 1000)
         self.drop_incidents(dropped)
         del incidents[: len(dropped)]
+        gone = {row["id"] for row in dropped}
+        videos[:] = [row for row in videos if row["id"] not in gone]
         while True:  # dropping rows writes to the tables, which may leave the archive just over its limit
             now, sizes = held(), [row["token_bytes"] + row["picture_bytes"] for row in segments]
             if not (dropped := _oldest(segments, sizes, now.bytes - most, "written_ns", expired_ns)):

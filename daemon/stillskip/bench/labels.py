@@ -1,18 +1,19 @@
 """The files that `stillskip eval` reads: watches, with the right answers for clips and stills."""
 
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from stillskip import limits
 from stillskip.config import Camera, Config, Seconds, Strict, Table, Watch, ZoneName, validate
 from stillskip.config.checks import named_in_all
 from stillskip.config.fields import CheckedRegion
 from stillskip.config.load import read_toml
 from stillskip.errors import ConfigError
 from stillskip.pipeline.ingest.sources.file import check_file
+from stillskip.text_files import decode_text, read_table
 
 
 def _in_order(times: tuple[float, float]) -> tuple[float, float]:
@@ -67,24 +68,16 @@ class _Row(Strict):
 
 def _csv_rows(path: Path) -> list[_Row]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            delimiter = max(",;\t", key=file.readline().count)
-            file.seek(0)
-            lines = csv.DictReader(file, delimiter=delimiter, skipinitialspace=True)
-            names = lines.fieldnames = ["_".join(name.lower().split()) for name in lines.fieldnames or ()]
-            if not {"file", "question", "answer"} <= set(names):
-                raise ConfigError(f"{path} must begin with a line that names the columns file, question and answer")
-            rows = []
-            for line in lines:
-                if None in line:
-                    raise ConfigError(f"{path} line {lines.line_num} has too many columns; quote a text with a comma")
-                if given := {name: text.strip() for name, text in line.items() if text and text.strip()}:
-                    rows.append(validate(_Row, given, f"{path} line {lines.line_num}: "))
-            return rows
+        _, rows = read_table(decode_text(path.read_bytes()), {"file", "question", "answer"}, limits.SEGMENTS)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except (UnicodeDecodeError, csv.Error) as error:
+    except UnicodeError as error:
         raise ConfigError(f"{path} is not a CSV file in UTF-8: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    for row in (row for row in rows if row.problem):
+        raise ConfigError(f"{path} line {row.line}: {row.problem}")
+    return [validate(_Row, row.cells, f"{path} line {row.line}: ") for row in rows]
 
 
 def _read_csv(path: Path) -> _File:

@@ -27,7 +27,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "ingest": [daemon.run, daemon.check, daemon.status, sizing.probe],
     "worker": [watches.watch, answers.ask, learning.tune, incidents.test_sinks],
     "": [
-        *(records.tail, records.export, watches.scores, incidents.incidents, fleet.fleet, fleet.apply),
+        *(records.tail, records.export, watches.scores, incidents.incidents, fleet.fleet, fleet.apply, fleet.import_),
         *(sizing.tokens, console.sign_in, daemon.reload, daemon.systemd),
     ],
 }
@@ -35,7 +35,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 
 
 def _name(command: Callable[..., None]) -> str:
-    return "eval" if command is watches.evaluate else command.__name__.replace("_", "-")
+    return "eval" if command is watches.evaluate else command.__name__.rstrip("_").replace("_", "-")
 
 
 for commands in _COMMANDS.values():

@@ -10,6 +10,7 @@ import typer
 from stillskip import limits
 from stillskip.cli import options
 from stillskip.cli.common import configure, printable, read_schema, report, settings_among
+from stillskip.fleet.sites import CameraScope
 from stillskip.fleet.store import fleet_for_masks
 from stillskip.units import format_time, iso_time, parse_range
 
@@ -38,6 +39,7 @@ def ask(
     archive: options.ArchivePlace = None,
     fleet: options.FleetName = None,
     schema: options.Schema = None,
+    tag: options.Tag = None,
 ) -> None:
     """Answer a question about a time range, by default all that is stored. A running worker does the work."""
     loaded = configure(config, settings_among(locals()), quiet=True)
@@ -50,7 +52,9 @@ def ask(
 
     # Whoever names a model or an engine wants that one, and not a worker's.
     only_here = any((model, engine, engine_model, device, dtype))
-    questions = QuestionClient(fleet_for_masks(loaded), open_reader(loaded.settings, may_lack_redis=True), only_here)
+    stored, reader = fleet_for_masks(loaded), open_reader(loaded.settings, may_lack_redis=True)
+    cameras = cameras if tag is None else CameraScope(stored).to_ask_about(cameras, tag, reader.cameras())
+    questions = QuestionClient(stored, reader, only_here)
     pieces = questions.put("ask", cameras=cameras, since_ns=since_ns, until_ns=until_ns, **wanted)
     for (kind, about, start, end, _), paragraph in itertools.groupby(pieces, _paragraph_of):
         if as_json:

@@ -11,6 +11,7 @@ from stillskip.cli.common import configure, report, settings_among
 from stillskip.cli.options import text
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError, StillskipError
+from stillskip.fleet.sites import CameraScope
 from stillskip.fleet.store import fleet_for_masks
 from stillskip.fleet.store.masks import Masks
 from stillskip.records.archive import archive_name
@@ -75,6 +76,7 @@ def find(
     engine: options.Engine = None,
     fleet: options.FleetName = None,
     as_json: options.Json = False,
+    tag: options.Tag = None,
 ) -> None:
     """Find moments in the archive by plain words, best first."""
     loaded = configure(config, settings_among(locals()), quiet=True)
@@ -97,6 +99,8 @@ def find(
 
         vector = Embedder(store.archive.search_model).of_words(words)
     stored, count = fleet_for_masks(loaded), max(limit, search.CHECKED * check)
+    if tag is not None:
+        camera = CameraScope(stored).with_zones(CameraScope(stored).chosen(camera or (), tag, known.__contains__) or ())
     found = search.search(store.archive, Masks(stored), vector, camera or (), since_ns, until_ns, count)
     if check:
         from stillskip.llm.questions import QuestionClient, open_reader

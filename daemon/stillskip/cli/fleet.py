@@ -7,12 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+from stillskip import limits
 from stillskip.cli import options
-from stillskip.cli.common import check_sinks, configure, report
+from stillskip.cli.common import check_sinks, configure, printable, report
 from stillskip.config import Config
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
 from stillskip.fleet.placement.members import Members
+from stillskip.fleet.sites import CameraScope
+from stillskip.fleet.sites.camera_list import CameraList, read_camera_list
+from stillskip.fleet.sites.importer import import_cameras
 from stillskip.fleet.store import FileSettings, export
 from stillskip.fleet.store.config_store import ConfigStore
 
@@ -61,6 +65,36 @@ def apply(
         report(as_json, change, _line(change))
     if not changes and not as_json:
         print("Nothing changed.")
+
+
+def _read_list(file: Path, encoding: str | None) -> CameraList:
+    try:
+        with file.open("rb") as opened:
+            return read_camera_list(opened.read(limits.CONFIG_BYTES + 1), encoding)
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="A CSV file, with the columns source and name or title at least.")],
+    fleet: options.FleetName = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what would change.")] = False,
+    encoding: Annotated[str | None, options.text("The file's, such as windows-1252. Default: UTF-8.", "NAME")] = None,
+    config: options.ConfigFile = None,
+    redis: options.Redis = None,
+    as_json: options.Json = False,
+) -> None:
+    """Add a list of cameras to a fleet, or change them. If any row is wrong, nothing is stored."""
+    loaded = configure(config, {"fleet": fleet, "redis": redis}, quiet=True)
+    listed, stored = _read_list(file, encoding), open_fleet(loaded)
+    result = import_cameras(stored, listed, CameraScope(stored), dry_run)
+    for row in result.rows:
+        about = row.error or "  ".join(filter(None, (row.source, row.title, ", ".join(row.tags))))
+        report(as_json, vars(row), f"line {row.line}  {row.outcome}  {row.name}  {about}")
+    if result.ignored_columns:
+        typer.echo(printable(f"These columns are no setting: {', '.join(result.ignored_columns)}"), err=True)
+    if errors := result.counts.get("error"):
+        raise ConfigError(f"nothing is imported, since {errors} of {len(result.rows)} rows are wrong")
 
 
 def fleet(

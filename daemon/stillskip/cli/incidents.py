@@ -2,6 +2,7 @@
 
 import getpass
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -15,7 +16,8 @@ from stillskip.config import Config, Watch
 from stillskip.config.fields import validate
 from stillskip.coord.connection import Connection
 from stillskip.errors import ConfigError
-from stillskip.fleet.store.config_store import ConfigStore
+from stillskip.fleet.sites import CameraScope
+from stillskip.fleet.store import ConfigStore
 from stillskip.units import format_time, parse_range, parse_time
 
 
@@ -53,6 +55,7 @@ def incidents(
     redis: options.Redis = None,
     fleet: options.FleetName = None,
     as_json: options.Json = False,
+    tag: options.Tag = None,
 ) -> None:
     """List the incidents of all cameras, newest first, or act on one."""
     loaded = configure(config, {"archive": archive, "redis": redis, "fleet": fleet}, quiet=True)
@@ -69,7 +72,7 @@ def incidents(
     found += [incidents.mark(wrong, False, getpass.getuser())] if wrong else []
     found += filter(None, [incidents.undo_mark(undo)] if undo else [])
     if not (acknowledge or right or wrong or undo):
-        found = incidents.page(wanted.until(until_ns))
+        found = incidents.page(replace(wanted.until(until_ns), among=CameraScope(incidents.fleet).tagged(tag)))
     for incident in found:
         report(as_json, shown := incident.shown(loaded.settings.console_url), _line(shown))
 

@@ -29,6 +29,7 @@ Background = Annotated[
 MaxPixels = Annotated[str | None, text("Pixel budget, for models that keep a picture's aspect.", "NUMBER")]
 Threads = Annotated[str | None, text("CPU threads for the tower.", "NUMBER")]
 LogLevel = Annotated[str | None, text("debug, info (the default), warning or error.", "NAME")]
+Tag = Annotated[str | None, text("Only the cameras with this tag.", "TAG")]
 Last = Annotated[str | None, text("The latest stretch of time, such as 30s or 2h.", "DURATION")]
 Since = Annotated[str | None, text("A local time, such as 2am, 'yesterday 22:00' or 2026-03-01T14:30.", "TIME")]
 Until = Annotated[str | None, text("A local time.", "TIME")]

@@ -21,9 +21,11 @@ from stillskip.config.fields import (
     ZoneName,
     read_secret,
 )
+from stillskip.config.tags import Tags, is_one_line
 from stillskip.config.traits import Trait
 from stillskip.config.watch import Watch
 from stillskip.entry_points import SOURCES
+from stillskip.errors import SettingError
 from stillskip.records import ANY_ERROR, DEFAULT_MAX_ERROR
 from stillskip.regions import within
 
@@ -38,6 +40,12 @@ def _quarter_turns(degrees: int) -> int:
     if degrees % 90:
         raise ValueError("must be 0, 90, 180 or 270, in degrees clockwise")
     return degrees % 360
+
+
+def _title(title: str) -> str:
+    if len(title := " ".join(title.split())) > limits.NAME_LENGTH or not is_one_line(title):
+        raise ValueError(f"must be at most {limits.NAME_LENGTH} characters on a line")
+    return title
 
 
 class CameraOptions(Strict):
@@ -72,6 +80,7 @@ class CameraOptions(Strict):
     max_age: Annotated[Seconds, Trait.LIVE] = Field(3600, ge=1, le=10 * 365 * 86400, description="from 1s to 3650d")
     pictures: Annotated[bool | None, Trait.LIVE] = None
     picture_bytes: Annotated[Bytes, Trait.LIVE] = Field(128 * 10**6, ge=1000, le=2**50, description="1kB or more")
+    incident_video: Annotated[bool, Trait.LIVE] = True
     watch: Annotated[tuple[Watch, ...], Trait.LIVE] = ()
     captions: Annotated[bool, Trait.LIVE] = False
 
@@ -87,6 +96,8 @@ class Camera(CameraOptions):
     password_file: Annotated[Path | None, Trait.CREDENTIAL, Trait.FILE_ONLY] = None
     token: Annotated[Secret | None, Trait.CREDENTIAL] = None
     token_file: Annotated[Path | None, Trait.CREDENTIAL, Trait.FILE_ONLY] = None
+    title: Annotated[str, AfterValidator(_title), Trait.LIVE] = ""
+    tags: Annotated[Tags, Trait.LIVE] = ()
     paused: bool = False
     zones: dict[ZoneName, CheckedRegion] = Field({}, max_length=limits.ZONES, description=f"at most {limits.ZONES}")
 
@@ -157,12 +168,12 @@ class Camera(CameraOptions):
     def _check_source(self) -> Self:
         source = self.source.get_secret_value()
         if re.search(r"[\x00-\x1f]", source):
-            raise ValueError("source has a control character")
+            raise SettingError("source", "has a control character")
         if self.kind not in SOURCES.names or (self.kind == "whip" and source != "whip"):
             schemes = ", ".join(name for name in SOURCES.names if name not in _WITHOUT_URL)
-            raise ValueError(f"source must be a file, whip, or a URL that starts with {schemes}")
+            raise SettingError("source", f"must be a file, whip, or a URL that starts with {schemes}")
         if self.is_pulled:
             host = re.fullmatch(r"(?:\[[^\]]+\]|[^\s:\[\]]+)(?::(\d{1,5}))?", redact.Url.parse(source).host)
             if not host or int(host[1] or 0) > 65535:
-                raise ValueError("source has no valid host and port")
+                raise SettingError("source", "has no valid host and port")
         return self

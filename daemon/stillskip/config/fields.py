@@ -22,7 +22,7 @@ from pydantic import (
 
 from stillskip import limits, redact
 from stillskip.config.traits import Trait, has_trait
-from stillskip.errors import ConfigError
+from stillskip.errors import ConfigError, SettingError
 from stillskip.regions import Region
 from stillskip.units import NS, parse_duration, parse_time
 
@@ -72,8 +72,8 @@ def _region(region: Region) -> Region:
 
 
 def _zone_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w-]{0,31}", name):
-        raise ValueError("a zone's name must be 1 to 32 letters, digits, '_' or '-'")
+    if not re.fullmatch(r"\w[\w-]{0,31}", limits.marks_as_dashes(name)):
+        raise ValueError("a zone's name must be 1 to 32 letters, digits, '_' or '-', with no space, as in front-door")
     return name
 
 
@@ -165,10 +165,13 @@ def validate(kind: type[Model], values: dict[str, Any], where: str = "") -> Mode
     if problem["type"] == "extra_forbidden":
         near = get_close_matches(names[-1], fields, 1)
         raise ConfigError(f"unknown setting {key}" + (f"; did you mean {near[0]}?" if near else ""))
+    setting = next((name for name in names if name != "watch"), "")
     if problem["type"] == "missing":
-        raise ConfigError(f"{key} is required")
+        raise SettingError(setting, "is required", f"{key} is required")
     if problem["type"] == "value_error":
-        raise ConfigError(f"{key.rstrip('.')}: {problem['ctx']['error']}".removeprefix(": "))
+        cause = problem["ctx"]["error"]
+        about = (cause.setting, cause.problem) if isinstance(cause, SettingError) else (setting, str(cause))
+        raise SettingError(*about, f"{key.rstrip('.')}: {cause}".removeprefix(": "))
     field = fields.get(names[-1]) if names else None
     rule = (
         f" must be {field.description}"
@@ -177,4 +180,5 @@ def validate(kind: type[Model], values: dict[str, Any], where: str = "") -> Mode
     )
     may_quote = field and not has_trait(field, Trait.SECRET) and not has_trait(field, Trait.CREDENTIAL)
     plain = may_quote and isinstance(problem["input"], str | int | float)
-    raise ConfigError(key + rule + (f", got {redact.scrub(repr(problem['input']))[:60]}" if plain else ""))
+    got = f", got {redact.scrub(repr(problem['input']))[:60]}" if plain else ""
+    raise SettingError(setting, rule.lstrip(": "), key + rule + got)

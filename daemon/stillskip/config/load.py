@@ -1,7 +1,5 @@
 """Reads the file, the variables and the command line into one checked `Config`."""
 
-import codecs
-import io
 import os
 import re
 import tomllib
@@ -19,6 +17,7 @@ from stillskip.config.settings import Settings
 from stillskip.coord import ranked
 from stillskip.errors import ConfigError
 from stillskip.redact import Url
+from stillskip.text_files import decode_text
 
 Table = dict[str, Any]
 CONFIG_COPY = "STILLSKIP_CONFIG_COPY"  # a variable, with which `up` has a process read this in place of its file
@@ -81,8 +80,7 @@ def read_toml(path: Path) -> Table:
             data = file.read(limits.CONFIG_BYTES + 1)
         if len(data) > limits.CONFIG_BYTES:
             raise ConfigError(f"{path} is over the limit of {limits.CONFIG_BYTES} bytes")
-        encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        return tomllib.loads(io.TextIOWrapper(io.BytesIO(data), encoding).read())
+        return tomllib.loads(decode_text(data))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:

@@ -79,6 +79,7 @@ class DaemonOptions(Strict):
     ingest_processes: Whole | None = Field(None, ge=1, le=256, description="in [1, 256]")
     cache_bytes: Bytes | None = Field(None, ge=0, description="0 or more")
     spool_bytes: Bytes = Field(10**9, ge=1000, description="1kB or more")
+    incident_video_bytes: Bytes = Field(256 * 10**6, ge=10**6, description="1MB or more")
     shard: str | None = Field(None, pattern=r"^\d{1,5}/\d{1,5}$", description="I/N, such as 0/4")
     capacity: Whole = Field(limits.CAMERAS_PER_DAEMON, ge=0, le=limits.CAMERAS_PER_DAEMON, description="in [0, 1024]")
     ice_servers: tuple[SecretStr, ...] = ()

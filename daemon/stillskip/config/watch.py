@@ -10,6 +10,7 @@ from stillskip import limits
 from stillskip.config.answer_schema import AnswerSchema, SchemaSetting
 from stillskip.config.fields import Moment, Number, Seconds, Secret, SinkAddresses, Strict, WebUrl, ZoneName, validate
 from stillskip.config.schedule import parse_schedule
+from stillskip.config.tags import Tags
 from stillskip.config.traits import Trait
 from stillskip.units import NS
 
@@ -144,6 +145,8 @@ class Watch(Condition):
     confirm: Annotated[WebUrl | None, Trait.ADDRESS] = None
     confirm_model: str | None = Field(None, max_length=200, description="at most 200 characters")
     confirm_key: Secret | None = None
+    share_for: Seconds | None = Field(None, ge=60, le=limits.LINK_S, description="from 1m to 30d")
+    tags: Tags = ()
     health: bool = True
     armed: bool = True
     snooze_until: Moment | None = None

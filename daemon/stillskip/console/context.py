@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from stillskip import limits
+from stillskip.archive.library import Library
 from stillskip.config import Settings, validate
 from stillskip.config.fields import Model
 from stillskip.errors import StaleRevision
 from stillskip.fleet.placement.cluster_client import ClusterClient
+from stillskip.fleet.sites import CameraScope
 from stillskip.fleet.store import Editor
 from stillskip.fleet.store.editor import sink_addresses
 from stillskip.llm.understanding import Interpreter
@@ -39,8 +41,22 @@ class ConsoleContext:
 
 CONTEXT: web.AppKey[ConsoleContext] = web.AppKey("control")
 TROUBLES = web.AppKey("troubles", SingleFlight[dict[str, list[Trouble]]])  # of watches, by camera
+LIBRARY = web.AppKey("library", Library)
 INTERPRETER = web.AppKey("interpreter", Interpreter)
-BODY = "body"  # in a request: its JSON, as it came
+BODY = "body"  # in a request: its JSON, as it came, or what it has really changed
+UNCHANGED = "unchanged"  # in a request: it has turned out to change nothing
+SCOPE = "scope"  # in a request: the `CameraScope` of whoever sent it
+
+
+def scope_of(request: web.Request) -> CameraScope:
+    scope: CameraScope = request[SCOPE]
+    return scope
+
+
+def about(request: web.Request) -> dict[str, Any]:
+    """The process's own status. How many cameras have failed is for those who see them all."""
+    context = request.app[CONTEXT]
+    return context.about() | ({"problem": context.probes.unready()} if scope_of(request).tags else {})
 
 
 def named_camera(request: web.Request) -> tuple[str, str | None]:
@@ -84,20 +100,27 @@ def named_revision(request: web.Request, body: dict[str, Any] | None = None) -> 
     return None if given is None else int(given)
 
 
+def check_new_sinks(request: web.Request, addresses: set[str]) -> None:
+    """Only the workers need know the broker."""
+    sinks = SinkFactory(request.app[CONTEXT].settings)
+    check_sinks(sink for address in addresses - {"mqtt"} for sink in sinks.at(address))
+
+
 def _addresses(editor: Editor) -> set[str]:
     return {address for watch in editor.layers.watches().values() for address in sink_addresses(watch)}
 
 
 async def edit(request: web.Request, camera: str, change: Callable[[Editor], Result], revision: int | None) -> Result:
     """Stores a change, and returns once it is in force."""
-    cluster = request.app[CONTEXT].cluster
+    cluster, scope = request.app[CONTEXT].cluster, scope_of(request)
     cluster.check_editable()
+    scope.check_name_is_free_or_own(camera)
 
     def checked_change(editor: Editor) -> Result:
         before, result = _addresses(editor), change(editor)
-        sinks = SinkFactory(request.app[CONTEXT].settings)
-        # Only the workers need know the broker.
-        check_sinks(sink for address in _addresses(editor) - before - {"mqtt"} for sink in sinks.at(address))
+        check_new_sinks(request, _addresses(editor) - before)
+        if editor.exists and scope.tags:
+            scope.check_tags(editor.layers.stored().camera.tags)
         return result
 
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 Content = Any
 """A type for JSON, a media type for anything else, or None."""
@@ -17,6 +17,8 @@ class Error(BaseModel):
     """The body of every refusal."""
 
     error: str
+    setting: str | None = Field(None, description="the one that is wrong, if it is one")
+    problem: str | None = Field(None, description="what is wrong with it, in words that do not name it")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ def description(tables: Iterable[Routes]) -> dict[str, Any]:
     for operation in (operation for table in tables for operation in table.operations):
         responses = {str(status): {"description": "Done"} | content(kind) for status, kind in operation.replies.items()}
         responses["default"] = {"description": "Refused; nothing was changed"} | content(Error)
-        security: list[Any] = [] if operation.path in ("/healthz", "/readyz") else [{"token": []}]
+        security: list[Any] = (
+            [] if operation.path.startswith(("/healthz", "/readyz", "/api/shared/")) else [{"token": []}]
+        )
         described: dict[str, Any] = {"summary": operation.summary, "responses": responses, "security": security}
         if operation.query:
             described["parameters"] = _query_parameters(operation.query)

@@ -15,6 +15,7 @@ from stillskip.fleet.store.editor import API_KEYS
 from stillskip.fleet.store.encryption import masked
 from stillskip.fleet.store.layers import StoredCamera
 from stillskip.notify.troubles import CAUSES, Trouble
+from stillskip.redact import MASK
 
 Described = dict[str, Any]
 
@@ -24,6 +25,7 @@ _FIELDS: dict[str, Any] = {
 } | {"revision": (int | None, None)}
 GIVEN = create_model("CameraSettings", __config__=ConfigDict(extra="forbid"), **_FIELDS)
 _SHOWN_FIELDS: dict[str, Any] = _FIELDS | {"source": (str, ...), "status": (dict[str, Any], ...)}
+_SHOWN_FIELDS["has_login"] = bool, False
 _SHOWN_FIELDS["fit"] = Fit | None, None  # only in the answer to adding it
 SHOWN = create_model("Camera", **_SHOWN_FIELDS)
 SHOWN_WATCH = create_model("StoredWatch", __base__=Watch, id=(str, ...), trouble=(str | None, None))
@@ -49,15 +51,16 @@ def _revealed(value: Any) -> Any:
     return value.get_secret_value() if isinstance(value, SecretStr) else value
 
 
+def describe_watch(identity: str, watch: Watch) -> Described:
+    unused = {name for name in ("choices", "answer_schema") if not getattr(watch, name)}
+    values = watch.model_dump(by_alias=True, exclude=unused)
+    values["all"] = watch.rules.get("all", [])
+    return {"id": identity} | masked({key: _revealed(value) for key, value in values.items()})
+
+
 def describe_watches(stored: StoredCamera) -> list[Described]:
-    described, paused = [], {"trouble": "the camera is paused"} if stored.camera.paused else {}
-    for identity, watch in zip(stored.watch_ids, stored.camera.watch, strict=True):
-        unused = {name for name in ("choices", "answer_schema") if not getattr(watch, name)}
-        values = watch.model_dump(by_alias=True, exclude=unused)
-        values["all"] = watch.rules.get("all", [])
-        settings = masked({key: _revealed(value) for key, value in values.items()})
-        described.append({"id": identity} | settings | paused)
-    return described
+    paused = {"trouble": "the camera is paused"} if stored.camera.paused else {}
+    return [describe_watch(*each) | paused for each in zip(stored.watch_ids, stored.camera.watch, strict=True)]
 
 
 def with_troubles(watches: Sequence[Described], troubles: Sequence[Trouble]) -> list[Described]:
@@ -75,7 +78,8 @@ def _describe(camera: Camera, stored: StoredCamera, status: Status) -> Described
     settings = camera.model_dump(mode="json", include=_SHOWN_KEYS)
     watches = describe_watches(stored) if camera is stored.camera else []
     about = {"name": camera.name, "source": camera.shown_source, "revision": stored.revision}
-    return about | settings | {"watch": watches, "status": status}
+    has_login = camera.username or f"://{MASK}@" in camera.shown_source
+    return about | settings | {"has_login": bool(has_login)} | {"watch": watches, "status": status}
 
 
 def _describe_all(

@@ -65,10 +65,14 @@ def _with_meaning(interpreter: Interpreter, values: Table, present: Table, is_pa
         return values
 
 
-async def with_meaning(request: web.Request, camera: str, values: Any, identity: Any = None) -> Any:
+async def understood(request: web.Request, values: Table, present: Table, is_patch: bool) -> Table:
     """The settings of a watch, as a request gives them, with those that its question implies."""
+    return await asyncio.to_thread(_with_meaning, request.app[INTERPRETER], values, present, is_patch)
+
+
+async def with_meaning(request: web.Request, camera: str, values: Any, identity: Any = None) -> Any:
+    """The same, for a camera's watch."""
     if not isinstance(values, dict):
         return values
     present = request.app[CONTEXT].cluster.fleet.layers(camera).watches().get(f"{WATCH}{identity}", {})
-    is_patch = request.method == "PATCH" and "watch" in request.match_info
-    return await asyncio.to_thread(_with_meaning, request.app[INTERPRETER], values, present, is_patch)
+    return await understood(request, values, present, request.method == "PATCH" and "watch" in request.match_info)

@@ -52,6 +52,11 @@ COMMON_KEYS = {
         "sizes": "list: their sizes, oldest first",
         "chores": "sorted set: sentences and clips to make, by when each is due",
         "task:*": "lease on one of those",
+        "video_orders": "stream: what daemons are to keep of their cameras' own video",
+        "videos": "hash: what there is of each incident's video, and the bytes of all",
+        "video_parts": "hash: those videos, in parts",
+        "video_writes": "sorted set: the videos, by their last write",
+        "links:*": "hash: the digests of the links that open one incident",
     },
     "health": {
         "monitor:*": "lease of the process that monitors one set of watches",

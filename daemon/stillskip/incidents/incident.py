@@ -4,14 +4,17 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stillskip import limits
 from stillskip.config import zone_camera
 from stillskip.errors import ConfigError, NotFound
+from stillskip.records.videos import VideoOrder
 from stillskip.stored_json import StoredJson
 from stillskip.units import NS, iso_time
 
 STATES = ("open", "new", "acknowledged", "right", "wrong")
 INTERNAL = ("changed_us", "has_picture", "geometry")  # fields that are not shown
 CLIP_BEFORE_NS, CLIP_AFTER_NS = 5 * NS, 10 * NS
+_VIDEO_AFTER_END_NS = 2 * NS
 _VISITS_KEPT = 50
 
 
@@ -19,6 +22,11 @@ def check_id(identity: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{32}", identity):
         raise NotFound(f"there is no incident {identity[:40]}")
     return identity
+
+
+def incident_file(camera: str, identity: str, kind: str) -> str:
+    """In the archive."""
+    return f"cameras/{camera}/incidents/{identity[:2]}/{identity}.{kind}"
 
 
 def check_state(state: str | None) -> str | None:
@@ -74,6 +82,13 @@ class Incident(StoredJson):
     def visited(self, time_ns: int) -> "Incident":
         return replace(self, visits=tuple(sorted({*self.visits, time_ns})[:_VISITS_KEPT]))
 
+    def video_order(self) -> VideoOrder:
+        """For its video: at first for the longest that there may be, and once it has ended, for that end."""
+        until_ns = self.time_ns + limits.INCIDENT_VIDEO_S * NS
+        if self.ended_ns is None:
+            return VideoOrder(self.id, self.camera, until_ns, self.time_ns - CLIP_BEFORE_NS, self.time_ns)
+        return VideoOrder(self.id, self.camera, max(self.ended_ns + _VIDEO_AFTER_END_NS, self.time_ns + CLIP_AFTER_NS))
+
     def shown(self, address: str = "") -> dict[str, Any]:
         """`address` is the console's."""
         media = f"{address}/api/incidents/{self.id}" if self.has_picture else None
@@ -93,6 +108,7 @@ class IncidentQuery:
     since_ns: int = 0
     before: tuple[int, str] = (2**63 - 1, "")  # the time and id of the last one on the page before
     limit: int = 50
+    among: frozenset[str] | None = None  # only of these cameras
 
     def until(self, until_ns: int | None) -> "IncidentQuery":
         return self if until_ns is None else replace(self, before=min(self.before, (until_ns + 1, "")))
@@ -100,6 +116,7 @@ class IncidentQuery:
     def has(self, incident: Incident) -> bool:
         return (
             self.camera in (None, incident.camera)
+            and (self.among is None or incident.camera in self.among)
             and self.state in (None, *incident.states)
             and (self.name or "").lower() in incident.words
         )

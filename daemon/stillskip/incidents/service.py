@@ -1,6 +1,7 @@
 """Incidents for people: those in Redis and those that only the archive still has, and what can be done about them."""
 
 import base64
+from collections.abc import Set
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,21 +10,23 @@ from stillskip.config import Settings
 from stillskip.errors import Conflict, NotFound
 from stillskip.fleet.store import ConfigStore, Draft, Masks, starting_with
 from stillskip.fleet.store.documents import RIGHT, WRONG, Parts
-from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, IncidentQuery, check_id
+from stillskip.incidents.absences import absences_in, in_words
+from stillskip.incidents.incident import CLIP_AFTER_NS, CLIP_BEFORE_NS, Incident, IncidentQuery, check_id, incident_file
 from stillskip.incidents.marks import Mark, Taught
 from stillskip.incidents.store import IncidentStore, picture_name
-from stillskip.records import Jpeg, Store
+from stillskip.incidents.video import Clip, StoredVideo, stored_video
+from stillskip.records import Jpeg, Period, Store
 from stillskip.records.archive.joined import JoinedStore
 
 if TYPE_CHECKING:
     from stillskip.records.archive.tables import Archive
 
 _NOTHING: Parts = {}
+_SAME_STEP_NS = 10**7
 
 
-def incident_file(camera: str, identity: str, kind: str) -> str:
-    """In the archive."""
-    return f"cameras/{camera}/incidents/{identity[:2]}/{identity}.{kind}"
+def _no_such(identity: str) -> NotFound:
+    return NotFound(f"there is no incident {identity}; it may have expired")
 
 
 def as_shown(incident: Incident, masks: Masks) -> Incident:
@@ -70,13 +73,14 @@ class IncidentService:
         found = self.store.page(wanted)
         if len(found) == wanted.limit or wanted.state == "open" or self.archive is None:
             return found
-        from stillskip.records.archive.tables import quoted
+        from stillskip.records.archive.tables import among, quoted
 
         time_ns, identity = wanted.before
         where = [
             f"time_ns >= {wanted.since_ns} AND (time_ns < {time_ns} OR time_ns = {time_ns} AND id < {quoted(identity)})"
         ]
         where += [f"camera = {quoted(wanted.camera)}"] if wanted.camera else []
+        where += [among("camera", wanted.among)] if wanted.among is not None else []
         where += [f"state = {quoted(wanted.state)}"] if wanted.state else []
         where += [f"contains(words, {quoted(wanted.name.lower())})"] if wanted.name else []
         older = self._archived(" AND ".join(where), wanted.limit + len(found))
@@ -90,7 +94,16 @@ class IncidentService:
     def _stored(self, identity: str) -> Incident:
         if incident := self.store.get(check_id(identity)) or next(iter(self._archived(f"id = '{identity}'", 1)), None):
             return incident
-        raise NotFound(f"there is no incident {identity}; it may have expired")
+        raise _no_such(identity)
+
+    def check_is_among(self, identity: str, cameras: Set[str]) -> None:
+        """One of another camera is not found. The id may also be that of a mark alone."""
+        try:
+            is_among = self._stored(identity).camera in cameras
+        except NotFound:
+            is_among = any(mark.id == identity for camera in cameras for mark in self.taught(camera).marks)
+        if not is_among:
+            raise _no_such(check_id(identity))
 
     def _amend(self, identity: str, **values: Any) -> Incident:
         known = self._stored(identity)
@@ -163,8 +176,25 @@ class IncidentService:
         ]
 
     def picture_at(self, source: str, time_ns: int) -> bytes:
+        """Of a step, as an alert or a mark names it."""
+        return self._masked(source, self._stored_picture(source, time_ns))
+
+    def _stored_picture(self, source: str, time_ns: int) -> Jpeg | None:
         kept = self.store.kept(picture_name(source, time_ns))
-        return self._masked(source, Jpeg(time_ns, kept) if kept else self._records.picture(source, time_ns))
+        return Jpeg(time_ns, kept) if kept else self._records.picture(source, time_ns)
+
+    def current_picture(self, source: str, time_ns: int) -> Jpeg:
+        """The one that shows any moment, with its own time. None does while the camera was away."""
+        stored = self._stored_picture(source, time_ns)
+        if stored is None or time_ns - stored.time_ns > _SAME_STEP_NS:
+            absences = absences_in(self._records, source, time_ns, time_ns)
+            # In a gap, pictures may go on.
+            if absences and (stored is None or self._began_after(source, absences[-1], stored.time_ns)):
+                raise NotFound(in_words(absences[-1]))
+        return Jpeg(stored.time_ns if stored else 0, self._masked(source, stored))
+
+    def _began_after(self, source: str, absence: Period, time_ns: int) -> bool:
+        return absence.kind == "offline" or not absences_in(self._records, source, time_ns, time_ns)
 
     def picture(self, identity: str) -> bytes:
         incident = self._stored(identity)
@@ -182,15 +212,24 @@ class IncidentService:
     def clip_of(self, source: str, since_ns: int, until_ns: int) -> bytes:
         from stillskip.incidents.clips import make_clip
 
-        if (clip := make_clip(self._records, source, since_ns, until_ns, self.masks())) is None:
-            raise NotFound("no picture of that time is stored, or none that may be shown")
-        return clip
+        if clip := make_clip(self._records, source, since_ns, until_ns, self.masks()):
+            return clip
+        absences = absences_in(self._records, source, since_ns, until_ns)
+        raise NotFound(
+            in_words(absences[0]) if absences else "no picture of that time is stored, or none that may be shown"
+        )
 
-    def clip(self, identity: str) -> bytes:
+    def video(self, incident: Incident) -> StoredVideo | None:
+        return stored_video(self.store.videos, self.archive, incident)
+
+    def clip(self, identity: str, most_bytes: int | None = None) -> Clip:
+        """The camera's own video, or as much of it as there was at `most_bytes`; or else a clip of its pictures."""
         from stillskip.incidents.clips import remasked_clip
 
         incident = self._stored(identity)
+        if (video := self.video(incident)) and (own := video.clip(self.masks(), most_bytes)):
+            return own
         since_ns, until_ns = incident.time_ns - CLIP_BEFORE_NS, incident.time_ns + CLIP_AFTER_NS
         kept = self.store.kept(f"clip {identity}")
         clip = remasked_clip(kept, incident.source, since_ns, self.masks()) if kept else None
-        return clip or self.clip_of(incident.source, since_ns, until_ns)
+        return Clip.of(clip or self.clip_of(incident.source, since_ns, until_ns))

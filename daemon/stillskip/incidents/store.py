@@ -1,8 +1,8 @@
 """All cameras' incidents, in Redis. Their pictures and clips are kept beside them, and the oldest give way."""
 
-import heapq
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -12,11 +12,13 @@ from blake3 import blake3
 from stillskip.config import Settings
 from stillskip.coord import Connection, Lease, common_key
 from stillskip.incidents.incident import Incident, IncidentQuery
+from stillskip.incidents.links import SharedLinks
+from stillskip.records.videos import VideoStore
 from stillskip.runtime.clock import WALL_CLOCK
 
 KEPT = 200_000
 _PAGE = 200
-_MAX_MERGED = 50  # lists; words that match more watches are soon found in the list of all
+_CHEAPLY_MERGED = 50  # lists. More are merged only if they hold under a tenth of what one long list does.
 _TASK_LEASE_S = 120  # then another worker may take it
 _ENTRIES, _INDEX, _CHANGED, _MEDIA, _SIZES, _TASKS = (
     common_key("incidents", part) for part in ("entries", "index", "changed", "media", "sizes", "chores")
@@ -69,6 +71,45 @@ end
 """
 
 
+# Keys: the index. Arguments: two places, of which the first is left out; how many; the lists. A place is a time and
+# an id. Returns the newest places between the two.
+_NEWEST = """#!lua flags=no-writes
+local found, lower, most = {}, ARGV[2], tonumber(ARGV[3])
+local function keep_newest()
+  table.sort(found, function(a, b) return a > b end)
+  for n = #found, most + 1, -1 do found[n] = nil end
+  lower = found[most] or lower
+end
+for n = 4, #ARGV do
+  local list = ARGV[n] .. ' '
+  local newest, oldest = '(' .. list .. ARGV[1], '[' .. list .. lower
+  local lines = redis.call('ZRANGE', KEYS[1], newest, oldest, 'BYLEX', 'REV', 'LIMIT', 0, most)
+  for _, line in ipairs(lines) do found[#found + 1] = string.sub(line, #list + 1) end
+  if #found >= 2 * most then keep_newest() end
+end
+keep_newest()
+return found
+"""
+
+# Keys: the index. Arguments: lists.
+_COUNT = """#!lua flags=no-writes
+local count = 0
+for _, list in ipairs(ARGV) do
+  count = count + redis.call('ZLEXCOUNT', KEYS[1], '[' .. list .. ' ', '(' .. list .. '!')
+end
+return count
+"""
+
+# Keys: the index, the entries. Returns the camera of each open incident, as JSON.
+_CAMERAS_OF_OPEN = """#!lua flags=no-writes
+local cameras = {}
+for _, line in ipairs(redis.call('ZRANGE', KEYS[1], '[open ', '(open!', 'BYLEX')) do
+  cameras[#cameras + 1] = string.match(redis.call('HGET', KEYS[2], string.sub(line, -32)) or '', '"camera": (".-")')
+end
+return cameras
+"""
+
+
 def _watch_list(incident: Incident) -> str:
     return f"watch:{blake3(incident.words.encode(errors='replace')).hexdigest(8)}"
 
@@ -88,6 +129,7 @@ class IncidentStore:
 
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection, self._settings = connection, settings
+        self.videos, self.links = VideoStore(connection), SharedLinks(connection)
 
     def _texts(self, identities: list[str]) -> list[bytes | None]:
         with self._connection.use() as client:
@@ -122,40 +164,41 @@ class IncidentStore:
             names = picture_name(incident.source, incident.time_ns), f"clip {identity}", f"scene {identity}"
             self.discard(*names)
             self.change(identity, lambda present: None)
+            self.videos.discard(identity)  # last: no more of it is taken now
+
+    def _watch_lists(self, name: str) -> list[str]:
+        identities = [each.decode() for each in self._connection.run(_ONE_OF_EACH_WATCH, [_INDEX], [])]
+        examples = map(Incident.parse, filter(None, self._texts(identities)))
+        return [_watch_list(each) for each in examples if name.lower() in each.words]
 
     def _lists(self, wanted: IncidentQuery) -> list[str]:
-        """Of the index: short ones that between them hold all that is wanted."""
-        if wanted.state in ("open", "right", "wrong"):
-            return [wanted.state]
-        if wanted.camera:
-            return [f"camera:{wanted.camera}"]
-        if wanted.name:
-            identities = [each.decode() for each in self._connection.run(_ONE_OF_EACH_WATCH, [_INDEX], [])]
-            examples = map(Incident.parse, filter(None, self._texts(identities)))
-            matching = [_watch_list(each) for each in examples if wanted.name.lower() in each.words]
-            if len(matching) <= _MAX_MERGED:
-                return matching
-        return [wanted.state or "all"]
+        """Of the index: those that between them hold all that is wanted, and are the least work to go through."""
+        cameras = wanted.among if wanted.camera is None else [wanted.camera]
+        choices = [[wanted.state or "all"]]
+        choices += [[f"camera:{camera}" for camera in cameras]] if cameras is not None else []
+        choices += [self._watch_lists(wanted.name)] if wanted.name else []
+        if len(choices) == 1:
+            return choices[0]
+        return min(choices, key=lambda lists: self.count(*lists) * (1 if len(lists) <= _CHEAPLY_MERGED else 10))
 
-    def _listed(self, name: str, wanted: IncidentQuery) -> Iterator[Incident]:
-        upper, lower = f"({name} {wanted.before[0]:019d} {wanted.before[1]}", f"[{name} {wanted.since_ns:019d}"
-        size = min(_PAGE, wanted.limit)
+    def _listed(self, lists: list[str], wanted: IncidentQuery) -> Iterator[Incident]:
+        upper, size = f"{wanted.before[0]:019d} {wanted.before[1]}", min(_PAGE, wanted.limit)
         while True:
-            with self._connection.use() as client:
-                lines = client.zrange(_INDEX, upper, lower, desc=True, bylex=True, offset=0, num=size)
-            yield from map(Incident.parse, filter(None, self._texts([line.decode()[-32:] for line in lines])))
-            if len(lines) < size:
+            places = self._connection.run(_NEWEST, [_INDEX], [upper, f"{wanted.since_ns:019d}", size, *lists])
+            yield from map(Incident.parse, filter(None, self._texts([place.decode()[-32:] for place in places])))
+            if len(places) < size:
                 return
-            upper, size = f"({lines[-1].decode()}", 5 * _PAGE
+            upper, size = places[-1].decode(), 5 * _PAGE
 
     def page(self, wanted: IncidentQuery) -> list[Incident]:
-        lists = [self._listed(name, wanted) for name in self._lists(wanted)]
-        newest_first = heapq.merge(*lists, key=lambda incident: (incident.time_ns, incident.id), reverse=True)
-        return list(islice(filter(wanted.has, newest_first), wanted.limit))
+        return list(islice(filter(wanted.has, self._listed(self._lists(wanted), wanted)), wanted.limit))
 
-    def count(self, state: str) -> int:
-        with self._connection.use() as client:
-            return int(client.zlexcount(_INDEX, f"[{state} ", f"({state}!"))
+    def open_by_camera(self) -> Counter[str]:
+        return Counter(json.loads(text) for text in self._connection.run(_CAMERAS_OF_OPEN, [_INDEX, _ENTRIES], []))
+
+    def count(self, *lists: str) -> int:
+        """A list is `all`, a state, or `camera:NAME`."""
+        return int(self._connection.run(_COUNT, [_INDEX], lists))
 
     def changed_after(self, changed_us: int) -> list[Incident]:
         """The next few, in that order."""

@@ -1,5 +1,6 @@
 """Answers a question about a time range, spending a token budget on the clips where something changed."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from stillskip.fleet.store import WITHHELD, Masks
 from stillskip.llm import captions, scoring
 from stillskip.llm.answering import json_answer, text_answer
 from stillskip.llm.backends import CUT_SHORT, Backend, Backends
-from stillskip.llm.clip_choice import Candidate, candidate, choose, stages
+from stillskip.llm.clip_choice import PROMPT_VIDEOS, Candidate, candidate, choose, stages
 from stillskip.llm.grounding import checked, claims, true_frames
 from stillskip.llm.plain_answers import EMPTY_ANSWERS
 from stillskip.llm.understanding import Interpreter
@@ -84,8 +85,10 @@ class RangeQuestion:
         self._interpreter, self._masks = interpreter, masks
         self._reader, self._backends, self._question, self._max_tokens = reader, backends, question, max_tokens
         self._several_days = self._several_cameras = False
+        self._most_clips = math.inf
         self._notes: list[Piece] = []  # that have yet to be summarised
         self._for_schema: list[tuple[str, Candidate]] = []  # the chosen clips, each with its camera
+        self.shows_progress = False  # by a piece without text, with the moments that the model is about to be shown
         self.backend: Backend | None = None  # that has answered
         self.video_tokens = 0  # that it was given
 
@@ -94,6 +97,7 @@ class RangeQuestion:
         if not 0 < len(views) <= limits.CAMERAS_PER_QUESTION:
             raise ConfigError(f"a question is about 1 to {limits.CAMERAS_PER_QUESTION} cameras, not {len(views)}")
         self._several_cameras = len(views) > 1
+        self._most_clips = PROMPT_VIDEOS // len(views) if self._schema else math.inf  # JSON takes one prompt
         for view in views:
             for piece in self._look(*view, budget // len(views)):
                 yield replace(piece, camera=view.camera)
@@ -119,7 +123,7 @@ class RangeQuestion:
         start_is_stored = since_ns and reader.store.newest(camera, str(max(0, since_ns) // 10**6))
         history = [] if start_is_stored else captions.shown_captions(reader, self._masks, camera, since_ns)
         if not (periods or history or camera in reader.cameras()):
-            raise NotFound(f"nothing is stored for camera {camera}; there are: {', '.join(reader.cameras()) or 'none'}")
+            raise NotFound(f"nothing is stored for camera {camera}; check its name, and that it has been online")
         start = since_ns or (periods[0].since_ns if periods else 0)
         last_ns = clips[-1].until_ns if clips else 0
         end = until_ns or (last_ns if clips and since_ns is None else max(time.time_ns(), last_ns))
@@ -143,11 +147,10 @@ class RangeQuestion:
             yield Piece("notice", start, end, _NO_STEPS)
         yield from notes
         self._notes += notes
-        chosen = choose(clips, budget)
+        chosen = choose(clips, budget, self._most_clips)
         if (active := sum(bool(clip.activity) for clip in clips)) > len(chosen):
-            yield Piece(
-                "notice", start, end, f"Looking at {len(chosen)} of {active} clips with change; --budget allows more."
-            )
+            left_out = f"Looking at {len(chosen)} of {active} clips with change. A shorter range leaves out fewer."
+            yield Piece("notice", start, end, left_out)
         if self._schema:
             self._for_schema += [(camera, clip) for clip in chosen]
             return
@@ -161,6 +164,8 @@ class RangeQuestion:
             alone = len(groups) == 1 and not notes and not self._several_cameras
             moments = tuple((camera, clip.busiest_ns) for clip in group)
             length = self._max_tokens if alone else 64
+            if self.shows_progress:
+                yield Piece("answer" if alone else "note", *span, "", camera, moments)
             for text in text_answer(backend, self._interpreter, records, self._question, length, self._context):
                 said += text
                 yield Piece("answer" if alone else "note", *span, text, camera, moments)

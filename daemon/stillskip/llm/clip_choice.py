@@ -1,5 +1,6 @@
 """Chooses the clips that a question's token budget is spent on, and groups them into prompts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -8,6 +9,7 @@ from stillskip.llm.answering import pruning_missed_change
 from stillskip.records import Record, activity
 from stillskip.records.frames import busiest_step, frames_worth, whole_steps
 
+PROMPT_VIDEOS = 32  # vLLM takes no more by default
 STAGE_TOKENS = 768  # of video in one prompt; small models lose the thread in more
 
 
@@ -42,7 +44,7 @@ def candidate(record: Record, steps: Sequence[int]) -> Candidate:
     return clip
 
 
-def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
+def choose(clips: Sequence[Candidate], budget: int, most: float = math.inf) -> list[Candidate]:
     """In time order. Every active period gets its busiest clip before any gets a second."""
     periods: list[list[Candidate]] = [[]]
     for clip in clips:
@@ -54,7 +56,7 @@ def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
     candidates = [clip for turn in zip_longest(*ranked) for clip in turn if clip] or list(clips[-1:])
     chosen: list[Candidate] = []
     for clip in candidates:
-        if not chosen or clip.tokens <= budget:
+        if not chosen or (clip.tokens <= budget and len(chosen) < most):
             chosen.append(clip)
             budget -= clip.tokens
     return sorted(chosen, key=lambda clip: clip.since_ns)
@@ -63,7 +65,8 @@ def choose(clips: Sequence[Candidate], budget: int) -> list[Candidate]:
 def stages(clips: Sequence[Candidate]) -> list[list[Candidate]]:
     groups: list[list[Candidate]] = []
     for clip in clips:
-        if not groups or sum(each.tokens for each in groups[-1]) + clip.tokens > STAGE_TOKENS:
+        is_full = groups and len(groups[-1]) >= PROMPT_VIDEOS
+        if not groups or is_full or sum(each.tokens for each in groups[-1]) + clip.tokens > STAGE_TOKENS:
             groups.append([])
         groups[-1].append(clip)
     return groups

@@ -45,10 +45,13 @@ class Answerer:
         budget: int,
         max_tokens: int,
         schema: str | None = None,
+        shows_progress: bool = False,
     ) -> Iterator[Payload]:
         """Without `cameras`, about all."""
         views = [View(camera, since_ns, until_ns) for camera in cameras or self._reader.cameras()]
-        return map(asdict, self._inquiry(question, max_tokens, schema).answer(views, budget))
+        inquiry = self._inquiry(question, max_tokens, schema)
+        inquiry.shows_progress = shows_progress
+        return map(asdict, inquiry.answer(views, budget))
 
     def _chat(
         self,

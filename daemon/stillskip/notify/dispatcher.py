@@ -12,7 +12,8 @@ from typing import cast
 
 from stillskip.config import zone_camera
 from stillskip.coord import LEASE_LUA, REDIS_BACKOFF, Connection, Lease, key
-from stillskip.errors import ArchiveError, NotFound, RedisUnavailable
+from stillskip.errors import ArchiveError, Conflict, NotFound, RedisUnavailable
+from stillskip.incidents.links import link_address
 from stillskip.incidents.service import as_shown
 from stillskip.notify.attempts import Attempts, attempt
 from stillskip.notify.sinks import TIMEOUT_S, Notification, Sink
@@ -101,6 +102,8 @@ class Dispatcher:
         self._store, self._camera, self._identity, self._replay = context.store, camera, identity, replay
         self.sink, self.lane, self.position = sink, sink.address.split()[0], position_name(sink, identity, replay)
         self.old_group = ""
+        self.share_s: float | None = None  # how long the link in its alerts opens the incident without a sign-in
+        self._context, self._shared = context, ("", "")  # the last incident, and its link
         self.wanted: Callable[[AlertEvent], bool] = self._is_of_watch
         self.message_of: Callable[[AlertEvent], Notification] = partial(message_for, context)
         self.attempts, self._retry = Attempts(), Retry(REDIS_BACKOFF, camera=camera)
@@ -168,10 +171,26 @@ class Dispatcher:
         finally:
             self._lease.release()
 
+    def _with_link(self, alert: AlertEvent) -> AlertEvent:
+        """A shared one is made here, so that it is in no stream or log. All attempts have the same."""
+        if self._context.settings.public_url is None and getattr(self.sink, "is_for_phones", False):
+            return cast(AlertEvent, {name: value for name, value in alert.items() if name != "link"})  # on loopback
+        if not (self.share_s and alert["type"] == "raised" and "link" in alert and (incident := alert.get("incident"))):
+            return alert
+        if self._shared[0] != incident:
+            try:
+                _, code = self._context.incidents.store.links.make(
+                    incident, self.share_s, f"an alert to {self.sink.shown}"
+                )
+            except Conflict:
+                return alert
+            self._shared = incident, link_address(self._context.settings.console_url, incident, code)
+        return alert | {"link": self._shared[1]}
+
     def _deliver(self, alert: AlertEvent) -> bool:
         """False if it is to be tried again."""
         sink, camera = self.sink, self._camera
-        if (failure := attempt(sink, self.message_of(alert))) is None:
+        if (failure := attempt(sink, self.message_of(self._with_link(alert)))) is None:
             self.attempts.succeeded()
             metrics.DELIVERIES.labels(camera, "delivered").inc(not isinstance(sink, IncidentSink))
             return True

@@ -74,6 +74,9 @@ class Router:
         dispatchers = self._set(camera, registration, self._sinks_of(camera, registration, watch), retired=False)
         for each in dispatchers if not registration.sinks else ():
             each.old_group = "webhook-" + blake3(f"{each.sink.address}\n{watch.question}".encode()).hexdigest(8)
+        own_addresses = {sink.address for sink in self._sinks.of(watch)} - {"mqtt"}  # a broker would retain the link
+        for each in dispatchers:
+            each.share_s = watch.share_for if each.sink.address in own_addresses else None
         positions = [each.position for each in dispatchers]
         place(self._context.store.connection, camera, dispatchers, set(registration.sinks).difference(positions))
         return positions

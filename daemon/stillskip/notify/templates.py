@@ -21,7 +21,8 @@ def _where(alert: AlertEvent) -> str:
 
 
 def title(alert: AlertEvent) -> str:
-    camera, watch = zone_camera(alert.get("camera", ""), alert.get("zone")), alert.get("name") or alert.get("question")
+    camera = zone_camera(alert.get("camera_title") or alert.get("camera", ""), alert.get("zone"))
+    watch = alert.get("name") or alert.get("question")
     marks = " (late)" * alert.get("late", False) + " (unconfirmed)" * (alert.get("confirmed") is False)
     trouble = f"{_where(alert)}: {CAUSES.get(alert.get('cause', ''))}"
     titles = {

@@ -1,12 +1,24 @@
 """What was done for a camera. Each stage notes its own part, and the camera's owner adds them up."""
 
 import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 COUNTERS = (
     *("frames", "frames_idle", "frames_undecoded", "frames_thinned", "cells", "cells_recomputed", "clips"),
     *("tokens_in", "tokens_out", "bytes", "repair_bytes", "reconnects", "pictures", "pictures_lost"),
 )
+_OF_THE_SOURCE = ("frames", "frames_idle", "frames_undecoded", "frames_thinned", "reconnects")
+
+
+def totals_of(camera: Mapping[str, Any], zones: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    """From the statuses of a camera and of its zones. Its frames count once, however many zones are cut from them."""
+    totals = Counter({name: camera.get(name, 0) for name in COUNTERS} | {"dropped": sum(camera["drops"].values())})
+    for zone in zones:
+        totals.update({name: zone.get(name, 0) for name in COUNTERS if name not in _OF_THE_SOURCE})
+    return totals
 
 
 @dataclass(slots=True)

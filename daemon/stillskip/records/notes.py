@@ -16,6 +16,7 @@ class AlertEvent(TypedDict, total=False):
     time_ns: int
     time: str
     camera: str
+    camera_title: str
     zone: str
     key: str  # the same whenever the same thing is reported
     id: str  # in the stream, once it has been read from there

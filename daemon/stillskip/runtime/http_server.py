@@ -14,7 +14,7 @@ from yarl import URL
 
 from stillskip import limits
 from stillskip.addresses import host_and_port
-from stillskip.errors import ConfigError, Conflict, NotFound, SourceError, StillskipError
+from stillskip.errors import ConfigError, Conflict, NameTaken, NotFound, SettingError, SourceError, StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime.logs import log
 
@@ -27,11 +27,12 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_TOO_LARGE = f"the request is over the limit of {limits.REQUEST_BYTES} bytes"
 
 ErrorBody = Callable[[web.Request, int, str], dict[str, Any]]
 """Makes a refusal's JSON from its status and its cause."""
 _ERROR_BODY: web.AppKey[ErrorBody] = web.AppKey("error_body")
+UPLOADS = web.AppKey("uploads", dict[str, int])
+"""By path, the most bytes for those that take a file. Read it with `uploaded`."""
 
 
 class HttpError(Exception):
@@ -77,21 +78,30 @@ def _serve_under(server: web.Server, sub_path: str) -> None:
     server.request_factory = without_sub_path
 
 
+async def uploaded(request: web.Request) -> bytes:
+    return await request.clone(client_max_size=request.app[UPLOADS][request.path]).read()
+
+
+def _refusal(request: web.Request, error: HttpError | StillskipError) -> web.Response:
+    status = status_of(error)
+    body = request.app[_ERROR_BODY](request, status, scrub(str(error)))
+    if isinstance(error, SettingError | NameTaken) and error.setting and error.problem:
+        body |= {"setting": error.setting, "problem": scrub(error.problem)}
+    return web.json_response(body, status=status, headers={"WWW-Authenticate": "Bearer"} if status == 401 else {})
+
+
 @web.middleware
 async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    most_bytes = request.app[UPLOADS].get(request.path, limits.REQUEST_BYTES)
+    too_large = HttpError(413, f"the request is over the limit of {most_bytes} bytes")
     try:
-        if (request.content_length or 0) > limits.REQUEST_BYTES:
-            raise HttpError(413, _TOO_LARGE)
-        try:
-            return await handler(request)
-        except web.HTTPRequestEntityTooLarge:  # it came in chunks
-            raise HttpError(413, _TOO_LARGE) from None
+        if (request.content_length or 0) > most_bytes:
+            raise too_large
+        return await handler(request)
+    except web.HTTPRequestEntityTooLarge:  # it came in chunks
+        return _refusal(request, too_large)
     except (HttpError, StillskipError) as error:
-        status = status_of(error)
-        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-        return web.json_response(
-            request.app[_ERROR_BODY](request, status, scrub(str(error))), status=status, headers=headers
-        )
+        return _refusal(request, error)
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -105,7 +115,7 @@ def plain_error(request: web.Request, status: int, cause: str) -> dict[str, Any]
 def guarded_app(guard: Middleware, error_body: ErrorBody = plain_error) -> web.Application:
     """An application without routes. Every request passes `guard`, which refuses by raising `HttpError`."""
     app = web.Application(middlewares=[_errors_as_json, guard], client_max_size=limits.REQUEST_BYTES)
-    app[_ERROR_BODY] = error_body
+    app[_ERROR_BODY], app[UPLOADS] = error_body, {}
     app.on_response_prepare.append(_add_headers)
     return app
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import tomli_w
 
+from stillskip.addresses import is_loopback
 from stillskip.config import Settings, configured_token
 from stillskip.config.http_access import TOKEN_FILE
 from stillskip.errors import StillskipError
@@ -41,7 +42,9 @@ class StateDir:
         """What `settings` leave open."""
         shared = {"state_dir": str(self.folder), "fleet": settings.fleet or "local"}
         shared["archive"] = settings.archive or str(self.folder / "archive")
-        shared["public_url"] = settings.console_url  # the worker has an `http` of its own
+        shared["http"] = settings.http
+        if not is_loopback(settings.http_address[0]):  # or else no phone could open a link
+            shared["public_url"] = settings.console_url
         if configured_token(settings) is None:
             generated_secret(self.folder / TOKEN_FILE)
             shared["http_token_file"] = str(self.folder / TOKEN_FILE)

@@ -13,6 +13,7 @@ from stillskip.incidents import IncidentService, Scene
 from stillskip.llm.understanding import Interpreter
 from stillskip.records import AlertEvent, Caption, Jpeg, Reader, Record, RedisStore
 from stillskip.runtime import Backoff, Retry
+from stillskip.runtime.systemd import is_part_of_up
 from stillskip.watch.llm_client import PROBE_EVERY_S, LlmClient, Llms, Stopped
 from stillskip.watch.notices import Notices
 from stillskip.watch.plan import WatchGroup
@@ -70,7 +71,9 @@ class WorkerContext:
         source, address = zone_camera(alert["camera"], alert.get("zone")), self.settings.console_url
         url = f"{address}/api/cameras/{quote(source)}/pictures/{alert['time_ns']}.jpg"
         alert = alert | {"picture": url if _picture(reader, source, alert["time_ns"]) else None}
-        if self.settings.public_url and alert.get("incident"):
+        if title := self.incidents.fleet.labels.of(alert["camera"]).title:
+            alert["camera_title"] = title
+        if (self.settings.public_url or is_part_of_up()) and alert.get("incident"):
             alert["link"] = f"{address}/#/incidents/{alert['incident']}"
         return alert
 

@@ -5,6 +5,7 @@ another origin is kept out by the headers that browsers add, and by one that onl
 """
 
 import ipaddress
+import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -13,6 +14,8 @@ from aiohttp import web
 from stillskip.config import Settings, server_token
 from stillskip.console.auth.accounts import OWNER, Accounts, Role
 from stillskip.console.auth.sessions import Session, Sessions
+from stillskip.console.context import CONTEXT
+from stillskip.fleet.sites import CameraScope
 from stillskip.pipeline.supervisor.whip_routes import allowed_origin
 from stillskip.runtime.health import is_local_scrape
 from stillskip.runtime.http_server import HttpError, presents
@@ -20,7 +23,8 @@ from stillskip.runtime.http_server import HttpError, presents
 _PUBLIC = ("/", "/healthz", "/readyz", "/openapi.json", "/sign-in")  # these say nothing about any camera
 _OWN_PAGE = "X-Stillskip-Page"  # another origin would have to ask first, and is not allowed to send it
 _SESSION = "/api/session"
-_FOR_ADMINS = ("/api/users", "/api/changes")  # even to read
+SHARED = "/api/shared/"
+_FOR_ADMINS = re.compile(r"/api/(users|changes|incidents/[^/]+/links)")  # even to read
 _FOR_VIEWERS = ("/api/questions", "/v1/chat/completions")  # they change nothing
 
 
@@ -31,6 +35,7 @@ class Visitor:
     name: str
     role: Role
     session: Session | None = None
+    tags: tuple[str, ...] = ()  # of the cameras that they may see. None means all.
 
 
 def _is_reading(request: web.Request) -> bool:
@@ -67,7 +72,8 @@ class Access:
         if session.user == OWNER:
             return Visitor(OWNER, "admin", session)
         account = self.accounts.get(session.user)
-        return Visitor(account.name, account.role, session) if account and account.stamp == session.stamp else None
+        is_current = account and account.stamp == session.stamp
+        return Visitor(account.name, account.role, session, account.tags) if account and is_current else None
 
     def _by_proxy(self, request: web.Request) -> Visitor | None:
         header = self._settings.user_header
@@ -75,7 +81,11 @@ class Access:
         if not name.isprintable() or not name:
             return None
         account = self.accounts.get(name)
-        return Visitor(name[:128], account.role if account else "viewer")
+        return Visitor(name[:128], account.role, tags=account.tags) if account else self._stranger(name)
+
+    def _stranger(self, name: str) -> Visitor | None:
+        """Once any user is held to some cameras, one whom the proxy alone knows must not see all."""
+        return None if any(account.tags for account in self.accounts.all()) else Visitor(name[:128], "viewer")
 
     def visitor(self, request: web.Request) -> Visitor | None:
         if presents(request, self.token):
@@ -84,9 +94,11 @@ class Access:
             return None
         return self._by_cookie(request) or self._by_proxy(request)
 
-    def is_admin(self, request: web.Request) -> bool:
-        visitor = self.visitor(request)
-        return visitor is not None and visitor.role == "admin"
+    def may_publish(self, request: web.Request) -> bool:
+        """As the camera in the path, without its token."""
+        if (visitor := self.visitor(request)) is None or visitor.role != "admin":
+            return False
+        return CameraScope(request.app[CONTEXT].cluster.fleet, visitor.tags).has(request.match_info["name"])
 
     def _check_origin(self, request: web.Request) -> None:
         headers = request.headers
@@ -98,22 +110,21 @@ class Access:
         if cluster != "same-origin" and not (cluster == "none" and (names_us or _OWN_PAGE in headers)):
             raise HttpError(403, "requests from other origins are refused")
 
-    def check(self, request: web.Request) -> None:
-        """WHIP checks its own tokens, which are per camera."""
+    def check(self, request: web.Request) -> Visitor | None:
+        """None for a request that needs nobody. WHIP and shared links check their own codes."""
         if request.path in _PUBLIC or request.path.startswith("/static/") or allowed_origin(request, self._settings):
-            return
+            return None
         self._check_origin(request)
-        if (
-            request.path.startswith("/whip/")
-            or request.path == _SESSION
-            or is_local_scrape(request, self._settings.http)
-        ):
-            return
+        if request.path.startswith(("/whip/", SHARED)) or request.path == _SESSION:
+            return None
         if (visitor := self.visitor(request)) is None:
+            if is_local_scrape(request, self._settings.http):
+                return None
             raise HttpError(401, "this needs a sign-in, or the token as Authorization: Bearer TOKEN")
-        for_viewers = _is_reading(request) and not request.path.startswith(_FOR_ADMINS)
+        for_viewers = _is_reading(request) and not _FOR_ADMINS.match(request.path)
         if visitor.role != "admin" and not for_viewers and request.path not in _FOR_VIEWERS:
             raise HttpError(403, "this needs an admin")
+        return visitor
 
 
 ACCESS = web.AppKey("access", Access)

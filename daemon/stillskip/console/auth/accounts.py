@@ -11,7 +11,7 @@ from argon2.exceptions import InvalidHashError, VerificationError
 from blake3 import blake3
 
 from stillskip import limits
-from stillskip.errors import ConfigError, Conflict, NotFound
+from stillskip.errors import ConfigError, NameTaken, NotFound, SettingError
 from stillskip.fleet.store import ConfigStore, Draft, body_of, starting_with
 from stillskip.fleet.store.documents import PEOPLE
 
@@ -28,6 +28,7 @@ class Account:
     name: str
     role: Role
     password_hash: str | None  # None for one who comes only through a proxy
+    tags: tuple[str, ...] = ()  # of the cameras that they may see. None means all.
 
     @property
     def stamp(self) -> str:
@@ -41,7 +42,7 @@ def _decoy_hash() -> str:
 
 
 def is_user_name(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.@+-]{0,127}", name)) and name.lower() != OWNER
+    return bool(re.fullmatch(r"\w[\w.@+-]{0,127}", limits.marks_as_dashes(name))) and name.lower() != OWNER
 
 
 class Accounts:
@@ -52,7 +53,7 @@ class Accounts:
 
     def get(self, name: str) -> Account | None:
         body = body_of(self._fleet.documents.get(PEOPLE, {}), _USER + name.lower())
-        return Account(name.lower(), body["role"], body.get("hash")) if body else None
+        return Account(name.lower(), body["role"], body.get("hash"), tuple(body.get("tags", ()))) if body else None
 
     def all(self) -> list[Account]:
         parts = sorted(starting_with(self._fleet.documents.get(PEOPLE, {}), _USER))
@@ -68,21 +69,32 @@ class Accounts:
             return None
         return account if known_hash else None
 
-    def put(self, name: str, role: Role, password: str | None, by_proxy: bool, adds: bool = False) -> Account:
-        """Without a password, it keeps the one that it has. `by_proxy` says that people can get in without one."""
+    def put(
+        self,
+        name: str,
+        role: Role,
+        password: str | None,
+        tags: tuple[str, ...] | None,
+        by_proxy: bool,
+        adds: bool = False,
+    ) -> Account:
+        """Without a password or tags, it keeps those that it has. `by_proxy` says that people need no password."""
         if not is_user_name(name):
-            raise ConfigError(f"a user's name must be 1 to 128 letters, digits or any of _.@+-, and not {OWNER}")
+            problem = f"must be 1 to 128 letters, digits or any of _.@+-, and not {OWNER}"
+            raise SettingError("name", problem, f"a user's name {problem}")
         name, new_hash = name.lower(), _HASHER.hash(password.encode(errors="replace")) if password else None
 
         def propose(draft: Draft) -> Account:
             if (earlier := draft.get(PEOPLE, _USER + name)) and adds:
-                raise Conflict(f"there is a user {name} already")
+                raise NameTaken(f"there is a user {name} already")
             if not earlier and len(self.all()) >= limits.USERS:
                 raise ConfigError(f"a fleet is limited to {limits.USERS} users")
             if not (earlier or new_hash or by_proxy):
-                raise ConfigError("a new user needs a password, unless a proxy names users with user_header")
-            account = Account(name, role, new_hash or earlier.get("hash"))
-            draft.set(PEOPLE, _USER + name, {"role": role, "hash": account.password_hash})
+                problem = "a new user needs a password, unless a proxy names users with user_header"
+                raise SettingError("password", "is needed for a new user", problem)
+            own_tags = tuple(earlier.get("tags", ())) if tags is None else tags
+            account = Account(name, role, new_hash or earlier.get("hash"), own_tags)
+            draft.set(PEOPLE, _USER + name, {"role": role, "hash": account.password_hash, "tags": list(own_tags)})
             return account
 
         return self._fleet.annotate(propose, waits=False)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pickle
+import secrets
 import sys
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic import Field
 
 from stillskip.config import Strict, validate
 from stillskip.config.fields import Secret
-from stillskip.console.context import CONTEXT, json_body
+from stillskip.console.context import CONTEXT, json_body, scope_of
 from stillskip.console.discovery import Device, discover
 from stillskip.console.onvif import Stream, streams_of
 from stillskip.console.openapi import Routes
@@ -57,10 +58,11 @@ async def _run_probe(given: bytes) -> dict[str, Any]:
 @routes.described("post", "/api/probe", "Test a camera's settings without saving them", {200: dict[str, Any]}, GIVEN)
 async def probe(request: web.Request) -> web.Response:
     context, body = request.app[CONTEXT], await json_body(request)
-    name = body.pop("name", None) or "new"
+    name = body.pop("name", None) or f"new-{secrets.token_hex(8)}"
     body.pop("revision", None)
     if not isinstance(name, str):
         raise HttpError(400, "name must be text")
+    scope_of(request).check_name_is_free_or_own(name)
     # With the regions that it would have: they hold for this picture too.
     camera = context.cluster.fleet.trial(name, {key: value for key, value in body.items() if key != "privacy"})
     if not camera.live or camera.kind == "webcam":

@@ -4,13 +4,17 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from stillskip import limits
-from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision
+from stillskip.archive.library import Library
+from stillskip.console.context import CONTEXT, edit, json_body, named_camera, named_revision, scope_of
 from stillskip.console.openapi import Routes
+from stillskip.console.routes.history_common import ByTag, jpeg_reply, read
 from stillskip.console.routes.overview import fit_of
 from stillskip.console.serialization import GIVEN, SHOWN, describe
 from stillskip.console.understanding import with_meaning
-from stillskip.errors import Conflict, NotFound
+from stillskip.errors import NameTaken, NotFound
 from stillskip.fleet.store import Editor
+from stillskip.records import Jpeg, parse_geometry
+from stillskip.records.preview import geometry_in
 from stillskip.regions import Region
 from stillskip.runtime.http_server import HttpError
 
@@ -28,14 +32,14 @@ async def _reply(request: web.Request, parent: str, status: int = 200, name: str
     described = await describe(request.app[CONTEXT].cluster, [parent], zones=name is not None)
     if (camera := next((each for each in described if each["name"] == (name or parent)), None)) is None:
         raise NotFound(f"there is no camera {parent}")
-    if status == 201 and "fps" in camera:
+    if status == 201 and "fps" in camera and not scope_of(request).tags:
         camera["fit"] = vars(await fit_of(request, camera["fps"], parent))
     return web.json_response(camera, status=status, headers={"ETag": f'"{camera.get("revision")}"'})
 
 
 async def _save(request: web.Request, name: str | None) -> web.Response:
     body = await json_body(request)
-    for shown_only in ("status", "fit"):
+    for shown_only in ("status", "fit", "has_login"):
         body.pop(shown_only, None)
     revision, given_name = named_revision(request, body), body.pop("name", name)
     if not isinstance(given_name, str):
@@ -49,7 +53,7 @@ async def _save(request: web.Request, name: str | None) -> web.Response:
     def change(editor: Editor) -> bool:
         existed = editor.exists
         if request.method == "POST" and existed:
-            raise Conflict(f"camera {given_name} exists already")
+            raise NameTaken(f"camera {given_name} exists already")
         if request.method == "PATCH":
             editor.patch(body, knows_state=revision is not None)
         else:
@@ -60,10 +64,12 @@ async def _save(request: web.Request, name: str | None) -> web.Response:
     return await _reply(request, given_name, 200 if existed else 201)
 
 
-@routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]})  # type: ignore[valid-type]
+@routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]}, query=ByTag)  # type: ignore[valid-type]
 async def list_cameras(request: web.Request) -> web.Response:
-    cluster = request.app[CONTEXT].cluster
-    return web.json_response(await describe(cluster, cluster.names()))
+    cluster, wanted = request.app[CONTEXT].cluster, scope_of(request).tagged(request.query.get("tag") or None)
+    return web.json_response(
+        await describe(cluster, [name for name in cluster.names() if wanted is None or name in wanted])
+    )
 
 
 @routes.described("post", "/api/cameras", "Add a camera; name and source are required", {201: SHOWN}, GIVEN)
@@ -117,9 +123,21 @@ async def uncover(request: web.Request) -> web.Response:
     return await _reply(request, name)
 
 
+def _last_stored(library: Library, camera: str, source: str) -> Jpeg:
+    """Of a paused camera. Regions are drawn on it, so it must be turned as the camera is now."""
+    stored = library.reader.store.picture(source, library.redis.extent(source).recorded_ns)
+    geometry = stored and parse_geometry(geometry_in(stored.data))
+    if not stored or not geometry or geometry.rotate != library.incidents.fleet.layers(camera).rotate:
+        raise NotFound("the camera is paused, and no picture of it is stored")
+    return Jpeg(stored.time_ns, library.incidents.picture_at(source, stored.time_ns))
+
+
 @routes.described("get", "/api/cameras/{name}/picture.jpg", "The latest picture", {200: "image/jpeg"})
 async def picture(request: web.Request) -> web.Response:
     cluster, (parent, _) = request.app[CONTEXT].cluster, named_camera(request)
-    if (jpeg := await cluster.picture(parent, request.match_info["name"])) is None:
+    name = request.match_info["name"]
+    if parent in cluster.fleet.names and not cluster.fleet.is_active(parent):
+        return jpeg_reply(await read(request, lambda library: _last_stored(library, parent, name)))
+    if (jpeg := await cluster.picture(parent, name)) is None:
         raise HttpError(404, "the camera has given no picture yet")
     return web.Response(body=jpeg, content_type="image/jpeg")

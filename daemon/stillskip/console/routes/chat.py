@@ -8,12 +8,12 @@ from typing import Any
 from aiohttp import web
 
 from stillskip.config import validate
-from stillskip.console.context import CONTEXT, json_body
+from stillskip.console.context import CONTEXT, LIBRARY, json_body, scope_of
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.chat_protocol import ANY_MODEL, ChatRequest, Completion, Json, error_body
-from stillskip.console.routes.history_common import LIBRARY, NextPart, streaming, unbuffered_reply
+from stillskip.console.routes.history_common import NextPart, streaming, unbuffered_reply
 from stillskip.console.routes.questions import Moment, to_worker
-from stillskip.errors import RecordError, RequestRefused, StillskipError
+from stillskip.errors import NotFound, RecordError, RequestRefused, StillskipError
 from stillskip.redact import scrub
 from stillskip.runtime.http_server import HttpError, status_of
 
@@ -89,7 +89,10 @@ async def complete(request: web.Request) -> web.StreamResponse:
     asked = await asyncio.to_thread(validate, ChatRequest, await json_body(request))
     if asked.model not in (models := await _models(request)):
         return _no_such_model(asked.model, models)
-    parts = to_worker(request.app[LIBRARY], "chat", **await asyncio.to_thread(asked.for_worker))
+    wanted = await asyncio.to_thread(asked.for_worker)
+    for camera in (camera for camera, _, _ in wanted["views"] if not scope_of(request).has(camera)):
+        raise NotFound(f"there is no camera {camera}")
+    parts = to_worker(request.app[LIBRARY], "chat", **wanted)
     with streaming(parts) as next_part, suppress(ConnectionError):
         if asked.stream:
             return await _stream(request, next_part, bool(asked.stream_options and asked.stream_options.include_usage))

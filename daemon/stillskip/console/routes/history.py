@@ -1,5 +1,6 @@
 """A camera's past: its pictures, clips, timeline and episodes."""
 
+import time
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
@@ -9,21 +10,32 @@ from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
-from stillskip.console.context import CONTEXT, query
+from stillskip.console.context import CONTEXT, query, scope_of
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import TimeRange, camera_of, clip_reply, jpeg_reply, picture_path, read
+from stillskip.console.routes.history_common import (
+    ByCameras,
+    TimeRange,
+    camera_of,
+    clip_reply,
+    jpeg_reply,
+    picture_path,
+    read,
+)
 from stillskip.errors import NotFound
 from stillskip.fleet.store.documents import WATCH
 from stillskip.incidents import IncidentQuery
+from stillskip.incidents.absences import absences_in
+from stillskip.incidents.video import Clip
 from stillskip.records import Period
 from stillskip.records.coverage.watches import registrations
 from stillskip.runtime.http_server import HttpError
-from stillskip.units import iso_time
+from stillskip.units import NS, iso_time
 
 routes = Routes()
 _CAMERA = "/api/cameras/{name}"
 _BARS, _PERIODS, _TIMELINE_S = 240, 2000, 31 * 86400
 _WATCHES = 8  # on a timeline
+_BEFORE_NS, _AFTER_NS = 5 * NS, 15 * NS  # the clip of a moment
 
 
 @dataclass(frozen=True)
@@ -57,10 +69,21 @@ class Timeline:
     watches: list[WatchCoverage]
 
 
-class Episodes(TimeRange):
+@dataclass(frozen=True)
+class MomentShown:
+    """What there is of one moment of a camera."""
+
+    title: str  # the camera's
+    picture: str | None
+    picture_ns: int | None  # when that was taken
+    missing: str | None  # why there is none
+    clip_since_ns: int | None = None  # the seconds around it in which the camera was not away
+    clip_until_ns: int | None = None
+
+
+class Episodes(TimeRange, ByCameras):
     """The parameters of a request for episodes."""
 
-    camera: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$", description="a camera's name")
     limit: int = Field(50, ge=1, le=1000, description="in [1, 1000]")
 
 
@@ -99,19 +122,55 @@ def coarse(periods: list[Period], width_ns: int) -> list[Period]:
     return fewer
 
 
-@routes.described("get", _CAMERA + "/pictures/{time_ns}.jpg", "The picture that was current then", {200: "image/jpeg"})
-async def picture(request: web.Request) -> web.Response:
-    camera, time_ns = camera_of(request), request.match_info["time_ns"]
+def _time_in_path(request: web.Request) -> int:
+    time_ns = request.match_info["time_ns"]
     if not (time_ns.isascii() and time_ns.isdigit() and len(time_ns) < 20 and int(time_ns) < 2**62):
-        raise HttpError(400, "a picture is named by its time, in UTC nanoseconds")
-    return jpeg_reply(await read(request, lambda library: library.incidents.picture_at(camera, int(time_ns))))
+        raise HttpError(400, "a moment is named by its time, in UTC nanoseconds")
+    return int(time_ns)
+
+
+@routes.described(
+    "get",
+    _CAMERA + "/pictures/{time_ns}.jpg",
+    "The picture that was current then; X-Time-Ns is its own time",
+    {200: "image/jpeg"},
+)
+async def picture(request: web.Request) -> web.Response:
+    camera, time_ns = camera_of(request), _time_in_path(request)
+    return jpeg_reply(await read(request, lambda library: library.incidents.current_picture(camera, time_ns)))
+
+
+def _moment(library: Library, camera: str, time_ns: int) -> MomentShown:
+    title = library.incidents.fleet.labels.of(camera).title
+    try:
+        taken_ns = library.incidents.current_picture(camera, time_ns).time_ns
+    except NotFound as error:
+        if camera not in library.incidents.fleet.names and not library.has_past(camera):
+            raise NotFound(f"there is no camera {camera}") from None
+        return MomentShown(title, None, None, str(error))
+    now_ns = time.time_ns()
+    if taken_ns <= now_ns < time_ns:
+        return MomentShown(title, None, None, "that time has yet to come")
+    since_ns, until_ns = time_ns - _BEFORE_NS, min(time_ns + _AFTER_NS, now_ns if time_ns < now_ns else 2**62)
+    for absence in absences_in(library.reader.store, camera, since_ns, until_ns):
+        if absence.kind == "offline" and absence.until_ns <= time_ns:
+            since_ns = absence.until_ns
+        elif absence.kind == "offline":
+            until_ns = min(until_ns, max(time_ns, absence.since_ns))
+    return MomentShown(title, picture_path(camera, taken_ns), taken_ns, None, since_ns, until_ns)
+
+
+@routes.described("get", _CAMERA + "/moments/{time_ns}", "What there is of that moment, or why not", {200: MomentShown})
+async def moment(request: web.Request) -> web.Response:
+    camera, time_ns = camera_of(request), _time_in_path(request)
+    return web.json_response(vars(await read(request, lambda library: _moment(library, camera, time_ns))))
 
 
 @routes.described("get", _CAMERA + "/clip.mp4", "Up to ten minutes, as H.264", {200: "video/mp4"}, query=TimeRange)
-async def clip(request: web.Request) -> web.Response:
+async def clip(request: web.Request) -> web.StreamResponse:
     camera, (since_ns, until_ns) = camera_of(request), query(request, TimeRange).closed_ns(30, limits.CLIP_S)
     data = await read(request, lambda library: library.incidents.clip_of(camera, since_ns, until_ns))
-    return clip_reply(request, data, f"{camera}-{iso_time(since_ns)[:19].replace(':', '')}Z.mp4")
+    return await clip_reply(request, Clip.of(data), f"{camera}-{iso_time(since_ns)[:19].replace(':', '')}Z.mp4")
 
 
 @routes.described(
@@ -159,7 +218,7 @@ async def forget_history(request: web.Request) -> web.Response:
 
 @routes.described("get", "/api/recorded", "The names that have a past, zones and removed cameras too", {200: list[str]})
 async def recorded(request: web.Request) -> web.Response:
-    return web.json_response(await read(request, lambda library: library.reader.cameras()))
+    return web.json_response(await read(request, lambda library: scope_of(request).among(library.reader.cameras())))
 
 
 @routes.described("get", "/api/removed", "The cameras that are gone, and still have a past", {200: list[str]})
@@ -175,7 +234,7 @@ async def removed(request: web.Request) -> web.Response:
         return cluster.fleet.has_had(name) or not library.redis.extent(name).leased
 
     def gather(library: Library) -> list[str]:
-        parents = {camera_of_source(library, name) for name in library.reader.cameras()}
+        parents = {camera_of_source(library, name) for name in scope_of(request).among(library.reader.cameras())}
         return [name for name in parents if is_gone(library, name)]
 
     return web.json_response(sorted(await read(request, gather)))
@@ -184,7 +243,9 @@ async def removed(request: web.Request) -> web.Response:
 @routes.described("get", "/api/episodes", "Episodes, newest first", {200: list[dict[str, Any]]}, query=Episodes)
 async def list_episodes(request: web.Request) -> web.Response:
     wanted = query(request, Episodes)
-    rows = await read(request, lambda library: library.episodes(wanted.camera, *wanted.ends_ns(), wanted.limit))
+    rows = await read(
+        request, lambda library: library.episodes(wanted.sources(request), *wanted.ends_ns(), wanted.limit)
+    )
     for row in rows:
         picture_ns = row.pop("picture_ns")
         row["picture"] = picture_path(row["camera"], picture_ns) if picture_ns else None

@@ -10,7 +10,7 @@ from pydantic import Field
 from stillskip.archive.library import Library
 from stillskip.config import Strict, validate
 from stillskip.console.auth.access import visitor_name
-from stillskip.console.context import CONTEXT, INTERPRETER, json_body, named_camera
+from stillskip.console.context import CONTEXT, INTERPRETER, json_body, named_camera, scope_of
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.watch.learning.teacher import Teacher, Tuning
@@ -38,7 +38,8 @@ async def _teach(request: web.Request, act: Callable[[Teacher], Result]) -> Resu
 
 async def _marks(request: web.Request) -> list[dict[str, Any]]:
     await request.app[CONTEXT].cluster.refresh()
-    return await read(request, lambda library: library.incidents.marks())
+    marks, scope = await read(request, lambda library: library.incidents.marks()), scope_of(request)
+    return [mark for mark in marks if scope.has(mark["camera"])]
 
 
 @routes.described("get", "/api/marks", "All marks: right, wrong and missed", _MARKS)

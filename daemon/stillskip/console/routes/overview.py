@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,44 +12,36 @@ from aiohttp import web
 from pydantic import Field
 
 from stillskip.archive.library import Library
-from stillskip.config import Strict
-from stillskip.console.capacity import Fit, fit, highest_load, loads_by_daemon
-from stillskip.console.context import CONTEXT, TROUBLES, ConsoleContext, query
+from stillskip.config import Strict, tag_key
+from stillskip.console.capacity import Fit, fit, highest_load
+from stillskip.console.context import CONTEXT, TROUBLES, ConsoleContext, about, query, scope_of
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import read
+from stillskip.console.routes.history_common import ByTag
 from stillskip.console.serialization import describe_watches, trouble, with_troubles
 from stillskip.errors import StillskipError
 from stillskip.fleet.placement.cluster_client import ClusterClient, Status
 from stillskip.fleet.placement.members import Members
+from stillskip.fleet.sites import CameraScope
 from stillskip.fleet.store import ConfigStore
 from stillskip.fleet.store.documents import WATCH
-from stillskip.incidents import IncidentQuery
 from stillskip.notify.troubles import Trouble
-from stillskip.pipeline.usage import COUNTERS
 from stillskip.runtime import SingleFlight
 
 routes = Routes()
 _FRESH_S, _FRESH_S_PER_CAMERA, _REDIS_S = 0.8, 0.002, 1.0
-_OPEN_LOOKED_AT = 200
 
 
 @dataclass(frozen=True)
 class WatchStatus:
     """What Redis knows of the watches."""
 
-    open_incidents: int
     open_by_camera: Counter[str]
     figures: dict[str, dict[str, Any]]  # by worker or archiver
 
     @classmethod
     def of(cls, library: Library) -> "WatchStatus":
-        incident_store, fleet = library.incidents.store, library.incidents.fleet
-        open_ones = incident_store.page(IncidentQuery(state="open", limit=_OPEN_LOOKED_AT))
-        return cls(
-            incident_store.count("open"),
-            Counter(each.camera for each in open_ones),
-            Members(fleet.connection, fleet.name).stats(),
-        )
+        fleet = library.incidents.fleet
+        return cls(library.incidents.store.open_by_camera(), Members(fleet.connection, fleet.name).stats())
 
 
 @dataclass(frozen=True)
@@ -93,10 +86,10 @@ class FleetStatusCache:
 FLEET_STATUS = web.AppKey("surveyor", FleetStatusCache)
 
 
-class Page(Strict):
+class Page(ByTag):
     """The parameters of a request for one page of a list."""
 
-    filter: str = Field("", max_length=200, description="a part of a camera's name or state")
+    filter: str = Field("", max_length=200, description="a part of a camera's name, title, tag or state")
     offset: int = Field(0, ge=0, description="0 or more")
     limit: int = Field(24, ge=0, le=1000, description="in [0, 1000]")
 
@@ -109,32 +102,60 @@ class NewCamera(Strict):
 
 def _tile(cluster: ClusterClient, snapshot: FleetStatus, name: str) -> dict[str, Any]:
     status, alarmed = (snapshot.statuses[name], snapshot.watching.open_by_camera if snapshot.watching else Counter())
-    shown = ("state", "frame_rate", "work_saved", "lag_s", "frames", "cells_recomputed", "member", "short")
+    shown = (
+        "state",
+        "frame_rate",
+        "work_saved",
+        "lag_s",
+        "frames",
+        "cells_recomputed",
+        "member",
+        "short",
+        "picture_ns",
+    )
     watches = len(cluster.fleet.layers(name).watches())
-    about = {"name": name, "trouble": trouble(status), "watches": watches, "open_incidents": alarmed[name]}
-    return about | {key: status.get(key) for key in shown}
+    tile = {"name": name, "trouble": trouble(status), "watches": watches, "open_incidents": alarmed[name]}
+    return tile | vars(cluster.fleet.labels.of(name)) | {key: status.get(key) for key in shown}
 
 
 def _roles(snapshot: FleetStatus) -> Counter[str] | None:
     return Counter(each["role"] for each in snapshot.watching.figures.values()) if snapshot.watching else None
 
 
+def _words(scope: CameraScope, camera: str) -> str:
+    label = scope.labels.of(camera)
+    return " ".join((camera, label.title, *label.tags))
+
+
+def _having_tag(scope: CameraScope, cameras: Iterable[str], tag: str | None) -> list[str]:
+    wanted = scope.tagged(tag)
+    return [name for name in cameras if wanted is None or name in wanted]
+
+
 @routes.described("get", "/api/overview", "A page of cameras, what is wrong first", {200: dict[str, Any]}, query=Page)
 async def overview(request: web.Request) -> web.Response:
-    context, page, snapshot = (request.app[CONTEXT], query(request, Page), await request.app[FLEET_STATUS].get())
-    words, statuses = page.filter.strip().lower(), snapshot.statuses
-    matching = [name for name in snapshot.cameras if words in f"{name} {statuses[name]['state']}".lower()]
+    """Its figures are of the cameras that have the tag, if one is given."""
+    cluster, page, scope = request.app[CONTEXT].cluster, query(request, Page), scope_of(request)
+    snapshot = await request.app[FLEET_STATUS].get()
+    words, statuses = tag_key(page.filter), snapshot.statuses
+    matching = cameras = _having_tag(scope, snapshot.cameras, page.tag)
+    if words:
+        matching = [name for name in cameras if words in tag_key(f"{_words(scope, name)} {statuses[name]['state']}")]
+    alarmed = snapshot.watching.open_by_camera if snapshot.watching else None
     return web.json_response(
-        context.about()
+        about(request)
         | {
-            "states": Counter(statuses[name]["state"] for name in snapshot.cameras),
-            "load": highest_load(statuses.values()),
-            "troubled": sum(trouble(statuses[name]) is not None for name in snapshot.cameras),
-            "open_incidents": snapshot.watching.open_incidents if snapshot.watching else None,
+            "states": Counter(statuses[name]["state"] for name in cameras),
+            "load": None if scope.tags else highest_load(statuses.values()),
+            "troubled": sum(trouble(statuses[name]) is not None for name in cameras),
+            "open_incidents": None
+            if alarmed is None
+            else sum(alarmed[name] for name in _having_tag(scope, alarmed, page.tag)),
             "roles": _roles(snapshot),
             "time_ns": time.time_ns(),
+            "tags": scope.labels.tags_among(scope.cameras if scope.cameras is not None else snapshot.cameras),
             "matching": len(matching),
-            "cameras": [_tile(context.cluster, snapshot, name) for name in matching[page.offset :][: page.limit]],
+            "cameras": [_tile(cluster, snapshot, name) for name in matching[page.offset :][: page.limit]],
         }
     )
 
@@ -156,19 +177,20 @@ async def capacity(request: web.Request) -> web.Response:
     return web.json_response(vars(await fit_of(request, fps)))
 
 
-def _watches(fleet: ConfigStore, page: Page, troubles: dict[str, list[Trouble]]) -> dict[str, Any]:
-    words = page.filter.strip().lower()
+def _watches(fleet: ConfigStore, scope: CameraScope, page: Page, troubles: dict[str, list[Trouble]]) -> dict[str, Any]:
+    words, asked = tag_key(page.filter), ("name", "preset", "question")
     matching = [
         (name, item)
-        for name in sorted(filter(fleet.in_shard, fleet.names))
+        for name in _having_tag(scope, sorted(filter(fleet.in_shard, fleet.names)), page.tag)
         for item, values in fleet.layers(name).watches().items()
-        if words in " ".join([name, *(str(values.get(key, "")) for key in ("name", "preset", "question"))]).lower()
+        if not words or words in tag_key(" ".join([_words(scope, name), *(str(values.get(key, "")) for key in asked)]))
     ]
     shown = []
     for name, item in matching[page.offset :][: page.limit]:
         with suppress(StillskipError):  # its tile says what is wrong with it
             own = with_troubles(describe_watches(fleet.stored(name)), troubles.get(name, ()))
-            shown += [watch | {"camera": name} for watch in own if WATCH + watch["id"] == item]
+            camera = {"camera": name, "camera_title": scope.labels.of(name).title}
+            shown += [watch | camera for watch in own if WATCH + watch["id"] == item]
     return {"matching": len(matching), "watches": shown}
 
 
@@ -177,46 +199,4 @@ async def all_watches(request: web.Request) -> web.Response:
     cluster, page = request.app[CONTEXT].cluster, query(request, Page)
     await cluster.refresh()
     troubles = await request.app[TROUBLES].get() or {}
-    return web.json_response(await asyncio.to_thread(_watches, cluster.fleet, page, troubles))
-
-
-def _redis_memory(library: Library) -> dict[str, int] | None:
-    """None if this user of Redis may not ask."""
-    with suppress(StillskipError), library.redis.connection.use() as client:
-        about = client.info("memory")
-        nodes = [about] if "used_memory" in about else list(about.values())
-        return {"bytes": sum(each["used_memory"] for each in nodes), "most_bytes": sum(n["maxmemory"] for n in nodes)}
-    return None
-
-
-@routes.described("get", "/api/system", "Members, workers, storage, and the work saved", {200: dict[str, Any]})
-async def system(request: web.Request) -> web.Response:
-    context, snapshot = request.app[CONTEXT], await request.app[FLEET_STATUS].get()
-    layout, statuses = await context.cluster.layout(), snapshot.statuses.values()
-    shown = ("host", "capacity", "leaving", "model", "device", "problem")
-    daemons = [
-        {"name": name, "cameras": len(layout.plan.get(name, ()))} | {key: getattr(member, key) for key in shown}
-        for name, member in sorted(layout.members.items())
-        if member.role == "daemon"
-    ]
-    silent = {status.get("member") for status in statuses if status["state"] == "unknown"}
-    figures = sorted(snapshot.watching.figures.items()) if snapshot.watching else []
-    loads = loads_by_daemon(statuses)
-    totals = {name: sum(status.get(name, 0) for status in statuses) for name in (*COUNTERS, "spool_bytes")}
-    totals["dropped"] = sum(sum(status["drops"].values()) for status in statuses)
-    return web.json_response(
-        context.about()
-        | {
-            "daemons": [
-                each | {"answers": each["name"] not in silent, "load": loads.get(str(each["name"]))} for each in daemons
-            ],
-            "load": max(loads.values(), default=None),
-            "workers": [each | {"name": name} for name, each in figures if each["role"] == "worker"],
-            "archivers": [each | {"name": name} for name, each in figures if each["role"] == "archiver"],
-            "redis_answers": snapshot.watching is not None,
-            "redis": await read(request, _redis_memory) if snapshot.watching else None,
-            "has_archive": context.settings.archive is not None,
-            "totals": totals,
-            "lag_s": max((each["lag_s"] for each in statuses if each["lag_s"] and each["publishing"]), default=None),
-        }
-    )
+    return web.json_response(await asyncio.to_thread(_watches, cluster.fleet, scope_of(request), page, troubles))

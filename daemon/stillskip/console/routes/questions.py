@@ -3,41 +3,42 @@
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 from aiohttp import web
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from stillskip import limits
 from stillskip.archive.library import Library
 from stillskip.config import validate
 from stillskip.config.answer_schema import SchemaSetting
-from stillskip.console.context import json_body, query
+from stillskip.console.context import LIBRARY, json_body, query, scope_of
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, lines_reply, picture_path, read
+from stillskip.console.routes.history_common import LINES, ByCameras, ByTag, TimeRange, lines_reply, picture_path, read
 from stillskip.coord.rpc import Payload
+from stillskip.errors import NotFound
+from stillskip.fleet.sites import CameraScope
 from stillskip.units import iso_time
 
 routes = Routes()
-_Name = Annotated[str, AfterValidator(limits.check_name)]
 
 
-class Search(TimeRange):
+class Search(TimeRange, ByCameras):
     """The parameters of a search."""
 
     q: str = Field(description="plain words, such as: a red van")
-    camera: _Name | None = None
     limit: int = Field(12, ge=1, le=limits.FOUND, description=f"in [1, {limits.FOUND}]")
     check: bool = Field(False, description="true or false: whether the VLM checks the best few")
 
 
-class Question(TimeRange):
+class Question(TimeRange, ByTag):
     """A question about a range of time."""
 
     question: str = Field(pattern=r"\S", max_length=limits.QUESTION_LENGTH, description="1 to 4000 characters")
-    cameras: tuple[_Name, ...] = Field((), max_length=limits.CAMERAS_PER_QUESTION, description="up to 16; none is all")
+    cameras: tuple[str, ...] = Field((), max_length=limits.CAMERAS_PER_QUESTION, description="up to 16; none is all")
     budget: int = Field(2048, ge=1, le=65536, description="video tokens, in [1, 65536]")
     max_tokens: int = Field(128, ge=1, le=limits.ANSWER_TOKENS, description=f"in [1, {limits.ANSWER_TOKENS}]")
+    shows_progress: bool = Field(False, description="whether a piece without text first names the moments looked at")
     answer_schema: SchemaSetting | None = Field(None, alias="schema")
 
 
@@ -62,13 +63,15 @@ def to_worker(library: Library, kind: str, **arguments: Any) -> Generator[Payloa
     return library.pool("worker").request(kind, **arguments)
 
 
-def _find(library: Library, wanted: Search) -> list[Moment]:
+def _find(library: Library, wanted: Search, cameras: list[str] | None) -> list[Moment]:
     from stillskip.archive import search
 
     words, archive = search.check_words(wanted.q), library.needed_archive()
+    if cameras == []:
+        raise NotFound("no camera has any of your tags")
+    range_ns, limit = wanted.ends_ns(), max(wanted.limit, search.CHECKED * wanted.check)
     vector = search.vector_from_archiver(library.pool("archiver"), words)
-    cameras, limit = [wanted.camera] if wanted.camera else [], max(wanted.limit, search.CHECKED * wanted.check)
-    found = search.search(archive, library.incidents.masks(), vector, cameras, *wanted.ends_ns(), limit)
+    found = search.search(archive, library.incidents.masks(), vector, cameras or (), *range_ns, limit)
     if wanted.check:
         found = search.checked(found, words, lambda kind, **about: filter(None, to_worker(library, kind, **about)))
     return [
@@ -79,12 +82,17 @@ def _find(library: Library, wanted: Search) -> list[Moment]:
 @routes.described("get", "/api/search", "Moments that words describe, best first", {200: list[Moment]}, query=Search)
 async def find(request: web.Request) -> web.Response:
     wanted = query(request, Search)
-    return web.json_response([vars(each) for each in await read(request, lambda library: _find(library, wanted))])
+    found, labels = (
+        await read(request, lambda library: _find(library, wanted, wanted.sources(request))),
+        scope_of(request).labels,
+    )
+    return web.json_response([vars(each) | {"camera_title": labels.of(each.camera).title} for each in found])
 
 
-def _answer(library: Library, asked: Question) -> Generator[Payload, None, None]:
+def _answer(library: Library, asked: Question, scope: CameraScope) -> Generator[Payload, None, None]:
     since_ns, until_ns = asked.ends_ns()
-    about = asked.model_dump(include={"cameras", "question", "budget", "max_tokens"})
+    about = asked.model_dump(include={"question", "budget", "max_tokens", "shows_progress"})
+    about["cameras"] = scope.to_ask_about(asked.cameras, asked.tag, library.reader.cameras())
     about |= {"schema": asked.answer_schema.text} if asked.answer_schema else {}
     with closing(to_worker(library, "ask", since_ns=since_ns, until_ns=until_ns, **about)) as pieces:
         for piece in pieces:
@@ -95,4 +103,4 @@ def _answer(library: Library, asked: Question) -> Generator[Payload, None, None]
 @routes.described("post", "/api/questions", "Ask about a range; the answer comes in pieces", {200: LINES}, Question)
 async def ask(request: web.Request) -> web.StreamResponse:
     asked = validate(Question, await json_body(request))
-    return await lines_reply(request, _answer(request.app[LIBRARY], asked))
+    return await lines_reply(request, _answer(request.app[LIBRARY], asked, scope_of(request)))

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from stillskip.console.capacity import highest_load
-from stillskip.console.context import CONTEXT
+from stillskip.console.context import CONTEXT, about, scope_of
 from stillskip.console.openapi import Operation, Routes
 from stillskip.console.serialization import describe
 from stillskip.pipeline.supervisor.whip_routes import SDP
@@ -29,10 +29,10 @@ async def page(request: web.Request) -> web.FileResponse:
 @routes.described("get", "/api/status", "The daemon, every camera and its recent alerts", {200: dict[str, Any]})
 async def status(request: web.Request) -> web.Response:
     context, alerts = request.app[CONTEXT], await request.app[ALERTS].get() or {}
-    described = await describe(context.cluster, context.cluster.names(), zones=True)
+    described = await describe(context.cluster, scope_of(request).among(context.cluster.names()), zones=True)
     cameras = [each | {"alerts": alerts.get(each["name"], [])} for each in sorted(described, key=itemgetter("name"))]
     load = highest_load(each["status"] for each in cameras)
-    return web.json_response(context.about() | {"load": load, "cameras": cameras})
+    return web.json_response(about(request) | {"load": load, "cameras": cameras})
 
 
 routes.operations += [

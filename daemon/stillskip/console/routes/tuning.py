@@ -13,9 +13,9 @@ from stillskip.archive.library import Library
 from stillskip.config import RAISE_AT, Strict, Table, Watch, ZoneName, validate
 from stillskip.config.answer_schema import SchemaSetting
 from stillskip.config.watch import PRESETS
-from stillskip.console.context import CONTEXT, INTERPRETER, json_body, named_camera, query
+from stillskip.console.context import CONTEXT, INTERPRETER, LIBRARY, json_body, named_camera, query
 from stillskip.console.openapi import Routes
-from stillskip.console.routes.history_common import LIBRARY, LINES, TimeRange, camera_of, lines_reply, read
+from stillskip.console.routes.history_common import LINES, TimeRange, camera_of, lines_reply, read
 from stillskip.console.routes.questions import to_worker
 from stillskip.coord.rpc import Payload
 from stillskip.fleet.store import Editor

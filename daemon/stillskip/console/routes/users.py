@@ -10,13 +10,13 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field, SecretStr
 
-from stillskip.config import Strict, validate
+from stillskip.config import Strict, Tags, validate
 from stillskip.console.audit_log import Change, recent_changes
 from stillskip.console.auth.access import ACCESS, Visitor
 from stillskip.console.auth.accounts import OWNER, Account, Role
 from stillskip.console.auth.rate_limit import SignInLimiter
 from stillskip.console.auth.sessions import LINK_S
-from stillskip.console.context import CONTEXT, json_body
+from stillskip.console.context import BODY, CONTEXT, json_body
 from stillskip.console.openapi import Routes
 from stillskip.console.routes.history_common import read
 from stillskip.runtime import log
@@ -35,9 +35,10 @@ class SignIn(Strict):
 
 
 class UserSettings(Strict):
-    """A user's role and password."""
+    """A user's role, password and tags."""
 
     role: Role = "viewer"
+    tags: Tags | None = Field(None, description="a list of those of the cameras that they may see; empty for all")
     password: SecretStr | None = Field(None, min_length=8, max_length=1024, description="8 to 1024 characters")
 
 
@@ -55,6 +56,8 @@ class Who:
     role: Role | None  # None if nothing may be read
     signed_in: bool  # by a cookie
     editable: bool  # whether this console can change cameras
+    tags: tuple[str, ...]  # of the cameras that they may see, or none for all
+    links_in_alerts: bool  # `public_url` is known
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,18 @@ class User:
     name: str
     role: Role
     has_password: bool
+    tags: tuple[str, ...]
 
     @classmethod
     def of(cls, account: Account) -> "User":
-        return cls(account.name, account.role, account.password_hash is not None)
+        return cls(account.name, account.role, account.password_hash is not None, account.tags)
 
 
 def _who(request: web.Request, visitor: Visitor | None, signed_in: bool) -> web.Response:
-    editable = request.app[CONTEXT].cluster.editable
-    return web.json_response(vars(Who(visitor and visitor.name, visitor and visitor.role, signed_in, editable)))  # type: ignore[arg-type]
+    context = request.app[CONTEXT]
+    name, role, tags = (visitor.name, visitor.role, visitor.tags) if visitor else (None, None, ())
+    has_url = context.settings.public_url is not None
+    return web.json_response(vars(Who(name, role, signed_in, context.cluster.editable, tags, has_url)))
 
 
 def _with_cookie(request: web.Request, reply: web.Response, name: str, stamp: str = "") -> web.Response:
@@ -108,7 +114,7 @@ async def sign_in(request: web.Request) -> web.Response:
         log.warning("a sign-in failed", address=address, user=name if access.accounts.get(name) else None)
         raise HttpError(401, "that is not the token" if name.lower() == OWNER else "the name or the password is wrong")
     attempts.succeeded(address, name)
-    reply = _who(request, Visitor(account.name, account.role), signed_in=True)
+    reply = _who(request, Visitor(account.name, account.role, tags=account.tags), signed_in=True)
     return _with_cookie(request, reply, account.name, account.stamp)
 
 
@@ -144,10 +150,13 @@ async def list_users(request: web.Request) -> web.Response:
 async def _store_user(request: web.Request, name: str, given: UserSettings, adds: bool) -> dict[str, Any]:
     context, password = request.app[CONTEXT], given.password.get_secret_value() if given.password else None
     context.cluster.check_editable()
-    put = partial(
-        request.app[ACCESS].accounts.put, name, given.role, password, bool(context.settings.user_header), adds
-    )
-    return vars(User.of(await asyncio.get_running_loop().run_in_executor(_hasher, put)))
+    accounts, by_proxy = request.app[ACCESS].accounts, bool(context.settings.user_header)
+    put, before = partial(accounts.put, name, given.role, password, given.tags, by_proxy, adds), accounts.get(name)
+    after = await asyncio.get_running_loop().run_in_executor(_hasher, put)
+    changed = {"role": not before or before.role != after.role, "password": bool(password)}
+    changed["tags"] = (before.tags if before else ()) != after.tags
+    request[BODY] = {key: request[BODY].get(key) for key in ("name", *changed) if changed.get(key, adds)}
+    return vars(User.of(after))
 
 
 @routes.described("post", "/api/users", "Add one, unless the name is taken", {201: User}, NewUser)
@@ -157,7 +166,7 @@ async def add_user(request: web.Request) -> web.Response:
 
 
 @routes.described(
-    "put", "/api/users/{user}", "Add or change one; a password stays unless given", {200: User}, UserSettings
+    "put", "/api/users/{user}", "Add or change one; its password and tags stay unless given", {200: User}, UserSettings
 )
 async def put_user(request: web.Request) -> web.Response:
     given = validate(UserSettings, await json_body(request))

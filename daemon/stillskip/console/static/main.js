@@ -2,6 +2,7 @@
 
 import { call, onSignedOut } from "./lib/api.js";
 import { h } from "./lib/dom.js";
+import { forgetAll } from "./lib/kept.js";
 import { live } from "./lib/live.js";
 import { link, Visit } from "./lib/visit.js";
 import { stop as stopPublishing } from "./parts/publisher.js";
@@ -10,23 +11,27 @@ import { addCamera } from "./views/add.js";
 import { ask } from "./views/ask.js";
 import { camera } from "./views/camera.js";
 import { cameras } from "./views/cameras.js";
-import { incident, incidents } from "./views/incidents.js";
+import { importCameras } from "./views/import.js";
+import { incident, sharedIncident } from "./views/incident.js";
+import { incidents } from "./views/incidents.js";
 import { moment } from "./views/moment.js";
 import { changes, users } from "./views/people.js";
 import { search } from "./views/search.js";
 import { signIn } from "./views/sign-in.js";
 import { system } from "./views/system.js";
 import { timeline } from "./views/timeline.js";
-import { watch } from "./views/watch.js";
+import { tagWatch, watch } from "./views/watch.js";
 import { watches } from "./views/watches.js";
 
 // A pattern, its view, and the place in the menu that it belongs to.
 const ROUTES = [
   [/^\/(?:cameras)?$/, cameras, "cameras"],
   [/^\/add$/, addCamera, "cameras"],
+  [/^\/import$/, importCameras, "cameras"],
   [/^\/cameras\/([^/]+)$/, camera, "cameras"],
   [/^\/watches$/, watches, "watches"],
   [/^\/watches\/(?:new|([^/]+)\/([^/]+))$/, watch, "watches"],
+  [/^\/tag-watches\/([^/]+)$/, tagWatch, "watches"],
   [/^\/incidents$/, incidents, "incidents"],
   [/^\/incidents\/([^/]+)$/, incident, "incidents"],
   [/^\/timeline$/, timeline, "timeline"],
@@ -36,6 +41,7 @@ const ROUTES = [
   [/^\/system$/, system, "system"],
   [/^\/users$/, users, "system"],
   [/^\/changes$/, changes, "system"],
+  [/^\/shared\/(\w+)\/(\w+)$/, sharedIncident, null],
   [/^\/sign-in$/, signIn, null],
   [/^/, () => [h("h1", "Not found"), h("p.empty", "There is no view at this address.")], null],
 ];
@@ -45,12 +51,13 @@ let leaving = new AbortController();
 
 function toSignIn() {
   stopPublishing();
+  forgetAll();
   if (!location.hash.startsWith("#/sign-in")) location.replace(link(["sign-in"], { next: location.hash }));
 }
 
 function open(visit, session, path) {
   const [pattern, view, place] = ROUTES.find(([each]) => each.test(path));
-  if (!session.role && view !== signIn) return toSignIn();
+  if (!session.role && view !== signIn && view !== sharedIncident) return toSignIn();
   visit.session = session;
   showSession(session, place);
   if (session.role) followFleet(visit);

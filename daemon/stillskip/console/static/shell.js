@@ -4,6 +4,7 @@ import { call, send } from "./lib/api.js";
 import { fill, h, say } from "./lib/dom.js";
 import { setClock } from "./lib/format.js";
 import { action } from "./lib/forms.js";
+import { forgetAll } from "./lib/kept.js";
 import { repeat } from "./lib/live.js";
 import { link } from "./lib/visit.js";
 import { stopInEveryTab } from "./parts/publisher.js";
@@ -12,6 +13,7 @@ const part = (id) => document.getElementById(id);
 
 async function signOut() {
   stopInEveryTab();
+  forgetAll();
   await send("DELETE", "/api/session");
   location.hash = link(["sign-in"]);
 }
@@ -23,7 +25,7 @@ export function showSession(session, place) {
   }
   fill(
     part("who"),
-    session.name && h("span.dim", `${session.name} · ${session.role}`),
+    session.name && h("span.dim", [session.name, session.role, ...session.tags].join(" · ")),
     session.signed_in && action("Sign out", signOut),
   );
   if (!session.role) say(part("problem"), null);

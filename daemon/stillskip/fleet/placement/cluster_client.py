@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import suppress
 from typing import Any
@@ -11,13 +12,15 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from stillskip.config import Camera
 from stillskip.coord.rpc import Endpoint, Payload
 from stillskip.errors import Conflict, StillskipError
-from stillskip.fleet.placement.members import FleetLayout, Members
+from stillskip.fleet.placement.members import BEING_PLACED, FleetLayout, Members
 from stillskip.fleet.store import ConfigStore
+from stillskip.fleet.store.layers import revision_of
 from stillskip.pipeline.usage import COUNTERS
 from stillskip.runtime import SingleFlight
 
 Status = dict[str, Any]
 _STATUS_S, _REQUEST_S, _LOOK_S = 1.5, 12.0, 1.0
+_PLACING_S = 15
 
 
 def idle_status(state: str, error: str | None = None) -> Status:
@@ -117,8 +120,29 @@ class ClusterClient:
             if not self.fleet.is_active(camera):
                 found[camera] = idle_status("paused")
             elif camera not in found:
-                found[camera] = idle_status("unplaced", layout.why_unplaced(camera))
+                found[camera] = self._unplaced(layout, camera)
         return found
+
+    def _unplaced(self, layout: FleetLayout, camera: str) -> Status:
+        """One that has only just been stored is on its way, since the members follow within seconds."""
+        reason, age_s = layout.why_unplaced(camera), time.time() - revision_of(self.fleet.documents[camera], {}) / 1e6
+        return (
+            idle_status("starting")
+            if reason == BEING_PLACED and age_s < _PLACING_S
+            else idle_status("unplaced", reason)
+        )
+
+    async def earlier_totals(self) -> list[tuple[str, dict[str, int]]]:
+        """By camera, the counts of its runs on daemons that no longer have it."""
+        layout, totals = await self.layout(), list[tuple[str, dict[str, int]]]()
+
+        async def ask(member: str) -> None:
+            with suppress(StillskipError):
+                totals.extend((await self._ask(layout, member, {"do": "earlier_totals"}, _STATUS_S)).items())
+
+        daemons = [name for name, each in layout.members.items() if each.role == "daemon" and not self.fleet.alone]
+        await asyncio.gather(*map(ask, daemons or filter(None, [self._own_name])))
+        return totals
 
     async def daemon_metrics(self) -> bytes | None:
         """Those of the fleet's daemon on this machine, if one answers."""

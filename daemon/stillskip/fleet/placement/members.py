@@ -16,6 +16,7 @@ from stillskip.errors import RedisUnavailable
 from stillskip.fleet.placement.planner import Plan
 from stillskip.stored_json import StoredJson
 
+BEING_PLACED = "it is being placed"
 Role = Literal["daemon", "worker", "archiver"]
 
 HEARTBEAT_S = 0.5
@@ -144,7 +145,7 @@ class FleetLayout:
         if not daemons:
             return "no daemon of the fleet is running"
         full = len(self.owners) >= sum(member.capacity for member in daemons)
-        return "every member is at its capacity" if full else "it is being placed"
+        return "every member is at its capacity" if full else BEING_PLACED
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class RpcHandlers:
             case {"do": "connected", "cameras": names}:
                 found = [self._cameras.running.get(name) for name in names]
                 return all(owner and (owner.health.connected or not owner.camera.live) for owner in found)
+            case {"do": "earlier_totals"}:
+                return {name: dict(totals) for name, totals in self._cameras.earlier_totals.items()}
             case {"do": "metrics"} if self.metrics:
                 return await self.metrics()
             case {"do": "catch_up"}:

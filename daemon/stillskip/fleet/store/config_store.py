@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, Draft, Part
 from stillskip.fleet.store.editor import Editor
 from stillskip.fleet.store.encryption import DocumentCipher, has_masks
 from stillskip.fleet.store.items import region_item, region_of, regions_among
+from stillskip.fleet.store.labels import Label, Labels
 from stillskip.fleet.store.layers import (
     NOTHING_LOCAL,
     Layers,
@@ -50,7 +52,7 @@ def _own_key(settings: Settings, disk: DiskDocuments | None) -> str:
     )
 
 
-def _check_zone_name(camera: Camera, draft: Draft) -> None:
+def check_zone_name(camera: Camera, draft: Draft) -> None:
     """That none of its zones is called like a camera, nor it like another's zone."""
     pairs = [(camera.name, zone) for zone in camera.zones]
     parent, _, zone = camera.name.rpartition(".")
@@ -84,6 +86,7 @@ class ConfigStore:
         self.documents = self._replica.documents
         self.names: frozenset[str] = frozenset()
         self.locked: frozenset[str] = frozenset()  # the cameras, or `EVERY_CAMERA`, whose secrets we cannot read
+        self.labels = Labels({})
         self.version = 0  # it grows with every change
         self.active_digest = 0  # the same in every process that knows the same cameras to be unpaused
         self._active: set[str] = set()
@@ -98,11 +101,17 @@ class ConfigStore:
             self.names = self.names - cameras | present
         locked = {name for name in cameras if any(each.locked for each in self.documents[name].values())}
         self.locked = self.locked - cameras | locked
-        active = {name for name in present if not self.layers(name).settings().get("paused")}
+        settings = {name: self.layers(name).settings() for name in present}
+        self._relabel({name: Label.of(settings.get(name, {})) for name in cameras})
+        active = {name for name in present if not settings[name].get("paused")}
         for name in active ^ (self._active & cameras):
             self.active_digest ^= int.from_bytes(blake3(name.encode()).digest(16))
             self._active ^= {name}
         self.version += 1
+
+    def _relabel(self, labels: dict[str, Label]) -> None:
+        if any(label != self.labels.of(name) for name, label in labels.items()):
+            self.labels = Labels({**self.labels.by_camera, **labels})
 
     @property
     def active(self) -> list[str]:
@@ -171,7 +180,7 @@ class ConfigStore:
             if (layers := Layers(name, draft.parts(name), defaults, local)).locked:
                 raise ConfigError(f"camera {name}: {self.key_problem}")
             cameras[name] = layers.stored().camera
-            _check_zone_name(cameras[name], draft)
+            check_zone_name(cameras[name], draft)
         added = cameras.keys() - self.names
         if added and len(self.names) + len(added) - len(self.names & touched - cameras.keys()) > limits.CAMERAS:
             raise ConfigError(f"a fleet is limited to {limits.CAMERAS} cameras")
@@ -188,8 +197,8 @@ class ConfigStore:
             raise ConfigError(f"camera {name} belongs to another shard than {self.config.settings.shard}")
 
         def propose(draft: Draft) -> Result:
-            if revision not in (None, present := revision_of(draft.parts(name), draft.parts(EVERY_CAMERA))):
-                raise StaleRevision(f"camera {name} has changed since revision {revision}, and is at {present}")
+            if revision not in (None, revision_of(draft.parts(name), draft.parts(EVERY_CAMERA))):
+                raise StaleRevision(f"somebody else has changed camera {name} meanwhile; look at it again, and retry")
             self._check_key()
             result = change(Editor(draft, name, self._local))
             self._check(draft, [name], self.config)
@@ -197,9 +206,27 @@ class ConfigStore:
 
         return self._replica.commit(propose)
 
+    def edit_several(self, change: Callable[[Draft], Iterable[str]], dry_run: bool = False) -> None:
+        """All of a change to any number of cameras, or none of it. `change` returns those that it bears on."""
+
+        def propose(draft: Draft) -> None:
+            self._check_key()
+            self._check(draft, change(draft), self.config)
+
+        if dry_run:
+            propose(self.scratch())
+        else:
+            self._replica.commit(propose)
+
+    def scratch(self) -> Draft:
+        """Nothing that is changed in it is stored."""
+        return Draft(dict(self.documents), time.time_ns() // 1000)
+
+    def editor(self, draft: Draft, name: str) -> Editor:
+        return Editor(draft, name, self._local)
+
     def scratch_editor(self, name: str) -> Editor:
-        """Nothing that it changes is stored."""
-        return Editor(Draft(self.documents, 1), name, self._local)
+        return self.editor(Draft(self.documents, 1), name)
 
     def trial(self, name: str, body: Table) -> Camera:
         """The camera as it would be with these settings from the API."""

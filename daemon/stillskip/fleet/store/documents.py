@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 Body = dict[str, Any]
 
-EVERY_CAMERA = "*"  # in place of a camera's name. Its parts are each file's defaults.
+EVERY_CAMERA = "*"  # in place of a camera's name. Its parts are each file's defaults, and the watches for tags.
 PEOPLE = "@"  # likewise. Its parts are the console's users.
 FILE, API = "file", "api"  # parts: what a file says of the camera, and the settings that the API overrides
 REGION, WATCH = "privacy ", "watch "  # the beginnings of parts, and of a file's items

@@ -8,27 +8,18 @@ from typing import Any
 
 from stillskip import limits
 from stillskip.config import Camera, CameraOptions, Table, Trait, Watch, settings_with, validate
-from stillskip.errors import ConfigError, Conflict, NotFound
+from stillskip.errors import ConfigError, Conflict, NameTaken, NotFound, SettingError
 from stillskip.fleet.store.documents import API, EVERY_CAMERA, FILE, GIVEN_AT, WATCH, Draft, starting_with
 from stillskip.fleet.store.encryption import has_masks, masked
 from stillskip.fleet.store.items import new_watch_item, region_item
-from stillskip.fleet.store.layers import CREDENTIALS, Layers, LocalSettings, Mask, exists
+from stillskip.fleet.store.layers import CREDENTIALS, Layers, LocalSettings, Mask, exists, is_same_server
 from stillskip.fleet.store.rotation import follow_rotation, layers_in, store_mask
 from stillskip.fleet.store.sink_rules import check_sink
-from stillskip.redact import MASK
+from stillskip.fleet.store.sources import check_source, with_hidden_parts, without_hidden_login
+from stillskip.redact import MASK, Url
 
 FILE_ONLY = settings_with(Trait.FILE_ONLY, Camera)
 API_KEYS = tuple(key for key in Camera.model_fields if key not in FILE_ONLY)
-
-
-def _check_source(name: str, source: Any) -> None:
-    camera = validate(Camera, {"name": name, "source": source}, f"cameras.{name}.")
-    if not camera.live or camera.kind == "webcam":
-        raise ConfigError("source must be a network URL or whip: the API cannot open files or devices")
-    if MASK in source:
-        raise ConfigError(f"source holds {MASK}, which stands for a hidden part; give it in full or leave it out")
-    if not camera.kind.startswith(("http", "whep")) and re.search(r"[?&](listen|mode=(?!caller))", source):
-        raise ConfigError("source must not listen on a port; only the configuration file can do that")
 
 
 def _unmasked(value: Any, present: Any, key: str) -> Any:
@@ -37,12 +28,28 @@ def _unmasked(value: Any, present: Any, key: str) -> Any:
     for candidate in present if isinstance(present, list) else [present]:
         if candidate and masked(candidate, key) == value:
             return candidate
-    raise ConfigError(f"{key} holds {MASK}, which stands for a hidden value; give it in full or leave it out")
+    raise SettingError(key, f"holds {MASK}, which stands for a hidden value; give it in full or leave it out")
 
 
 def sink_addresses(watch: Table) -> set[str]:
     checked = validate(Watch, {"question": "?", "notify": watch.get("notify") or ()})
     return {address.get_secret_value() for address in checked.notify}
+
+
+def checked_watch(values: Any, present: Table) -> Table:
+    """A secret that comes back masked stays as it is."""
+    if not isinstance(values, dict):
+        raise ConfigError("a watch must be a JSON object")
+    given = {key: value for key, value in values.items() if key not in ("id", "trouble")}  # as they were read
+    for key in [key for key, value in given.items() if has_masks(value, key)]:
+        given[key] = _unmasked(given[key], present.get(key), key)
+    if given.get("notify") is not None:
+        for address in sink_addresses(given) - sink_addresses(present):
+            check_sink(address)
+    if given.get("snooze_until") is not None:  # members may be in other time zones
+        until = validate(Watch, {"question": "?", "snooze_until": given["snooze_until"]}).snooze_until
+        given["snooze_until"] = until and until.isoformat()
+    return given
 
 
 @dataclass(frozen=True)
@@ -99,24 +106,45 @@ class Editor:
         else:  # nobody can tell which picture its sender has seen, so it uncovers nothing
             self._add_regions(self._regions(body["privacy"]), before)
 
+    def _new_source(self, given: Table, replace: bool) -> tuple[str, bool]:
+        """In full, and whether the camera's login holds for it. It does on the same server, and on no other."""
+        source, earlier, keeps_login = given["source"], self.layers.settings().get("source"), False
+        has_hidden_login = isinstance(source, str) and without_hidden_login(source) != source
+        if is_same_server(source, earlier):
+            keeps_login = has_hidden_login or not (replace or Url.parse(source).user or "username" in given)
+            source = with_hidden_parts(source, str(earlier), keeps_login)
+        elif has_hidden_login and self.exists:
+            if not given.get("username"):
+                raise SettingError(
+                    "username", "is needed again, with the password, since the source is on another server"
+                )
+            source = without_hidden_login(source)
+        check_source(self.name, source)
+        return source, keeps_login
+
     def _change(self, body: Table, replace: bool) -> None:
         limits.check_name(self.name)
         if forbidden := [key for key in body if key in FILE_ONLY]:
             raise ConfigError(f"{forbidden[0]} can only be set in the configuration file")
         given = {key: value for key, value in body.items() if key not in ("privacy", "watch")}
         kept = self.draft.get(self.name, API).get("settings", {})
+        if isinstance(given.get("source"), str):
+            given["source"] = given["source"].strip()
         source_as_shown = self.exists and given.get("source") == self.layers.stored().camera.shown_source
         if source_as_shown:  # sent back as it was read, with its secrets hidden
             del given["source"]
-        if replace:
-            kept = {key: value for key, value in kept.items() if source_as_shown and key in ("source", *CREDENTIALS)}
+        keeps_login = source_as_shown or not replace
         if given.get("source") is not None:
-            _check_source(self.name, given["source"])
-            kept = {key: value for key, value in kept.items() if key not in CREDENTIALS}
+            given["source"], keeps_login = self._new_source(given, replace)
+        if replace:
+            kept = {
+                key: value for key, value in kept.items() if key in CREDENTIALS or (key == "source" and source_as_shown)
+            }
+        kept = {key: value for key, value in kept.items() if keeps_login or key not in CREDENTIALS}
         merged = {key: value for key, value in (kept | given).items() if value is not None or key not in API_KEYS}
         self._set_settings(merged)
         if not self.exists:
-            raise ConfigError("source is required")
+            raise SettingError("source", "is required")
         if body.get("watch") is not None:
             self._list_watches(body["watch"])
         elif replace or "watch" in body:
@@ -182,21 +210,6 @@ class Editor:
         for item in added:
             self._cover(item)
 
-    def _checked_watch(self, values: Any, present: Table) -> Table:
-        """A secret that comes back masked stays as it is."""
-        if not isinstance(values, dict):
-            raise ConfigError("a watch must be a JSON object")
-        given = {key: value for key, value in values.items() if key not in ("id", "trouble")}  # as they were read
-        for key in [key for key, value in given.items() if has_masks(value, key)]:
-            given[key] = _unmasked(given[key], present.get(key), key)
-        if given.get("notify") is not None:
-            for address in sink_addresses(given) - sink_addresses(present):
-                check_sink(address)
-        if given.get("snooze_until") is not None:  # members may be in other time zones
-            until = validate(Watch, {"question": "?", "snooze_until": given["snooze_until"]}).snooze_until
-            given["snooze_until"] = until and until.isoformat()
-        return given
-
     def _watch_item(self, identity: str) -> str:
         if (item := WATCH + identity) not in self.layers.watches():
             raise NotFound(f"camera {self.name} has no watch {identity[:128]}")
@@ -207,12 +220,12 @@ class Editor:
         watches, item, name = self.layers.watches(), f"{WATCH}{identity}", values.get("name")
         is_new = name and name != watches.get(item, {}).get("name")
         if is_new and any(name == each.get("name", each.get("preset")) for key, each in watches.items() if key != item):
-            raise Conflict(f"camera {self.name} has a watch of that name already")
+            raise NameTaken(f"camera {self.name} has a watch of that name already")
 
     def put_watch(self, values: Any, identity: str | None = None) -> str:
         """Returns its id."""
         watches = self.layers.watches()
-        checked = self._checked_watch(values, watches.get(f"{WATCH}{identity}", {}))
+        checked = checked_watch(values, watches.get(f"{WATCH}{identity}", {}))
         given = {key: value for key, value in checked.items() if value is not None}
         watch = validate(Watch, given, f"cameras.{self.name}.watch.")
         if identity is not None and not re.fullmatch(r"[^\n]{1,140}", identity):
@@ -226,7 +239,7 @@ class Editor:
     def patch_watch(self, identity: str, values: Any) -> None:
         """A null gives a setting its default."""
         item = self._watch_item(identity)
-        edit, given = self.draft.get(self.name, item), self._checked_watch(values, self.layers.watches()[item])
+        edit, given = self.draft.get(self.name, item), checked_watch(values, self.layers.watches()[item])
         self.check_watch_name(given, identity)
         if given.get("question") or given.get("preset"):  # either takes the place of the other
             given = {"question": None, "preset": None} | given

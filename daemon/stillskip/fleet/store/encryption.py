@@ -19,8 +19,20 @@ _VERSION = 1
 ADDRESS_KEYS = settings_with(Trait.ADDRESS, Camera, Watch)
 SECRET_KEYS = settings_with(Trait.SECRET, Camera, Watch) - ADDRESS_KEYS - {"source"}  # which `Url` masks
 _OWN_NAMES = ("zones", "schema")  # tables whose keys are the user's, and so name no secret
+# The host of these services is a server's, and no key. A sub-domain may still be one.
+_ON_A_SERVER = ("http", "ntfy", "gotify", "mailto", "matrix", "json", "form", "xml", "hassio", "apprise", "mmost")
+_SERVER = re.compile(r"(\d+(?:\.\d+){3}(?::\d+)?)|(?:[\w-]+\.)*([\w-]+\.[a-zA-Z]{2,12}(?::\d+)?)")
 # Any other address may be a key in itself, as a chat service's webhook is.
 _PLAIN_ADDRESS = re.compile(r"mqtt|https?://[\w.:\[\]-]+(/[a-z]{0,10}|/v\d)?/?")
+
+
+def _masked_address(address: str) -> str:
+    """Enough to tell it from others: its service, its server's address or domain, and a few digits of its digest."""
+    scheme, _, tail = address.partition("://")
+    server = _SERVER.fullmatch(re.split("[/?#]", tail)[0].rpartition("@")[2])
+    is_shown = server and scheme.lower().startswith(_ON_A_SERVER) and "@" not in tail.partition("/")[2]
+    place = f"{server[1] or server[2]}/" if server and is_shown else ""
+    return f"{scheme[:20]}://{place}{MASK}{blake3(address.encode()).hexdigest(2)}"
 
 
 def masked(value: Any, key: str = "") -> Any:
@@ -28,8 +40,7 @@ def masked(value: Any, key: str = "") -> Any:
     if key in SECRET_KEYS and value:
         return MASK
     if key in ADDRESS_KEYS and isinstance(value, str) and not _PLAIN_ADDRESS.fullmatch(value):
-        # The last part tells two apart in a list that comes back.
-        return f"{value.partition('://')[0][:20]}://{MASK}{blake3(value.encode()).hexdigest(2)}"
+        return _masked_address(value)
     if isinstance(value, dict) and key not in _OWN_NAMES:
         return {name: masked(item, name) for name, item in value.items()}
     if isinstance(value, list):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from stillskip.config import Camera, CameraOptions, Config, Table, Trait, Watch, settings_with, validate
+from stillskip.config import Camera, CameraOptions, Config, Table, Trait, Watch, settings_with, tag_keys, validate
 from stillskip.config.checks import check_members, check_watch_zones
 from stillskip.fleet.store.documents import (
     API,
@@ -30,6 +30,7 @@ from stillskip.fleet.store.items import (
     settings_among,
     watches_among,
 )
+from stillskip.redact import Url
 from stillskip.regions import Region, turned
 
 CREDENTIALS = settings_with(Trait.CREDENTIAL, Camera)
@@ -94,7 +95,16 @@ def _own_settings(parts: Parts) -> Table:
 
 def revision_of(parts: Parts, defaults: Parts) -> int:
     own = (document.revision for part, document in parts.items() if not part.startswith(BOOKKEEPING))
-    return max((*own, *(each.revision for part, each in defaults.items() if part.startswith(FILE))), default=0)
+    shared = (each.revision for part, each in defaults.items() if part.startswith((FILE, WATCH)))
+    return max((*own, *shared), default=0)
+
+
+def is_same_server(source: object, other: object) -> bool:
+    """Whether the login for the one may be sent to the other."""
+    if not (isinstance(source, str) and isinstance(other, str) and "://" in source and "://" in other):
+        return False
+    first, second = Url.parse(source), Url.parse(other)
+    return (first.scheme, first.host.lower()) == (second.scheme, second.host.lower())
 
 
 def locked_problem(has_key: bool) -> str:
@@ -162,16 +172,30 @@ class Layers:
     def settings(self) -> Table:
         overridden = body_of(self.parts, API).get("settings", {})
         values = {key: value for items in self._items for key, value in settings_among(items).items()}
-        if "source" in overridden:  # the file's credentials are never sent to a host that the API chose
+        # The file's credentials are never sent to a host that the API chose.
+        if "source" in overridden and not is_same_server(overridden["source"], values.get("source")):
             values = {key: value for key, value in values.items() if key not in CREDENTIALS}
         return values | overridden
 
     def given_watches(self) -> Items:
-        """A default watch with a zone is for the cameras that have that zone."""
+        """A default watch with a zone is for the cameras that have that zone.
+
+        One with tags is for the cameras that have any of them, beside their own watches.
+        """
+        settings = self.settings()
+        zones, tags = settings.get("zones") or {}, tag_keys(settings.get("tags"))
+
+        def is_for_it(watch: Table) -> bool:
+            return watch.get("zone") in (None, *zones) and bool(not watch.get("tags") or tags & tag_keys(watch["tags"]))
+
         last = next((items for items in reversed(self._items) if watches_among(items) is not None), {})
-        zones = self.settings().get("zones") or {}
-        watches = watches_among(last) or {}
-        return {key: each for key, each in watches.items() if last is self._file or each.get("zone") in (None, *zones)}
+        own = {key: each for key, each in (watches_among(last) or {}).items() if last is self._file or is_for_it(each)}
+        return {key: each for key, each in self._tag_watches().items() if is_for_it(each)} | own if tags else own
+
+    def _tag_watches(self) -> Items:
+        in_files = (watches_among(items) or {} for items in self._items if items is not self._file)
+        watches = {key: each for listed in in_files for key, each in listed.items() if each.get("tags")}
+        return watches | starting_with(self.default_parts, WATCH)
 
     def watches(self) -> Items:
         watches = self.given_watches()

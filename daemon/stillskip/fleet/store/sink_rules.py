@@ -2,7 +2,7 @@
 
 import logging
 
-from stillskip.errors import ConfigError
+from stillskip.errors import SettingError
 
 # As Apprise calls them once it has parsed an address.
 _FILES = {"template": "template", "keyfile": "keyfile", "subfile": "subfile"}
@@ -19,7 +19,7 @@ def check_sink(address: str) -> None:
 
     only_a_file = "only a configuration file can"
     if (scheme := address.partition("://")[0].lower()) in _LOCAL:
-        raise ConfigError(f"notify must not name {scheme}://, a service of the worker's own machine; {only_a_file}")
+        raise SettingError("notify", f"must not name {scheme}://, a service of the worker's own machine; {only_a_file}")
     parsed = url_to_dict(address) or {}  # the console then refuses what Apprise cannot parse
     if named := [name for key, name in _FILES.items() if parsed.get(key)]:
-        raise ConfigError(f"notify must not name a {named[0]}, which is a file; {only_a_file}")
+        raise SettingError("notify", f"must not name a {named[0]}, which is a file; {only_a_file}")

@@ -45,6 +45,7 @@ class AppriseSink:
     """A `Sink` for any service that Apprise knows."""
 
     alerts = frozenset({"raised", "changed"})  # a phone need not ring to say that it is over
+    is_for_phones = True
 
     def __init__(self, address: str) -> None:
         self.address, self.shown, self._service = address, address.partition("://")[0][:20], _service(address)

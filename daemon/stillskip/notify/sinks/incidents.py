@@ -26,7 +26,7 @@ class IncidentSink:
             incident_store.change(identity, lambda present: present and present.visited(alert["time_ns"]))
             return None
         if alert["type"] != "raised":
-            incident_store.amend(identity, ended_ns=alert["time_ns"], end_reason=alert.get("reason"))
+            self._order_video(incident_store.amend(identity, ended_ns=alert["time_ns"], end_reason=alert.get("reason")))
             return None
         incident = replace(Incident.of({**alert, "id": identity}), has_picture=message.picture is not None)
         if incident_store.get(identity) is None and message.picture is not None:
@@ -40,5 +40,9 @@ class IncidentSink:
                 incident_store.plan(
                     f"clip {identity}", min(CLIP_AFTER_NS, incident.time_ns + CLIP_AFTER_NS - time.time_ns()) / NS + 2
                 )
-        incident_store.change(identity, lambda present: present or incident)
+        self._order_video(incident_store.change(identity, lambda present: present or incident))
         return None
+
+    def _order_video(self, incident: Incident | None) -> None:
+        if incident and incident.has_picture and not incident.replay:
+            self._incident_store.videos.order(incident.video_order())

@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from stillskip.config import Config, Settings, Watch
 from stillskip.entry_points import SINKS
-from stillskip.errors import ConfigError
+from stillskip.errors import ConfigError, SettingError
 from stillskip.notify.sinks import ALERTS, Failure, Notification, Sink
 from stillskip.notify.sinks.webhook import WebhookSink
 from stillskip.records import AlertEvent
@@ -93,7 +93,7 @@ def check_sinks(sinks: Iterable[Sink]) -> None:
     """Refuses an address that cannot work. Nothing is contacted."""
     for sink in sinks:
         if isinstance(sink, UnusableSink):
-            raise ConfigError(sink.problem)
+            raise SettingError("notify", sink.problem.removeprefix("notify: "), sink.problem)
 
 
 def check_configured_sinks(config: Config, more: Sequence[Watch] = ()) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stillskip.errors import SourceError
+from stillskip.errors import SourceError, StillskipError
 from stillskip.pipeline import messages
 from stillskip.pipeline.ingest import reconnect
 from stillskip.pipeline.ingest.feed import Feed, FrameSink
@@ -18,10 +18,12 @@ from stillskip.pipeline.ingest.reconnect import source_for
 from stillskip.pipeline.ingest.sender import Sender
 from stillskip.pipeline.ingest.snapshots import SnapshotSelector
 from stillskip.pipeline.ingest.stepper import Stepper
+from stillskip.pipeline.ingest.video.recording import Recordings
 from stillskip.pipeline.ingest.zones import Cutter, ZonePart, ZoneSplitter
 from stillskip.pipeline.usage import Usage, UsageLog
 from stillskip.records import Jpeg
 from stillskip.records.preview import jpeg
+from stillskip.records.videos import Video, VideoOrder
 from stillskip.runtime import start_thread
 
 if TYPE_CHECKING:
@@ -62,6 +64,8 @@ class CameraRun:
         self._feed = Feed(start.camera, self._sink(start), self._usage, self._change_state, start.file_start_ns)
         self._feed.nvdec = Nvdec(start.camera, start.gpu, start.may_ask_for_gpu)
         self._feed.published_ns = min(each.published_ns for each in (start, *start.zones.values()))
+        self._feed.packets.want(start.buffered)
+        self._recordings = Recordings(start.camera, self._feed.packets, self._send_video)
         if start.standing_by:
             self._feed.stand_by(None)
         self._source = source_for(start.camera, start.ice_servers, self._session_over)
@@ -91,6 +95,20 @@ class CameraRun:
             self._usage.count(pictures_lost=1)
         else:
             self._supervisor.send(messages.PictureKept(self._number, picture))
+
+    def _send_video(self, video: Video, part: bytes) -> None:
+        if self._supervisor.congested:
+            raise StillskipError("the supervisor takes no more")
+        self._supervisor.send(messages.VideoPart(self._number, video, part))
+
+    def keep_video(self, order: VideoOrder) -> None:
+        self._recordings.obey(order)
+
+    def steer(self, order: messages.Steer) -> None:
+        self.snapshots.wanted = order.keep_pictures
+        self.queue.hold(order.held)
+        if self._parent is self:
+            self._feed.packets.want(order.buffered)
 
     def _session_over(self, session: str) -> None:
         self._supervisor.send(messages.SessionOver(self._number, session))
@@ -149,6 +167,8 @@ class CameraRun:
         match request:
             case messages.Retune():
                 self._stepper.camera = self.queue.camera = request.camera
+                if self._parent is self:
+                    self._feed.packets.masks = request.camera.privacy
                 return None
             case messages.Snapshot():
                 return await asyncio.to_thread(self._snapshot)

@@ -17,6 +17,7 @@ from stillskip.pipeline.ingest.picture import Orientation, Picture, check_frame_
 from stillskip.pipeline.ingest.thermal import Levels, is_deep_grey
 from stillskip.pipeline.ingest.timing.drift import Arrival
 from stillskip.pipeline.ingest.timing.timeline import Timeline
+from stillskip.pipeline.ingest.video.buffer import PacketBuffer, Shape
 from stillskip.pipeline.messages import Stamp, State
 from stillskip.pipeline.usage import UsageLog
 from stillskip.records import Event, Gap, Offline, Online
@@ -76,6 +77,7 @@ class Feed:
     ) -> None:
         self.camera, self.sink, self.on_state, self._usage = camera, sink, on_state, usage
         self.nvdec = Nvdec(camera)
+        self.packets = PacketBuffer(camera.privacy)
         self.published_ns = 0  # frames up to here are passed over
         self.stopping = threading.Event()
         self.file_start_ns = file_start_ns
@@ -172,6 +174,7 @@ class Feed:
         if self._standing_by or (stamp := self._stamp(frame)) is None or stamp.time_ns <= self.published_ns:
             return
         picture = self._picture(frame.decoded)
+        self._describe_track(frame, picture, stamp)
         if self._cpu_s is not None:
             self._usage.spend("decode", time.thread_time() - self._cpu_s)
         self.sink.wait_for_room()
@@ -187,6 +190,11 @@ class Feed:
                 picture, stamp if frame.seen else replace(stamp, seen=False), frame.late or self.timeline.bursty
             )
         self._cpu_s = time.thread_time()
+
+    def _describe_track(self, frame: Frame, picture: Picture, stamp: Stamp) -> None:
+        if self.packets.wanted and (track := self.packets.track):
+            track.shape = Shape(self.coded_size, picture.frame.format.name, self.pixel_aspect, self._orientation)
+            track.anchor = None if frame.pts is None else (frame.pts, stamp.time_ns)
 
     def _go_online(self, stamp: Stamp, picture: Picture) -> None:
         online = Online(stamp.time_ns, stamp.epoch, self.codec, *picture.shown_size)
@@ -249,8 +257,10 @@ class Feed:
 
     def lost(self, reason: str) -> None:
         """The stream is gone for now."""
+        if self._shape or self.online is None:  # and not again for each try that fails
+            self._usage.count(reconnects=1)
         self._shape, self._cpu_s, self._said_connected = (), None, False
-        self._usage.count(reconnects=1)
+        self.packets.begin(None)
         with self._lock:
             self._go_offline(reason)
 
@@ -273,6 +283,7 @@ class Feed:
     def hand_back(self, reason: str) -> None:
         """Ends the run, for the supervisor to start another."""
         self.stopping.set()
+        self.packets.begin(None)
         with self._lock:
             if self.online:
                 self._go_offline(reason)
@@ -280,5 +291,6 @@ class Feed:
 
     def stop(self, reason: str) -> None:
         self.stopping.set()
+        self.packets.begin(None)
         with self._lock:
             self.sink.close(self._offline(reason, final=True))

@@ -55,8 +55,9 @@ class MainThread:
             case messages.StandBy() if run:
                 run.stand_by(message.until_ns)
             case messages.Steer() if run:
-                run.snapshots.wanted = message.keep_pictures
-                run.queue.hold(message.held)
+                run.steer(message)
+            case messages.KeepVideo() if run:
+                run.keep_video(message.order)
 
     async def _answer(self, run: CameraRun | None, request: messages.Request) -> None:
         body: bytes | messages.Answer | bool | StillskipError | None

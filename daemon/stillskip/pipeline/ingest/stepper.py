@@ -153,5 +153,6 @@ class Stepper:
         step = QueuedStep(stamps, rules, change, pictures if change else (), camera.privacy, steady_since)
         self._queue.put(step, self._late)
         recomputed = change.recompute if change else np.zeros(shape, bool)
-        self.view = View(pts, pictures[-1].shown_size, recomputed, self._comparison.dynamic, blind=stamps[0].blind)
+        shown = pictures[-1].shown_size, recomputed, self._comparison.dynamic
+        self.view = View(pts, *shown, blind=stamps[0].blind, time_ns=stamps[-1].time_ns)
         self.on_step()

@@ -11,9 +11,9 @@ from stillskip.pipeline.messages.device import StepPosition, SupervisorToDevice,
 from stillskip.pipeline.messages.ingest import Answer, ChangeDecoder, HangUp, Heartbeat, IngestToSupervisor
 from stillskip.pipeline.messages.ingest import Offer, PictureKept, Progress, Reply, Request, Retune
 from stillskip.pipeline.messages.ingest import SessionOver, Snapshot, SourceOver, StandBy, Start, State, StateChange
-from stillskip.pipeline.messages.ingest import Steer, Stop, SupervisorToIngest, View
+from stillskip.pipeline.messages.ingest import KeepVideo, Steer, Stop, SupervisorToIngest, VideoPart, View
 from stillskip.pipeline.messages.steps import Announce, Begin, CellChange, DeviceToIngest, End, Free, IngestToDevice
 from stillskip.pipeline.messages.steps import Rules, Stamp, Step, Taken, frames_lost
 
-VERSION = 6
+VERSION = 7
 """Raise it with any change here. A process that is replaced after an upgrade on disk then refuses to start."""

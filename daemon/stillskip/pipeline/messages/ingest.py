@@ -12,6 +12,7 @@ from stillskip.errors import StillskipError
 from stillskip.pipeline.messages.device import Discard, Loaded
 from stillskip.pipeline.usage import Usage
 from stillskip.records import Jpeg
+from stillskip.records.videos import Video, VideoOrder
 
 
 class State(StrEnum):
@@ -43,6 +44,7 @@ class Start:
     standing_by: bool = False
     pictures: bool = False
     watched: bool = False
+    buffered: bool = False  # its latest packets are kept, for incidents
     may_ask_for_gpu: bool = False  # with `ChangeDecoder`
 
 
@@ -69,6 +71,24 @@ class Steer:
     run: int
     held: bool  # a file waits while its records do
     keep_pictures: bool
+    buffered: bool
+
+
+@dataclass(frozen=True)
+class KeepVideo:
+    """An order to make an incident's video, or to end it."""
+
+    run: int
+    order: VideoOrder
+
+
+@dataclass(frozen=True)
+class VideoPart:
+    """The next part of an incident's video, with all masks applied."""
+
+    run: int
+    video: Video  # up to the end of this part
+    data: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +194,7 @@ class View:
     dynamic: np.ndarray  # likewise: the cells with learned movement
     pixels: np.ndarray | None = None
     blind: str | None = None
+    time_ns: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,5 +214,7 @@ class Heartbeat:
     stuck: int | None  # a run that has been inside one call to FFmpeg for too long
 
 
-SupervisorToIngest = Start | StandBy | Steer | Stop | Discard | Request
-IngestToSupervisor = StateChange | SessionOver | ChangeDecoder | SourceOver | Progress | PictureKept | Reply | Heartbeat
+SupervisorToIngest = Start | StandBy | Steer | KeepVideo | Stop | Discard | Request
+IngestToSupervisor = (
+    StateChange | SessionOver | ChangeDecoder | SourceOver | Progress | PictureKept | VideoPart | Reply | Heartbeat
+)

@@ -118,6 +118,7 @@ class CameraHealth:
             "publishing": self.publishing,
             "isolated": self.isolated,
             "blind": self.view.blind if self.view and self.state is State.ONLINE else None,
+            "picture_ns": self.view.time_ns if self.view else None,
             "overloaded": time.monotonic() - self._overloaded_at < _OVERLOADED_S,
             "short": time.monotonic() - max(self._overloaded_at, self._thinned_at) < _OVERLOADED_S,
             "load": None if load is None else round(load, 4),

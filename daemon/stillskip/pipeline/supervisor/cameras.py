@@ -1,13 +1,15 @@
 """Starts, retunes and stops the owners of the cameras that the daemon runs."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from stillskip.config import Camera, Settings, warnings
-from stillskip.pipeline.messages import View
+from stillskip.pipeline.messages import VideoPart, View
 from stillskip.pipeline.supervisor.claim import Outlets
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import Pipeline
+from stillskip.pipeline.usage import totals_of
 from stillskip.runtime import log
 
 
@@ -17,6 +19,8 @@ class RunningCameras:
     def __init__(self) -> None:
         self.running: dict[str, CameraOwner] = {}
         self.on_picture: Callable[[View], object] | None = None  # for the cameras that start after it is set
+        self.on_video: Callable[[VideoPart], object] = lambda part: None
+        self.earlier_totals: dict[str, Counter[str]] = {}  # of cameras that have been paused, moved or removed
         self._parts: tuple[Pipeline, Outlets] | None = None
 
     @property
@@ -51,11 +55,13 @@ class RunningCameras:
             return
         pipeline, outlets = self._parts
         for name in removed:
-            del running[name]
+            owner, totals = running.pop(name), self.earlier_totals.setdefault(name, Counter())
+            totals.update(totals_of(owner.health.report(), (zone.health.report() for zone in owner.zones.values())))
             pipeline.isolation.forget(name)
         for name in started:
             health = running[name].health if name in running else None
             running[name] = CameraOwner(wanted[name], settings, pipeline, outlets, health, self.on_picture)
+            running[name].on_video = self.on_video
 
     async def stop(self) -> None:
         self._parts = None

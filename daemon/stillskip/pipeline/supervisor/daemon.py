@@ -15,6 +15,7 @@ from stillskip.pipeline.messages import State
 from stillskip.pipeline.publish import Publisher
 from stillskip.pipeline.supervisor.cameras import RunningCameras
 from stillskip.pipeline.supervisor.child import TICK_S
+from stillskip.pipeline.supervisor.incident_video import VideoRelay
 from stillskip.pipeline.supervisor.metrics import exposition
 from stillskip.pipeline.supervisor.owner import CameraOwner
 from stillskip.pipeline.supervisor.processes import STALLED_S, Pipeline
@@ -22,6 +23,7 @@ from stillskip.pipeline.supervisor.progress import FileProgress
 from stillskip.pipeline.supervisor.provider import CameraProvider
 from stillskip.pipeline.supervisor.whip_routes import add_whip
 from stillskip.records import RedisStore
+from stillskip.records.videos import VideoStore
 from stillskip.runtime import Service, SingleFlight, log, notify
 from stillskip.runtime.health import Probes, health_app
 from stillskip.runtime.http_server import listening, presents
@@ -54,6 +56,7 @@ class Daemon(Generic[Provider]):
         self.probes = Probes(self._metrics, self._unready, self._unhealthy, self._broken_cameras)
         self._pipeline, self._progress = Pipeline(settings), FileProgress()
         self._lags = SingleFlight(lambda: self.store.group_lags(self.publishing()), 1, fresh_s=1.5)
+        self._videos = VideoRelay(VideoStore(self.store.connection), self.cameras, settings.incident_video_bytes)
         self._publisher: Publisher | None = None
         self._supervision: asyncio.Task[None] | None = None
         self._refused: set[str] = set()
@@ -146,6 +149,7 @@ class Daemon(Generic[Provider]):
         service.ready("ready", cameras=len(healths), threads=model.threads, **self.about())
         service.start_task(self._keep_watch(publisher))
         service.start_task(self.provider.follow())
+        service.start_task(self._videos.run())
         service.on_reload(self._reload)
         service.repeat("trim", publisher.trim_idle_streams, _TRIM_EVERY_S)
 

@@ -29,7 +29,7 @@ _COUNTERS = {
     "tokens_out": "Tokens retained in the records written to Redis.",
     "bytes": "Bytes of the records written to Redis.",
     "repair_bytes": "Those of them that are repair rows.",
-    "reconnects": "Times the source was lost, or could not be reached.",
+    "reconnects": "Outages: times the source was lost, or could not be reached at first.",
     "pictures": "JPEGs written to Redis.",
     "pictures_lost": "JPEGs that could not wait for Redis.",
 }

@@ -19,6 +19,7 @@ from stillskip.pipeline.supervisor.run_handle import Crash, RunHandle, RunMessag
 from stillskip.pipeline.supervisor.whip_session import WhipSession
 from stillskip.pipeline.usage import Usage
 from stillskip.records.preview import jpeg
+from stillskip.records.videos import VideoOrder
 from stillskip.runtime import log
 from stillskip.units import to_ns
 
@@ -47,6 +48,7 @@ class CameraOwner:
         A zone has an owner too, but its runs are started by `parent`, beside that one's own.
         """
         self.camera, self.health = camera, health or CameraHealth()
+        self.on_video: Callable[[messages.VideoPart], object] = lambda part: None
         self.whip = WhipSession(self._current_run)
         self._name_claim = NameClaim(outlets, self.health)
         self._settings, self._pipeline, self._on_picture = settings, pipeline, on_picture
@@ -184,9 +186,11 @@ class CameraOwner:
         start = messages.Start(
             run.number, camera, run.model, run.gpu, servers, self._file_start_ns, published_ns, pictured
         )
-        run.pictures, run.watched = self._keeps_pictures(), self._is_watched()
+        run.pictures, run.watched, run.buffered = self._keeps_pictures(), self._is_watched(), self._buffers_packets()
         may_ask = self._nvdec_pixels is None and run.model.decoder_bytes > 0
-        return replace(start, pictures=run.pictures, watched=run.watched, may_ask_for_gpu=may_ask)
+        return replace(
+            start, pictures=run.pictures, watched=run.watched, buffered=run.buffered, may_ask_for_gpu=may_ask
+        )
 
     def _is_watched(self) -> bool:
         """A watch in its settings counts at once. That a worker has signed up shows only at the next claim."""
@@ -196,6 +200,19 @@ class CameraOwner:
     def _keeps_pictures(self) -> bool:
         by_default = self.camera.watch or self._settings.archive or (self.outlet and self.outlet.streams.followed)
         return bool(by_default) if self.camera.pictures is None else self.camera.pictures
+
+    def _buffers_packets(self) -> bool:
+        """A zone's incident has the video of its camera."""
+        is_wanted = self.parent is None and self.camera.incident_video and self.camera.pictures is not False
+        return is_wanted and any(owner._is_watched() for owner in (self, *self.zones.values()))
+
+    @property
+    def takes_video_orders(self) -> bool:
+        return self._run is not None and self._run.buffered and not self._run.standing_by
+
+    def keep_video(self, order: VideoOrder) -> None:
+        if self._run and self.takes_video_orders:
+            self._run.ingest.send(messages.KeepVideo(self._run.number, order))
 
     async def _current_run(self) -> RunHandle:
         try:
@@ -238,6 +255,8 @@ class CameraOwner:
                 self.tick()
             case messages.PictureKept() if self.outlet:
                 self.outlet.picture(message.picture)
+            case messages.VideoPart():
+                self.on_video(message)
             case messages.EarlyFrame():
                 self._recorder.early_frame(message, run.model)
             case messages.Announce():
@@ -265,7 +284,7 @@ class CameraOwner:
         self.health.blocked = str(outlet.problem) if outlet.problem else None
         if self._run:
             self._steer_standby(self._run)
-            self._run.steer(outlet.congested and not self.camera.live, self._keeps_pictures())
+            self._run.steer(outlet.congested and not self.camera.live, self._keeps_pictures(), self._buffers_packets())
             self._run.watch(self._is_watched())
             if outlet.lost_records():
                 self._run.forget_base()

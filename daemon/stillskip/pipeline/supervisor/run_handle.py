@@ -10,7 +10,9 @@ from stillskip.pipeline import messages
 from stillskip.pipeline.supervisor.child import Child
 from stillskip.pipeline.usage import Usage
 
-_FromIngest = messages.StateChange | messages.SessionOver | messages.Progress | messages.PictureKept
+_FromIngest = (
+    messages.StateChange | messages.SessionOver | messages.Progress | messages.PictureKept | messages.VideoPart
+)
 RunMessage = _FromIngest | messages.Clip | messages.EarlyFrame | messages.Announce | messages.GaveUp | Usage
 IngestChild = Child[messages.SupervisorToIngest, messages.IngestToSupervisor]
 DeviceChild = Child[messages.SupervisorToDevice, messages.DeviceToSupervisor]
@@ -48,7 +50,7 @@ class RunHandle:
         self._change: messages.ChangeDecoder | None = None
         self._awaited: set[type] = {messages.SourceOver, messages.End}  # the last word of each process
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._held = self.watched = self._on_device = self.standing_by = self.pictures = False
+        self._held = self.watched = self._on_device = self.standing_by = self.pictures = self.buffered = False
 
     def receive(
         self, message: RunMessage | messages.ChangeDecoder | messages.SourceOver | messages.End | messages.Reply
@@ -83,10 +85,10 @@ class RunHandle:
         self.ingest.send(messages.Discard(self.number))
         self._device.send(messages.Discard(self.number))
 
-    def steer(self, held: bool, keep_pictures: bool) -> None:
-        if (held, keep_pictures) != (self._held, self.pictures):
-            self._held, self.pictures = held, keep_pictures
-            self.ingest.send(messages.Steer(self.number, held, keep_pictures))
+    def steer(self, held: bool, keep_pictures: bool, buffered: bool) -> None:
+        if (held, keep_pictures, buffered) != (self._held, self.pictures, self.buffered):
+            self._held, self.pictures, self.buffered = held, keep_pictures, buffered
+            self.ingest.send(messages.Steer(self.number, held, keep_pictures, buffered))
 
     def stand_by(self, until_ns: int | None) -> None:
         """None for as long as another daemon has the camera, and then how far that one got."""

@@ -36,6 +36,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     | dict.fromkeys(("entry", "model", "revision", "caption", "geometry"), _TEXT),
     "incidents": {"id": _TEXT, "camera": _TEXT, "time_ns": _WHOLE, "changed_us": _WHOLE, "bytes": _WHOLE}
     | dict.fromkeys(("state", "words", "data"), _TEXT),
+    "videos": {"id": _TEXT, "camera": _TEXT, "written_us": _WHOLE, "bytes": _WHOLE, "data": _TEXT},
 }
 TABLES = (*_COLUMNS, "moments")
 

@@ -6,11 +6,22 @@ const CUT_OFF = "the answer was cut off";
 let signedOut = () => {};
 
 export class Refusal extends Error {
-  /** The status is 0 if no answer came. */
-  constructor(status, message) {
+  /** The status is 0 if no answer came. If one `setting` is wrong, `problem` says how. */
+  constructor(status, message, { setting, problem } = {}) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, setting, problem });
   }
+}
+
+/** A refusal that a form shows beside the field of that name. */
+export const wrongField = (setting, problem) => new Refusal(400, problem, { setting, problem });
+
+/** For an answer that is not stillskip's own, such as a proxy's. */
+function inWords(status) {
+  if (status === 413) return "it is too large for the proxy in front of stillskip";
+  if (status >= 502) return "stillskip cannot be reached through its proxy";
+  if (status >= 500) return "stillskip has failed at this; its log says why";
+  return status === 404 ? "there is nothing at this address" : "the request was refused on its way to stillskip";
 }
 
 export function onSignedOut(handler) {
@@ -53,7 +64,7 @@ export async function request(path, { signal, timeoutMs = READ_MS, method, body,
   if (reply.ok) return reply;
   if (reply.status === 401 && path !== "/api/session") signedOut();
   const refusal = await reply.json().catch(() => ({}));
-  throw new Refusal(reply.status, refusal.error ?? `the server answered ${reply.status}`);
+  throw new Refusal(reply.status, refusal.error ?? inWords(reply.status), refusal);
 }
 
 export async function call(path, options) {

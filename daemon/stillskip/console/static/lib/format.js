@@ -1,8 +1,10 @@
-// Numbers and times as people read them. Times are in milliseconds, and shown in the browser's time zone.
+// Numbers and times as people read them. Times are in milliseconds, and shown in the browser's time zone, by its name.
 
 const UNKNOWN = "–";
-const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
-const timed = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
+const timed = new Intl.DateTimeFormat(undefined, { timeStyle: "long" });
+const zoned = new Intl.DateTimeFormat(undefined, { timeZoneName: "short" });
+const bare = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const brief = new Intl.DateTimeFormat(undefined, {
   month: "short",
   day: "numeric",
@@ -20,11 +22,17 @@ export function setClock(serverNs) {
 export const now = () => Date.now() + aheadMs;
 export const dateTime = (ms) => dated.format(ms);
 
-/** With the date, unless it is today. */
-export const clock = (ms) =>
-  (new Date(ms).toDateString() === new Date(now()).toDateString() ? timed : dated).format(ms);
+export const zoneName = (ms) => zoned.formatToParts(ms).find(({ type }) => type === "timeZoneName").value;
+const isToday = (ms) => new Date(ms).toDateString() === new Date(now()).toDateString();
 
-export const timeLabel = (ms, widthMs) => (widthMs > 6 * 3600e3 ? brief.format(ms) : clock(ms));
+/** With the date, unless it is today. */
+export const clock = (ms) => (isToday(ms) ? timed : dated).format(ms);
+
+/** Without its zone, for an axis that names that once. */
+export const timeLabel = (ms, widthMs) => (widthMs > 6 * 3600e3 || !isToday(ms) ? brief : bare).format(ms);
+
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+export const sentence = (text) => capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
 
 export function duration(ms) {
   const units = [

@@ -1,7 +1,7 @@
 // A part of a view that is loaded from the server. It is always in one of four states: loading, fresh, stale or error.
 
 import { fill, h } from "./dom.js";
-import { clock, now } from "./format.js";
+import { clock, now, sentence } from "./format.js";
 
 const RETRY_MS = 5000;
 
@@ -40,11 +40,8 @@ export function live(visit, { load, show, everyMs, waiting = "Loading…" }, ...
     const gone = error.status >= 400 && error.status < 500;
     if (freshAt && !gone) return enter("stale", `Out of date. This is from ${clock(freshAt)}: ${error.message}.`);
     freshAt = null;
-    enter(
-      "error",
-      `Cannot load this: ${error.message}. `,
-      h("button", { type: "button", onclick: reload }, "Try again"),
-    );
+    const words = error.status === 400 || error.status === 404 ? error.message : `cannot load this: ${error.message}`;
+    enter("error", `${sentence(words)} `, h("button", { type: "button", onclick: reload }, "Try again"));
     const turn = latest;
     if (!everyMs && error.status === 0) sleep(RETRY_MS).then(() => turn === latest && refresh());
   }

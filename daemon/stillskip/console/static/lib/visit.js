@@ -6,6 +6,9 @@ export const link = (parts, query) => withQuery(`#/${parts.map(encodeURIComponen
 
 export const momentLink = (camera, ms) => link(["moments", camera, Math.floor(ms)]);
 
+/** Of anything that names its camera, such as an incident. */
+export const cameraTitle = ({ camera, camera_title }) => camera_title || camera;
+
 export class Visit {
   session = null;
 

@@ -1,13 +1,11 @@
 // The times under a chart, and where a pointer is on it.
 
 import { h } from "../lib/dom.js";
-import { timeLabel } from "../lib/format.js";
+import { timeLabel, zoneName } from "../lib/format.js";
 
 export function axis(since, until) {
-  return h(
-    "div.axis",
-    [since, (since + until) / 2, until].map((ms) => h("span", timeLabel(ms, until - since))),
-  );
+  const [first, middle, last] = [since, (since + until) / 2, until].map((ms) => timeLabel(ms, until - since));
+  return h("div.axis", h("span", first), h("span", middle), h("span", `${last} ${zoneName(until)}`));
 }
 
 /** As shares of its width and height. */

@@ -1,10 +1,11 @@
-// Controls that several views share: a camera, a range of time, and pages with a filter.
+// Controls that several views share: a camera, a tag, a range of time, and pages with a filter.
 
 import { call, withQuery } from "../lib/api.js";
-import { h, redrawn } from "../lib/dom.js";
+import { fill, h, redrawn } from "../lib/dom.js";
 import { debounced, input, select } from "../lib/forms.js";
 
 export const RANGES = [
+  [60, "Last minute"],
   [300, "Last 5 minutes"],
   [900, "Last 15 minutes"],
   [3600, "Last hour"],
@@ -25,16 +26,36 @@ export function cameraChooser(visit, attributes) {
   const names = h("datalist", { id: "camera-names" });
   const control = input({ list: names.id, "aria-label": "Camera", placeholder: "All cameras", ...attributes });
   async function suggest() {
-    const path = withQuery("/api/overview", { filter: control.value.split(",").pop().trim(), limit: 20 });
+    const [, earlier, typed] = control.value.match(/^(.*,\s*)?(.*)$/);
+    const path = withQuery("/api/overview", { filter: typed.trim(), limit: 20 });
     const found = await call(path, visit).catch(() => ({ cameras: [] }));
-    names.replaceChildren(...found.cameras.map(({ name }) => h("option", { value: name })));
+    fill(
+      names,
+      found.cameras.map(({ name, title }) => h("option", { value: (earlier ?? "") + name }, title)),
+    );
   }
   control.addEventListener("focus", suggest);
   control.addEventListener("input", debounced(suggest));
   return { control, root: h("span.chooser", control, names) };
 }
 
-/** A filter and a pager, whose state is in the address. */
+/** A menu of the cameras' tags. It is hidden while there are none. */
+export function tagChooser(visit, attributes) {
+  const chosen = visit.query.tag ?? "";
+  const choices = (tags) => [
+    ["", "Any tag"],
+    ...[...new Set([...tags, chosen])].filter(Boolean).map((tag) => [tag, tag]),
+  ];
+  const control = select(choices([]), chosen, { "aria-label": "Tag", hidden: !chosen, ...attributes });
+  const offer = ({ tags }) => {
+    fill(control, [...select(choices(tags), control.value).children]);
+    control.hidden = control.length < 2;
+  };
+  call("/api/overview?limit=0", visit).then(offer, () => null); // the view says so if the server is away
+  return control;
+}
+
+/** A filter, a tag and a pager, whose state is in the address. */
 export class Pages {
   constructor(visit, size, label, changed) {
     this.visit = visit;
@@ -52,6 +73,7 @@ export class Pages {
       value: visit.query.filter,
       oninput,
     });
+    this.tag = tagChooser(visit, { onchange: () => turnTo({ tag: this.tag.value, offset: null }) });
     this.pager = h("div.row.pager");
     const turn = (title, offset, disabled) =>
       h("button", { type: "button", disabled, onclick: () => turnTo({ offset: Math.max(0, offset) || null }) }, title);
@@ -69,6 +91,7 @@ export class Pages {
   }
 
   path(route) {
-    return withQuery(route, { filter: this.visit.query.filter, offset: this.offset, limit: this.size });
+    const { filter, tag } = this.visit.query;
+    return withQuery(route, { filter, tag, offset: this.offset, limit: this.size });
   }
 }

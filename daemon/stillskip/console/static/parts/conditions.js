@@ -2,6 +2,7 @@
 
 import { call, withQuery } from "../lib/api.js";
 import { fill, h, say } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
 import { action, field, input, labelled, select } from "../lib/forms.js";
 
 const UNDERSTAND_MS = 120000; // the first question may wait for a download
@@ -12,7 +13,7 @@ export class Conditions {
   /** `others` are the names of the camera's other watches. `changed` is called when the scores would differ. */
   constructor(watch, others, changed) {
     Object.assign(this, { others, changed, all: watch.all ?? [], settled: Promise.resolve() });
-    this.looksFor = input({ maxlength: 4000, value: watch.looks_for, onchange: changed });
+    this.looksFor = input({ name: "looks_for", maxlength: 4000, value: watch.looks_for, onchange: changed });
     this.negate = input({ type: "checkbox", checked: Boolean(watch.negate), onchange: changed });
     [this.list, this.problem] = [h("div.stack"), h("p.refusal", { role: "alert", hidden: true })];
     const hint = "This is what the model is asked. It looks at the whole picture, or else the zone.";
@@ -50,7 +51,7 @@ export class Conditions {
     this.latest = asking;
     const [meaning, problem] = await asking.then(
       (found) => [found, null],
-      (error) => [{}, `${error.message[0].toUpperCase()}${error.message.slice(1)}.`],
+      (error) => [{}, sentence(error.message)],
     );
     if (this.latest !== asking) return null;
     say(this.problem, problem);

@@ -5,9 +5,9 @@ import { chip, fill, h } from "../lib/dom.js";
 import { action, field, form, input, submit } from "../lib/forms.js";
 
 /** `chosen` gets a camera's name, source, username and password. */
-export function discovery(chosen) {
+export function discovery(visit, chosen) {
   const [devices, streams] = [h("div.stack"), h("div.stack")];
-  const address = input({ required: true, placeholder: "192.0.2.10:80" });
+  const address = input({ name: "address", required: true, placeholder: "192.0.2.10:80" });
   const username = input();
   const password = input({ type: "password", autocomplete: "new-password" });
   let deviceName = null;
@@ -35,7 +35,10 @@ export function discovery(chosen) {
     const found = await send("POST", "/api/discovery/streams", given);
     const use = ({ source }) => chosen({ name: deviceName, source, ...login });
     const row = (stream, place) => {
-      const about = h("p.dim", `${stream.codec}, ${stream.width} × ${stream.height}`);
+      const about = h(
+        "p.dim",
+        [stream.codec, stream.width && `${stream.width} × ${stream.height}`].filter(Boolean).join(", "),
+      );
       const title = h("div.row", h("b", stream.name), !place && chip("recommended", "good"));
       return h(
         "div.item",
@@ -54,5 +57,6 @@ export function discovery(chosen) {
     login,
     h("div.row", submit("Get streams", "plain")),
   );
-  return [h("div.row", action("Search the network", scan)), devices, asking, streams];
+  // What it finds may be another site's.
+  return [!visit.session.tags.length && h("div.row", action("Search the network", scan)), devices, asking, streams];
 }

@@ -13,10 +13,10 @@ export function place(element, [left, top, right, bottom]) {
 }
 
 export class Draft {
-  region = [0.3, 0.3, 0.7, 0.7];
   #anchor = null;
 
-  constructor(kind, { save, cancel }) {
+  constructor(kind, { save, cancel }, region = [0.3, 0.3, 0.7, 0.7]) {
+    this.region = region;
     const label = "New region. Arrows move it, Shift and arrows size it, Enter saves and Escape cancels.";
     const onkeydown = (event) => {
       if (event.key in ARROWS) this.#nudge(ARROWS[event.key], event.shiftKey);

@@ -3,8 +3,9 @@
 import { send, toMs } from "../lib/api.js";
 import { chip, h } from "../lib/dom.js";
 import { ago, clock, dateTime, duration } from "../lib/format.js";
-import { action, toast } from "../lib/forms.js";
-import { link } from "../lib/visit.js";
+import { action } from "../lib/forms.js";
+import { cameraTitle, link } from "../lib/visit.js";
+import { copyLink } from "./links.js";
 
 const ENDS = {
   unknown: "its end is not known",
@@ -13,6 +14,8 @@ const ENDS = {
   edited: "its watch was changed",
   disarmed: "its watch was disarmed",
   snoozed: "its watch was snoozed",
+  paused: "its camera was paused",
+  reconfigured: "its camera's settings were changed",
   no_worker: "no worker has its watch any more",
   black: "the picture went black",
   covered: "the camera was covered",
@@ -21,6 +24,8 @@ const ENDS = {
 
 /** With its age, so that it is drawn again when that changes. */
 export const aged = (incident) => ({ ...incident, age: ago(toMs(incident.time_ns)) });
+
+export const placeOf = (each) => (each.zone ? `${cameraTitle(each)}, zone ${each.zone}` : cameraTitle(each));
 
 function chips(incident) {
   return [
@@ -36,13 +41,6 @@ function chips(incident) {
   ];
 }
 
-async function copyLink(incident) {
-  const address = new URL(link(["incidents", incident.id]), location.href).href;
-  if (!navigator.clipboard) return prompt("The link to this incident:", address); // plain HTTP has no clipboard
-  await navigator.clipboard.writeText(address);
-  toast("The link is copied.");
-}
-
 function buttons(visit, incident, changed) {
   const mark = (title, method, what) =>
     action(title, () => send(method, `/api/incidents/${incident.id}/${what}`).then(changed));
@@ -56,20 +54,19 @@ function buttons(visit, incident, changed) {
   return h(
     "div.row",
     visit.isAdmin && marks[incident.state](),
-    action("Copy link", () => copyLink(incident)),
+    action("Copy link", () => copyLink(new URL(link(["incidents", incident.id]), location.href).href)),
   );
 }
 
 export function aboutIncident(visit, incident, changed) {
   const title = h("a", { href: link(["incidents", incident.id]) }, incident.name ?? incident.question);
-  const where = incident.zone ? `${incident.camera}, zone ${incident.zone}` : incident.camera;
   const ended = incident.ended_ns && `${duration(toMs(incident.ended_ns - incident.time_ns))} long`;
   const cause = incident.end_reason && (ENDS[incident.end_reason] ?? `the camera went offline: ${incident.end_reason}`);
   return [
     h("div.row", h("h2", title), chips(incident)),
     h(
       "p",
-      h("b", where),
+      h("b", placeOf(incident)),
       " · ",
       h("time", { datetime: incident.time }, dateTime(toMs(incident.time_ns))),
       ` · ${incident.age}`,

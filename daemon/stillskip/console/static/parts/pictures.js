@@ -1,11 +1,13 @@
 // Stored and live pictures. Live ones are fetched only while on the screen, and a few a second in all.
 
-import { cameraPath, located, request } from "../lib/api.js";
+import { cameraPath, located, request, toMs } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { clock, now } from "../lib/format.js";
 import { repeat } from "../lib/live.js";
 
 const TURN_MS = 330;
 const UNCHANGED_MS = 15000;
+const WITHOUT_PICTURE = ["unplaced", "unknown", "starting"];
 
 /** A box that says so if it has no picture. */
 export function picture(source, description) {
@@ -17,6 +19,12 @@ export function picture(source, description) {
   if (source) image.src = located(source);
   else missing();
   return root;
+}
+
+/** A picture that is not live says when it was taken. */
+function noteAge({ root, isLive, takenNs }) {
+  if (isLive) root.removeAttribute("data-note");
+  else root.setAttribute("data-note", takenNs ? `Not live: from ${clock(toMs(takenNs))}` : "Not live");
 }
 
 export class LivePictures {
@@ -35,16 +43,25 @@ export class LivePictures {
     repeat(visit, TURN_MS, () => this.#takeTurn());
   }
 
-  /** `changed(mark)` says that there may be a new picture, if the mark is new. With null, there is none to ask for. */
+  /** `changed(status, ...more)` fetches a new picture if the camera's status or anything in `more` says that there may be one.
+   * `put(source)` shows one that has just been taken in another way. */
   add(camera) {
     const root = picture(null, `Latest picture of ${camera}`);
     const feed = { camera, root, visible: false, wanted: null, fetched: null, fetchedAt: -Infinity, busy: false };
     this.#feeds.set(root.firstChild, feed);
     this.observer.observe(root);
-    const changed = (mark) => {
-      feed.wanted = mark;
+    const changed = (status, ...more) => {
+      const hasPicture = !WITHOUT_PICTURE.includes(status.state);
+      feed.wanted = hasPicture ? [status.state, status.cells_recomputed, ...more].join() : null;
+      Object.assign(feed, { isLive: status.state === "online", takenNs: status.picture_ns ?? feed.takenNs });
+      noteAge(feed);
     };
-    return { root, changed };
+    const put = (source) => {
+      Object.assign(feed, { takenNs: now() * 1e6, fetchedAt: Infinity });
+      root.firstChild.src = source;
+      noteAge(feed);
+    };
+    return { root, changed, put };
   }
 
   #forget(image) {
@@ -71,8 +88,10 @@ export class LivePictures {
     try {
       const reply = await request(cameraPath(feed.camera, "picture.jpg"), this.visit);
       image.src = URL.createObjectURL(await reply.blob());
+      feed.takenNs = Number(reply.headers.get("X-Time-Ns")) || feed.takenNs;
+      noteAge(feed);
     } catch {
-      feed.root.setAttribute("data-missing", "No picture");
+      if (!image.src.startsWith("data:")) feed.root.setAttribute("data-missing", "No picture");
     }
     if (image.src !== earlier) URL.revokeObjectURL(earlier);
     feed.busy = false;

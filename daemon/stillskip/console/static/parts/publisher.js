@@ -5,7 +5,8 @@ import { fill, h } from "../lib/dom.js";
 import { action } from "../lib/forms.js";
 import { sleep } from "../lib/live.js";
 
-const signOuts = new BroadcastChannel("signed out"); // the cookie is that of every tab
+// All tabs have one cookie and one camera. A message is why the others must stop, or null to stop without a word.
+const otherTabs = new BroadcastChannel("publishing");
 const bar = document.getElementById("publishing");
 let stopping = null;
 
@@ -20,22 +21,24 @@ export function stop() {
   bar.hidden = true;
 }
 
-signOuts.onmessage = stop;
+otherTabs.onmessage = ({ data: cause }) => (cause && stopping ? end(cause) : stop());
+
+export const isThisDevice = (name) => localStorage.camera === name;
 
 export function stopInEveryTab() {
   stop();
-  signOuts.postMessage(null);
+  otherTabs.postMessage(null);
 }
 
 /** The camera keeps its settings, masks and watches from one use to the next. */
-async function ensureCamera() {
+async function ensureCamera(tags) {
   localStorage.camera ??= `device-${crypto.randomUUID().slice(0, 4)}`;
   const name = localStorage.camera;
   try {
     await call(cameraPath(name));
   } catch (error) {
     if (error.status !== 404) throw error;
-    await send("POST", "/api/cameras", { name, source: "whip" });
+    await send("POST", "/api/cameras", { name, source: "whip", tags });
   }
   return name;
 }
@@ -98,15 +101,32 @@ function end(cause) {
   show(`This device's camera has stopped: ${cause}.`);
 }
 
-export async function publish() {
+async function openCamera() {
   if (!navigator.mediaDevices) throw new Error("browsers allow the camera only on localhost or over HTTPS");
+  try {
+    return (await navigator.mediaDevices.getUserMedia({ video: { width: { ideal: 1280 } } })).getVideoTracks()[0];
+  } catch (error) {
+    const causes = {
+      NotAllowedError: "the browser was not allowed to use the camera; allow it in the site's settings",
+      NotFoundError: "this device has no camera",
+    };
+    throw new Error(causes[error.name] ?? "the camera cannot be opened; another program may be using it");
+  }
+}
+
+/** The camera is added only once the browser has given its picture. */
+export async function publish(visit) {
   stop();
   stopping = new AbortController();
   const { signal } = stopping;
-  const name = await ensureCamera();
-  const [track] = (await navigator.mediaDevices.getUserMedia({ video: { width: { ideal: 1280 } } })).getVideoTracks();
-  if (signal.aborted) return track.stop(); // its user signed out while the browser asked
+  const track = await openCamera();
   signal.onabort = () => track.stop();
+  if (signal.aborted) return track.stop(); // its user signed out while the browser asked
+  const name = await ensureCamera(visit.session.tags.slice(0, 1)).catch((error) => {
+    stop();
+    throw error;
+  });
+  otherTabs.postMessage("another tab has taken it over");
   track.onended = () => end("the browser ended it");
   show("This device's camera is connecting…");
   keepPublishing(name, track, signal);

@@ -1,6 +1,6 @@
-// A camera's zones, masks and ignored regions: shown over its picture, added, removed, and undone.
+// A camera's zones, masks and ignored regions: shown over its picture, added, moved, removed, and undone.
 
-import { cameraPath, send } from "../lib/api.js";
+import { cameraPath, send, wrongField } from "../lib/api.js";
 import { fill, h, redrawn } from "../lib/dom.js";
 import { action, confirmed, field, form, input, labelled, submit } from "../lib/forms.js";
 import { Draft, place } from "./draft.js";
@@ -46,6 +46,7 @@ export class Regions {
       h(
         "li",
         h(`i.${each.kind}`),
+        each.kind === "zone" && action(`Move ${titleOf(each)}`, () => this.#begin("zone", each)),
         action(`Remove ${titleOf(each)}`, () => this.#remove(each)),
       );
     this.drawList = redrawn(list, (all) => all.map(item));
@@ -74,7 +75,9 @@ export class Regions {
     this.drawList(regionsOf(camera));
   }
 
-  #begin(kind) {
+  /** With `moved`, that zone is drawn anew. */
+  #begin(kind, moved = null) {
+    this.#endDrawing?.();
     const end = () => {
       this.#endDrawing = null;
       draft.root.remove();
@@ -82,12 +85,20 @@ export class Regions {
       this.tools.hidden = false;
       this.tools.firstChild.focus({ preventScroll: true });
     };
-    const name = input({ required: true, pattern: "[\\w\\-]+", maxlength: 64, placeholder: "door" });
+    const name = input({
+      name: "zones",
+      required: true,
+      maxlength: 32,
+      placeholder: "door",
+      value: moved?.name,
+      readonly: Boolean(moved),
+    });
     const fromNow = input({ type: "checkbox" });
     const save = async () => {
-      const added = { kind, name: name.value, region: draft.region, past: !fromNow.checked };
-      if (kind === "zone" && added.name in this.#camera.zones) throw new Error("there is a zone of that name already");
-      await this.#change(added, true);
+      const added = { kind, name: name.value.trim(), region: draft.region, past: !fromNow.checked };
+      const isTaken = kind === "zone" && !moved && Object.hasOwn(this.#camera.zones, added.name);
+      if (isTaken) throw wrongField("zones", "is taken; choose another");
+      await this.#change(added, true, moved);
       end();
     };
     const help = h("p.dim", `${KINDS[kind].help} Drag over the picture, or use the arrow keys, with Shift to size it.`);
@@ -95,7 +106,7 @@ export class Regions {
     const past = [labelled("From now on only", fromNow), h("p.dim", PAST_HELP)];
     const saving = form(save, help, kind === "zone" && field("Zone name", name), kind === "privacy" && past, buttons);
     this.#endDrawing = end;
-    const draft = new Draft(kind, { save: () => saving.requestSubmit(), cancel: end });
+    const draft = new Draft(kind, { save: () => saving.requestSubmit(), cancel: end }, moved?.region);
     this.tools.hidden = true;
     fill(this.drafting, saving);
     this.stage.append(draft.root);
@@ -106,21 +117,21 @@ export class Regions {
     if (await mayRemove(item)) await this.#change(item, false);
   }
 
-  async #change(item, adds) {
+  async #change(item, adds, replaced = null) {
     const same = (each) => each.kind === item.kind && each.region.join() === item.region.join();
     const wasThere = item.kind !== "zone" && regionsOf(this.#camera).some(same);
     await this.#store(item, adds);
     if (adds && wasThere) return;
-    this.#undos.push({ item, adds: !adds });
+    this.#undos.push(replaced ? { item: replaced, adds: true } : { item, adds: !adds });
     this.undo.disabled = false;
   }
 
   async #undo() {
     const { item, adds } = this.#undos.at(-1);
     if (!adds && !(await mayRemove(item))) return;
+    await this.#store(item, adds);
     this.#undos.pop();
     this.undo.disabled = !this.#undos.length;
-    await this.#store(item, adds);
   }
 
   /** A mask is named by itself. A list is sent with its revision, so that it cannot overwrite another's work. */

@@ -5,13 +5,25 @@ import { fill, h, redrawn, say } from "../lib/dom.js";
 import { clock, duration, plural } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { momentLink } from "../lib/visit.js";
-import { pointIn } from "./axis.js";
+import { axis, pointIn } from "./axis.js";
 
 const WIDTH = 1000;
 const LISTED = 50;
 const KINDS = { recorded: "recorded", gap: "gap", offline: "offline", expired: "no longer kept" };
 
 const WATCH_KINDS = { watched: "watched", off: "watch off", pending: "not judged yet", unwatched: "not watched" };
+
+// The others say it in their own names.
+const CAUSES = {
+  not_yet_judged: null,
+  shutdown: "it was stopped before its last frames were encoded",
+  no_daemon: "nothing was running the camera",
+  overload: "the machine could not keep up",
+  takeover: "it moved to another machine",
+  spool_full: "Redis was away for too long",
+  base_lost: "Redis lost what it was based on",
+  overdue: "its video has not arrived",
+};
 
 export const stripLegend = () =>
   h(
@@ -22,7 +34,8 @@ export const stripLegend = () =>
   );
 
 function why({ kind, cause, reason }) {
-  const detail = cause === "not_yet_judged" ? null : (cause?.replaceAll("_", " ") ?? reason);
+  if (reason === "paused") return reason;
+  const detail = cause in CAUSES ? CAUSES[cause] : (cause?.replaceAll("_", " ") ?? reason);
   return [KINDS[kind] ?? WATCH_KINDS[kind], detail].filter(Boolean).join(": ");
 }
 
@@ -83,12 +96,12 @@ function losses({ periods }) {
 }
 
 /** `range()` gives its ends in milliseconds. */
-export function strip(visit, camera, range, { marked, everyMs } = {}) {
+export function strip(visit, camera, range, { marked } = {}) {
   const plot = h("svg", { viewBox: `0 0 ${WIDTH} 40`, preserveAspectRatio: "none" });
   const label = `Timeline of ${camera}. Arrows step through its activity, and Enter opens it.`;
   const [cursor, readout] = [h("div.cursor", { hidden: true }), h("span.readout", { role: "status", hidden: true })];
   const area = h("div.strip", { tabindex: 0, role: "application", "aria-label": label }, plot, cursor, readout);
-  const [watches, notes] = [h("div.watch-strips"), h("div.losses")];
+  const [times, watches, notes] = [h("div"), h("div.watch-strips"), h("div.losses")];
   let [found, chosenNs] = [null, null];
 
   const drawNotes = redrawn(notes, (periods) => {
@@ -140,11 +153,12 @@ export function strip(visit, camera, range, { marked, everyMs } = {}) {
   function show(loaded) {
     found = loaded;
     fill(plot, shapes(found, marked));
+    fill(times, axis(toMs(found.since_ns), toMs(found.until_ns)));
     fill(
       watches,
       found.watches.map((watch) => watchRow(found, watch)),
     );
     drawNotes(found.periods);
   }
-  return live(visit, { load, show, everyMs }, area, watches, notes);
+  return live(visit, { load, show }, area, times, watches, notes);
 }

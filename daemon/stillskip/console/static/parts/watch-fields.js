@@ -1,16 +1,18 @@
 // The fields of a watch, to and from the API's words.
 
 import { h } from "../lib/dom.js";
-import { field, input, linesOf, select } from "../lib/forms.js";
+import { duration } from "../lib/format.js";
+import { field, input, linesOf, listOf, named, select } from "../lib/forms.js";
 import { Conditions } from "./conditions.js";
 
 const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const EXAMPLE_SCHEMA = '{"type": "object", "properties": {"person": {"type": "boolean"}}}';
+const SHARED_FOR = [3600, 86400, 7 * 86400];
 const orNull = (control) => control.value.trim() || null;
 
 export class WatchFields {
   /** `watch` is empty for a new one. `others` are names of watches, and `changed` is called when its scores would differ. */
-  constructor(watch, { zones, presets, others }, changed) {
+  constructor(watch, { zones, presets, others, hasLinks }, changed) {
     const [, hours, timeZone] = watch.schedule?.match(/^(.*?)[\s;]+(\S+)$/) ?? [null, "", ownZone];
     const timeZones = [...new Set([timeZone, "UTC", ...Intl.supportedValuesOf("timeZone")])];
     const seconds = (value) => input({ type: "number", min: 0, step: "any", required: true, value });
@@ -39,6 +41,13 @@ export class WatchFields {
     );
     this.confirm = input({ value: watch.confirm, placeholder: "http://192.0.2.5:11434/v1" });
     this.confirmModel = input({ value: watch.confirm_model });
+    const durations = new Set([...SHARED_FOR, watch.share_for].filter(Boolean));
+    const shares = [...durations].map((seconds) => [seconds, `Needs no sign-in for ${duration(seconds * 1000)}`]);
+    this.share = select([["", "Needs a sign-in"], ...shares], watch.share_for ?? "");
+    this.linkHint = !hasLinks && "Alerts have no link until public_url says where phones can reach this console.";
+    const { question, name, zone, choices, notify, webhook, confirm, cooldown } = this;
+    named({ question, name, zone, choices, notify, webhook, confirm, cooldown, schema: this.schema, for: this.least });
+    named({ schedule: this.hours, confirm_model: this.confirmModel });
     this.conditions = new Conditions(watch, others, changed);
     this.zone.onchange = changed;
     this.question.onchange =
@@ -94,6 +103,7 @@ export class WatchFields {
       ),
       field("Send to", this.notify, "One on each line: an Apprise URL (ntfy, Telegram, Slack, e-mail…), or mqtt."),
       field("Webhook", this.webhook),
+      field("The link in an alert", this.share, this.linkHint),
       field("When it cannot watch", this.health),
       h(
         "details",
@@ -109,7 +119,7 @@ export class WatchFields {
 
   /** What decides its scores, and which of them count. */
   asked() {
-    const choices = linesOf(this.choices.value.replaceAll(",", "\n"));
+    const choices = listOf(this.choices.value);
     const leastS = this.least.valueAsNumber || 0;
     const question = this.question.value.trim();
     const answer = { choices, schema: orNull(this.schema), reportsValues: this.#reportsValues() };
@@ -144,6 +154,7 @@ export class WatchFields {
       schedule: this.#schedule(),
       notify: linesOf(this.notify.value),
       webhook: orNull(this.webhook),
+      share_for: Number(this.share.value) || null,
       health: this.health.value === "true" && null,
       confirm: orNull(this.confirm),
       confirm_model: orNull(this.confirmModel),

@@ -1,16 +1,15 @@
 // Puts a question about a range of time, and shows the answer as it comes.
 
-import { streamed, toMs, toNs } from "../lib/api.js";
+import { streamed, toMs, toNs, wrongField } from "../lib/api.js";
 import { fill, h, heading } from "../lib/dom.js";
-import { clock, now } from "../lib/format.js";
-import { field, form, input, linesOf, submit } from "../lib/forms.js";
-import { cameraChooser } from "../parts/choosers.js";
+import { clock, now, sentence, zoneName } from "../lib/format.js";
+import { field, form, input, listOf, localTime, named, submit, timeIn } from "../lib/forms.js";
+import { keep, kept } from "../lib/kept.js";
+import { cameraChooser, tagChooser } from "../parts/choosers.js";
 import { momentCard, searchTabs } from "./search.js";
 
-function timeInput(ms) {
-  const local = new Date(ms - new Date(ms).getTimezoneOffset() * 60000);
-  return input({ type: "datetime-local", step: 1, required: true, value: local.toISOString().slice(0, 19) });
-}
+const timeInput = (ms) => input({ type: "datetime-local", step: 1, required: true, value: localTime(ms) });
+const keyOf = ({ q, camera, tag, since, until }) => ["ask", q, camera || "", tag || "", Number(since), Number(until)];
 
 /** Pieces of one kind, camera and range are one paragraph. */
 function writer(answer) {
@@ -33,6 +32,24 @@ function writer(answer) {
   };
 }
 
+/** It goes on when its view is left, and can be put into the next. `done` is refused if the answer is not whole. */
+function answerTo(body) {
+  const [waiting, stopping] = [h("p.dim", "The model is looking…"), new AbortController()];
+  const root = h("div.stack", waiting);
+  const write = writer(root);
+  async function follow() {
+    try {
+      for await (const piece of streamed("/api/questions", { ...body, shows_progress: true }, stopping.signal)) {
+        write(piece);
+        root.append(waiting);
+      }
+    } finally {
+      waiting.remove();
+    }
+  }
+  return { root, done: follow(), end: () => stopping.abort() };
+}
+
 export function ask(visit) {
   const { query } = visit;
   const question = input({
@@ -42,37 +59,40 @@ export function ask(visit) {
     placeholder: "What happened?",
     value: query.q,
   });
-  const camera = cameraChooser(visit, { value: query.camera });
-  const [since, until] = [Number(query.since) || now() - 900e3, Number(query.until) || now()].map(timeInput);
-  const answer = h(
-    "div.stack",
-    { "aria-live": "polite" },
-    h("p.empty", "The model answers from the video of the range, and shows the moments that it used."),
-  );
+  const [camera, tag] = [cameraChooser(visit, { value: query.camera, name: "cameras" }), tagChooser(visit)];
+  const { since, until } = named({
+    since: timeInput(Number(query.since) || now() - 900e3),
+    until: timeInput(Number(query.until) || now()),
+  });
+  const about = "The model answers from the video of the range, and shows the moments that it used.";
+  const earlier = kept(keyOf(query));
+  const shown = h("div.stack", { "aria-live": "polite" }, earlier?.root ?? h("p.empty", about));
+  earlier?.done.catch((error) => earlier.root.isConnected && shown.append(h("p.error", sentence(error.message))));
 
   async function put() {
-    const [first, last] = [since, until].map((control) => new Date(control.value).getTime());
-    const cameras = linesOf(camera.control.value.replaceAll(",", "\n"));
-    const waiting = h("p.dim", "The model is looking…");
-    visit.remember({ q: question.value, camera: cameras.join(), since: first, until: last });
-    fill(answer, waiting);
-    const write = writer(answer);
-    try {
-      const body = { question: question.value, cameras, since_ns: toNs(first), until_ns: toNs(last + 999) };
-      for await (const piece of streamed("/api/questions", body, visit.signal)) {
-        write(piece);
-        answer.append(waiting);
-      }
-    } finally {
-      waiting.remove();
-    }
+    const [first, last, cameras] = [timeIn(since), timeIn(until), listOf(camera.control.value)];
+    if (last < first) throw wrongField("until", "must be after From");
+    visit.remember({ q: question.value, camera: cameras.join(), tag: tag.value, since: first, until: last });
+    const range = { since_ns: toNs(first), until_ns: toNs(last + 999) };
+    const answer = keep(
+      keyOf(query),
+      answerTo({ question: question.value, cameras, tag: tag.value || null, ...range }),
+    );
+    fill(shown, answer.root);
+    await answer.done;
   }
 
-  const range = h("div.fields", field("Cameras", camera.root), field("From", since), field("To", until));
+  const inZone = `In ${zoneName(now())}`;
+  const range = h(
+    "div.fields",
+    field("Cameras", camera.root),
+    field("From", since, inZone),
+    field("To", until, inZone),
+  );
   return [
     heading("Search"),
     searchTabs("Ask a question"),
-    form(put, h("div.row.query", question, submit("Ask")), range),
-    answer,
+    form(put, h("div.row.query", question, tag, submit("Ask")), range),
+    shown,
   ];
 }

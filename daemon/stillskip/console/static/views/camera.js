@@ -1,7 +1,7 @@
 // One camera: its live picture, regions, figures, watches and settings.
 
 import { call, cameraPath, send } from "../lib/api.js";
-import { figures, h, heading, redrawn } from "../lib/dom.js";
+import { figures, h, heading, redrawn, say } from "../lib/dom.js";
 import { count, percent, rate, seconds } from "../lib/format.js";
 import { action, confirmed, input, labelled } from "../lib/forms.js";
 import { live } from "../lib/live.js";
@@ -9,14 +9,16 @@ import { link } from "../lib/visit.js";
 import { cellLegend, paintCells } from "../parts/cells.js";
 import { deleteHistory } from "../parts/history.js";
 import { LivePictures } from "../parts/pictures.js";
+import { isThisDevice, publish } from "../parts/publisher.js";
 import { Regions } from "../parts/regions.js";
 import { settingsForm } from "../parts/settings.js";
-import { pictureMark, stateChip } from "../parts/state.js";
+import { stateChip } from "../parts/state.js";
 import { watchTitle } from "./watches.js";
 
 function statusOf(status) {
   const { trouble } = status;
   const online = status.state === "online";
+  const counted = (value) => count(status.state === "paused" ? null : value);
   return [
     h("div.title", h("h2", "Status"), stateChip(status.state, trouble)),
     trouble && h("p.error", trouble),
@@ -24,9 +26,9 @@ function statusOf(status) {
       ["Frames/s", rate(online ? status.frame_rate : null)],
       ["Work saved", percent(status.work_saved)],
       ["Lag", seconds(online ? status.lag_s : null)],
-      ["Tokens in", count(status.tokens_in)],
-      ["Tokens out", count(status.tokens_out)],
-      ["Frames lost", count(Object.values(status.drops).reduce((sum, each) => sum + each, 0))],
+      ["Tokens in", counted(status.tokens_in)],
+      ["Tokens out", counted(status.tokens_out)],
+      ["Frames lost", counted(Object.values(status.drops).reduce((sum, each) => sum + each, 0))],
     ]),
     status.member && h("p.dim", `On ${status.member}`),
   ];
@@ -49,22 +51,34 @@ function upkeep(name, paused, changed) {
     await changed();
   }
   async function remove() {
-    if (!(await confirmed(`Remove ${name} and its watches? Its masks and its history stay.`, "Remove"))) return;
+    const question = `Remove ${name} with its settings, watches, zones and ignored regions? Its masks and its history stay.`;
+    if (!(await confirmed(question, "Remove"))) return;
     await send("DELETE", cameraPath(name));
     location.hash = link(["cameras"]);
   }
   return [action(paused ? "Resume" : "Pause", pause), action("Remove camera", remove, "danger"), deleteHistory(name)];
 }
 
+/** Ways to get a picture from a camera that gives none now. */
+function pictureSources(visit, name, picture, state, source) {
+  async function takePicture() {
+    picture.put((await send("POST", "/api/probe", { name })).picture);
+  }
+  if (state === "paused") return source.includes("://") && action("Take a picture now", takePicture);
+  return isThisDevice(name) && state !== "online" && action("Use this device's camera", () => publish(visit));
+}
+
 export function camera(visit, name) {
   const changed = () => view.refresh();
   const [picture, canvas] = [new LivePictures(visit).add(name), h("canvas.layer", { hidden: true })];
   const stage = h("div.stage", picture.root, canvas);
-  const [regions, settings] = [new Regions(visit, stage, changed), settingsForm(name, changed)];
+  const [regions, settings] = [new Regions(visit, stage, changed), settingsForm(visit, name, changed)];
   const [status, watches, buttons, legend] = [h("section.card"), h("section.card"), h("div.row"), cellLegend()];
   const drawStatus = redrawn(status, statusOf);
   const drawWatches = redrawn(watches, (own) => watchesOf(visit, name, own));
   const drawButtons = redrawn(buttons, (paused) => upkeep(name, paused, changed));
+  const source = h("div.row");
+  const drawSource = redrawn(source, (shown) => visit.mayEdit && pictureSources(visit, name, picture, ...shown));
   const showCells = ({ target }) => {
     canvas.hidden = legend.hidden = !target.checked;
   };
@@ -75,7 +89,9 @@ export function camera(visit, name) {
     const whole = { zones: {}, privacy: [], ignore: [], watch: [], ...shown };
     stage.dataset.state = status.state;
     if (cells) stage.style.setProperty("--shape", cells.size[0] / cells.size[1]);
-    picture.changed(pictureMark(status, shown.revision, cells?.pts));
+    picture.changed(status, shown.revision, cells?.pts);
+    say(top.querySelector("h1"), shown.title || name);
+    drawSource([status.state, shown.source]);
     paintCells(canvas, cells);
     regions.update(whole);
     settings.update(whole);
@@ -92,7 +108,7 @@ export function camera(visit, name) {
   const editing = visit.mayEdit && h("section.card", h("h2", "Settings"), settings.root, h("hr"), buttons);
   const columns = h(
     "div.columns.wide",
-    h("div.stack", stage, regions.root, cells),
+    h("div.stack", stage, source, regions.root, cells),
     h("div.stack", status, watches, editing),
   );
   const view = live(visit, { load: () => call(cameraPath(name), visit), show, everyMs: 1000 }, columns);
@@ -100,5 +116,6 @@ export function camera(visit, name) {
     h("a.button", { href: link(["timeline"], { filter: name }) }, "Timeline"),
     h("a.button", { href: link(["incidents"], { camera: name }) }, "Incidents"),
   ];
-  return [heading(name, more), view.root];
+  const top = heading(name, more);
+  return [top, view.root];
 }

@@ -8,17 +8,22 @@ import { link } from "../lib/visit.js";
 import { Pages } from "../parts/choosers.js";
 import { removedCameras } from "../parts/history.js";
 import { LivePictures } from "../parts/pictures.js";
-import { noWorker, pictureMark, stateChip } from "../parts/state.js";
+import { noWorker, stateChip } from "../parts/state.js";
 
 function about(camera) {
   const watched = camera.watches ? plural(camera.watches, "watch") : "No watch";
   const running = camera.state === "online" && camera.frame_rate !== null;
   const work = running ? [`${rate(camera.frame_rate)} frames/s`, `${percent(camera.work_saved)} saved`] : [];
   return [
-    h("div.title", h("h2", camera.name), stateChip(camera.state, camera.trouble)),
+    h("div.title", h("h2", camera.title || camera.name), stateChip(camera.state, camera.trouble)),
     camera.trouble && h("p.error", camera.trouble),
     camera.short && !camera.trouble && h("p.dim", "The machine is short, so its movement is thinned."),
     h("p.dim", [watched, ...work].join(" · ")),
+    camera.tags.length > 0 &&
+      h(
+        "div.row",
+        camera.tags.map((tag) => chip(tag)),
+      ),
     camera.open_incidents > 0 && chip(plural(camera.open_incidents, "open incident"), "alarm"),
   ];
 }
@@ -29,8 +34,8 @@ function tile(pictures, name) {
   const draw = redrawn(words, about);
   function update(camera) {
     root.dataset.state = camera.state;
-    picture.changed(pictureMark(camera));
-    draw(camera);
+    picture.changed(camera);
+    draw({ ...camera, picture_ns: null });
   }
   return { root, update };
 }
@@ -43,7 +48,7 @@ function whenEmpty(visit) {
 
 export function cameras(visit) {
   const [grid, empty, summary, warning] = [h("div.grid"), h("div.empty"), h("p.dim"), h("p.banner")];
-  const pages = new Pages(visit, 24, "Filter cameras by name or state", () => list.refresh());
+  const pages = new Pages(visit, 24, "Filter cameras by name, tag or state", () => list.refresh());
   const pictures = new LivePictures(visit);
   const showTiles = keyed(
     grid,
@@ -66,5 +71,6 @@ export function cameras(visit) {
   const load = () => call(pages.path("/api/overview"), visit);
   const list = live(visit, { load, show, everyMs: 1500 }, warning, summary, grid, empty, pages.pager);
   const add = visit.mayEdit && h("a.button.primary", { href: link(["add"]) }, "Add camera");
-  return [heading("Cameras", pages.filter, add), list.root, removedCameras(visit)];
+  const importing = visit.mayEdit && h("a.button", { href: link(["import"]) }, "Import");
+  return [heading("Cameras", pages.filter, pages.tag, importing, add), list.root, removedCameras(visit)];
 }

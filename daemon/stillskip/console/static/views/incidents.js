@@ -1,12 +1,11 @@
-// The feed of incidents, with the open ones first, and one incident with its clip.
+// The feed of incidents, with the open ones first.
 
-import { call, toMs, withQuery } from "../lib/api.js";
+import { call, withQuery } from "../lib/api.js";
 import { h, heading, keyed, redrawn, say } from "../lib/dom.js";
 import { debounced, input, select } from "../lib/forms.js";
 import { live } from "../lib/live.js";
-import { link, momentLink } from "../lib/visit.js";
-import { cameraChooser, rangeChooser } from "../parts/choosers.js";
-import { clip } from "../parts/clip.js";
+import { link } from "../lib/visit.js";
+import { cameraChooser, rangeChooser, tagChooser } from "../parts/choosers.js";
 import { aboutIncident, aged } from "../parts/incident.js";
 import { picture } from "../parts/pictures.js";
 
@@ -36,6 +35,7 @@ function card(visit, id, changed) {
 
 function filters(visit, changed) {
   const camera = cameraChooser(visit, { value: visit.query.camera });
+  const tag = tagChooser(visit);
   const state = select(STATES, visit.query.state, { "aria-label": "State" });
   const name = input({ type: "search", placeholder: "Watch", "aria-label": "Watch", value: visit.query.name });
   const last = rangeChooser(visit.query.last, { everything: "Any time" });
@@ -43,6 +43,7 @@ function filters(visit, changed) {
     if (visit.signal.aborted) return;
     visit.remember({
       camera: camera.control.value.trim(),
+      tag: tag.value,
       state: state.value,
       name: name.value,
       last: last.value,
@@ -50,7 +51,7 @@ function filters(visit, changed) {
     });
     changed();
   });
-  return h("div.row.filters", { oninput }, camera.root, name, state, last);
+  return h("div.row.filters", { oninput }, camera.root, tag, name, state, last);
 }
 
 export function incidents(visit) {
@@ -67,8 +68,8 @@ export function incidents(visit) {
   ]);
 
   function load() {
-    const { camera, state, name, last, before } = visit.query;
-    const get = (more) => call(withQuery("/api/incidents", { camera, name, ...more }), visit);
+    const { camera, tag, state, name, last, before } = visit.query;
+    const get = (more) => call(withQuery("/api/incidents", { camera, tag, name, ...more }), visit);
     // An open one is shown however old it is.
     const open = state || before ? [] : get({ state: "open", limit: OPEN_SHOWN });
     return Promise.all([open, get({ state, last, before, limit: PAGE })]);
@@ -91,25 +92,4 @@ export function incidents(visit) {
 
   const list = live(visit, { load, show, everyMs: 3000 }, feed, empty, pager);
   return [heading("Incidents"), filters(visit, list.reload), list.root];
-}
-
-export function incident(visit, id) {
-  const [words, media, around] = [h("div.words"), h("div.columns"), h("div.row")];
-  const drawWords = redrawn(words, (shown) => aboutIncident(visit, shown, view.refresh));
-  const drawMedia = redrawn(media, ([judged, source]) => [
-    h("section.stack", h("h2", "The picture that was judged"), picture(judged, "The picture that was judged")),
-    source && h("section.stack", h("h2", "Before and after"), clip(visit, source, judged)),
-  ]);
-  const drawAround = redrawn(around, ([camera, ms]) => [
-    h("a.button", { href: momentLink(camera, ms) }, "On the timeline"),
-    h("a.button", { href: link(["cameras", camera]) }, "Live"),
-  ]);
-  function show(shown) {
-    drawWords(aged(shown));
-    drawMedia([shown.picture, shown.clip]);
-    drawAround([shown.camera, toMs(shown.time_ns)]);
-  }
-  const load = () => call(`/api/incidents/${encodeURIComponent(id)}`, visit);
-  const view = live(visit, { load, show, everyMs: 3000 }, h("article.card", words), media);
-  return [heading("Incident", around), view.root];
 }

@@ -12,7 +12,7 @@ export function systemTabs(visit, current) {
     ["Users", link(["users"])],
     ["Changes", link(["changes"])],
   ];
-  return visit.isAdmin && tabs(all, current);
+  return visit.isAdmin && !visit.session.tags.length && tabs(all, current);
 }
 
 const card = (title, ...children) => h("section.card", h("h2", title), children);
@@ -26,14 +26,15 @@ function meter(title, value, words, shown = percent(value)) {
 }
 
 function savings({ totals, workers }) {
-  const steps = sum(workers, "steps");
+  const steps = sum(workers ?? [], "steps");
   return [
     meter("Decoding", share(totals.frames_undecoded, totals.frames), "Frames not decoded, with lazy decoding"),
     meter("Host", share(totals.frames_idle, totals.frames), "Frames not scaled or uploaded"),
     meter("Tower", share(totals.cells - totals.cells_recomputed, totals.cells), "Cells not encoded again"),
     meter("Tokens", share(totals.tokens_in - totals.tokens_out, totals.tokens_in), "Tokens not published"),
-    meter("LLM", share(Math.max(0, steps - sum(workers, "frames")), steps), "Watched steps not put to the model"),
-    h("small", "Since each camera and worker last started."),
+    workers &&
+      meter("LLM", share(Math.max(0, steps - sum(workers, "frames")), steps), "Watched steps not put to the model"),
+    h("small", "Since each daemon and worker last started."),
   ];
 }
 
@@ -57,6 +58,7 @@ function storage(system) {
         ["Tokens", size(archive.token_bytes)],
         ["Pictures", size(archive.picture_bytes)],
         ["Incidents", size(archive.incident_bytes)],
+        ["Their video", size(archive.video_bytes)],
       ]),
   ];
 }
@@ -98,16 +100,20 @@ function processes(system) {
 }
 
 function draw(system) {
-  const lags = system.workers.map((each) => each.lag_s ?? 0);
+  const lags = (system.workers ?? []).map((each) => each.lag_s ?? 0);
   const flow = figures([
     ["Publishing lag", seconds(system.lag_s)],
-    ["Watching lag", seconds(lags.length ? Math.max(...lags) : null)],
+    ...(system.workers ? [["Watching lag", seconds(lags.length ? Math.max(...lags) : null)]] : []),
     ["Waiting for Redis", size(system.totals.spool_bytes)],
     ["Frames", count(system.totals.frames)],
     ["Frames thinned", count(system.totals.frames_thinned)],
     ["Frames lost", count(system.totals.dropped)],
     ["Reconnections", count(system.totals.reconnects)],
   ]);
+  if (!system.daemons) {
+    const own = h("p.dim", "These figures are of your cameras.");
+    return [own, h("div.columns", card("Work saved", savings(system)), card("Flow", flow))];
+  }
   const whose = system.daemons.length > 1 ? "The fullest daemon" : "The machine";
   const full = meter(whose, system.load, "What its live cameras needed over the last few minutes");
   const beside = h("div.stack", card("Load", full), card("Flow", flow), card("Storage", storage(system)));

@@ -1,8 +1,8 @@
-// Makes or changes one watch.
+// Makes or changes one watch: a camera's, or one that all cameras with a tag have.
 
-import { call, cameraPath, send } from "../lib/api.js";
-import { fill, h, heading } from "../lib/dom.js";
-import { action, confirmed, field, form, submit, toast } from "../lib/forms.js";
+import { call, cameraPath, send, withQuery } from "../lib/api.js";
+import { fill, h, heading, say } from "../lib/dom.js";
+import { action, confirmed, field, form, input, listOf, submit, tellOfLoss, toast } from "../lib/forms.js";
 import { live } from "../lib/live.js";
 import { link } from "../lib/visit.js";
 import { cameraChooser } from "../parts/choosers.js";
@@ -16,12 +16,18 @@ function chooseCamera(visit) {
   const next = () => {
     location.hash = link(["watches", "new"], { camera: chooser.control.value.trim() });
   };
-  const button = ({ name }) => h("a.button", { href: link(["watches", "new"], { camera: name }) }, name);
+  const button = (query, title) => h("a.button.long", { href: link(["watches", "new"], query) }, title);
   const show = (fleet, content) => {
     if (!fleet.matching) return fill(content, h("p.empty", "A watch needs a camera, and there is none yet."));
     const typed =
       fleet.matching > fleet.cameras.length && form(next, field("Another", chooser.root), h("div.row", submit("Next")));
-    fill(content, h("section.card", h("h2", "On which camera?"), h("div.row", fleet.cameras.map(button)), typed));
+    const cameras = fleet.cameras.map(({ name, title }) => button({ camera: name }, title || name));
+    const tags = fleet.tags.map((tag) => button({ tag }, tag));
+    fill(
+      content,
+      h("section.card", h("h2", "On which camera?"), h("div.row", cameras), typed),
+      tags.length > 0 && h("section.card", h("h2", "Or on every camera with a tag, now and later"), h("div.row", tags)),
+    );
   };
   return live(visit, { load: () => call("/api/overview?limit=12", visit), show }).root;
 }
@@ -32,26 +38,45 @@ function outcomesOf(tried) {
   return tried.length ? tried.map(line) : h("p.dim", "It sends to nothing. Its incidents still show here.");
 }
 
-function removal(path) {
+function removal(path, removed) {
   async function remove() {
     if (!(await confirmed("Remove this watch? Its incidents stay.", "Remove"))) return;
     await send("DELETE", path);
+    removed();
     location.hash = link(["watches"]);
   }
   return action("Remove watch", remove, "danger");
 }
 
-function editor(visit, camera, stored, presets) {
-  const others = camera.watch.filter((each) => each.name && each.id !== stored?.id && !each.choices && !each.schema);
+function notes(stored, isForTags) {
+  const tags = !isForTags && stored.tags.length > 0 && `It comes from the tag ${stored.tags.join(", ")}.`;
+  return [
+    !stored.armed && h("p.banner", "This watch is disarmed."),
+    tags && h("p.dim", `${tags} A change here is for this camera alone.`),
+    troubleOf(stored),
+  ];
+}
+
+/** `path` is where it is saved. With `tags`, it is for those, and `camera` is one that has them, if any does. */
+function editor(visit, { camera, stored, presets, path, tags }) {
+  const others = tags
+    ? []
+    : camera.watch.filter((each) => each.name && each.id !== stored?.id && !each.choices && !each.schema);
   const offered = {
-    zones: Object.keys(camera.zones ?? {}),
+    zones: [...new Set([...Object.keys(camera?.zones ?? {}), stored?.zone].filter(Boolean))],
     presets: presets.questions,
     others: others.map((each) => each.name),
+    hasLinks: visit.session.links_in_alerts,
   };
-  const fields = new WatchFields(stored ?? {}, offered, () => trial.scores.reload());
-  const trial = new Trial(visit, camera.name, () => fields.asked(), stored?.threshold ?? presets.threshold);
-  const path = cameraPath(camera.name, "watches", ...(stored ? [stored.id] : []));
-  const values = () => fields.values(trial.threshold === presets.threshold ? null : trial.threshold);
+  const fields = new WatchFields(stored ?? {}, offered, () => trial?.scores.reload());
+  const given = stored?.threshold ?? presets.threshold;
+  const trial = camera && new Trial(visit, camera.name, () => fields.asked(), given);
+  const tagged = tags && input({ name: "tags", required: true, value: tags.join(", ") });
+  function values() {
+    const threshold = trial?.threshold ?? given;
+    const own = fields.values(threshold === presets.threshold ? null : threshold);
+    return tagged ? { ...own, tags: listOf(tagged.value) } : own;
+  }
   const opened = values();
 
   /** Only what was changed here, so that another's change to the rest stands. */
@@ -62,12 +87,19 @@ function editor(visit, camera, stored, presets) {
     const isReworded = ["question", "preset", "looks_for"].some((key) => key in changed);
     return isReworded ? { ...changed, ...fields.conditions.values() } : changed;
   }
+  let isDone = false;
+  const done = () => {
+    isDone = true;
+  };
+  tellOfLoss(visit, "the watch", () => !isDone && Object.keys(changes()).length > 0);
 
   async function test() {
     fill(outcomes);
     // Addresses can be tested before there is a question.
     const unsaved = { ...values(), ...(fields.asked().question ? {} : { question: "?" }) };
-    const request = stored ? [`${path}/test`, changes()] : [cameraPath(camera.name, "test-watch"), unsaved];
+    const request = stored
+      ? [cameraPath(camera.name, "watches", stored.id, "test"), changes()]
+      : [cameraPath(camera.name, "test-watch"), unsaved];
     fill(outcomes, outcomesOf(await send("POST", ...request)));
     outcomes.scrollIntoView({ block: "center" });
   }
@@ -75,45 +107,78 @@ function editor(visit, camera, stored, presets) {
   async function save() {
     await fields.conditions.settled;
     await (stored ? send("PATCH", path, changes()) : send("POST", path, values()));
+    done();
     toast("Saved.");
     location.hash = link(["watches"]);
   }
 
   const outcomes = h("div.stack", { role: "status" });
-  const buttons =
-    visit.mayEdit && h("div.row", submit("Save watch"), action("Send a test", test), stored && removal(path));
+  const tagField = tagged && field("Tags", tagged, "Every camera with one of these has this watch.");
   const settings = form(
-    save,
-    h("fieldset", { disabled: !visit.mayEdit }, fields.what(), h("hr"), fields.when()),
-    buttons,
-    outcomes,
+    (button) => (button === "test" ? test() : save()),
+    h("fieldset", { disabled: !visit.mayEdit }, tagField, fields.what(), h("hr"), fields.when()),
   );
-  fields.least.oninput = () => trial.draw();
-  const off = stored && !stored.armed && h("p.banner", "This watch is disarmed.");
+  settings.id = "watch";
+  // They stand apart from the form, so that on a phone they come after the trial.
+  const [saving, testing] = [submit("Save watch"), submit("Send a test", "plain", "test")];
+  for (const button of [saving, testing]) button.setAttribute("form", settings.id);
+  testing.formNoValidate = true;
+  fields.least.oninput = () => trial?.draw();
+  const learns = stored && !tags && !stored.choices && !stored.schema;
+  const side = h(
+    "div.stack",
+    trial &&
+      h(
+        "section.card",
+        h("h2", tags ? `On recent video of ${camera.title || camera.name}` : "On recent video"),
+        trial.root,
+      ),
+    learns &&
+      h(
+        "section.card",
+        h("h2", "Learning"),
+        tuning(visit, path, (to) => trial.learn(to)),
+      ),
+  );
+  const buttons = h("div.row", saving, camera && testing, stored && removal(path, done));
   return h(
-    "div.columns",
-    h("section.card", off, stored && troubleOf(stored), settings),
-    h(
-      "div.stack",
-      h("section.card", h("h2", "On recent video"), trial.root),
-      stored &&
-        !stored.choices &&
-        !stored.schema &&
-        h(
-          "section.card",
-          h("h2", "Learning"),
-          tuning(visit, path, (to) => trial.learn(to)),
-        ),
-    ),
+    "div.columns.editor",
+    h("section.card", stored && notes(stored, Boolean(tags)), settings),
+    side,
+    visit.mayEdit && h("section.card", buttons, outcomes),
   );
 }
 
-export function watch(visit, camera = visit.query.camera, id = null) {
-  if (!camera) return [heading("New watch"), chooseCamera(visit)];
-  async function load() {
-    const stored = id ? call(cameraPath(camera, "watches", id), visit) : null;
-    return await Promise.all([call(cameraPath(camera), visit), stored, call("/api/presets", visit)]);
+/** `load` gives what `editor` takes, and the view's `title`. */
+function editorView(visit, title, load) {
+  const top = heading(title);
+  function show(loaded, content) {
+    say(top.querySelector("h1"), loaded.title);
+    fill(content, editor(visit, loaded));
   }
-  const view = live(visit, { load, show: (loaded, content) => fill(content, editor(visit, ...loaded)) });
-  return [heading(`${id ? "Watch" : "New watch"} on ${camera}`), view.root];
+  async function withPresets() {
+    const [loaded, presets] = await Promise.all([load(), call("/api/presets", visit)]);
+    return { ...loaded, presets };
+  }
+  return [top, live(visit, { load: withPresets, show }).root];
+}
+
+export function tagWatch(visit, id = null) {
+  const path = id ? `/api/tag-watches/${encodeURIComponent(id)}` : "/api/tag-watches";
+  return editorView(visit, "Watch for a tag", async () => {
+    const stored = id ? await call(path, visit) : null;
+    const tags = stored?.tags ?? [visit.query.tag];
+    const having = await call(withQuery("/api/overview", { tag: tags[0], limit: 1 }), visit).catch(() => null);
+    const camera = having && (await call(cameraPath(having.cameras[0].name), visit));
+    return { camera, stored, path, tags, title: `${id ? "Watch" : "New watch"} for ${tags.join(", ")}` };
+  });
+}
+
+export function watch(visit, name = visit.query.camera, id = null) {
+  if (!name) return visit.query.tag ? tagWatch(visit) : [heading("New watch"), chooseCamera(visit)];
+  const [path, kind] = [cameraPath(name, "watches", ...(id ? [id] : [])), id ? "Watch" : "New watch"];
+  return editorView(visit, `${kind} on ${name}`, async () => {
+    const [camera, stored] = await Promise.all([call(cameraPath(name), visit), id && call(path, visit)]);
+    return { camera, stored, path, title: `${kind} on ${camera.title || name}` };
+  });
 }

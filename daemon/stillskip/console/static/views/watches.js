@@ -1,15 +1,14 @@
 // Every camera's watches, to snooze, disarm or open, and the marks that they learn from.
 
 import { call, cameraPath, send, toMs } from "../lib/api.js";
-import { chip, h, heading, keyed, redrawn, say } from "../lib/dom.js";
-import { clock, dateTime, now } from "../lib/format.js";
+import { chip, fill, h, heading, keyed, redrawn, say } from "../lib/dom.js";
+import { clock, dateTime, now, plural, sentence } from "../lib/format.js";
 import { action } from "../lib/forms.js";
 import { live } from "../lib/live.js";
 import { link, momentLink } from "../lib/visit.js";
 import { Pages } from "../parts/choosers.js";
+import { placeOf } from "../parts/incident.js";
 import { noWorker } from "../parts/state.js";
-
-const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 export const watchTitle = (watch) => watch.name ?? watch.question;
 
@@ -33,12 +32,21 @@ function row(visit, watch, changed) {
   const snoozes = [act("Snooze 1 h", "snooze", { for: "1h" }), act("Snooze 8 h", "snooze", { for: "8h" })];
   const buttons = watch.armed && !watch.snoozedUntil ? [snoozes, act("Disarm", "disarm")] : act("Arm", "arm");
   const title = h("a", { href: link(["watches", watch.camera, watch.id]) }, h("b", watchTitle(watch)));
-  const where = watch.zone ? `${watch.camera}, zone ${watch.zone}` : watch.camera;
-  const about = [where, watch.name && watch.question, watch.schedule].filter(Boolean).join(" · ");
+  const about = [placeOf(watch), watch.name && watch.question, watch.schedule].filter(Boolean).join(" · ");
   return [
     h("div", h("div.row", title, stateOf(watch)), h("p.dim", about), troubleOf(watch)),
     visit.mayEdit && h("div.row", buttons),
   ];
+}
+
+function forTags(visit) {
+  const item = (watch) => {
+    const title = h("a", { href: link(["tag-watches", watch.id]) }, h("b", watchTitle(watch)));
+    const tags = watch.tags.map((tag) => chip(tag));
+    return h("div.item", h("div.row", title, tags), h("span.dim", `On ${plural(watch.cameras, "camera")}`));
+  };
+  const show = (all, content) => fill(content, all.length > 0 && h("section.card", h("h2", "For tags"), all.map(item)));
+  return live(visit, { load: () => call("/api/tag-watches", visit), show, waiting: "" }).root;
 }
 
 function marks(visit) {
@@ -59,7 +67,7 @@ function marks(visit) {
 
 export function watches(visit) {
   const [rows, empty, warning] = [h("div.stack"), h("p.empty"), h("p.banner")];
-  const pages = new Pages(visit, 50, "Filter watches by camera, name or question", () => list.refresh());
+  const pages = new Pages(visit, 50, "Filter watches by camera, tag, name or question", () => list.refresh());
   const showRows = keyed(
     rows,
     (watch) => `${watch.camera}/${watch.id}`,
@@ -82,5 +90,5 @@ export function watches(visit) {
   const load = () => Promise.all([call(pages.path("/api/watches"), visit), call("/api/overview?limit=0", visit)]);
   const list = live(visit, { load, show, everyMs: 5000 }, warning, rows, empty, pages.pager);
   const add = visit.mayEdit && h("a.button.primary", { href: link(["watches", "new"]) }, "Add watch");
-  return [heading("Watches", pages.filter, add), list.root, marks(visit)];
+  return [heading("Watches", pages.filter, pages.tag, add), forTags(visit), list.root, marks(visit)];
 }

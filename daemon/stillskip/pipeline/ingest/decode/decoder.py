@@ -13,6 +13,7 @@ from stillskip.errors import SourceError
 from stillskip.pipeline.ingest.decode.corruption import CorruptionFilter
 from stillskip.pipeline.ingest.feed import Feed, Frame
 from stillskip.pipeline.ingest.timing.drift import Arrival
+from stillskip.pipeline.ingest.video.buffer import Track
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class PacketDecoder:
         self._pictured_at = time.monotonic()
         self.pictures = self.errors = 0
         feed.codec = codec.name
+        feed.packets.begin(Track(codec.name, codec.extradata or b""))
 
     @property
     def wants_keyframe(self) -> bool:
@@ -56,6 +58,16 @@ class PacketDecoder:
 
     def frames(self, packet: av.Packet, arrival: Arrival) -> Iterator[Frame]:
         """Give each to the feed before asking for the next."""
+        if self._feed.packets.wanted:
+            self._keep(packet, arrival)
+        return self._frames(packet, arrival)
+
+    def _keep(self, packet: av.Packet, arrival: Arrival) -> None:
+        is_timed = not self._feed.timeline.drift.wrong
+        pts_s, dts_s = (self._clock.seconds(ticks) if is_timed else None for ticks in (packet.pts, packet.dts))
+        self._feed.packets.add(bytes(packet), pts_s, dts_s, packet.is_keyframe, arrival)
+
+    def _frames(self, packet: av.Packet, arrival: Arrival) -> Iterator[Frame]:
         if self._feed.camera.keyframes_only and packet.is_keyframe:  # it may be decoded several keyframes later
             self._key_arrivals.append((packet.pts, arrival))
         elif self._feed.camera.keyframes_only:

@@ -49,7 +49,7 @@ class LazyDecoder(PacketDecoder):
     def wants_keyframe(self) -> bool:
         return self._feed.sink.quiet_s >= QUIET_S and self._pts - self._key_pts >= _ASKED_INTERVAL_S
 
-    def frames(self, packet: av.Packet, arrival: Arrival) -> Iterator[Frame]:
+    def _frames(self, packet: av.Packet, arrival: Arrival) -> Iterator[Frame]:
         pts = self._clock.seconds(packet.pts)
         self._pts = self._pts if pts is None else pts
         if pts is None:
@@ -66,7 +66,7 @@ class LazyDecoder(PacketDecoder):
             if self._hold(self._held, packet, arrival, pts):
                 return
             yield from self._wake()
-        for frame in super().frames(packet, arrival):
+        for frame in super()._frames(packet, arrival):
             if frame.pts == self._key_pts or frame.decoded.key_frame:
                 self._keyframe, whole = frame.decoded, frame.decoded.pict_type == PictureType.I
                 self._whole_keyframes = self._whole_keyframes + 1 if whole else 0

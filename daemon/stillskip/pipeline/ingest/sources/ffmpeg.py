@@ -16,7 +16,7 @@ from stillskip.pipeline.ingest.sources.refusals import BY_ERRNO, UNTRUSTED, no_a
 
 START_PATIENCE = 4  # timeouts. A restreamer connects to its own source only when it is asked for the stream.
 # For the rest of each hundred, FFmpeg keeps no status but in its log.
-_STATUSES = {
+_STATUSES: dict[type, int] = {
     av.error.HTTPBadRequestError: 400,
     av.error.HTTPUnauthorizedError: 401,
     av.error.HTTPForbiddenError: 403,
@@ -57,7 +57,7 @@ def _explain_webcam(number: int | None) -> str:
 def explain(error: BaseException, camera: Camera) -> str:
     """PyAV's own message holds the whole URL, so only the error's kind is used."""
     number = getattr(error, "errno", None)
-    if status := _STATUSES.get(type(error)):  # type: ignore[call-overload]
+    if status := _STATUSES.get(type(error)):
         return str(refusal(status, camera))
     if isinstance(error, av.error.ExitError | TimeoutError):
         return no_answer(camera)
