@@ -6,12 +6,12 @@ import io
 import re
 from collections.abc import Callable, Set
 from dataclasses import dataclass
-from itertools import islice
 
 from stillskip.errors import ConfigError
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
+_END = "\ud800"  # no file has it. Read as a last line, it shows whether a quote was left open.
 
 
 def decode_text(data: bytes, encoding: str | None = None) -> str:
@@ -53,9 +53,13 @@ def read_table(
         above, delimiter, columns = _header(lines, required, column)
         if twice := next((name for name in columns if name and columns.count(name) > 1), None):
             raise ConfigError(f"it has two columns for {twice}")
-        rest = (f"{each}\n" for each in islice(lines, above, None))
+        rest = (f"{each}\n" for each in (*lines[above:], _END))
         reader, line = csv.reader(rest, delimiter=delimiter, skipinitialspace=True), above + 1
         for cells in reader:
+            if cells and _END in cells[-1]:
+                if cells != [_END]:
+                    raise ConfigError(f"line {line} has a quote that is never closed")
+                break
             cells = [cell.strip() for cell in cells]
             is_header_again = (
                 required <= set(map(column, cells[: len(columns)])) if len(cells) == len(columns) else False

@@ -1,5 +1,7 @@
 image: localhost/stillskip:latest # built from the Containerfile, and pushed to your registry
 imagePullSecrets: []
+serviceAccountName: "" # one that you make, such as with a role for an archive on S3
+gpuRuntimeClassName: "" # for the roles with gpus, where NVIDIA's runtime is not the default. On k3s it is nvidia.
 fleet: main
 redis: redis://redis:6379 # without its password
 

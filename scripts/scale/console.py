@@ -1,6 +1,7 @@
 """Times each view in Chromium, with 1,000 cameras and 100,000 incidents, and what an open page costs the servers.
 
-24 of the cameras are live, and the others wait for WHIP. The model is tiny.
+24 of the cameras are live, and the others wait for WHIP. The model is tiny. It is done as the owner, and as users whose
+tags give them 10 and 500 of the cameras.
 """
 
 import contextlib
@@ -24,8 +25,16 @@ from stillskip.coord.connection import Connection
 from stillskip.incidents.incident import Incident
 from stillskip.incidents.store import IncidentStore, picture_name
 
-VIEWS = ["cameras", "cameras/cam000", "watches", "watches/cam000/person", "incidents", "incidents?camera=cam007"]
-VIEWS += ["incidents?name=rare", "timeline", "search", "system"]
+VIEWS = ["cameras", "cameras/cam000", "watches", "watches/cam000/person", "incidents", "incidents?camera=cam100"]
+VIEWS += [
+    "incidents?name=rare",
+    "incidents?state=wrong",
+    "incidents?name=person&state=new",
+    "timeline",
+    "search",
+    "system",
+]
+USERS = {"owner": None, "site": ["site-0"], "half": ["half-0"]}
 LOADED = "() => document.querySelector('h1') && !document.querySelector('[data-load]:not([data-load=fresh])')"
 LOADED += " && performance.now()"
 LEAVE = "hash => { document.querySelector('h1').remove(); location.hash = hash; return performance.now(); }"
@@ -61,7 +70,11 @@ with contextlib.ExitStack() as stack:
     store_incidents(redis.url)
     own(Camera(folder, scenes.write_video(folder / "garden.mp4", scenes.garden(6, (320, 180))), server.url()))
     sources = [server.url()] * 24 + ["whip"] * 976
-    cameras = {f"cam{n:03}": {"source": source, "watch": [{"preset": "person"}]} for n, source in enumerate(sources)}
+    cameras = {
+        f"cam{n:03}": {"source": source, "title": f"Camera {n}", "tags": [f"site-{n % 100}", f"half-{n % 2}"]}
+        | {"watch": [{"preset": "person"}]}
+        for n, source in enumerate(sources)
+    }
     store(folder, redis.url, {"cameras": cameras})
     model = write_random_checkpoint(folder / "model", "smolvlm", True, side=128)
     daemon = own(Daemon(folder, model, redis.url, {}, fleet="f", fps=2, steps=8, pictures=True))
@@ -70,13 +83,19 @@ with contextlib.ExitStack() as stack:
     servers = {"console": console, "supervisor": daemon, "redis": redis}
     processes = {name: psutil.Process(each.process.pid) for name, each in servers.items()}
     print(json.dumps({"view": None, "cpu_percent": shares_of_a_core(processes)}), flush=True)
-    page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium")).new_page()
-    page.request.post(f"{console.url}/api/session", data={"password": TOKEN})
-    page.goto(f"{console.url}/#/none", wait_until="commit")
-    print(json.dumps({"page_ms": round(page.wait_for_function(LOADED).json_value())}), flush=True)
-    for view in VIEWS:
-        began_ms = page.evaluate(LEAVE, f"#/{view}")
-        figures = {"view": view, "loaded_ms": round(page.wait_for_function(LOADED).json_value() - began_ms)}
-        if view in ("cameras", "incidents", "incidents?name=rare", "watches", "system"):
-            figures["cpu_percent"] = shares_of_a_core(processes)
-        print(json.dumps(figures), flush=True)
+    browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=shutil.which("chromium"))
+    for user, tags in USERS.items():
+        if tags:
+            console.http("PUT", f"/api/users/{user}", {"password": TOKEN, "tags": tags})
+        page = browser.new_page()
+        page.request.post(f"{console.url}/api/session", data={"name": user, "password": TOKEN})
+        page.goto(f"{console.url}/#/none", wait_until="commit")
+        print(json.dumps({"user": user, "page_ms": round(page.wait_for_function(LOADED).json_value())}), flush=True)
+        for view in VIEWS:
+            began_ms = page.evaluate(LEAVE, f"#/{view}")
+            loaded_ms = round(page.wait_for_function(LOADED).json_value() - began_ms)
+            figures = {"user": user, "view": view, "loaded_ms": loaded_ms}
+            if not tags and view in ("cameras", "incidents", "incidents?name=rare", "watches", "system"):
+                figures["cpu_percent"] = shares_of_a_core(processes)
+            print(json.dumps(figures), flush=True)
+        page.close()

@@ -1,5 +1,6 @@
 """The archive and its disk: room for others, power cuts, a disk that is gone, and how much compacting writes."""
 
+import errno
 import os
 import shutil
 import time
@@ -10,15 +11,18 @@ from rig.basics import small_disk, until
 from rig.servers import Redis
 from stillskip import Reader
 from stillskip.archive.archiver import Archiver
+from stillskip.archive.incident_copier import IncidentCopier
 from stillskip.archive.retention import Retention
 from stillskip.archive.room import Room, redis_headroom
 from stillskip.config import Settings, load
 from stillskip.coord import Connection
 from stillskip.errors import ArchiveError
+from stillskip.incidents import Incident, IncidentStore
 from stillskip.records import Jpeg
 from stillskip.records.archive.files import Files
 from stillskip.records.archive.tables import Archive
 from stillskip.records.preview import encode
+from stillskip.records.videos import Video
 from stillskip.runtime import Service, clock
 
 BUSY = [[1, -1, 1, -1]] * 3
@@ -170,3 +174,27 @@ def test_an_odd_reply_of_the_engine_only_puts_captions_off(stage, archiver, fold
     engine.words = None
     running.replay(captions=True)
     assert [row["caption"] for row in Archive(folder).rows("episodes", "true", ["caption"])] == ["Nobody is there."]
+
+
+def test_a_file_system_without_hard_links_is_refused_at_the_start(stage, archiver, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(ArchiveError, match="needs a file system with hard links"):
+        archiver()
+
+
+def test_a_full_archive_gives_up_videos_before_their_incidents(redis, folder):
+    incidents, archive = IncidentStore(Connection(redis.url), Settings()), Archive(folder, "a model")
+    identities, copier = [f"{number:032x}" for number in range(6)], IncidentCopier(archive, incidents)
+    for identity in identities:
+        incidents.change(identity, lambda _, identity=identity: Incident(identity, "cam", time.time_ns(), "?", 1))
+        video = Video(identity, "cam", "m", "{}", 0, 0, (500_000,), complete=identity != identities[-1])
+        assert incidents.videos.append(video, bytes(500_000), 10**9) is None
+    while copier.behind():
+        copier.copy()
+    assert sorted(path.stem for path in folder.glob("**/*.mp4")) == identities[:5]  # the last is still growing
+    usage = Retention(archive, Settings(archive_bytes=1_300_000)).enforce_limits()
+    assert sorted(path.stem for path in folder.glob("**/*.mp4")) == identities[3:5]
+    assert (usage.video_bytes, archive.count("videos"), archive.count("incidents")) == (10**6, 2, 6)

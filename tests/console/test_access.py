@@ -47,7 +47,8 @@ def test_no_route_gives_anything_without_credentials_directly_or_through_nginx(o
             path = re.sub(r"{\w+}", "1", route.replace("{name}", CAMERA))
             body = None if method == "GET" else {"password": "a guess"}
             status, reply, _ = way.http(method, path, body, token=None)
-            assert status < 300 if (method, route) in OPEN else status == 401, (method, path)
+            refusal = 404 if route.startswith("/api/shared/") else 401  # there, the link's code is the credential
+            assert status < 300 if (method, route) in OPEN else status == refusal, (method, path)
             assert CAMERA not in str(reply)
         assert CAMERA in str(way.get("/api/cameras"))
 
@@ -76,7 +77,7 @@ def test_the_owners_link_works_once_on_any_console_and_its_cookie_is_secure_behi
     user = {"name": "Viewer1", "password": "long enough"}
     assert first.http("POST", "/api/users", user)[:2] == (
         201,
-        {"name": "viewer1", "role": "viewer", "has_password": True},
+        {"name": "viewer1", "role": "viewer", "has_password": True, "tags": []},
     )
     assert second.http("POST", "/api/users", user | {"role": "admin"})[0] == 409
     assert second.http("PUT", "/api/users/other", {})[0] == 400

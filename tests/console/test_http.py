@@ -42,7 +42,10 @@ def test_changes_are_live_whole_and_survive_a_restart(start, live, mediamtx, rea
     assert daemon.http("POST", "/api/cameras", {"name": "yard", "source": "whip"})[0] == 409
     assert daemon.http("PATCH", "/api/cameras/gate", {"ratio": 0.25})[1]["ratio"] == 0.25
     code, refusal, _ = daemon.http("PATCH", "/api/cameras/gate", {"ratio": 0.1, "fps": 0})
-    assert (code, refusal) == (400, {"error": "cameras.gate.fps must be in (0, 120], got 0"})
+    assert (code, refusal) == (
+        400,
+        {"error": "cameras.gate.fps must be in (0, 120], got 0", "setting": "fps", "problem": "must be in (0, 120]"},
+    )
     assert daemon.http("PUT", "/api/cameras/yard", daemon.http("GET", "/api/cameras/yard")[1])[0] == 200
     assert [daemon.http("DELETE", "/api/cameras/old")[0] for _ in range(2)] == [204, 404]
     daemon.more_clips("gate")

@@ -6,7 +6,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 from rig.basics import until
-from rig.browser import colour_at, press, sign_in
+from rig.browser import colour_at, enter, press, sign_in
 from rig.fleet import store
 from rig.product import TOKEN, Console
 from rig.servers import Hook, Web, certificate
@@ -21,13 +21,13 @@ BREAK_REPLIES = """() => {
     const start = (body) => body.error(new TypeError("network error"));
     window.fetch = async () => new Response(new ReadableStream({ start }));
 }"""
+REFUSE_CAMERA_ONCE = """() => {
+    navigator.mediaDevices.getUserMedia = async () => {
+        delete navigator.mediaDevices.getUserMedia;
+        throw new DOMException("Permission denied", "NotAllowedError");
+    };
+}"""
 VIEWS = ("cameras", "add", "watches", "watches/new", "incidents", "timeline", "search", "ask", "system", "users")
-
-
-def enter(page, daemon, view=""):
-    page.goto(f"{daemon.url}/#/sign-in?next=%23/{view}")
-    sign_in(page, TOKEN)
-    expect(page.locator("#who")).to_contain_text("owner")
 
 
 def at(locator, x, y):
@@ -127,6 +127,10 @@ def test_regions_are_drawn_by_mouse_touch_and_keyboard(page, own, start, live, m
 def test_the_browsers_camera_outlasts_a_restart_ends_at_sign_out_and_can_be_deleted(page, start, reader):
     daemon = start({})
     enter(page, daemon, "add")
+    page.evaluate(REFUSE_CAMERA_ONCE)
+    press(page, "Use this device's camera")
+    expect(page.locator("#toast")).to_contain_text("was not allowed to use the camera")
+    assert daemon.get("/api/cameras") == []
     press(page, "Use this device's camera")
     state = page.locator("article .state")
     expect(state).to_have_text("online")
@@ -140,8 +144,15 @@ def test_the_browsers_camera_outlasts_a_restart_ends_at_sign_out_and_can_be_dele
     expect(state).to_have_text("offline")
     assert daemon.get(f"/api/cameras/{name}")["privacy"] == [[0, 0, 0.5, 0.5]]
 
+    other = page.context.new_page()
+    other.goto(f"{daemon.url}/#/cameras/{name}")
+    press(other, "Use this device's camera")
+    expect(other.locator("#publishing")).to_contain_text("is live")
     page.goto(f"{daemon.url}/#/add")
     press(page, "Use this device's camera")
+    expect(other.locator("#publishing")).to_contain_text("another tab has taken it over")
+    other.close()
+    expect(page.locator("#publishing")).to_contain_text("is live")
     expect(state).to_have_text("online")
     press(page, "Sign out")
     until(lambda: daemon.status(name)["state"] == "offline")
@@ -182,10 +193,7 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
     for name, role in (("admin1", "admin"), ("viewer1", "viewer")):  # the role is not left over
         add(name, "long enough")
         expect(page.get_by_role("row", name=name).get_by_role("cell").nth(1)).to_have_text(role)
-    for name, password, refusal in (
-        ("Viewer1", "another one", "a user viewer1 already"),
-        ("new", "", "needs a password"),
-    ):
+    for name, password, refusal in (("Viewer1", "another one", "Name: is taken"), ("new", "", "Password: is needed")):
         add(name, password)
         expect(page.locator("main").get_by_role("alert")).to_contain_text(refusal)
     press(page.get_by_role("row", name="admin1"), "Edit")
@@ -215,7 +223,7 @@ def test_users_and_incidents_over_tls_on_another_address(page, own, redis, tmp_p
         expect(page.locator("[data-load]:not([data-load=fresh])")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
     page.goto(f"{console.url}/#/cameras/none")
-    expect(page.locator("[data-load=error]")).to_contain_text("there is no camera none")
+    expect(page.locator("[data-load=error]")).to_contain_text("There is no camera none")
 
     press(page, "Sign out")
     page.get_by_role("heading", name="Sign in").wait_for()

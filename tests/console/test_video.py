@@ -44,9 +44,18 @@ def test_h264_h265_and_a_masked_camera_play_at_their_own_rate_from_before_the_ra
         "masked": {"source": mediamtx.url("h264"), "privacy": [list(MASK)]},
         "without": {"source": mediamtx.url("h264"), "incident_video": False},
     }
-    daemon = start(cameras, fps=1, steps=2, watch=[{"preset": "person"}], archive=tmp_path / "archive")
+    daemon = start(
+        cameras, fps=1, steps=2, background=False, watch=[{"preset": "person"}], archive=tmp_path / "archive"
+    )
     watcher = worker("--config", daemon.config, STILLSKIP_PUBLIC_URL=daemon.url)
-    until(lambda: all(daemon.status(name)["frames"] >= 8 for name in cameras))
+
+    def watched_s(name):
+        periods = daemon.get(f"/api/cameras/{name}/watches/person/watched")
+        return (
+            max((each["until_ns"] - each["since_ns"] for each in periods if each["kind"] == "watched"), default=0) / NS
+        )
+
+    until(lambda: all(watched_s(name) >= 7 for name in cameras), 120)
     engine.sees = lambda parts: True
     listed = until(lambda: (found := daemon.get("/api/incidents"))[3:] and found)
     paths = {each["camera"]: f"/api/incidents/{each['id']}" for each in listed}

@@ -9,11 +9,16 @@ from rig.account import assert_accounted
 from rig.basics import ROOT, Process, free_port, until
 from rig.engine import StandIn, scene
 from rig.made import Writer, camera, make_record
-from rig.product import COMMAND, cli, lines
+from rig.product import COMMAND, Console, cli, lines
 from rig.servers import Redis, Web, certificate, cluster
 from stillskip import Reader, RedisUnavailable
+from stillskip.config import Settings
 from stillskip.config.load import shard_of
+from stillskip.coord import Connection
+from stillskip.incidents import Incident, IncidentStore
+from stillskip.records import Geometry
 from stillskip.records.stores.redis import RedisStore
+from stillskip.records.videos import Video
 from stillskip.runtime.programs import find_program
 
 
@@ -104,6 +109,20 @@ def test_a_dead_cluster_node_holds_up_no_other_and_slots_may_move(own, tmp_path,
     publish(3, living)
     until(lambda: not any(outboxes[name].waiting or outboxes[name].problem for name in living))
     assert [outbox.waiting for outbox in stuck] == [1] * len(stuck) != []
+
+
+def test_a_console_sums_a_clusters_memory_and_serves_its_video_and_links(own, tmp_path):
+    nodes = cluster(own, tmp_path, 0, "--maxmemory", "100mb")
+    url, identity = f"redis+cluster://127.0.0.1:{nodes[0].port}", "a" * 32
+    incidents, console = IncidentStore(Connection(url), Settings()), own(Console(tmp_path, "serve", redis=url))
+    assert console.get("/api/system")["redis"]["most_bytes"] == 300 * 2**20
+    incidents.change(identity, lambda _: Incident(identity, "cam", time.time_ns(), "?", 1, has_picture=True))
+    assert (
+        incidents.videos.append(Video(identity, "cam", "m", Geometry("cam").text, 0, 0, (3,), True), b"mp4", 10) is None
+    )
+    link = console.http("POST", f"/api/incidents/{identity}/links")[1]["url"].partition("#")[2]
+    assert console.http("GET", f"/api{link}/clip.mp4", token=None)[:2] == (200, b"mp4")
+    assert (len(console.get("/api/incidents?camera=cam")), console.get("/api/overview")["open_incidents"]) == (1, 1)
 
 
 def test_sentinel_fails_over_and_what_the_replica_missed_is_a_gap(own, tmp_path):

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
 import urllib.error
 import urllib.request
@@ -19,6 +20,8 @@ EVERYTHING = {
     "archive": {"claim": "archive"},
     "redisPasswordKey": "redis",
     "modelsClaim": "models",
+    "serviceAccountName": "cameras",
+    "gpuRuntimeClassName": "nvidia",
     "daemon": {"gpus": 1, "state": {"storageClass": "fast"}},
     "worker": {"autoscaling": {"enabled": True}},
     "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
@@ -101,6 +104,49 @@ def test_their_commands_and_variables_make_a_fleet(own, tmp_path, redis, tiny, t
         assert "stillskip_archive_failing 0.0" in get(ports["archiver"], "/metrics")
         assert "stillskip_watch_lag_seconds" in get(ports["worker"], "/metrics")
     assert [process.stop(timeout=20) for process in processes.values()] == [0] * 4
+
+
+def test_the_chart_upgrades_without_a_spare_card_and_keeps_a_dollar(tmp_path):
+    values = EVERYTHING | {"worker": {"gpus": 1}, "settings": {"engine_key": "a$$b$(HOME)", "fps": 1}}
+    objects = filter(None, yaml.safe_load_all(rendered(tmp_path, values)))
+    specs = {
+        each["metadata"]["name"].removeprefix("site-"): each["spec"]
+        for each in objects
+        if "template" in each.get("spec", {})
+    }
+    pods = {role: spec["template"]["spec"] for role, spec in specs.items()}
+    assert {role: spec["strategy"]["rollingUpdate"] for role, spec in specs.items() if "strategy" in spec} == {
+        "worker": {"maxSurge": 0, "maxUnavailable": 1}
+    }
+    assert {role for role, pod in pods.items() if pod.get("runtimeClassName") == "nvidia"} == {"daemon", "worker"}
+    for pod in pods.values():
+        assert (pod["serviceAccountName"], pod["securityContext"]["fsGroupChangePolicy"]) == (
+            "cameras",
+            "OnRootMismatch",
+        )
+        assert {"name": "STILLSKIP_ENGINE_KEY", "value": "a$$$$b$$(HOME)"} in pod["containers"][0]["env"]
+
+
+def test_compose_builds_once_and_waits_for_a_redis_that_answers_with_an_error(redis):
+    def merged(*files):
+        command = [
+            find_program("docker-compose", "docker-compose"),
+            *(f"--file={ROOT}/deploy/{each}" for each in files),
+        ]
+        variables = {"STILLSKIP_FLEET_KEY": TOKEN, "STILLSKIP_HTTP_TOKEN": TOKEN}
+        return json.loads(subprocess.check_output([*command, "config", "--format=json"], env=variables))["services"]
+
+    services, on_host = merged("compose.yaml"), merged("compose.yaml", "compose.host.yaml")
+    assert [name for name, each in services.items() if "build" in each] == ["apply"]
+    assert {name: each.get("ports") for name, each in on_host.items() if "network_mode" in each} == dict.fromkeys(
+        ("console", "daemon")
+    )
+    assert on_host["daemon"]["environment"]["STILLSKIP_FLEET"] == "main"
+    client = shutil.which("redis-cli") or find_program("redis-cli", package="redis-server")
+    check = [client, "-p", str(redis.port), *services["redis"]["healthcheck"]["test"][2:]]
+    assert subprocess.run(check).returncode == 0
+    redis.client.config_set("requirepass", TOKEN)
+    assert subprocess.run(check).returncode != 0
 
 
 @pytest.mark.chart

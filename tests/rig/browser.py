@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from rig.basics import need
+from rig.product import TOKEN
 
 _PATIENCE_MS = 150_000  # a step may wait for a process to load its model, beside other tests
 _FLAGS = [
@@ -56,3 +57,10 @@ def colour_at(image, x, y):
         }""",
         [x, y],
     )
+
+
+def enter(page, console, view=""):
+    """As the owner."""
+    page.goto(f"{console.url}/#/sign-in?next=%23/{view}")
+    sign_in(page, TOKEN)
+    page.locator("#who", has_text="owner").wait_for()

@@ -38,7 +38,7 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restore(
     expect(page.get_by_text("It works: h264, 320 × 180")).to_be_visible()  # noqa: RUF001
     assert colour_at(page.get_by_alt_text("Preview"), 0.5, 0.02)[2] > 200
     press(page, "Save camera")
-    expect(page.get_by_role("heading", name="front-gate")).to_be_visible()
+    expect(page.get_by_role("heading", name="Front Gate")).to_be_visible()
     expect(page.locator(".state")).to_have_text("online")
     expect(page.locator("#problem")).to_be_hidden()
     until(lambda: page.request.get(f"{up.url}/api/system").json()["workers"], 120, up.text)
@@ -59,12 +59,15 @@ def test_from_nothing_to_an_alert_and_to_that_moment_after_a_restore(
     page.mouse.move(plot["x"] + 50, plot["y"] + plot["height"] * 0.4)
     page.mouse.up()
     page.get_by_label("Webhook").fill(hook.url)
+    page.get_by_label("Send to").fill((phone := recorder(own)).url.replace("http", "json"))
     assert page.request.get(f"{up.url}/api/incidents").json() == []
     press(page, "Save watch")
     expect(page.locator("article")).to_contain_text("armed")
     assert page.request.get(f"{up.url}/api/watches").json()["watches"][0]["threshold"] == 0.6
 
     raised = json.loads(until(lambda: hook.requests, 120, up.text)[0].raw)
+    told = json.loads(until(lambda: phone.requests)[0].raw)
+    assert (told["title"], "127.0.0.1" in told["message"]) == ("person on Front Gate", False)
     page.goto(raised["link"])
     assert until(lambda: colour_at(page.get_by_alt_text("The picture that was judged"), 0.5, 0.02))[2] > 200
     page.wait_for_function("() => document.querySelector('video')?.videoWidth === 320")

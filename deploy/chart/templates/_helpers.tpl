@@ -21,7 +21,8 @@ app.kubernetes.io/component: {{ last . }}
 {{- $device := dict "device" ($role.gpus | empty | ternary "auto" "cuda") }}
 {{- range $key, $value := merge $own $values.settings $device }}
 - name: STILLSKIP_{{ upper $key }}
-  value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+  {{- /* Kubernetes reads $$ as $, and $(NAME) as a variable. */}}
+  value: {{ kindIs "string" $value | ternary $value (toJson $value) | replace "$" "$$" | quote }}
 {{- end }}
 {{- with $values.env }}
 {{ toYaml . }}
@@ -31,11 +32,15 @@ app.kubernetes.io/component: {{ last . }}
 {{- define "stillskip.podSecurity" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
+{{- with (first .).Values.serviceAccountName }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
   fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
   seccompProfile: { type: RuntimeDefault }
 {{- end }}
 
@@ -62,6 +67,9 @@ metadata:
 spec:
   {{- include "stillskip.podSecurity" . | nindent 2 }}
   terminationGracePeriodSeconds: 20
+  {{- if and $own.gpus $values.gpuRuntimeClassName }}
+  runtimeClassName: {{ quote $values.gpuRuntimeClassName }}
+  {{- end }}
   {{- if $own.hostNetwork }}
   hostNetwork: true
   dnsPolicy: ClusterFirstWithHostNet

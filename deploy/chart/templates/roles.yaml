@@ -14,6 +14,10 @@ spec:
   {{- if not (dig "autoscaling" "enabled" false $own) }}
   replicas: {{ $own.replicas }}
   {{- end }}
+  {{- if $own.gpus }}
+  # A new pod could not start before an old one has given up its card.
+  strategy: { type: RollingUpdate, rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } }
+  {{- end }}
   selector:
     matchLabels: {{- include "stillskip.labels" $this | nindent 6 }}
   template: {{- include "stillskip.pod" $this | nindent 4 }}

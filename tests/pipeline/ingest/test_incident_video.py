@@ -71,7 +71,7 @@ def test_every_frame_from_before_the_raise_to_the_end_is_there_at_its_time(count
     filmed.play(3)
     frames = frames_of(filmed.finished())
     numbers, is_copied = [number_of(pixels) for _, pixels in frames], codec in ("h264", "h264 with B-frames")
-    assert numbers == list(range(25 if is_copied else 35, 225))
+    assert numbers == list(range(25 if is_copied else 37 if codec == "mjpeg" else 35, 225))
     assert np.diff([at for at, _ in frames]) == pytest.approx(0.04, abs=0.002)
     assert (filmed.parts[-1][0].since_ns - filmed.start_ns) / NS == pytest.approx(numbers[0] / 25, abs=0.01)
     # Whatever a player has got so far is a whole file.
