@@ -122,7 +122,7 @@ def test_a_console_sums_a_clusters_memory_and_serves_its_video_and_links(own, tm
     )
     link = console.http("POST", f"/api/incidents/{identity}/links")[1]["url"].partition("#")[2]
     assert console.http("GET", f"/api{link}/clip.mp4", token=None)[:2] == (200, b"mp4")
-    assert (len(console.get("/api/incidents?camera=cam")), console.get("/api/overview")["open_incidents"]) == (1, 1)
+    assert (len(console.get("/api/incidents?camera=cam")), incidents.open_by_camera()) == (1, {"cam": 1})
 
 
 def test_sentinel_fails_over_and_what_the_replica_missed_is_a_gap(own, tmp_path):

@@ -9,15 +9,16 @@ import av.filter
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.plane import VideoPlane
-from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from stillskip import limits
 from stillskip.config import Camera
 from stillskip.errors import SourceError
 from stillskip.records import Geometry
-from stillskip.regions import Region, black_out
+from stillskip.regions import PRIVACY_MARGIN, Region, black_out, region_slices
 
 _UNSPECIFIED = 2
+_BLACK = 16, 128, 128  # Y, U and V
 _EXACT_COLOUR = Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -141,8 +142,21 @@ class Scaler:
         return np.array([red, green, blue])
 
     def pixels(self, picture: Picture, privacy: Sequence[Region], size: tuple[int, int] | None = None) -> np.ndarray:
-        """Masked, and by default at the tower's size. A picture leaves the process only by this or a `CellWriter`."""
+        """Masked, and by default at the tower's size. A picture leaves the process by this, `yuv` or a `CellWriter`."""
         frame = _deinterlace(picture.frame) if picture.interlaced else picture.frame
         pixels = self.rgb(frame, size or picture.size, picture.orientation)
         black_out(pixels, privacy)
         return pixels
+
+    def yuv(self, picture: Picture, privacy: Sequence[Region]) -> av.VideoFrame:
+        """Masked, at the picture's `size`, which must be even. It is in BT.709, as an encoder takes it."""
+        frame = _deinterlace(picture.frame) if picture.interlaced else picture.frame
+        colours = {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG}
+        size = picture.orientation.coded_size(picture.size)
+        scaled = self._reformatter.reformat(frame, *size, "yuv420p", threads=1, **colours)
+        masked = av.VideoFrame(*picture.size, "yuv420p")
+        for source, target, black in zip(scaled.planes, masked.planes, _BLACK, strict=True):
+            (values := plane_array(target))[:] = picture.orientation.apply(plane_array(source))
+            for region in privacy:
+                values[region_slices(region, target.width, target.height, PRIVACY_MARGIN)] = black
+        return masked

@@ -10,7 +10,7 @@ from stillskip.pipeline.ingest.timing.drift import Arrival
 from stillskip.regions import Region
 from stillskip.units import NS
 
-BUFFER_BYTES, BUFFER_S = 8 * 10**6, 60
+BUFFER_BYTES, BUFFER_S = 7 * 10**6, 60
 _REACH_S = 12  # what an incident needs: the time before its raise, and that which the raise takes to get here
 _THINNED_S = 0.5
 _PACKET_OVERHEAD = 250  # bytes of Python's

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 import av
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace
 
 from stillskip import limits
 from stillskip.pipeline.ingest.picture import Orientation, Picture, Scaler, display_size
@@ -18,7 +18,7 @@ from stillskip.regions import Region
 _TICK = Fraction(1, 90_000)
 _MUXER = {"movflags": "empty_moov+delay_moov+default_base_moof+skip_trailer", "frag_duration": "1000000"}
 _MUXER |= {"flush_packets": "1"}
-_X264 = {"preset": "superfast", "tune": "zerolatency", "crf": "25", "maxrate": "3M", "bufsize": "3M", "g": "50"}
+_X264 = {"preset": "ultrafast", "tune": "zerolatency", "crf": "25", "maxrate": "3M", "bufsize": "3M", "g": "50"}
 _START_CODE = b"\x00\x00\x00\x01"
 _HAS_SPS = re.compile(rb"\x00\x00\x01[\x27\x47\x67]")
 
@@ -124,7 +124,7 @@ class Transcoder(Mp4Writer):
         decoder.extradata, decoder.thread_count = track.extradata or None, 1
         decoder.options = {"max_pixels": str(limits.FRAME_PIXELS)}
         self._decoder, self._shape, self._wanted_ns = decoder, shape, since_ns
-        self._scaler, self._to_yuv, self._levels = Scaler("bilinear"), VideoReformatter(), Levels()
+        self._scaler, self._levels = Scaler("bilinear"), Levels()
         self._stream: av.VideoStream | None = None
         self._masks = masks
         self._lead_ns = 0  # of capture times over timestamps
@@ -151,10 +151,7 @@ class Transcoder(Mp4Writer):
         stream = self._stream = self._stream or self._open(shown_size)
         visible = self._levels.apply(decoded) if is_deep_grey(decoded) else decoded
         picture = Picture(visible, shape.orientation, shown_size, (stream.width, stream.height))
-        masked = av.VideoFrame.from_ndarray(self._scaler.pixels(picture, self._masks), format="gbrp")
-        frame = self._to_yuv.reformat(
-            masked, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG, threads=1
-        )
+        frame = self._scaler.yuv(picture, self._masks)
         frame.pts, frame.time_base = self._next_dts(pts_s), _TICK
         self._container.mux(stream.encode(frame))
         self.since_ns, self.until_ns = self.since_ns or time_ns, time_ns
