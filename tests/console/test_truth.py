@@ -137,8 +137,12 @@ def test_on_a_phone_a_form_shows_its_errors_and_loses_nothing_in_silence(page, o
     expect(page.get_by_text(re.compile("It works|Connecting"))).to_have_count(0)
     press(page, "Test")
     until(lambda: page.get_by_text("It works").evaluate(IS_IN_VIEW))
+    expect(page.get_by_label("Incidents keep").locator(":checked")).to_have_text("The camera's video")
+    expect(page.get_by_label("Old TLS ciphers").locator(":checked")).to_have_text("Refused")
+    page.get_by_label("Incidents keep").select_option("Only pictures")
     press(page, "Save")
     until(lambda: console.get("/api/cameras/gate")["source"] == source.replace("me:secret", "***") + "/new")
+    assert console.get("/api/cameras/gate")["incident_video"] is False
     press(page, "Take a picture now")
     assert until(lambda: colour_at(page.locator(".stage img"), 0.5, 0.5))[0] > 200
     shown.fill("rtsp://***@192.0.2.9/a")
@@ -198,6 +202,8 @@ def test_a_list_is_imported_and_its_site_gets_a_watch_and_a_user(page, serve):
     choose("Hoftür;whip;Shop;x", "Back yard;whip;Shop;")
     press(page, "Import 2 cameras")
     expect(page.locator("article")).to_have_count(3)
+    expect(page.get_by_label("Tag", exact=True)).to_be_visible()
+    expect(page.get_by_label("Tag", exact=True)).to_have_value("")
     page.get_by_label("Tag", exact=True).select_option("Shop")
     expect(page.locator("article h2")).to_have_text(["Hoftür", "Back yard"])
 
@@ -207,6 +213,8 @@ def test_a_list_is_imported_and_its_site_gets_a_watch_and_a_user(page, serve):
     press(page, "Save watch")
     expect(page.get_by_text("On 2 cameras")).to_be_visible()
     expect(page.locator("article")).to_have_count(2)
+    press(page.locator("section", has_text="For tags"), "Disarm")
+    expect(page.locator("article").filter(has_text="disarmed")).to_have_count(2)
 
     page.goto(f"{console.url}/#/users")
     for label, text in (("Name", "guard"), ("Password", "long enough"), ("Tags", "shop")):
@@ -216,7 +224,7 @@ def test_a_list_is_imported_and_its_site_gets_a_watch_and_a_user(page, serve):
     page.get_by_label("Role").select_option("admin")
     press(page, "Save user")
     expect(page.get_by_role("row", name="guard")).to_contain_text("admin")
-    until(lambda: len(console.get("/api/changes")) == 4)
+    until(lambda: len(console.get("/api/changes")) == 5)
     press(page, "Changes")
     expect(page.locator("tbody tr").first.locator("td")).to_contain_text(["", "owner", "Saved the user guard", "role"])
     assert console.get("/api/changes")[0]["settings"] == ["role"]

@@ -101,7 +101,7 @@ export const labelled = (title, control) => h("label.labelled", control, title);
 /** From pairs of a value and its title. */
 export function select(pairs, chosen, attributes = {}) {
   const options = pairs.map(([value, title]) =>
-    h("option", { value, selected: String(value) === String(chosen) }, title),
+    h("option", { value: String(value), selected: String(value) === String(chosen) }, title),
   );
   return h("select", attributes, options);
 }

@@ -48,7 +48,9 @@ export function tagChooser(visit, attributes) {
   ];
   const control = select(choices([]), chosen, { "aria-label": "Tag", hidden: !chosen, ...attributes });
   const offer = ({ tags }) => {
-    fill(control, [...select(choices(tags), control.value).children]);
+    const { value } = control;
+    fill(control, [...select(choices(tags)).children]);
+    control.value = value;
     control.hidden = control.length < 2;
   };
   call("/api/overview?limit=0", visit).then(offer, () => null); // the view says so if the server is away

@@ -7,10 +7,10 @@ import { clock } from "../lib/format.js";
 const BEFORE_MS = 5000;
 
 /** `play(source, sinceMs, fromS)` loads a file that begins at that time, if the time is known. */
-export function player(visit, poster) {
+export function player(visit) {
   const time = h("span.dim", { hidden: true });
   const download = h("a.button", { download: true }, "Download clip");
-  const video = h("video", { poster: located(poster), controls: true, playsinline: true, preload: "metadata" });
+  const video = h("video", { controls: true, playsinline: true, preload: "auto" });
   const [controls, problem] = [h("div.row", download, time), h("p.empty", { hidden: true })];
 
   function play(source, sinceMs, fromS = 0) {
@@ -63,7 +63,7 @@ export function incidentClip(visit) {
     const own = incident.video?.growing ? "The camera's video, still being recorded" : "The camera's video";
     say(title, incident.video ? own : "Its pictures, before and after");
     if (!shown) {
-      shown = player(visit, incident.picture);
+      shown = player(visit);
       shown.video.onended = follow;
       fill(root, title, shown.root);
     }

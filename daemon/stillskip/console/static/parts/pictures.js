@@ -47,12 +47,14 @@ export class LivePictures {
    * `put(source)` shows one that has just been taken in another way. */
   add(camera) {
     const root = picture(null, `Latest picture of ${camera}`);
+    root.setAttribute("data-missing", ""); // not known until it has been asked for
     const feed = { camera, root, visible: false, wanted: null, fetched: null, fetchedAt: -Infinity, busy: false };
     this.#feeds.set(root.firstChild, feed);
     this.observer.observe(root);
     const changed = (status, ...more) => {
       const hasPicture = !WITHOUT_PICTURE.includes(status.state);
       feed.wanted = hasPicture ? [status.state, status.cells_recomputed, ...more].join() : null;
+      if (!hasPicture && !root.firstChild.src) root.setAttribute("data-missing", "No picture");
       Object.assign(feed, { isLive: status.state === "online", takenNs: status.picture_ns ?? feed.takenNs });
       noteAge(feed);
     };

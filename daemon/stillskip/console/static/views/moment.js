@@ -28,7 +28,7 @@ function missedBy(visit, camera, ms) {
 
 function media(visit, camera, ms, found) {
   const [takenMs, since, until] = [found.picture_ns, found.clip_since_ns, found.clip_until_ns].map(toMs);
-  const clip = player(visit, found.picture);
+  const clip = player(visit);
   clip.play(withQuery(cameraPath(camera, "clip.mp4"), { since_ns: toNs(since), until_ns: toNs(until) }), null);
   const unchanged =
     ms - takenMs >= 2000 && h("p.dim", `No later picture was kept by ${clock(ms)}, as nothing had changed.`);

@@ -71,7 +71,7 @@ export function timeline(visit) {
   const moves = h(
     "div.row",
     length,
-    h("label.labelled", "Until", ending, zoneName(now())),
+    h("label.labelled.until", "Until", ending, zoneName(now())),
     button("Earlier", () => endAt(end() - widthMs() / 2)),
     button("Later", () => endAt(end() + widthMs() / 2)),
     button("Now", () => endAt(now())),

@@ -168,8 +168,9 @@ export function tagWatch(visit, id = null) {
   return editorView(visit, "Watch for a tag", async () => {
     const stored = id ? await call(path, visit) : null;
     const tags = stored?.tags ?? [visit.query.tag];
-    const having = await call(withQuery("/api/overview", { tag: tags[0], limit: 1 }), visit).catch(() => null);
-    const camera = having && (await call(cameraPath(having.cameras[0].name), visit));
+    const having = await call(withQuery("/api/overview", { tag: tags[0] }), visit).catch(() => null);
+    const example = having?.cameras.find((each) => each.state === "online") ?? having?.cameras[0];
+    const camera = example && (await call(cameraPath(example.name), visit));
     return { camera, stored, path, tags, title: `${id ? "Watch" : "New watch"} for ${tags.join(", ")}` };
   });
 }

@@ -1,7 +1,7 @@
 // Every camera's watches, to snooze, disarm or open, and the marks that they learn from.
 
 import { call, cameraPath, send, toMs } from "../lib/api.js";
-import { chip, fill, h, heading, keyed, redrawn, say } from "../lib/dom.js";
+import { chip, h, heading, keyed, redrawn, say } from "../lib/dom.js";
 import { clock, dateTime, now, plural, sentence } from "../lib/format.js";
 import { action } from "../lib/forms.js";
 import { live } from "../lib/live.js";
@@ -39,14 +39,26 @@ function row(visit, watch, changed) {
   ];
 }
 
-function forTags(visit) {
+function forTags(visit, changed) {
+  const holder = h("div");
   const item = (watch) => {
     const title = h("a", { href: link(["tag-watches", watch.id]) }, h("b", watchTitle(watch)));
-    const tags = watch.tags.map((tag) => chip(tag));
-    return h("div.item", h("div.row", title, tags), h("span.dim", `On ${plural(watch.cameras, "camera")}`));
+    const about = h(
+      "div.row",
+      title,
+      watch.tags.map((tag) => chip(tag)),
+      !watch.armed && chip("disarmed"),
+    );
+    async function toggle() {
+      await send("PATCH", `/api/tag-watches/${encodeURIComponent(watch.id)}`, { armed: !watch.armed });
+      await Promise.all([list.refresh(), changed()]);
+    }
+    const words = h("div", about, h("p.dim", `On ${plural(watch.cameras, "camera")}`));
+    return h("div.item", words, visit.mayEdit && action(watch.armed ? "Disarm" : "Arm", toggle));
   };
-  const show = (all, content) => fill(content, all.length > 0 && h("section.card", h("h2", "For tags"), all.map(item)));
-  return live(visit, { load: () => call("/api/tag-watches", visit), show, waiting: "" }).root;
+  const show = redrawn(holder, (all) => all.length > 0 && h("section.card", h("h2", "For tags"), all.map(item)));
+  const list = live(visit, { load: () => call("/api/tag-watches", visit), show, waiting: "" }, holder);
+  return list.root;
 }
 
 function marks(visit) {
@@ -90,5 +102,5 @@ export function watches(visit) {
   const load = () => Promise.all([call(pages.path("/api/watches"), visit), call("/api/overview?limit=0", visit)]);
   const list = live(visit, { load, show, everyMs: 5000 }, warning, rows, empty, pages.pager);
   const add = visit.mayEdit && h("a.button.primary", { href: link(["watches", "new"]) }, "Add watch");
-  return [heading("Watches", pages.filter, pages.tag, add), forTags(visit), list.root, marks(visit)];
+  return [heading("Watches", pages.filter, pages.tag, add), forTags(visit, list.refresh), list.root, marks(visit)];
 }
