@@ -172,6 +172,7 @@ def test_each_wrong_row_has_its_error_and_nothing_is_stored(machine):
         ("b,/etc/passwd,mine,,", "source: must be a network URL"),
         ("c,,mine,,", "source: is required"),
         ("d,whip,mine,my-secret,", "fps: must be in (0, 120]"),
+        ("k,whip,mine,1.000,", "fps has 1.000, which can be read in two ways"),
         ("e,whip,mine,,1.23457E+11", "password was changed by the spreadsheet"),
         ("f,whip,mine,,my,secret", "too many columns"),
         (",whip,mine,,", "needs a name or a title"),

@@ -44,7 +44,7 @@ def _quarter_turns(degrees: int) -> int:
 
 def _title(title: str) -> str:
     if len(title := " ".join(title.split())) > limits.NAME_LENGTH or not is_one_line(title):
-        raise ValueError(f"must be at most {limits.NAME_LENGTH} characters on a line")
+        raise ValueError(f"must be at most {limits.NAME_LENGTH} characters, with no control character")
     return title
 
 

@@ -29,7 +29,7 @@ def _checked(given: tuple[str, ...]) -> tuple[str, ...]:
         raise ValueError(f"are limited to {limits.TAGS}")
     for tag in tags.values():
         if not 0 < len(tag) <= limits.TAG_LENGTH or "," in tag or not is_one_line(tag):
-            raise ValueError(f"must each be 1 to {limits.TAG_LENGTH} characters, with no comma")
+            raise ValueError(f"must each be 1 to {limits.TAG_LENGTH} characters, with no comma or control character")
     return tuple(tags.values())
 
 

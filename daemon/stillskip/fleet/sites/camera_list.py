@@ -22,8 +22,9 @@ _OTHER_HEADINGS = {
 _BY_HEADING = {heading: column for column, headings in _OTHER_HEADINGS.items() for heading in headings}
 _TEXTS = ("name", "title", "tags", "source", "username", "password", "token")
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how workbooks begin
-# What a spreadsheet leaves of a long number, or of a text that it took for a formula.
+# What a spreadsheet leaves of a text that it took for a long number or for a formula.
 _MANGLED = re.compile(r"\d[.,]\d+E\+\d+|#(NAME\?|REF!|VALUE!|N/A|DIV/0!|NUM!)")
+_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}(?![\dEe])")
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,23 @@ def _column(heading: str) -> str:
     return _BY_HEADING.get(key, key)
 
 
+def _text(column: str, cell: str) -> str:
+    if _MANGLED.fullmatch(cell):
+        raise SettingError(column, "was changed by the spreadsheet; format that column as text, and type it again")
+    return cell
+
+
 def _value(column: str, cell: str) -> str | list[str]:
     if formula := re.fullmatch(r'="(.*)"', cell):  # how a spreadsheet is told to keep leading zeros
         cell = formula[1]
-    if _MANGLED.fullmatch(cell):
-        raise SettingError(column, "was changed by the spreadsheet; format that column as text, and type it again")
     if column == "tags":
-        return [tag for tag in re.split(r"[,;|\n]", cell) if tag.strip()]
-    if column not in _TEXTS and re.fullmatch(r"\d+,\d\d?", cell):
-        return cell.replace(",", ".")
-    return cell if column in _TEXTS else cell.lower()
+        return [tag for tag in re.split(r"[,;|\n]", _text(column, cell)) if tag.strip()]
+    if column in _TEXTS:
+        return _text(column, cell)
+    if unclear := _THOUSANDS_OR_DECIMALS.match(cell):
+        cure = "write thousands without a separator, and at most two decimals"
+        raise SettingError(column, f"has {unclear[0]}, which can be read in two ways; {cure}")
+    return cell.replace(",", ".") if re.fullmatch(r"\d+,\d+", cell) else cell.lower()
 
 
 def _camera(row: Row) -> ListedCamera:
