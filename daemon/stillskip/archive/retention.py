@@ -28,12 +28,8 @@ _FOR_EVER_S = 366 * 86400
 _FRAGMENT_ROWS = 256
 _LARGER_FRAGMENTS = ((65_536, 3 * _VERSIONS), (4096, 2 * _VERSIONS))  # rows, and how many fragments too many it takes
 _CLOCK_STEPS = "clock-steps.json"
-_TOKENS_SHARE, _VIDEOS_SHARE, _INCIDENTS_SHARE, _TABLES_SHARE = (
-    0.5,
-    0.2,
-    0.2,
-    0.1,
-)  # of a full archive, the most for each
+# Of a full archive, the most for each.
+_TOKENS_SHARE, _VIDEOS_SHARE, _INCIDENTS_SHARE, _TABLES_SHARE = 0.5, 0.2, 0.2, 0.1
 EMPTY: Row = {"folder": "", "token_bytes": 0, "picture_bytes": 0}
 EMPTY |= dict.fromkeys(("records", "pictures", "periods", "tail", "events", "alerts"), "[]")
 
