@@ -38,7 +38,8 @@ def unpack(kit: Path) -> Path:
             shutil.rmtree(older)
         CACHE.mkdir(parents=True, exist_ok=True)
         with tarfile.open(kit, "r|xz") as archive:
-            archive.extractall(unfinished := CACHE / "kit-unfinished", filter="data")
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has none
+            archive.extractall(unfinished := CACHE / "kit-unfinished")
         unfinished.rename(folder)
     wanted, running = json.loads((folder / "kit.json").read_text())["python"], "{}.{}".format(*sys.version_info)
     if wanted != running:

@@ -121,7 +121,13 @@ def test_no_route_gives_a_name_a_picture_a_count_or_an_answer_of_another_camera(
         lambda: OTHER in str(sites.http("GET", "/api/search?q=red")[1]) and OWN in str(sites.get("/api/search?q=red")),
         180,
     )
-    before = [sites.get(f"/api/cameras/{OTHER}/watches"), sites.get(f"/api/incidents/{IDS[OTHER]}")]
+
+    def others_state():
+        incident = sites.get(f"/api/incidents/{IDS[OTHER]}")  # which the worker may end meanwhile
+        marks = [incident[key] for key in ("acknowledged_by", "right_by", "wrong_by")]
+        return sites.get(f"/api/cameras/{OTHER}/watches"), marks, sites.get(f"/api/incidents/{IDS[OTHER]}/links")
+
+    before = others_state()
 
     for role in ("viewer", "admin"):
         ask, served = asking_as(sites, role), set()
@@ -157,7 +163,7 @@ def test_no_route_gives_a_name_a_picture_a_count_or_an_answer_of_another_camera(
         changes = {"POST /api/imports", "POST /api/cameras", "POST /api/tag-watches", "DELETE /api/cameras/{name}"}
         assert (looking - served, changes - served) == (set(), changes if role == "viewer" else set())
         assert not served & {"GET /api/users", "GET /api/changes", "GET /metrics", "PUT /api/users/{user}"}
-    assert [sites.get(f"/api/cameras/{OTHER}/watches"), sites.get(f"/api/incidents/{IDS[OTHER]}")] == before
+    assert others_state() == before
 
 
 def test_a_proxys_user_counts_only_their_own_incidents_and_a_stranger_is_then_refused(own, tmp_path, redis):

@@ -193,7 +193,7 @@ def test_watches_are_edited_snoozed_and_disarmed_while_workers_run(
     daemon.stop()
     daemon.start()
     (shown,) = daemon.http("GET", "/api/cameras/cam")[1]["watch"]
-    assert (shown["armed"], shown["webhook"][:10], bool(shown["snooze_until"])) == (False, "http://***", True)
+    assert (shown["armed"], shown["webhook"][:-4], bool(shown["snooze_until"])) == (False, f"{hook.url}/***", True)
     assert daemon.http("PATCH", "/api/cameras/cam", {"watch": [shown | {"threshold": 0.6}]})[0] == 200
     assert alerts_after("POST", "/anybody/arm") == ["raised", "cleared"]
     until(lambda: [alert["type"] for alert in hook.taken] == ["raised", "cleared"] * 2)

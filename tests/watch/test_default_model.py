@@ -65,7 +65,7 @@ def test_what_is_said_of_a_still_is_true(redis):
         ("STILL,A?,yes\n", "names the columns"),
         ("file;question;answer\nSTILL;A?;yes\n", None),
         ("file,question,answer\nSTILL,A?,perhaps\n", "line 2: answer must be yes or no"),
-        ("file,question,answer\nSTILL,A, or B?,yes\n", "line 2 has too many columns"),
+        ("file,question,answer\nSTILL,A, or B?,yes\n", "line 2: it has too many columns"),
         ("file,question,answer\nSTILL,A?,yes\nSTILL,A?,no\n", "both yes and no"),
         ("file,question,answer\ngone.jpg,A?,yes\n", "gone.jpg"),
         ("file,question,answer\n", "no clip and no still"),

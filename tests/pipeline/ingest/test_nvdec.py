@@ -146,7 +146,9 @@ def failing_decoder(error, gpu):
 
     screen = Screen(camera("file.mp4"))
     screen.feed.nvdec = nvdec.Nvdec(screen.feed.camera, gpu)
-    decoder = PacketDecoder(SimpleNamespace(name="h264", options={}, decode=decode), Clock(None), screen.feed)
+    decoder = PacketDecoder(
+        SimpleNamespace(name="h264", options={}, extradata=None, decode=decode), Clock(None), screen.feed
+    )
     return reconnect.supervise(lambda feed: list(decoder.frames(av.Packet(1), Arrival.now())), screen.feed)
 
 

@@ -44,7 +44,8 @@ def test_a_token_goes_to_the_source_and_to_no_other_host(own, watch):
 
 def test_old_ciphers_are_used_only_when_they_are_allowed(own, watch, tmp_path):
     tls = certificate(tmp_path, key=rsa.generate_private_key(65537, 2048))
-    url = own(Web(lambda *_: (200, drawn(True)), tls=tls, ciphers="AES256-GCM-SHA384")).url
+    # RSA key exchange, in a cipher that no build of Python has by default.
+    url = own(Web(lambda *_: (200, drawn(True)), tls=tls, ciphers="CAMELLIA256-SHA")).url
     with pytest.raises(SourceError, match="old TLS versions or ciphers; tls_legacy"):
         play(camera(url, ca_file=tls[0]))
     with pytest.raises(SourceError, match="not trusted"):

@@ -61,9 +61,9 @@ def _open(camera: Camera, gpu: int | None, transport: str, said: FfmpegLog) -> a
     except SourceError:
         if "Nonmatching transport" in (logged := said.take()):
             raise TransportRefused("the camera refuses this transport") from None
-        if status := re.search(r"method [A-Z_]+ failed: ([45]\d\d)", logged):
-            raise refusal(int(status[1]), camera) from None
-        raise
+        if not (status := re.search(r"method [A-Z_]+ failed: ([45]\d\d)", logged)):
+            raise
+    raise refusal(int(status[1]), camera)
 
 
 def read_rtsp(feed: Feed) -> None:
