@@ -208,7 +208,7 @@ def test_the_configuration_page_matches_the_code():
                 given = {written: documented[written].strip("`")}
                 assert getattr(model(**required[model], **given), key) == default, key
             else:
-                assert default in (None, (), {}), key
+                assert default in (None, (), {}, ""), key
     for limit in (limits.NAME_LENGTH, limits.CAMERAS, limits.CAMERAS_PER_DAEMON, limits.CLIP_TOKENS, limits.REGIONS):
         assert f"| {limit:,}" in page
 

@@ -33,7 +33,8 @@ def test_ask_spends_its_budget_on_change_and_tells_of_outages(writer, visits, ti
     result = cli("ask", "cam", QUESTION, "--budget", 16, env=env | {"TZ": "UTC"})
     assert result.stdout.splitlines() == [
         "[2023-11-14 22:13:28 to 22:13:29] notice: The camera was offline (cable).",
-        "[2023-11-14 22:13:20 to 22:13:36] notice: Looking at 2 of 3 clips with change. A shorter range leaves out fewer.",
+        "[2023-11-14 22:13:20 to 22:13:36] notice: Looking at 2 of 3 clips with change. "
+        "A shorter range leaves out fewer.",
         "[2023-11-14 22:13:20 to 22:13:25] answer: Nobody is there.",
     ], result.stderr
     assert [len(part) for part in engine.requests[0][0]] == [4] * 4  # empty steps are text alone
