@@ -39,6 +39,7 @@ LOADED = "() => document.querySelector('h1') && !document.querySelector('[data-l
 LOADED += " && performance.now()"
 LEAVE = "hash => { document.querySelector('h1').remove(); location.hash = hash; return performance.now(); }"
 OPEN_S = 20
+BROWSER_START_S = 5  # its new processes would still be taking the cores from the servers
 
 
 def store_incidents(url):
@@ -89,6 +90,7 @@ with contextlib.ExitStack() as stack:
             console.http("PUT", f"/api/users/{user}", {"password": TOKEN, "tags": tags})
         page = browser.new_page()
         page.request.post(f"{console.url}/api/session", data={"name": user, "password": TOKEN})
+        time.sleep(BROWSER_START_S)
         page.goto(f"{console.url}/#/none", wait_until="commit")
         print(json.dumps({"user": user, "page_ms": round(page.wait_for_function(LOADED).json_value())}), flush=True)
         for view in VIEWS:

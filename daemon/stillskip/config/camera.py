@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -40,6 +41,15 @@ def _quarter_turns(degrees: int) -> int:
     if degrees % 90:
         raise ValueError("must be 0, 90, 180 or 270, in degrees clockwise")
     return degrees % 360
+
+
+@lru_cache(2 * limits.CAMERAS_PER_DAEMON)  # a daemon asks for each camera's several times a second
+def _kind_of(source: str) -> str:
+    if re.match(r"v4l2://|/dev/(video\d+$|v4l/)", source):
+        return "webcam"
+    if match := re.match(r"([a-zA-Z][\w+.-]*)://", source):
+        return match[1].lower()
+    return "whip" if source == "whip" else "file"
 
 
 def _title(title: str) -> str:
@@ -104,12 +114,7 @@ class Camera(CameraOptions):
     @property
     def kind(self) -> str:
         """`file`, `webcam`, `whip`, or the URL's scheme."""
-        source = self.source.get_secret_value()
-        if re.match(r"v4l2://|/dev/(video\d+$|v4l/)", source):
-            return "webcam"
-        if match := re.match(r"([a-zA-Z][\w+.-]*)://", source):
-            return match[1].lower()
-        return "whip" if source == "whip" else "file"
+        return _kind_of(self.source.get_secret_value())
 
     @property
     def is_pulled(self) -> bool:

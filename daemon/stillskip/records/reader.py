@@ -12,7 +12,6 @@ from stillskip.errors import RecordError
 from stillskip.records.archive import is_archive
 from stillskip.records.archive.joined import JoinedStore
 from stillskip.records.coverage.absences import Period
-from stillskip.records.coverage.watches import LAPSES, Lapse, Progress, passes_of, registration_of, watched
 from stillskip.records.group import Group
 from stillskip.records.ids import parse_id
 from stillskip.records.problems import Continuity, Report, log_problem, verified
@@ -22,6 +21,7 @@ from stillskip.records.stores.base import Store
 from stillskip.records.stores.export import ExportStore
 from stillskip.records.stores.redis import RedisStore
 from stillskip.records.stores.waiting import Waiting
+from stillskip.records.watched_range import WatchedRange
 from stillskip.units import to_ns
 
 Cameras = str | Sequence[str] | None
@@ -169,15 +169,7 @@ class Reader:
 
     def watched(self, camera: str, watch: str, since: Moment = None, until: Moment = None) -> list[Period]:
         """One watch's coverage, from when it was made. `watch` is its id, its name or its question."""
-        states = self.store.watch_states(limits.check_name(camera))
-        if (registered := registration_of(states, watch)) is None:
-            periods = self.coverage(camera, since, until)
-            return [Period("unwatched", periods[0].since_ns, periods[-1].until_ns, "no_worker")] if periods else []
-        source = f"{camera}.{registered.zone}" if registered.zone else camera
-        coverage = self.coverage(source, max(to_ns(since) or 0, registered.since_ns), until)
-        passes = list(map(Progress.parse, passes_of(states, registered.identity).values()))
-        lapses = map(Lapse.parse, self.store.notes(camera, LAPSES))
-        return watched(coverage, passes, [each for each in lapses if each.watch == registered.identity])
+        return WatchedRange(self.store, limits.check_name(camera), to_ns(since), to_ns(until)).watched(watch)
 
     def picture(self, camera: str, time_ns: datetime | int) -> bytes | None:
         """The JPEG that was current then, if the camera keeps pictures."""

@@ -28,6 +28,7 @@ from stillskip.incidents.absences import absences_in
 from stillskip.incidents.video import Clip
 from stillskip.records import Period
 from stillskip.records.coverage.watches import registrations
+from stillskip.records.watched_range import WatchedRange
 from stillskip.runtime.http_server import HttpError
 from stillskip.units import NS, iso_time
 
@@ -181,9 +182,10 @@ async def timeline(request: web.Request) -> web.Response:
 
     def gather(library: Library) -> Timeline:
         width_ns = (until_ns - since_ns) // _PERIODS
-        periods = coarse(library.reader.coverage(camera, since_ns, until_ns), width_ns)
+        stored = WatchedRange(library.reader.store, camera, since_ns, until_ns)
+        periods = coarse(stored.coverage(), width_ns)
         watches = [
-            WatchCoverage(name, title, coarse(library.reader.watched(camera, name, since_ns, until_ns), width_ns))
+            WatchCoverage(name, title, coarse(stored.watched(name), width_ns))
             for name, title in islice(_watch_titles(library, camera).items(), _WATCHES)
         ]
         activity = bars(library.reader.store.picture_times(camera, since_ns, until_ns), since_ns, until_ns)

@@ -55,7 +55,8 @@ class TimeRange(Strict):
         until_ns = until_ns or time.time_ns()
         since_ns = since_ns or max(0, until_ns - round(usual_s * NS))
         if not 0 < until_ns - since_ns <= (longest_s + 1) * NS:
-            raise ConfigError(f"the range must end after it begins, and be at most {longest_s:.0f} s")
+            longest = f"{longest_s / 86400:g} days" if longest_s > 86400 else f"{longest_s / 60:g} minutes"
+            raise ConfigError(f"the range must end after it begins, and be at most {longest}")
         return since_ns, until_ns
 
 

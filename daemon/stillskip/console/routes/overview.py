@@ -28,7 +28,7 @@ from stillskip.notify.troubles import Trouble
 from stillskip.runtime import SingleFlight
 
 routes = Routes()
-_FRESH_S, _FRESH_S_PER_CAMERA, _REDIS_S = 0.8, 0.002, 1.0
+_FRESH_S, _FRESH_S_PER_CAMERA, _STAND_IN_S_PER_CAMERA, _REDIS_S = 0.8, 0.002, 0.008, 1.0
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,14 @@ class FleetStatusCache:
 
     def __init__(self, context: ConsoleContext, library: Library) -> None:
         self._cluster = context.cluster
-        self._fleet_status: asyncio.Task[FleetStatus] | None = None
+        self._renewal: asyncio.Task[FleetStatus] | None = None
+        self._latest: FleetStatus | None = None
         self._watching = SingleFlight(lambda: WatchStatus.of(library), _REDIS_S)
-        self._done_at, self._version = 0.0, -1
+        self._done_at, self._version = 0.0, -1  # of the latest
 
     async def _take(self) -> FleetStatus:
         await self._cluster.refresh()
-        self._version, names = self._cluster.fleet.version, self._cluster.names()
+        version, names = self._cluster.fleet.version, self._cluster.names()
         statuses, watching = await asyncio.gather(self._cluster.statuses(names, views=False), self._watching.get())
         watching = None if self._watching.overdue else watching
         alarmed = watching.open_by_camera if watching else ()
@@ -72,15 +73,21 @@ class FleetStatusCache:
         def rank(name: str) -> tuple[bool, bool, bool]:
             return trouble(statuses[name]) is None, name not in alarmed, statuses[name]["state"] == "paused"
 
-        self._done_at = time.monotonic()
-        return FleetStatus(statuses, sorted(names, key=rank), watching)
+        self._done_at, self._version = time.monotonic(), version
+        self._latest = FleetStatus(statuses, sorted(names, key=rank), watching)
+        return self._latest
 
     async def get(self) -> FleetStatus:
+        """A large fleet's takes a while to renew, and for a few seconds the one before stands in."""
         age_s, fleet = time.monotonic() - self._done_at, self._cluster.fleet
-        stale = age_s > _FRESH_S + _FRESH_S_PER_CAMERA * len(fleet.names) or fleet.version != self._version
-        if self._fleet_status is None or (self._fleet_status.done() and stale):
-            self._fleet_status = asyncio.create_task(self._take())
-        return await asyncio.shield(self._fleet_status)
+        is_outdated = fleet.version != self._version
+        is_stale = age_s > _FRESH_S + _FRESH_S_PER_CAMERA * len(fleet.names)
+        if self._renewal is None or (self._renewal.done() and (is_stale or is_outdated)):
+            self._renewal = asyncio.create_task(self._take())
+        may_stand_in = age_s < _FRESH_S + _STAND_IN_S_PER_CAMERA * len(fleet.names)
+        if self._latest and may_stand_in and not is_outdated:
+            return self._latest
+        return await asyncio.shield(self._renewal)
 
 
 FLEET_STATUS = web.AppKey("surveyor", FleetStatusCache)

@@ -86,8 +86,8 @@ class Publisher:
     def _keep_spools(self) -> None:
         while not self._stopped.wait(GRACE_S / 2):
             outboxes = list(self._outboxes.values())
-            lossy = [outbox.spool for outbox in outboxes if outbox.may_drop]
             while sum(outbox.spool.bytes for outbox in outboxes) > self._settings.spool_bytes:
+                lossy = [outbox.spool for outbox in outboxes if outbox.may_drop]
                 # The fullest spool pays, so cameras lose evenly.
                 if not any(spool.drop_oldest() for spool in sorted(lossy, key=lambda spool: -spool.bytes)):
                     break

@@ -10,9 +10,10 @@ import { Pages, RANGES } from "../parts/choosers.js";
 import { strip, stripLegend } from "../parts/strip.js";
 
 const REFRESH_MS = 5000;
+const BARS = 240;
 const LENGTHS = RANGES.map(([seconds, title]) => [seconds, title.replace(/^Last (\D)/, "1 $1").replace("Last ", "")]);
 
-/** `range()` gives its ends. It is loaded again whenever they have moved by enough to show. */
+/** `range()` gives its ends. It is loaded again whenever they have moved by a bar. */
 function row(visit, name, range) {
   const [title, asking] = [h("a", { href: link(["cameras", name]) }), h("a", "Ask about this range")];
   const plot = strip(visit, name, range);
@@ -22,7 +23,7 @@ function row(visit, name, range) {
     title.textContent = camera.title || name;
     asking.href = link(["ask"], { camera: name, since, until });
     const moved = Math.max(Math.abs(since - shown[0]), Math.abs(until - shown[1]));
-    if (moved > Math.max(1000, (until - since) / 2000) || plot.root.dataset.load === "stale") {
+    if (moved > Math.max(1000, (until - since) / BARS) || plot.root.dataset.load === "stale") {
       shown = [since, until];
       plot.refresh();
     }
