@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -198,3 +199,21 @@ def test_a_full_archive_gives_up_videos_before_their_incidents(redis, folder):
     usage = Retention(archive, Settings(archive_bytes=1_300_000)).enforce_limits()
     assert sorted(path.stem for path in folder.glob("**/*.mp4")) == identities[3:5]
     assert (usage.video_bytes, archive.count("videos"), archive.count("incidents")) == (10**6, 2, 6)
+
+
+def test_a_compaction_outlasts_an_archiver_that_changes_its_rows(tmp_path):
+    purging, archiving = Archive(tmp_path, "model"), Archive(tmp_path)
+    for segment in range(4):
+        archiving.add("episodes", [{"camera": "yard", "segment": segment}])
+
+    def write_captions():
+        for number in range(18):
+            archiving.update("episodes", "segment = 0", {"caption": str(number)})
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write_captions)
+        while not writing.done():
+            purging.add("episodes", [{"camera": "gate", "segment": 9}])
+            Retention(purging, Settings()).compact(thoroughly=True)
+    writing.result()
+    assert [row["caption"] for row in purging.rows("episodes", "segment = 0", ["caption"])] == ["17"]

@@ -12,6 +12,7 @@ from typing import Any
 
 from stillskip.archive.room import Room
 from stillskip.config import Settings
+from stillskip.errors import ArchiveError
 from stillskip.incidents import incident_file
 from stillskip.records import Period
 from stillskip.records.archive.files import storage
@@ -26,6 +27,7 @@ _READERS_S = 60  # a table's old version stays this long for those who are readi
 _VERSIONS = 50  # after so many, a table is compacted
 _FOR_EVER_S = 366 * 86400
 _FRAGMENT_ROWS = 256
+_COMPACTION_ATTEMPTS = 20
 _LARGER_FRAGMENTS = ((65_536, 3 * _VERSIONS), (4096, 2 * _VERSIONS))  # rows, and how many fragments too many it takes
 _CLOCK_STEPS = "clock-steps.json"
 # Of a full archive, the most for each.
@@ -118,21 +120,31 @@ class Retention:
     def compact(self, thoroughly: bool = False) -> None:
         """`thoroughly` leaves no deleted row in any file, though a query that is under way may then fail."""
         for name in TABLES:
-            if (table := self._archive.table(name)) is None:
-                continue
-            with storage(self._archive.location):
-                if table.version - self._compacted.get(name, 0) < (1 if thoroughly else _VERSIONS):
-                    continue
-                if name == "moments":
-                    index_moments(self._archive)
-                # By itself, Lance rewrites a fragment only once a tenth of its rows are deleted.
-                options: dict[str, float] = {"materialize_deletions_threshold": 0.0} if thoroughly else {}
-                options["target_rows_per_fragment"] = _fragment_rows(table.stats())
-                # The old versions go only once the new one is on the disk.
-                for kept_s in (_FOR_EVER_S, 0 if thoroughly else _READERS_S):
-                    table.optimize(cleanup_older_than=timedelta(seconds=kept_s), compaction_options=options)
-                    self._archive.sync(name)
-                self._compacted[name] = table.version
+            for attempts_left in reversed(range(_COMPACTION_ATTEMPTS)):
+                try:
+                    self._compact_table(name, thoroughly)
+                    break
+                except ArchiveError as error:
+                    # Lance gives a compaction up if an archiver changes one of its rows meanwhile.
+                    if not (attempts_left and "conflict" in str(error).lower()):
+                        raise
+
+    def _compact_table(self, name: str, thoroughly: bool) -> None:
+        if (table := self._archive.table(name)) is None:
+            return
+        with storage(self._archive.location):
+            if table.version - self._compacted.get(name, 0) < (1 if thoroughly else _VERSIONS):
+                return
+            if name == "moments":
+                index_moments(self._archive)
+            # By itself, Lance rewrites a fragment only once a tenth of its rows are deleted.
+            options: dict[str, float] = {"materialize_deletions_threshold": 0.0} if thoroughly else {}
+            options["target_rows_per_fragment"] = _fragment_rows(table.stats())
+            # The old versions go only once the new one is on the disk.
+            for kept_s in (_FOR_EVER_S, 0 if thoroughly else _READERS_S):
+                table.optimize(cleanup_older_than=timedelta(seconds=kept_s), compaction_options=options)
+                self._archive.sync(name)
+            self._compacted[name] = table.version
 
     def _follow_clock(self) -> None:
         """The clock's steps are kept with the archive, whose rows outlive this process."""
