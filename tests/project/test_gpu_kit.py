@@ -39,6 +39,7 @@ def reports(folder):
     return {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_every_stage_runs_from_the_kit_alone(tmp_path):
     need(platform.machine() == "x86_64", "an x86-64 machine, to make the kit")
