@@ -14,13 +14,14 @@ def tag_key(tag: str) -> str:
     return unicodedata.normalize("NFKC", " ".join(tag.split())).casefold()
 
 
-def _as_list(given: Any) -> Any:
+def tag_list(given: Any) -> Any:
+    """A text is split at its commas."""
     return [tag for tag in given.split(",") if tag.strip()] if isinstance(given, str) else given
 
 
 def tag_keys(given: Iterable[str] | str | None) -> frozenset[str]:
     """Of a list, or of a text with commas."""
-    return frozenset(map(tag_key, _as_list(given or ())))
+    return frozenset(map(tag_key, tag_list(given or ())))
 
 
 def _checked(given: tuple[str, ...]) -> tuple[str, ...]:
@@ -37,4 +38,4 @@ def is_one_line(text: str) -> bool:
     return not any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text)
 
 
-Tags = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_checked)]
+Tags = Annotated[tuple[str, ...], BeforeValidator(tag_list), AfterValidator(_checked)]

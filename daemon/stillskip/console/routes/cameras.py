@@ -66,10 +66,8 @@ async def _save(request: web.Request, name: str | None) -> web.Response:
 
 @routes.described("get", "/api/cameras", "List the cameras", {200: list[SHOWN]}, query=ByTag)  # type: ignore[valid-type]
 async def list_cameras(request: web.Request) -> web.Response:
-    cluster, wanted = request.app[CONTEXT].cluster, scope_of(request).tagged(request.query.get("tag") or None)
-    return web.json_response(
-        await describe(cluster, [name for name in cluster.names() if wanted is None or name in wanted])
-    )
+    cluster, tag = request.app[CONTEXT].cluster, request.query.get("tag") or None
+    return web.json_response(await describe(cluster, scope_of(request).having_tag(cluster.names(), tag)))
 
 
 @routes.described("post", "/api/cameras", "Add a camera; name and source are required", {201: SHOWN}, GIVEN)

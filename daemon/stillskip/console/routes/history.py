@@ -88,9 +88,9 @@ class Episodes(TimeRange, ByCameras):
     limit: int = Field(50, ge=1, le=1000, description="in [1, 1000]")
 
 
-def _watch_titles(library: Library, camera: str) -> dict[str, str]:
+def _watch_titles(library: Library, camera: str, states: dict[str, str]) -> dict[str, str]:
     """By id: those that workers have had, and stored ones that none has."""
-    titles = {each.id: each.title for each in registrations(library.redis.watch_states(camera))}
+    titles = {each.id: each.title for each in registrations(states)}
     fleet = library.incidents.fleet
     stored = fleet.layers(camera).watches() if camera in fleet.names else {}
     for item, watch in stored.items():
@@ -186,7 +186,7 @@ async def timeline(request: web.Request) -> web.Response:
         periods = coarse(stored.coverage(), width_ns)
         watches = [
             WatchCoverage(name, title, coarse(stored.watched(name), width_ns))
-            for name, title in islice(_watch_titles(library, camera).items(), _WATCHES)
+            for name, title in islice(_watch_titles(library, camera, stored.states).items(), _WATCHES)
         ]
         activity = bars(library.reader.store.picture_times(camera, since_ns, until_ns), since_ns, until_ns)
         incidents = library.incidents.page(IncidentQuery(camera, since_ns=since_ns, limit=_BARS).until(until_ns))
@@ -203,7 +203,7 @@ async def watched(request: web.Request) -> web.Response:
     since_ns, until_ns = query(request, TimeRange).closed_ns(3600, _TIMELINE_S)
 
     def gather(library: Library) -> list[Period]:
-        if watch not in _watch_titles(library, camera):
+        if watch not in _watch_titles(library, camera, library.redis.watch_states(camera)):
             raise NotFound(f"camera {camera} has no watch {watch[:128]}")
         return library.reader.watched(camera, watch, since_ns, until_ns)
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -134,18 +133,13 @@ def _words(scope: CameraScope, camera: str) -> str:
     return " ".join((camera, label.title, *label.tags))
 
 
-def _having_tag(scope: CameraScope, cameras: Iterable[str], tag: str | None) -> list[str]:
-    wanted = scope.tagged(tag)
-    return [name for name in cameras if wanted is None or name in wanted]
-
-
 @routes.described("get", "/api/overview", "A page of cameras, what is wrong first", {200: dict[str, Any]}, query=Page)
 async def overview(request: web.Request) -> web.Response:
     """Its figures are of the cameras that have the tag, if one is given."""
     cluster, page, scope = request.app[CONTEXT].cluster, query(request, Page), scope_of(request)
     snapshot = await request.app[FLEET_STATUS].get()
     words, statuses = tag_key(page.filter), snapshot.statuses
-    matching = cameras = _having_tag(scope, snapshot.cameras, page.tag)
+    matching = cameras = scope.having_tag(snapshot.cameras, page.tag)
     if words:
         matching = [name for name in cameras if words in tag_key(f"{_words(scope, name)} {statuses[name]['state']}")]
     alarmed = snapshot.watching.open_by_camera if snapshot.watching else None
@@ -157,7 +151,7 @@ async def overview(request: web.Request) -> web.Response:
             "troubled": sum(trouble(statuses[name]) is not None for name in cameras),
             "open_incidents": None
             if alarmed is None
-            else sum(alarmed[name] for name in _having_tag(scope, alarmed, page.tag)),
+            else sum(alarmed[name] for name in scope.having_tag(alarmed, page.tag)),
             "roles": _roles(snapshot),
             "time_ns": time.time_ns(),
             "tags": scope.labels.tags_among(scope.cameras if scope.cameras is not None else snapshot.cameras),
@@ -188,7 +182,7 @@ def _watches(fleet: ConfigStore, scope: CameraScope, page: Page, troubles: dict[
     words, asked = tag_key(page.filter), ("name", "preset", "question")
     matching = [
         (name, item)
-        for name in _having_tag(scope, sorted(filter(fleet.in_shard, fleet.names)), page.tag)
+        for name in scope.having_tag(sorted(filter(fleet.in_shard, fleet.names)), page.tag)
         for item, values in fleet.layers(name).watches().items()
         if not words or words in tag_key(" ".join([_words(scope, name), *(str(values.get(key, "")) for key in asked)]))
     ]

@@ -66,6 +66,11 @@ class CameraScope:
             return cameras
         raise _not_found("camera with the tag", tag, self.labels.tags_among(self.among(self._fleet.names)))
 
+    def having_tag(self, cameras: Iterable[str], tag: str | None) -> list[str]:
+        """Those of them that may be seen, and that have the tag if there is one."""
+        wanted = self.tagged(tag)
+        return [name for name in cameras if wanted is None or name in wanted]
+
     def named(self, given: str, has_past: Callable[[str], bool], partly: bool = False) -> list[str]:
         """By a name, or else by a name or a title in any case, or with `partly` by a part of one.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from stillskip.config import Table, tag_key, tag_keys
+from stillskip.config import Table, tag_key, tag_keys, tag_list
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,7 @@ class Label:
 
     @classmethod
     def of(cls, settings: Table) -> "Label":
-        given = settings.get("tags") or ()
-        tags = (" ".join(tag.split()) for tag in (given.split(",") if isinstance(given, str) else given))
+        tags = (" ".join(tag.split()) for tag in tag_list(settings.get("tags") or ()))
         return cls(" ".join(str(settings.get("title") or "").split()), tuple(dict.fromkeys(filter(None, tags))))
 
 
